@@ -1,0 +1,51 @@
+# The simulator: stand-ins for NVIDIA's driver, NVML and runtime, and the aga-sim command.
+
+set(SIM_DIR "${AGA_PRIVATE_DIR}/sim")
+include(cmake/HeaderLists.cmake)
+
+# With this macro cuda.h declares every version and stream flavour under its own name.
+set(all_abis __CUDA_API_VERSION_INTERNAL)
+
+sim_list_from_header(driver_functions.inc cuda.h
+  "CUresult +(cu[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D${all_abis})
+sim_list_from_header(driver_abis.inc cudaTypedefs.h
+  "PFN_(cu[A-Za-z0-9]+)_v([0-9]+)([_a-z]*)\\)" "ABI(\\1, \\2, \\3)" -D${all_abis})
+sim_list_from_header(driver_results.inc cuda.h
+  "(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *=" "RESULT(\\1)")
+sim_list_from_header(nvml_functions.inc nvml.h
+  "nvmlReturn_t +(nvml[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -DNVML_NO_UNVERSIONED_FUNC_DEFS)
+
+add_library(sim_machine STATIC
+  machine/identity.c machine/ledger.c machine/lifeline.c machine/machine.c machine/timeline.c
+  machine/xid.c)
+target_include_directories(sim_machine PUBLIC .)
+
+# Builds `folder` as one real file called `soname`, since a wheel cannot hold symbolic links.
+# -Bsymbolic keeps calls within it away from an interposer, as in NVIDIA's own libraries.
+function(sim_library target soname folder)
+  list(TRANSFORM ARGN PREPEND "${folder}/" OUTPUT_VARIABLE sources)
+  set(exports "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map")
+  add_library(${target} SHARED ${sources})
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${soname} SUFFIX "" LINK_DEPENDS "${exports}")
+  target_include_directories(${target} PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}/lists")
+  target_link_libraries(${target} PRIVATE nvidia_headers Threads::Threads)
+  target_link_options(${target} PRIVATE
+    "LINKER:--version-script=${exports}" LINKER:-Bsymbolic LINKER:-z,nodelete)
+  install(TARGETS ${target} DESTINATION "${SIM_DIR}")
+endfunction()
+
+sim_library(sim_cuda libcuda.so.1 driver
+  context.c copy.c device.c driver.c errors.c event.c launch.c memory.c module.c object.c older.c
+  perform.c pointer.c primary.c ptx.c queue.c region.c resolve.c stream.c unsupported.c
+  visibility.c)
+target_compile_definitions(sim_cuda PRIVATE ${all_abis})
+target_link_libraries(sim_cuda PRIVATE sim_machine)
+
+sim_library(sim_nvml libnvidia-ml.so.1 nvml
+  device.c events.c handle.c library.c processes.c unsupported.c)
+target_link_libraries(sim_nvml PRIVATE sim_machine)
+
+add_executable(aga-sim tool/create.c tool/main.c tool/set.c tool/show.c)
+target_link_libraries(aga-sim PRIVATE sim_machine)
+install(TARGETS aga-sim DESTINATION "${SIM_DIR}")

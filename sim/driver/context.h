@@ -1,0 +1,38 @@
+/* Contexts: a process's presence on a GPU, and the owner of everything that it has there. */
+#ifndef SIM_DRIVER_CONTEXT_H
+#define SIM_DRIVER_CONTEXT_H
+
+#include "driver/object.h"
+
+/* Never freed, since a destroyed context may stay current to other threads. */
+struct CUctx_st {
+    struct object object;
+    CUdevice device;
+    bool active;
+    bool primary;
+    unsigned retains; /* of a primary context */
+    unsigned flags;
+    uint64_t id;
+    CUresult fault;   /* once set, every use fails with it */
+    uint64_t peers;   /* a bit for each device whose memory its kernels may touch */
+    CUstream streams; /* a list, which includes the implicit ones and those still draining */
+};
+
+CUcontext context_new(CUdevice device);
+CUresult context_activate(CUcontext context);
+
+/* Gives back all that the context holds. queue_drain() must come just before. */
+void context_deactivate(CUcontext context);
+
+/* Checks that a handle names a context that is fit for work. */
+CUresult context_check(CUcontext context);
+
+/* Finds the calling thread's context, and checks it likewise. */
+CUresult context_current(CUcontext *context);
+
+static inline struct ledger_account *context_account(CUcontext context)
+{
+    return &driver.devices[context->device].account;
+}
+
+#endif

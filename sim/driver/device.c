@@ -1,0 +1,158 @@
+/* Devices and their properties. Asking about them makes no context. */
+#include <stdio.h>
+#include <string.h>
+
+#include "driver/driver.h"
+#include "machine/identity.h"
+
+/* An attribute that is not listed is 0, which for a feature means that it is missing. */
+static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
+    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = IDENTITY_COMPUTE_MAJOR,
+    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = IDENTITY_COMPUTE_MINOR,
+    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 108,
+    [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
+    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,
+    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y] = 1024,
+    [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z] = 64,
+    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X] = INT32_MAX,
+    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y] = 65535,
+    [CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z] = 65535,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 << 10,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 48 << 10,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 164 << 10,
+    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
+    [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = 32,
+    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK] = 65536,
+    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
+    [CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY] = 64 << 10,
+    [CU_DEVICE_ATTRIBUTE_MAX_PITCH] = INT32_MAX,
+    [CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
+    [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 40 << 20,
+    [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1000000,
+    [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 1000000,
+    [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 3072,
+    [CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT] = 2,
+    [CU_DEVICE_ATTRIBUTE_GPU_OVERLAP] = 1,
+    [CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING] = 1,
+    [CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY] = 1,
+    [CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM] = 1,
+    [CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED] = 1,
+};
+
+CUresult device_check(CUdevice ordinal)
+{
+    return ordinal >= 0 && ordinal < driver.device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+static unsigned index_of(CUdevice ordinal)
+{
+    return driver.devices[ordinal].account.gpu;
+}
+
+struct gpu *device_gpu(CUdevice ordinal)
+{
+    return machine_gpu(&driver.machine, index_of(ordinal));
+}
+
+bool device_is_lost(CUdevice ordinal)
+{
+    return machine_gpu_is_lost(&driver.machine, index_of(ordinal));
+}
+
+int device_attribute(CUdevice ordinal, CUdevice_attribute attribute)
+{
+    if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
+        return (int)identity_pci_bus(index_of(ordinal));
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
+        return device_gpu(ordinal)->exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+                                              : CU_COMPUTEMODE_DEFAULT;
+    return attributes[attribute];
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    DRIVER_ENTER();
+    REQUIRE(count);
+    *count = driver.device_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    DRIVER_ENTER();
+    REQUIRE(device);
+    TRY(device_check(ordinal));
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    DRIVER_ENTER();
+    REQUIRE(name && len > 0);
+    TRY(device_check(dev));
+    snprintf(name, (size_t)len, "%s", IDENTITY_MODEL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
+{
+    DRIVER_ENTER();
+    REQUIRE(uuid);
+    TRY(device_check(dev));
+    memcpy(uuid->bytes, device_gpu(dev)->uuid, sizeof uuid->bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice dev)
+{
+    DRIVER_ENTER();
+    REQUIRE(bytes);
+    TRY(device_check(dev));
+    *bytes = driver.machine.state->gpu_memory;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    DRIVER_ENTER();
+    REQUIRE(pi && attrib > 0 && attrib < CU_DEVICE_ATTRIBUTE_MAX);
+    TRY(device_check(dev));
+    *pi = device_attribute(dev, attrib);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    DRIVER_ENTER();
+    REQUIRE(pciBusId && len > 0);
+    TRY(device_check(dev));
+    snprintf(pciBusId, (size_t)len, "0000:%02X:00.0", identity_pci_bus(index_of(dev)));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice *dev, const char *pciBusId)
+{
+    DRIVER_ENTER();
+    REQUIRE(dev && pciBusId);
+    int index = identity_find_pci(&driver.machine, pciBusId);
+    for (CUdevice ordinal = 0; ordinal < driver.device_count; ordinal++) {
+        if ((int)index_of(ordinal) == index) {
+            *dev = ordinal;
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev)
+{
+    DRIVER_ENTER();
+    REQUIRE(canAccessPeer);
+    TRY(device_check(dev));
+    TRY(device_check(peerDev));
+    *canAccessPeer = dev != peerDev;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,91 @@
+/* cuInit, and the gate that every other call passes. */
+#include "driver/driver.h"
+
+#include <stdlib.h>
+
+#include "driver/visibility.h"
+#include "machine/identity.h"
+#include "machine/lifeline.h"
+
+struct driver driver = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+_Thread_local bool driver_in_callback;
+
+static bool attempted;
+static CUresult outcome = CUDA_ERROR_NOT_INITIALIZED; /* of the first cuInit, for good */
+
+CUresult driver_enter(void)
+{
+    pthread_mutex_lock(&driver.mutex);
+    if (outcome != CUDA_SUCCESS)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return driver_in_callback ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
+}
+
+void driver_leave(const CUresult *entry)
+{
+    (void)entry;
+    pthread_mutex_unlock(&driver.mutex);
+}
+
+uint64_t driver_next_id(void)
+{
+    static uint64_t last;
+    return ++last;
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&driver.mutex);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&driver.mutex);
+}
+
+static void after_fork_in_child(void)
+{
+    if (outcome == CUDA_SUCCESS)
+        outcome = CUDA_ERROR_NOT_INITIALIZED;
+    pthread_mutex_unlock(&driver.mutex);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static CUresult initialise(void)
+{
+    unsigned gpus[MACHINE_MAX_GPUS];
+    if (machine_open(&driver.machine, getenv(MACHINE_VARIABLE)) < 0)
+        return CUDA_ERROR_NO_DEVICE;
+    TRY(visibility_resolve(&driver.machine, getenv("CUDA_DEVICE_ORDER"),
+                           getenv("CUDA_VISIBLE_DEVICES"), gpus, &driver.device_count));
+    uint64_t ticket = lifeline_attach(&driver.machine);
+    if (ticket == 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    for (int i = 0; i < driver.device_count; i++)
+        driver.devices[i].account =
+            (struct ledger_account){.machine = &driver.machine, .gpu = gpus[i], .ticket = ticket};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned int Flags)
+{
+    REQUIRE(Flags == 0);
+    pthread_mutex_lock(&driver.mutex);
+    if (!attempted)
+        outcome = initialise();
+    attempted = true;
+    CUresult result = outcome;
+    pthread_mutex_unlock(&driver.mutex);
+    return result;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    REQUIRE(driverVersion);
+    *driverVersion = IDENTITY_CUDA_VERSION;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,80 @@
+/*
+ * The simulated driver's state in one process, and how its entry points begin.
+ *
+ * One mutex guards everything. An entry point holds it throughout, except while it waits for work
+ * or performs it. All functions declared in this folder expect it to be held.
+ */
+#ifndef SIM_DRIVER_DRIVER_H
+#define SIM_DRIVER_DRIVER_H
+
+#include <cuda.h>
+#include <pthread.h>
+
+#include "machine/ledger.h"
+
+/* Returns from the calling function if `call` fails. */
+#define TRY(call)                    \
+    do {                             \
+        CUresult failure = (call);   \
+        if (failure != CUDA_SUCCESS) \
+            return failure;          \
+    } while (0)
+
+/* Returns INVALID_VALUE from the calling function unless `condition` holds. */
+#define REQUIRE(condition)                   \
+    do {                                     \
+        if (!(condition))                    \
+            return CUDA_ERROR_INVALID_VALUE; \
+    } while (0)
+
+/* Takes the mutex until the calling function returns, and returns if the driver is unusable. */
+#define DRIVER_ENTER()                                                            \
+    __attribute__((cleanup(driver_leave))) const CUresult entry = driver_enter(); \
+    TRY(entry)
+
+/*
+ * Defines an entry point and its per-thread twin, which differ in what stream 0 means.
+ * `call` reads that from `null_stream`.
+ */
+#define BOTH_FLAVOURS(name, suffix, parameters, call)     \
+    ONE_FLAVOUR(name, CU_STREAM_LEGACY, parameters, call) \
+    ONE_FLAVOUR(name##suffix, CU_STREAM_PER_THREAD, parameters, call)
+
+#define ONE_FLAVOUR(name, stream, parameters, call) \
+    CUresult name parameters                        \
+    {                                               \
+        DRIVER_ENTER();                             \
+        CUstream null_stream = stream;              \
+        return call;                                \
+    }
+
+/* A GPU that this process can see. */
+struct device {
+    struct ledger_account account;
+    CUcontext primary; /* NULL until first asked for */
+};
+
+struct driver {
+    pthread_mutex_t mutex;
+    struct machine machine;
+    int device_count;
+    struct device devices[MACHINE_MAX_GPUS]; /* by ordinal */
+};
+
+extern struct driver driver;
+
+/* Set while the thread runs a host function, which may not call CUDA. */
+extern _Thread_local bool driver_in_callback;
+
+CUresult driver_enter(void);
+void driver_leave(const CUresult *entry);
+
+/* A number that nothing else in this process has had. Later ones are greater. */
+uint64_t driver_next_id(void);
+
+CUresult device_check(CUdevice ordinal);
+struct gpu *device_gpu(CUdevice ordinal);
+bool device_is_lost(CUdevice ordinal);
+int device_attribute(CUdevice ordinal, CUdevice_attribute attribute);
+
+#endif

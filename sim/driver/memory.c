@@ -1,0 +1,122 @@
+/* Allocating and freeing, on the device and in the host. */
+#include "driver/context.h"
+#include "driver/queue.h"
+#include "driver/region.h"
+
+enum {
+    PITCH_ALIGNMENT = 512,
+    HOST_ALLOC_FLAGS =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED,
+    HOST_REGISTER_FLAGS =
+        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY,
+};
+
+static struct region *region_starting_at(uintptr_t address, enum region_type type)
+{
+    struct region *region = region_at(address);
+    return region && region->object.start == address && region->type == type ? region : NULL;
+}
+
+/* Waits for the owning context's work first, as programs expect of a free. */
+static CUresult release(uintptr_t address, enum region_type type, CUresult if_unknown)
+{
+    struct region *region = region_starting_at(address, type);
+    if (!region)
+        return if_unknown;
+    TRY(context_check(region->object.context));
+    queue_synchronize(region->object.context);
+    region = region_starting_at(address, type); /* another thread may have freed it meanwhile */
+    if (!region)
+        return if_unknown;
+    object_destroy(&region->object);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
+{
+    CUcontext context;
+    struct ledger_report report;
+    DRIVER_ENTER();
+    TRY(context_current(&context));
+    ledger_report(&driver.machine, context_account(context)->gpu, &report);
+    if (free)
+        *free = driver.machine.state->gpu_memory - report.used;
+    if (total)
+        *total = driver.machine.state->gpu_memory;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
+{
+    CUcontext context;
+    struct region *region;
+    DRIVER_ENTER();
+    TRY(context_current(&context));
+    REQUIRE(dptr && bytesize > 0);
+    TRY(region_allocate(context, REGION_DEVICE, bytesize, &region));
+    *dptr = region->object.start;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes, size_t Height,
+                            unsigned int ElementSizeBytes)
+{
+    REQUIRE(pPitch && (ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16));
+    size_t pitch = (WidthInBytes + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
+    size_t size;
+    TRY(cuMemAlloc_v2(dptr, __builtin_mul_overflow(pitch, Height, &size) ? SIZE_MAX : size));
+    *pPitch = pitch;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr dptr)
+{
+    DRIVER_ENTER();
+    return dptr ? release(dptr, REGION_DEVICE, CUDA_ERROR_INVALID_VALUE) : CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
+{
+    CUcontext context;
+    struct region *region;
+    DRIVER_ENTER();
+    TRY(context_current(&context));
+    REQUIRE(pp && !(Flags & ~HOST_ALLOC_FLAGS));
+    *pp = NULL;
+    if (bytesize == 0)
+        return CUDA_SUCCESS;
+    TRY(region_allocate(context, REGION_HOST, bytesize, &region));
+    region->flags = Flags;
+    *pp = region->data;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocHost_v2(void **pp, size_t bytesize)
+{
+    return cuMemHostAlloc(pp, bytesize, 0);
+}
+
+CUresult cuMemFreeHost(void *p)
+{
+    DRIVER_ENTER();
+    return p ? release((uintptr_t)p, REGION_HOST, CUDA_ERROR_INVALID_VALUE) : CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flags)
+{
+    CUcontext context;
+    struct region *region;
+    DRIVER_ENTER();
+    TRY(context_current(&context));
+    REQUIRE(p && bytesize > 0 && bytesize <= UINTPTR_MAX - (uintptr_t)p);
+    REQUIRE(!(Flags & ~HOST_REGISTER_FLAGS));
+    TRY(region_register(context, p, bytesize, &region));
+    region->flags = Flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *p)
+{
+    DRIVER_ENTER();
+    return release((uintptr_t)p, REGION_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+}

@@ -1,0 +1,21 @@
+/* Kernels. No PTX is executed: what a kernel does follows from its name and parameters. */
+#ifndef SIM_DRIVER_MODULE_H
+#define SIM_DRIVER_MODULE_H
+
+#include "driver/object.h"
+
+enum behaviour {
+    KERNEL_EMPTY,
+    KERNEL_SPIN,   /* spin(u64 nanoseconds) */
+    KERNEL_LOCATE, /* aga_sim_locate(u64 ranges, u64 count); see launch.c */
+};
+
+struct CUfunc_st {
+    struct object object;
+    CUfunction next; /* in its module */
+    enum behaviour behaviour;
+    unsigned parameters;
+    char name[];
+};
+
+#endif

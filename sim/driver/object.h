@@ -1,0 +1,49 @@
+/*
+ * Everything that the driver hands out is recorded, so that a stale or invented handle or address
+ * is an error rather than a crash, and so that a context can take its belongings with it.
+ */
+#ifndef SIM_DRIVER_OBJECT_H
+#define SIM_DRIVER_OBJECT_H
+
+#include "driver/driver.h"
+
+enum object_kind {
+    OBJECT_CONTEXT,
+    OBJECT_STREAM,
+    OBJECT_EVENT,
+    OBJECT_MODULE,
+    OBJECT_FUNCTION,
+    OBJECT_REGION,
+};
+
+/* The first member of each such thing. */
+struct object {
+    enum object_kind kind;
+    uintptr_t start; /* the handle, or a region's first address */
+    size_t size;     /* 1 for a handle */
+    CUcontext context;
+    struct object *parent; /* a function's module */
+    void (*dispose)(struct object *object);
+};
+
+/* Allocates `size` zeroed bytes that begin with a recorded object. Returns NULL if it cannot. */
+void *object_new(size_t size, enum object_kind kind, CUcontext context,
+                 void (*dispose)(struct object *object));
+
+/* A `dispose` for objects that own nothing. */
+void object_free(struct object *object);
+
+/* Records an object that the caller has filled in. */
+CUresult object_record(struct object *object);
+
+/* Returns the object with this handle and kind, or NULL. */
+void *object_find(const void *handle, enum object_kind kind);
+
+/* Returns a region that overlaps the range, or NULL. */
+void *object_find_region(uintptr_t start, size_t size);
+
+/* Forgets the object and disposes of it, with its children. */
+void object_destroy(struct object *object);
+void object_destroy_all(CUcontext context);
+
+#endif

@@ -1,0 +1,98 @@
+/* Questions about an address. */
+#include <string.h>
+
+#include "driver/context.h"
+#include "driver/region.h"
+
+#define ANSWER(type, value) (memcpy(data, &(type){value}, sizeof(type)), CUDA_SUCCESS)
+
+/* What cuPointerGetAttributes says of an address that the driver does not know. */
+static const struct region nowhere = {.type = REGION_DEVICE};
+
+static CUresult describe(const struct region *region, CUdeviceptr address,
+                         CUpointer_attribute attribute, void *data)
+{
+    CUcontext context = region->object.context;
+    bool on_host = region->type != REGION_DEVICE;
+    unsigned type = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    REQUIRE(data);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER(CUcontext, context);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER(unsigned, context ? type : 0);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER(CUdeviceptr, context ? address : 0);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return ANSWER(uintptr_t, on_host ? address : 0);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER(int, context ? context->device : CU_DEVICE_INVALID);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        return ANSWER(unsigned long long, region->id);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return ANSWER(CUdeviceptr, region->object.start);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, region->object.size);
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+        return ANSWER(unsigned, context != NULL);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return ANSWER(unsigned, 0);
+    default:
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+}
+
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    DRIVER_ENTER();
+    const struct region *region = region_at(ptr);
+    REQUIRE(region);
+    REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->type != REGION_DEVICE);
+    return describe(region, ptr, attribute, data);
+}
+
+CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute *attributes,
+                                void **data, CUdeviceptr ptr)
+{
+    DRIVER_ENTER();
+    REQUIRE(attributes && data);
+    const struct region *region = region_at(ptr);
+    for (unsigned i = 0; i < numAttributes; i++)
+        TRY(describe(region ? region : &nowhere, ptr, attributes[i], data[i]));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAddressRange_v2(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)
+{
+    CUcontext context;
+    DRIVER_ENTER();
+    TRY(context_current(&context));
+    const struct region *region = region_at(dptr);
+    if (!region)
+        return CUDA_ERROR_NOT_FOUND;
+    if (pbase)
+        *pbase = region->object.start;
+    if (psize)
+        *psize = region->object.size;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *pdptr, void *p, unsigned int Flags)
+{
+    DRIVER_ENTER();
+    const struct region *region = region_at((uintptr_t)p);
+    REQUIRE(pdptr && Flags == 0 && region && region->type != REGION_DEVICE);
+    *pdptr = (uintptr_t)p;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetFlags(unsigned int *pFlags, void *p)
+{
+    DRIVER_ENTER();
+    const struct region *region = region_at((uintptr_t)p);
+    REQUIRE(pFlags && region && region->type != REGION_DEVICE);
+    *pFlags = region->flags;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,20 @@
+/* Reads just enough PTX to learn which kernels it declares. Their bodies are skipped. */
+#ifndef SIM_DRIVER_PTX_H
+#define SIM_DRIVER_PTX_H
+
+#include "driver/driver.h"
+
+struct ptx_kernel {
+    const char *name; /* points into the text, and is not terminated */
+    size_t name_length;
+    unsigned parameters;
+    unsigned wide_parameters; /* how many of them are 64-bit integers */
+};
+
+/* Checks the header and moves `*text` past it. */
+CUresult ptx_begin(const char **text);
+
+/* Moves `*text` past the next kernel. Returns NOT_FOUND at the end, or INVALID_PTX. */
+CUresult ptx_next_kernel(const char **text, struct ptx_kernel *kernel);
+
+#endif

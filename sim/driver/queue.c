@@ -1,0 +1,232 @@
+/*
+ * Stream queues.
+ *
+ * A stream has a thread only while it has work. Work for an idle stream is done by the caller if
+ * it takes no time or the caller would wait anyway, so most calls never start a thread.
+ */
+#include "driver/queue.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "driver/context.h"
+#include "driver/region.h"
+#include "machine/clock.h"
+
+enum {
+    QUEUE_LIMIT = 1024, /* beyond this a submission blocks, as on hardware */
+};
+
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+
+void work_drop(struct work *work)
+{
+    if (work && --work->references == 0)
+        free(work);
+}
+
+static void wait_for_progress(void)
+{
+    pthread_cond_wait(&progress, &driver.mutex);
+}
+
+void work_wait(struct work *work)
+{
+    work->references++;
+    while (!work->finished_at)
+        wait_for_progress();
+    work_drop(work);
+}
+
+static void free_stream(CUstream stream)
+{
+    CUstream *link = &stream->object.context->streams;
+    while (*link != stream)
+        link = &(*link)->next;
+    *link = stream->next;
+    free(stream);
+}
+
+static void dispose(struct object *object)
+{
+    CUstream stream = (CUstream)object;
+    stream->destroyed = true;
+    if (!stream->running)
+        free_stream(stream);
+}
+
+CUstream queue_new(CUcontext context)
+{
+    CUstream stream = object_new(sizeof *stream, OBJECT_STREAM, context, dispose);
+    if (stream) {
+        stream->id = driver_next_id();
+        stream->next = context->streams;
+        context->streams = stream;
+    }
+    return stream;
+}
+
+static bool uses_memory(const struct work *work)
+{
+    return work->kind == WORK_COPY || work->kind == WORK_FILL;
+}
+
+static struct work *append(CUstream stream, const struct work *model)
+{
+    struct work *work = malloc(sizeof *work);
+    if (!work)
+        return NULL;
+    *work = *model;
+    work->references = 1;
+    work->id = driver_next_id();
+    work->submitted_at = clock_now();
+    if (work->kind == WORK_WAIT)
+        work->awaited->references++;
+    for (int i = 0; uses_memory(work) && i < 2; i++)
+        region_hold(work->memory.regions[i]);
+    *(stream->tail ? &stream->tail->next : &stream->head) = work;
+    stream->tail = work;
+    stream->length++;
+    return work;
+}
+
+static void do_first(CUstream stream)
+{
+    struct work *work = stream->head;
+    perform(stream);
+    work->finished_at = stream->clock;
+    stream->head = work->next;
+    if (--stream->length == 0)
+        stream->tail = NULL;
+    if (work->kind == WORK_WAIT)
+        work_drop(work->awaited);
+    for (int i = 0; uses_memory(work) && i < 2; i++)
+        region_drop(work->memory.regions[i]);
+    work_drop(work);
+    pthread_cond_broadcast(&progress);
+}
+
+static void do_all(CUstream stream)
+{
+    while (stream->head)
+        do_first(stream);
+    stream->running = false;
+    if (stream->destroyed)
+        free_stream(stream);
+}
+
+static void *worker(void *stream)
+{
+    pthread_mutex_lock(&driver.mutex);
+    do_all(stream);
+    pthread_mutex_unlock(&driver.mutex);
+    return NULL;
+}
+
+/* The thread blocks every signal, since those are the program's. */
+static bool start_worker(CUstream stream)
+{
+    sigset_t all;
+    sigset_t saved;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    bool started = pthread_create(&thread, NULL, worker, stream) == 0;
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+static bool is_instant(const struct work *work)
+{
+    return work->kind == WORK_MARK || (work->kind == WORK_KERNEL && work->duration == 0) ||
+           (work->kind == WORK_WAIT && work->awaited->finished_at);
+}
+
+static void run(CUstream stream, enum submit_mode mode)
+{
+    if (stream->running)
+        return;
+    stream->running = true;
+    if (stream->length == 1 && (mode == SUBMIT_AND_WAIT || is_instant(stream->head)))
+        do_first(stream);
+    if (!stream->head || !start_worker(stream))
+        do_all(stream);
+}
+
+/* The legacy stream and the blocking streams of a context wait for each other. */
+static bool must_follow(CUstream stream, CUstream other)
+{
+    return other->tail && (stream->role == STREAM_LEGACY) != (other->role == STREAM_LEGACY) &&
+           !((stream->flags | other->flags) & CU_STREAM_NON_BLOCKING);
+}
+
+static struct work *append_in_order(CUstream stream, const struct work *model)
+{
+    for (CUstream other = stream->object.context->streams; other; other = other->next)
+        if (must_follow(stream, other) &&
+            !append(stream, &(struct work){.kind = WORK_WAIT, .awaited = other->tail}))
+            return NULL;
+    return append(stream, model);
+}
+
+/* Returns the queued work with a reference for the caller, or NULL. */
+static struct work *start(CUstream stream, const struct work *model, enum submit_mode mode)
+{
+    struct work *work = append_in_order(stream, model);
+    if (work)
+        work->references++;
+    if (stream->length > QUEUE_LIMIT && stream->running)
+        work_wait(stream->head);
+    else
+        run(stream, mode);
+    return work;
+}
+
+CUresult queue_submit(CUstream stream, const struct work *work, enum submit_mode mode)
+{
+    CUcontext context = stream->object.context;
+    struct work *queued = start(stream, work, mode);
+    if (!queued)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    while (mode == SUBMIT_AND_WAIT && !queued->finished_at)
+        wait_for_progress();
+    work_drop(queued);
+    return context_check(context);
+}
+
+CUresult queue_mark(CUstream stream, struct work **mark)
+{
+    *mark = start(stream, &(struct work){.kind = WORK_MARK}, SUBMIT_ASYNC);
+    return *mark ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+bool queue_is_idle(CUstream stream)
+{
+    for (CUstream other = stream->object.context->streams; other; other = other->next)
+        if (stream->role == STREAM_LEGACY && must_follow(stream, other))
+            return false;
+    return !stream->head;
+}
+
+static bool has_work_before(CUcontext context, uint64_t id)
+{
+    for (CUstream stream = context->streams; stream; stream = stream->next)
+        if (stream->head && stream->head->id < id)
+            return true;
+    return false;
+}
+
+void queue_synchronize(CUcontext context)
+{
+    uint64_t now = driver_next_id();
+    while (has_work_before(context, now))
+        wait_for_progress();
+}
+
+void queue_drain(CUcontext context)
+{
+    while (has_work_before(context, UINT64_MAX))
+        wait_for_progress();
+}

@@ -1,0 +1,95 @@
+/* The work that waits in streams, and the order in which it is done. */
+#ifndef SIM_DRIVER_QUEUE_H
+#define SIM_DRIVER_QUEUE_H
+
+#include "driver/object.h"
+
+enum work_kind {
+    WORK_MARK, /* does nothing: a point to wait for */
+    WORK_WAIT,
+    WORK_KERNEL,
+    WORK_COPY,
+    WORK_FILL,
+    WORK_CALL,
+};
+
+struct work {
+    enum work_kind kind;
+    uint64_t duration; /* in nanoseconds */
+    union {
+        struct work *awaited;
+        struct {
+            struct region *regions[2]; /* NULL for pageable memory */
+            char *to;
+            const char *from;
+            size_t size;
+            uint32_t pattern; /* repeats every four bytes */
+        } memory;
+        struct {
+            CUhostFn function;
+            CUstreamCallback callback; /* the older kind, in place of `function` */
+            CUstream handle;
+            void *data;
+        } call;
+    };
+
+    /* The queue fills in the rest. */
+    struct work *next;
+    unsigned references;
+    uint64_t id;
+    uint64_t submitted_at;
+    uint64_t finished_at; /* 0 until then */
+};
+
+enum stream_role {
+    STREAM_CREATED,
+    STREAM_LEGACY,
+    STREAM_PER_THREAD,
+};
+
+struct CUstream_st {
+    struct object object;
+    enum stream_role role;
+    uint64_t thread; /* whose per-thread stream it is */
+    unsigned flags;
+    int priority;
+    uint64_t id;
+    CUstream next; /* in its context */
+
+    struct work *head, *tail;
+    unsigned length;
+    bool running;    /* some thread is working through it */
+    bool destroyed;  /* and is to free it afterwards */
+    uint64_t clock;  /* when the work so far ended, in the model */
+    uint64_t credit; /* what is left of its turn on the GPU */
+};
+
+enum submit_mode {
+    SUBMIT_ASYNC,
+    SUBMIT_AND_WAIT,
+};
+
+CUstream queue_new(CUcontext context);
+
+/* Queues a copy of `work`. */
+CUresult queue_submit(CUstream stream, const struct work *work, enum submit_mode mode);
+
+/* Queues a mark, and returns it with a reference for the caller. */
+CUresult queue_mark(CUstream stream, struct work **mark);
+
+void work_wait(struct work *work);
+void work_drop(struct work *work); /* accepts NULL */
+
+/* Whether the stream is empty, and for the legacy stream also those that it waits for. */
+bool queue_is_idle(CUstream stream);
+
+/* Waits for the work that the context has now. */
+void queue_synchronize(CUcontext context);
+
+/* Waits until the context has no work at all. */
+void queue_drain(CUcontext context);
+
+/* perform.c: does the stream's first work. Releases the mutex for as long as that takes time. */
+void perform(CUstream stream);
+
+#endif

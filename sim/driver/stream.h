@@ -1,0 +1,13 @@
+/* From the stream handle that a program passes to the stream that it means. */
+#ifndef SIM_DRIVER_STREAM_H
+#define SIM_DRIVER_STREAM_H
+
+#include "driver/queue.h"
+
+/* For use inside BOTH_FLAVOURS: spells out what stream 0 means. */
+#define STREAM(handle) ((handle) ? (handle) : null_stream)
+
+/* Replaces `*stream` by a real stream, and checks that its context is fit for work. */
+CUresult stream_resolve(CUstream *stream);
+
+#endif

@@ -1,0 +1,256 @@
+/*
+ * The ledger of a GPU, kept without locks.
+ *
+ * Each process has a seat, whose entry says all that it holds; the GPU's use is their sum. To
+ * change an entry a process reads every seat, decides, and swaps its new entry into the GPU's
+ * `latest_entry`. The swap fails if anyone else got in first, so the decision was made on the
+ * truth. Whoever comes next copies that word to its seat, so it does not matter if the writer never
+ * runs again.
+ */
+#include "machine/ledger.h"
+
+#include <unistd.h>
+
+#include "machine/clock.h"
+#include "machine/lifeline.h"
+
+enum {
+    CONTEXTS_PER_CARD = 128,
+};
+
+union entry {
+    uint64_t word;
+    struct {
+        uint64_t pages : 29;
+        uint64_t contexts : 8;
+        uint64_t seat : 8;
+        uint64_t sequence : 19;
+    };
+};
+
+/* Zero for a free seat. */
+union owner {
+    uint64_t word;
+    struct {
+        uint64_t pid : 22;
+        uint64_t dead : 1;
+        uint64_t stamp : 41; /* its ticket or, once dead, the millisecond that this was noticed */
+    };
+};
+
+struct snapshot {
+    union entry version;
+    union entry entries[GPU_SEATS];
+    union owner owners[GPU_SEATS];
+};
+
+static uint64_t pages_for(uint64_t bytes)
+{
+    return bytes / LEDGER_PAGE + (bytes % LEDGER_PAGE != 0);
+}
+
+static uint64_t context_cost(const struct machine *machine)
+{
+    return machine->state->gpu_memory / CONTEXTS_PER_CARD;
+}
+
+/* Copies the latest entry to its seat, and returns it. */
+static union entry settle(struct gpu *gpu)
+{
+    for (;;) {
+        union entry latest = {gpu->latest_entry};
+        struct seat *seat = &gpu->seats[latest.seat];
+        uint64_t seated = seat->entry;
+        if (seated == latest.word)
+            return latest;
+        if (gpu->latest_entry == latest.word)
+            atomic_compare_exchange_strong(&seat->entry, &seated, latest.word);
+    }
+}
+
+/* Fails if the ledger has changed since `version` was settled. */
+static bool post(struct gpu *gpu, union entry version, union entry entry)
+{
+    entry.sequence = version.sequence + 1;
+    return atomic_compare_exchange_strong(&gpu->latest_entry, &version.word, entry.word);
+}
+
+static void take_snapshot(struct gpu *gpu, struct snapshot *snapshot)
+{
+    do {
+        snapshot->version = settle(gpu);
+        for (unsigned i = 0; i < GPU_SEATS; i++) {
+            snapshot->entries[i].word = gpu->seats[i].entry;
+            snapshot->owners[i].word = gpu->seats[i].owner;
+        }
+    } while (gpu->latest_entry != snapshot->version.word);
+}
+
+static void summarise(const struct machine *machine, const struct snapshot *snapshot,
+                      struct ledger_report *report)
+{
+    report->used = 0;
+    report->count = 0;
+    for (unsigned i = 0; i < GPU_SEATS; i++) {
+        union entry entry = snapshot->entries[i];
+        if (entry.contexts == 0)
+            continue;
+        struct ledger_process process = {
+            .pid = (pid_t)snapshot->owners[i].pid,
+            .lingering = snapshot->owners[i].dead,
+            .context_bytes = entry.contexts * context_cost(machine),
+            .allocated_bytes = (uint64_t)entry.pages * LEDGER_PAGE,
+        };
+        report->used += process.context_bytes + process.allocated_bytes;
+        report->processes[report->count++] = process;
+    }
+}
+
+/* Several processes may try this at once, and a slow one must not evict the seat's next owner. */
+static void evict(struct gpu *gpu, unsigned seat, union owner owner)
+{
+    union entry version;
+    do {
+        version = settle(gpu);
+        if (gpu->seats[seat].owner != owner.word)
+            return;
+    } while (!post(gpu, version, (union entry){.seat = seat}));
+    atomic_compare_exchange_strong(&gpu->seats[seat].owner, &owner.word, 0);
+}
+
+static void sweep_seat(const struct machine *machine, struct gpu *gpu, unsigned seat, int fd)
+{
+    union owner owner = {gpu->seats[seat].owner};
+    if (owner.word == 0 || (!owner.dead && lifeline_is_held(fd, owner.stamp)))
+        return;
+    if (!owner.dead) {
+        union owner dead = {.pid = owner.pid, .dead = 1, .stamp = clock_now() / NS_PER_MS};
+        atomic_compare_exchange_strong(&gpu->seats[seat].owner, &owner.word, dead.word);
+        owner.word = gpu->seats[seat].owner;
+    }
+    uint64_t noticed = owner.stamp;
+    if (owner.dead && clock_now() / NS_PER_MS - noticed >= machine->state->linger_ms)
+        evict(gpu, seat, owner);
+}
+
+static void sweep(const struct machine *machine, unsigned index)
+{
+    int fd = machine_reopen(machine);
+    if (fd < 0)
+        return;
+    for (unsigned seat = 0; seat < GPU_SEATS; seat++)
+        sweep_seat(machine, machine_gpu(machine, index), seat, fd);
+    close(fd);
+}
+
+void ledger_report(const struct machine *machine, unsigned index, struct ledger_report *report)
+{
+    struct snapshot snapshot;
+    sweep(machine, index);
+    take_snapshot(machine_gpu(machine, index), &snapshot);
+    summarise(machine, &snapshot, report);
+}
+
+static struct gpu *gpu_of(const struct ledger_account *account)
+{
+    return machine_gpu(account->machine, account->gpu);
+}
+
+static union entry entry_of(const struct ledger_account *account)
+{
+    return (union entry){
+        .seat = account->seat, .contexts = account->contexts, .pages = account->pages};
+}
+
+static void record_crowd(struct gpu *gpu, unsigned processes)
+{
+    unsigned most = gpu->most_processes;
+    while (most < processes &&
+           !atomic_compare_exchange_weak(&gpu->most_processes, &most, processes))
+        continue;
+}
+
+static enum ledger_result grow(struct ledger_account *account, unsigned contexts, uint64_t pages)
+{
+    const struct machine *machine = account->machine;
+    struct gpu *gpu = gpu_of(account);
+    uint64_t bytes = contexts * context_cost(machine) + pages * LEDGER_PAGE;
+    struct ledger_account grown = *account;
+    grown.contexts += contexts;
+    grown.pages += pages;
+
+    struct snapshot snapshot;
+    struct ledger_report report;
+    do {
+        take_snapshot(gpu, &snapshot);
+        summarise(machine, &snapshot, &report);
+        if (contexts > 0 && gpu->exclusive && report.count > 0)
+            return LEDGER_TAKEN;
+        if (gpu->out_of_memory || report.used + bytes > machine->state->gpu_memory)
+            return LEDGER_FULL;
+    } while (!post(gpu, snapshot.version, entry_of(&grown)));
+
+    record_crowd(gpu, report.count + (account->contexts == 0));
+    *account = grown;
+    return LEDGER_OK;
+}
+
+static void shrink(struct ledger_account *account, unsigned contexts, uint64_t pages)
+{
+    struct gpu *gpu = gpu_of(account);
+    account->contexts -= contexts;
+    account->pages -= pages;
+    while (!post(gpu, settle(gpu), entry_of(account)))
+        continue;
+}
+
+static bool take_seat(struct ledger_account *account)
+{
+    union owner self = {.pid = (uint64_t)getpid(), .stamp = account->ticket};
+    for (unsigned seat = 0; seat < GPU_SEATS; seat++) {
+        uint64_t nobody = 0;
+        if (atomic_compare_exchange_strong(&gpu_of(account)->seats[seat].owner, &nobody,
+                                           self.word)) {
+            account->seat = seat;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void leave_unused_seat(const struct ledger_account *account)
+{
+    if (account->contexts == 0)
+        gpu_of(account)->seats[account->seat].owner = 0;
+}
+
+enum ledger_result ledger_add_context(struct ledger_account *account)
+{
+    sweep(account->machine, account->gpu);
+    if (account->contexts == 0 && !take_seat(account))
+        return LEDGER_FULL;
+    enum ledger_result result = grow(account, 1, 0);
+    leave_unused_seat(account);
+    return result;
+}
+
+void ledger_remove_context(struct ledger_account *account)
+{
+    shrink(account, 1, 0);
+    leave_unused_seat(account);
+}
+
+enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes)
+{
+    if (bytes > MACHINE_MAX_MEMORY)
+        return LEDGER_FULL;
+    if (grow(account, 0, pages_for(bytes)) == LEDGER_OK)
+        return LEDGER_OK;
+    sweep(account->machine, account->gpu);
+    return grow(account, 0, pages_for(bytes));
+}
+
+void ledger_refund(struct ledger_account *account, uint64_t bytes)
+{
+    shrink(account, 0, pages_for(bytes));
+}

@@ -1,0 +1,50 @@
+/* Which processes have contexts and memory on a GPU. */
+#ifndef SIM_MACHINE_LEDGER_H
+#define SIM_MACHINE_LEDGER_H
+
+#include "machine/machine.h"
+
+enum {
+    LEDGER_PAGE = 4096, /* allocations are charged in whole pages */
+};
+
+struct ledger_process {
+    pid_t pid;
+    bool lingering; /* dead, but the driver has not let go yet */
+    uint64_t context_bytes;
+    uint64_t allocated_bytes;
+};
+
+struct ledger_report {
+    uint64_t used;
+    unsigned count;
+    struct ledger_process processes[GPU_SEATS];
+};
+
+/* One process's dealings with one GPU. Its threads must take turns. */
+struct ledger_account {
+    const struct machine *machine;
+    unsigned gpu;
+    uint64_t ticket; /* the process's lifeline */
+    unsigned seat;   /* meaningful while it has a context */
+    unsigned contexts;
+    uint64_t pages;
+};
+
+enum ledger_result {
+    LEDGER_OK,
+    LEDGER_FULL,
+    LEDGER_TAKEN, /* in exclusive-process mode */
+};
+
+enum ledger_result ledger_add_context(struct ledger_account *account);
+void ledger_remove_context(struct ledger_account *account);
+
+/* Memory needs a context, and must be returned before the last one is. */
+enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes);
+void ledger_refund(struct ledger_account *account, uint64_t bytes);
+
+/* Clears out the dead, then describes the GPU as it was at one instant. */
+void ledger_report(const struct machine *machine, unsigned index, struct ledger_report *report);
+
+#endif

@@ -1,0 +1,95 @@
+/*
+ * A simulated machine: one shared-memory file, mapped by the driver, NVML and aga-sim.
+ *
+ * Any process may be killed or stopped between two instructions, so nothing here takes a lock.
+ * Every change is one atomic write that leaves the whole consistent.
+ */
+#ifndef SIM_MACHINE_MACHINE_H
+#define SIM_MACHINE_MACHINE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define MACHINE_VARIABLE "AGA_SIM_MACHINE"
+#define MACHINE_MIN_MEMORY (UINT64_C(1) << 20)
+#define MACHINE_MAX_MEMORY (UINT64_C(1) << 40)
+
+enum {
+    MACHINE_MAX_GPUS = 64,
+    MACHINE_MAX_NAME = 63,
+    GPU_SEATS = 256, /* twice the contexts that fit on a card */
+    GPU_BUSY_BUCKETS = 32,
+    GPU_XID_RING = 64,
+    GPU_UUID_BYTES = 16,
+};
+
+/* One process's place on one GPU. ledger.c defines both words. */
+struct seat {
+    _Atomic uint64_t owner;
+    _Atomic uint64_t entry;
+};
+
+struct gpu {
+    uint8_t uuid[GPU_UUID_BYTES];
+    atomic_bool exclusive;
+    atomic_bool lost;
+    atomic_bool out_of_memory;
+
+    /* ledger.c */
+    _Atomic uint64_t latest_entry;
+    atomic_uint most_processes;
+    struct seat seats[GPU_SEATS];
+
+    /* timeline.c */
+    _Atomic uint64_t booked_until;
+    _Atomic uint64_t busy[GPU_BUSY_BUCKETS];
+
+    /* xid.c */
+    _Atomic uint32_t xid_count;
+    _Atomic uint64_t xids[GPU_XID_RING];
+};
+
+struct machine_state {
+    uint64_t magic;
+    uint64_t gpu_memory;
+    unsigned gpu_count;
+    atomic_bool removed; /* tells those who still map it that its GPUs are gone */
+    atomic_bool nvml_hangs;
+    _Atomic uint64_t bandwidth; /* bytes a second between a GPU and the host or another GPU */
+    _Atomic uint64_t linger_ms;
+    _Atomic uint64_t last_ticket;
+    struct gpu gpus[MACHINE_MAX_GPUS]; /* in PCI order, which is NVML's */
+};
+
+/* A process's view. It holds no descriptor, since programs close descriptors not their own. */
+struct machine {
+    struct machine_state *state;
+    ino_t inode;
+    char path[32 + MACHINE_MAX_NAME];
+};
+
+bool machine_name_is_valid(const char *name);
+
+/* These return 0, or -1 with errno: EEXIST, ENOENT, EPROTO for a file of another layout, ... */
+int machine_create(const char *name, unsigned gpu_count, uint64_t gpu_memory);
+int machine_open(struct machine *machine, const char *name);
+int machine_unlink(const char *name);
+
+void machine_close(struct machine *machine);
+
+/* Returns a new descriptor for the machine's file, or -1 if its name has passed to another. */
+int machine_reopen(const struct machine *machine);
+
+static inline struct gpu *machine_gpu(const struct machine *machine, unsigned index)
+{
+    return &machine->state->gpus[index];
+}
+
+static inline bool machine_gpu_is_lost(const struct machine *machine, unsigned index)
+{
+    return machine->state->removed || machine_gpu(machine, index)->lost;
+}
+
+#endif

@@ -1,0 +1,52 @@
+/* Bookings, and a ring of buckets that remembers how busy the recent past was. */
+#include "machine/timeline.h"
+
+#define BUCKET_NS (50 * NS_PER_MS)
+
+enum {
+    SAMPLED_BUCKETS = 4,
+};
+
+union bucket {
+    uint64_t word;
+    struct {
+        uint32_t number;
+        uint32_t busy_ns;
+    };
+};
+
+static void count_busy(struct gpu *gpu, uint64_t start, uint64_t length)
+{
+    uint32_t number = (uint32_t)(start / BUCKET_NS);
+    _Atomic uint64_t *slot = &gpu->busy[number % GPU_BUSY_BUCKETS];
+    union bucket old = {*slot};
+    union bucket updated = {.number = number};
+    do
+        updated.busy_ns = (uint32_t)length + (old.number == number ? old.busy_ns : 0);
+    while (!atomic_compare_exchange_weak(slot, &old.word, updated.word));
+}
+
+uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length)
+{
+    uint64_t booked = gpu->booked_until;
+    uint64_t start;
+    do
+        start = clock_later(booked, earliest);
+    while (!atomic_compare_exchange_weak(&gpu->booked_until, &booked, start + length));
+    count_busy(gpu, start, length);
+    return start;
+}
+
+unsigned timeline_utilisation(struct gpu *gpu, uint64_t now)
+{
+    uint64_t busy = 0;
+    for (uint32_t age = 1; age <= SAMPLED_BUCKETS; age++) {
+        uint32_t number = (uint32_t)(now / BUCKET_NS) - age;
+        union bucket bucket = {gpu->busy[number % GPU_BUSY_BUCKETS]};
+        if (bucket.number == number)
+            busy += bucket.busy_ns;
+    }
+    /* A turn counts wholly in the bucket where it starts, so the sum can run a little over. */
+    uint64_t percent = 100 * busy / (SAMPLED_BUCKETS * BUCKET_NS);
+    return percent < 100 ? (unsigned)percent : 100;
+}

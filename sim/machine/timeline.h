@@ -1,0 +1,17 @@
+/* Time on a GPU: processes book it in short turns, one after another. */
+#ifndef SIM_MACHINE_TIMELINE_H
+#define SIM_MACHINE_TIMELINE_H
+
+#include "machine/clock.h"
+#include "machine/machine.h"
+
+/* The longest turn, and so the most that a killed or stopped process can cost the others. */
+#define TIMELINE_TURN_NS (2 * NS_PER_MS)
+
+/* Books the first free `length` nanoseconds from `earliest` on, and returns when they start. */
+uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length);
+
+/* The percentage of the last 200 ms or so that was booked. */
+unsigned timeline_utilisation(struct gpu *gpu, uint64_t now);
+
+#endif

@@ -1,0 +1,108 @@
+/* What a GPU is, and how full and busy it is. */
+#include <stdio.h>
+
+#include "machine/identity.h"
+#include "machine/ledger.h"
+#include "machine/timeline.h"
+#include "nvml/library.h"
+
+enum {
+    NVIDIA_PCI_VENDOR = 0x10de,
+};
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int length)
+{
+    TRY(device_enter(device, name));
+    return library_copy_text(name, length, IDENTITY_MODEL);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length)
+{
+    char text[IDENTITY_UUID_SIZE];
+    TRY(device_enter(device, uuid));
+    identity_uuid(device_gpu(device), text);
+    return library_copy_text(uuid, length, text);
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned int *index)
+{
+    TRY(device_enter(device, index));
+    *index = device_index(device);
+    return NVML_SUCCESS;
+}
+
+/* The N of /dev/nvidiaN is a numbering of its own. */
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned int *minorNumber)
+{
+    TRY(device_enter(device, minorNumber));
+    *minorNumber = (device_index(device) + 1) % library_machine()->state->gpu_count;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+    TRY(device_enter(device, pci));
+    unsigned bus = identity_pci_bus(device_index(device));
+    *pci = (nvmlPciInfo_t){.bus = bus, .pciDeviceId = NVIDIA_PCI_VENDOR};
+    snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0, bus, 0);
+    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, NVML_DEVICE_PCI_BUS_ID_LEGACY_FMT, 0,
+             bus & 0xff, 0);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)
+{
+    TRY(device_enter(device, major));
+    if (!minor)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *major = IDENTITY_COMPUTE_MAJOR;
+    *minor = IDENTITY_COMPUTE_MINOR;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode)
+{
+    TRY(device_enter(device, mode));
+    *mode = device_gpu(device)->exclusive ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+                                          : NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *currentMode,
+                                  unsigned int *pendingMode)
+{
+    TRY(device_enter(device, currentMode));
+    return pendingMode ? NVML_ERROR_NOT_SUPPORTED : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    struct ledger_report report;
+    TRY(device_enter(device, memory));
+    ledger_report(library_machine(), device_index(device), &report);
+    memory->total = library_machine()->state->gpu_memory;
+    memory->used = report.used;
+    memory->free = memory->total - memory->used;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    nvmlMemory_t plain;
+    TRY(nvmlDeviceGetMemoryInfo(device, &plain));
+    if (!memory)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    *memory = (nvmlMemory_v2_t){
+        .version = nvmlMemory_v2, .total = plain.total, .free = plain.free, .used = plain.used};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *utilization)
+{
+    TRY(device_enter(device, utilization));
+    *utilization =
+        (nvmlUtilization_t){.gpu = timeline_utilisation(device_gpu(device), clock_now())};
+    return NVML_SUCCESS;
+}

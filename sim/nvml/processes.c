@@ -1,0 +1,76 @@
+/* The three process lists, each in its three versions. Only the compute list is ever filled. */
+#include "machine/ledger.h"
+#include "nvml/library.h"
+
+#define NO_INSTANCE 0xFFFFFFFFU
+
+enum list {
+    LIST_COMPUTE,
+    LIST_GRAPHICS,
+    LIST_MPS,
+};
+
+/* Succeeds only if the caller has room for the whole list. Either way `*count` is its length. */
+static nvmlReturn_t fetch(nvmlDevice_t device, enum list list, unsigned *count, const void *infos,
+                          struct ledger_report *report)
+{
+    TRY(device_enter(device, count));
+    report->count = 0;
+    if (list == LIST_COMPUTE)
+        ledger_report(library_machine(), device_index(device), report);
+    unsigned room = *count;
+    *count = report->count;
+    if (room < report->count)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    return infos || report->count == 0 ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+static nvmlReturn_t list_v1(nvmlDevice_t device, enum list list, unsigned *count,
+                            nvmlProcessInfo_v1_t *infos)
+{
+    struct ledger_report report;
+    TRY(fetch(device, list, count, infos, &report));
+    for (unsigned i = 0; i < report.count; i++) {
+        const struct ledger_process *process = &report.processes[i];
+        infos[i] = (nvmlProcessInfo_v1_t){
+            .pid = (unsigned)process->pid,
+            .usedGpuMemory = process->context_bytes + process->allocated_bytes,
+        };
+    }
+    return NVML_SUCCESS;
+}
+
+static nvmlReturn_t list_v2(nvmlDevice_t device, enum list list, unsigned *count,
+                            nvmlProcessInfo_v2_t *infos)
+{
+    struct ledger_report report;
+    TRY(fetch(device, list, count, infos, &report));
+    for (unsigned i = 0; i < report.count; i++) {
+        const struct ledger_process *process = &report.processes[i];
+        infos[i] = (nvmlProcessInfo_v2_t){
+            .pid = (unsigned)process->pid,
+            .usedGpuMemory = process->context_bytes + process->allocated_bytes,
+            .gpuInstanceId = NO_INSTANCE,
+            .computeInstanceId = NO_INSTANCE,
+        };
+    }
+    return NVML_SUCCESS;
+}
+
+#define PROCESS_LIST(name, list)                                                                  \
+    nvmlReturn_t name(nvmlDevice_t device, unsigned *infoCount, nvmlProcessInfo_v1_t *infos)      \
+    {                                                                                             \
+        return list_v1(device, list, infoCount, infos);                                           \
+    }                                                                                             \
+    nvmlReturn_t name##_v2(nvmlDevice_t device, unsigned *infoCount, nvmlProcessInfo_v2_t *infos) \
+    {                                                                                             \
+        return list_v2(device, list, infoCount, infos);                                           \
+    }                                                                                             \
+    nvmlReturn_t name##_v3(nvmlDevice_t device, unsigned *infoCount, nvmlProcessInfo_t *infos)    \
+    {                                                                                             \
+        return list_v2(device, list, infoCount, infos);                                           \
+    }
+
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses, LIST_COMPUTE)
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses, LIST_GRAPHICS)
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses, LIST_MPS)
