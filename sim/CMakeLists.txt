@@ -14,6 +14,10 @@ sim_list_from_header(driver_results.inc cuda.h
   "(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *=" "RESULT(\\1)")
 sim_list_from_header(nvml_functions.inc nvml.h
   "nvmlReturn_t +(nvml[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -DNVML_NO_UNVERSIONED_FUNC_DEFS)
+sim_list_from_header(runtime_functions.inc cuda_runtime_api.h
+  "cudaError_t +(cuda[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D__CUDART_API_VERSION_INTERNAL)
+sim_list_from_header(runtime_results.inc driver_types.h
+  "(cudaSuccess|cudaError[A-Za-z0-9]+) *=" "RESULT(\\1)")
 
 add_library(sim_machine STATIC
   machine/identity.c machine/ledger.c machine/lifeline.c machine/machine.c machine/timeline.c
@@ -46,6 +50,15 @@ sim_library(sim_nvml libnvidia-ml.so.1 nvml
   device.c events.c handle.c library.c processes.c unsupported.c)
 target_link_libraries(sim_nvml PRIVATE sim_machine)
 
+sim_library(sim_cudart libcudart.so.13 runtime
+  compiled.c context.c copy.c device.c errors.c launch.c loader.c memory.c stream.c unsupported.c)
+target_link_libraries(sim_cudart PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(aga-sim tool/create.c tool/main.c tool/set.c tool/show.c)
 target_link_libraries(aga-sim PRIVATE sim_machine)
 install(TARGETS aga-sim DESTINATION "${SIM_DIR}")
+
+install(FILES "${PROJECT_SOURCE_DIR}/python/startup/sitecustomize.py" python/start.py
+        DESTINATION "${SIM_DIR}/python")
+install(DIRECTORY python/aga_sim_torch DESTINATION "${SIM_DIR}/python"
+        FILES_MATCHING PATTERN "*.py" PATTERN __pycache__ EXCLUDE)

@@ -1,0 +1,67 @@
+"""Puts PyTorch on the simulated GPUs, if and when it is imported.
+
+This runs in every Python on a simulated machine, so until then it imports nothing.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+PACKAGE = "aga_sim_torch"
+
+
+def load_runtime() -> None:
+    """Loads it globally, so that it wins over the runtime that PyTorch's run path names."""
+    import ctypes
+    from pathlib import Path
+
+    ctypes.CDLL(str(Path(__file__).parent.parent / "libcudart.so.13"), ctypes.RTLD_GLOBAL)
+
+
+def register_kernels() -> None:
+    """Imports the package by its path, since this folder is not on sys.path."""
+    from importlib.util import module_from_spec, spec_from_file_location
+    from pathlib import Path
+
+    spec = spec_from_file_location(PACKAGE, Path(__file__).parent / PACKAGE / "__init__.py")
+    assert spec and spec.loader
+    package = sys.modules[PACKAGE] = module_from_spec(spec)
+    spec.loader.exec_module(package)
+    package.install()
+
+
+class TorchFinder:
+    """Lets the other finders find torch, and wraps the running of what they found."""
+
+    searching = False
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name != "torch" or self.searching or PACKAGE in sys.modules:
+            return None
+        from importlib.util import find_spec
+
+        self.searching = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.searching = False
+        if spec and spec.loader:
+            run = spec.loader.exec_module
+
+            def exec_module(module: "ModuleType") -> None:
+                load_runtime()
+                run(module)
+                if (module.version.cuda or "").startswith("13."):
+                    register_kernels()
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
+sys.meta_path.insert(0, TorchFinder())

@@ -1,0 +1,52 @@
+/*
+ * The calls that nvcc puts into a program (crt/host_runtime.h), whose headers are C++.
+ *
+ * The simulator cannot run compiled kernels. Registering them succeeds, so that libraries full of
+ * them load, and launching one fails as on a GPU that it was not built for. Arguments that are
+ * ignored are left out.
+ */
+#include "runtime/runtime.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): NVIDIA's names
+
+#define DEFINE(declaration) \
+    declaration;            \
+    declaration
+
+#define IGNORED(name)       \
+    DEFINE(void name(void)) \
+    {                       \
+    }
+
+IGNORED(__cudaRegisterFatBinaryEnd)
+IGNORED(__cudaUnregisterFatBinary)
+IGNORED(__cudaRegisterFunction)
+IGNORED(__cudaRegisterVar)
+IGNORED(__cudaRegisterHostVar)
+IGNORED(__cudaRegisterManagedVar)
+
+DEFINE(void **__cudaRegisterFatBinary(void))
+{
+    static void *handle;
+    return &handle;
+}
+
+/* kernel<<<...>>>() pushes its configuration, then pops it and launches unless that fails. */
+DEFINE(unsigned __cudaPushCallConfiguration(void))
+{
+    return 0;
+}
+
+#define NO_IMAGE(name)                                  \
+    DEFINE(cudaError_t name(void))                      \
+    {                                                   \
+        TRY(context_bind());                            \
+        return report(cudaErrorNoKernelImageForDevice); \
+    }
+
+NO_IMAGE(__cudaPopCallConfiguration)
+NO_IMAGE(__cudaGetKernel)
+NO_IMAGE(__cudaLaunchKernel)
+NO_IMAGE(__cudaLaunchKernel_ptsz)
+
+// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)

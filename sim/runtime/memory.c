@@ -1,0 +1,77 @@
+/* Allocating and freeing, and questions about memory. */
+#include "runtime/runtime.h"
+
+cudaError_t cudaMalloc(void **devPtr, size_t size)
+{
+    CUdeviceptr address = 0;
+    TRY(context_bind());
+    REQUIRE(devPtr);
+    if (size > 0)
+        TRY(driver.cuMemAlloc(&address, size));
+    *devPtr = (void *)address;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFree(void *devPtr)
+{
+    TRY(context_bind());
+    return report(driver.cuMemFree((CUdeviceptr)devPtr));
+}
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
+{
+    TRY(context_bind());
+    return report(driver.cuMemGetInfo(free, total));
+}
+
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned int flags)
+{
+    TRY(context_bind());
+    return report(driver.cuMemHostAlloc(pHost, size, flags));
+}
+
+cudaError_t cudaMallocHost(void **ptr, size_t size)
+{
+    return cudaHostAlloc(ptr, size, cudaHostAllocDefault);
+}
+
+cudaError_t cudaFreeHost(void *ptr)
+{
+    TRY(driver_start());
+    return report(driver.cuMemFreeHost(ptr));
+}
+
+cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned int flags)
+{
+    TRY(context_bind());
+    return report(driver.cuMemHostRegister(ptr, size, flags));
+}
+
+cudaError_t cudaHostUnregister(void *ptr)
+{
+    TRY(driver_start());
+    return report(driver.cuMemHostUnregister(ptr));
+}
+
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned int flags)
+{
+    TRY(context_bind());
+    return report(driver.cuMemHostGetDevicePointer((CUdeviceptr *)pDevice, pHost, flags));
+}
+
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr)
+{
+    TRY(driver_start());
+    REQUIRE(attributes);
+    *attributes = (struct cudaPointerAttributes){0};
+    CUpointer_attribute questions[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_HOST_POINTER,
+    };
+    void *answers[] = {&attributes->type, &attributes->device, &attributes->devicePointer,
+                       &attributes->hostPointer};
+    return report(driver.cuPointerGetAttributes(sizeof questions / sizeof *questions, questions,
+                                                answers, (CUdeviceptr)ptr));
+}
