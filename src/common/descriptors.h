@@ -1,0 +1,14 @@
+/* Keeping track of which descriptors a process holds. */
+#ifndef COMMON_DESCRIPTORS_H
+#define COMMON_DESCRIPTORS_H
+
+#include <stddef.h>
+
+/* Closes every descriptor, the standard three included, but those in `keep`. */
+void descriptors_close_except(const int *keep, size_t count);
+
+/* Moves a new descriptor above standard error, in case the program was started with that closed
+ * and prints to it. Passes -1 through. */
+int descriptors_lift(int fd);
+
+#endif

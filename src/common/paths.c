@@ -1,0 +1,63 @@
+#include "common/paths.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/text.h"
+
+static void drop_last_part(char *path)
+{
+    char *slash = strrchr(path, '/');
+
+    if (slash)
+        *slash = '\0';
+}
+
+struct path paths_installed(const char *name)
+{
+    struct path path;
+    ssize_t length = readlink("/proc/self/exe", path.text, sizeof path.text - 1);
+
+    path.text[length > 0 ? length : 0] = '\0';
+    drop_last_part(path.text);
+    drop_last_part(path.text);
+    text_append(path.text, sizeof path.text, "/lib/aga/%s", name);
+    return path;
+}
+
+struct path paths_in_home(const char *name)
+{
+    const char *home = getenv("HOME");
+    struct path path = {""};
+
+    if (home && *home == '/')
+        text_append(path.text, sizeof path.text, "%s/.acb/%s", home, name);
+    return path;
+}
+
+struct path paths_absolute(const char *path)
+{
+    struct path absolute = {""};
+
+    if (*path != '/' && getcwd(absolute.text, sizeof absolute.text))
+        text_append(absolute.text, sizeof absolute.text, "/");
+    text_append(absolute.text, sizeof absolute.text, "%s", path);
+    return absolute;
+}
+
+int paths_make_parents(const char *path)
+{
+    struct path parent;
+
+    text_copy(parent.text, sizeof parent.text, path);
+    for (char *slash = strchr(parent.text, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (*parent.text && mkdir(parent.text, 0777) < 0 && errno != EEXIST)
+            return -1;
+        *slash = '/';
+    }
+    return 0;
+}

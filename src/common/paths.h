@@ -1,0 +1,23 @@
+/* Where AGA's own files are: its installation, and its folder in a user's home. */
+#ifndef COMMON_PATHS_H
+#define COMMON_PATHS_H
+
+#include <limits.h>
+
+struct path {
+    char text[PATH_MAX];
+};
+
+/* PREFIX/lib/aga/NAME, where the running command is in PREFIX/bin. */
+struct path paths_installed(const char *name);
+
+/* ~/.acb/NAME, or an empty path if there is no home. Does not touch the file system. */
+struct path paths_in_home(const char *name);
+
+/* `path` as seen from the present working directory. */
+struct path paths_absolute(const char *path);
+
+/* Creates the folders that lead to `path`. */
+int paths_make_parents(const char *path);
+
+#endif

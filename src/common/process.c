@@ -1,0 +1,86 @@
+#include "common/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+    STAT_PARENT = 4,
+    STAT_FIRST_TIME = 14,
+    STAT_LAST_TIME = 17,
+    STAT_THREADS = 20,
+    STAT_STARTED = 22,
+};
+
+static int read_stat(pid_t pid, char *text, size_t size, uid_t *owner)
+{
+    char path[32];
+    struct stat info;
+
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+
+    ssize_t length = fstat(fd, &info) == 0 ? read(fd, text, size - 1) : -1;
+    close(fd);
+    if (length <= 0)
+        return -1;
+    text[length] = '\0';
+    *owner = info.st_uid;
+    return 0;
+}
+
+int process_read(pid_t pid, struct process *process)
+{
+    char text[1024];
+    uint64_t fields[STAT_STARTED + 1];
+
+    *process = (struct process){.id.pid = pid};
+    if (read_stat(pid, text, sizeof text, &process->uid) < 0)
+        return -1;
+
+    /* The command's name may hold anything, parentheses included. */
+    char *cursor = strrchr(text, ')');
+    if (!cursor || strlen(cursor) < sizeof ") S")
+        return -1;
+
+    char state = cursor[2];
+    cursor += sizeof ") S";
+    for (int field = STAT_PARENT; field <= STAT_STARTED; field++)
+        fields[field] = strtoull(cursor, &cursor, 10);
+    for (int field = STAT_FIRST_TIME; field <= STAT_LAST_TIME; field++)
+        process->cpu_ticks += fields[field];
+    process->parent = (pid_t)fields[STAT_PARENT];
+    process->id.started = fields[STAT_STARTED];
+    process->ended = (state == 'Z' || state == 'X') && fields[STAT_THREADS] <= 1;
+    return 0;
+}
+
+bool process_exists(pid_t pid)
+{
+    return pid > 0 && (kill(pid, 0) == 0 || errno == EPERM);
+}
+
+struct process_id process_identify(pid_t pid)
+{
+    struct process process;
+
+    process_read(pid, &process);
+    return process.id;
+}
+
+bool process_is_running(struct process_id id)
+{
+    struct process process;
+
+    if (process_read(id.pid, &process) < 0)
+        return process_exists(id.pid);
+    return !process.ended && process.id.started == id.started;
+}

@@ -1,0 +1,32 @@
+/* What /proc says about a process. */
+#ifndef COMMON_PROCESS_H
+#define COMMON_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* A pid alone may come to name another process; with its start time it cannot. */
+struct process_id {
+    pid_t pid;
+    uint64_t started; /* clock ticks after boot, or 0 where /proc hides the process */
+};
+
+struct process {
+    struct process_id id;
+    pid_t parent;
+    uid_t uid;
+    bool ended;         /* a zombie with no thread left running */
+    uint64_t cpu_ticks; /* its own, and its reaped children's */
+};
+
+/* Fails for a process that is gone, and for one that /proc hides. */
+int process_read(pid_t pid, struct process *process);
+
+/* True for hidden processes and zombies too. */
+bool process_exists(pid_t pid);
+
+struct process_id process_identify(pid_t pid);
+bool process_is_running(struct process_id id);
+
+#endif

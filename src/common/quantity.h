@@ -1,0 +1,29 @@
+/* Numbers, sizes and durations as people write and read them, in any locale. */
+#ifndef COMMON_QUANTITY_H
+#define COMMON_QUANTITY_H
+
+#include <stdint.h>
+
+#include "common/problem.h"
+
+#define QUANTITY_MILLION 1000000
+
+/* Digits only. */
+int quantity_parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *count,
+                         struct problem *problem);
+/* A decimal number such as 0.25, in millionths. */
+int quantity_parse_decimal(const char *text, uint64_t *millionths, struct problem *problem);
+/* "10G", "1.5 GiB", "512mb". K, M, G and T are powers of 1024, and a bare number is bytes. */
+int quantity_parse_size(const char *text, uint64_t *bytes, struct problem *problem);
+/* "90", "500ms", "10m", "1h30m", "2d", or "1:30:00". A bare number is seconds. */
+int quantity_parse_duration(const char *text, int64_t *ms, struct problem *problem);
+
+/* Returned by value, so that `quantity_size(n).text` can stand in a printf. */
+struct quantity_text {
+    char text[32];
+};
+
+struct quantity_text quantity_size(uint64_t bytes);
+struct quantity_text quantity_duration(int64_t ms);
+
+#endif

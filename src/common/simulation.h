@@ -1,0 +1,14 @@
+/* Putting a process on a simulated machine. This is all that the product knows of the simulator:
+ * which libraries its children will find first. */
+#ifndef COMMON_SIMULATION_H
+#define COMMON_SIMULATION_H
+
+#include "common/problem.h"
+
+#define SIMULATION_NAME_SIZE 64
+
+/* Makes the programs that this process starts see the machine's GPUs. The name may have come from
+ * a broker, so it is checked, and the libraries are always this installation's own. */
+int simulation_enter(const char *machine, struct problem *problem);
+
+#endif

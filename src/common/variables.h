@@ -1,0 +1,36 @@
+/* The environment variables that join AGA's parts. agarun(1) describes them for users. */
+#ifndef COMMON_VARIABLES_H
+#define COMMON_VARIABLES_H
+
+#include <stdbool.h>
+
+/* Where the broker is. */
+#define VAR_ADDRESS "AGA_GPU_ALLOC_SERVER_ADDRESS"
+#define VAR_PORT "AGA_GPU_ALLOC_SERVER_PORT"
+#define VAR_TOKEN_FILE "AGA_TOKEN_FILE"
+
+/* What agarun tells the job that it starts. */
+#define VAR_DEVICE "AGA_REQUEST_DEVICE"
+#define VAR_GPU_UUIDS "AGA_GPU_UUIDS"
+#define VAR_JOB_ID "AGA_JOB_ID"
+#define VAR_JOB_KEY "AGA_JOB_KEY"           /* lets a process join the job */
+#define VAR_JOB_GPUS "AGA_JOB_GPUS"         /* struct demand */
+#define VAR_JOB_MEMORY "AGA_JOB_MEMORY"     /* likewise */
+#define VAR_JOB_MAX_WAIT "AGA_JOB_MAX_WAIT" /* milliseconds */
+#define VAR_JOB_VISIBLE "AGA_JOB_VISIBLE"   /* what agarun put in CUDA_VISIBLE_DEVICES */
+#define VAR_DISABLED "AGA_DISABLED"
+
+#define VAR_SIM_MACHINE "AGA_SIM_MACHINE"
+
+#define VAR_CUDA_VISIBLE "CUDA_VISIBLE_DEVICES"
+#define VAR_CUDA_ORDER "CUDA_DEVICE_ORDER"
+#define CUDA_ORDER_PCI "PCI_BUS_ID"
+
+/* Returns NULL for a variable that is unset or empty. */
+const char *variables_get(const char *name);
+bool variables_equal(const char *name, const char *value);
+
+/* Puts a folder first in a colon-separated search path, once. */
+void variables_prepend(const char *name, const char *folder);
+
+#endif

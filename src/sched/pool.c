@@ -1,0 +1,120 @@
+#include "sched/pool.h"
+
+#include <assert.h>
+
+void pool_update(struct pool *pool, int index, const struct sched_gpu *spec)
+{
+    struct sched_gpu *own = &pool->gpus[index].spec;
+
+    *own = *spec;
+    /* Contexts beyond the reserve must not keep a job off an empty GPU for ever: they may be the
+     * job's own. */
+    if (own->resident > own->reserve)
+        own->resident = own->reserve;
+    if (own->closed)
+        pool->open &= ~gpu_set_of(index);
+    else
+        pool->open |= gpu_set_of(index);
+}
+
+struct portion pool_portion(const struct pool *pool, int index, struct demand demand)
+{
+    const struct sched_gpu *spec = &pool->gpus[index].spec;
+    uint64_t grantable = spec->memory - spec->reserve;
+    struct portion share = {.fraction = demand_fraction(demand)};
+
+    /* Rounded down, so that fractions that add up to 1 fit together. */
+    share.memory = grantable * share.fraction / DEMAND_ONE_GPU;
+    if (demand.memory > share.memory)
+        share.memory = demand.memory;
+    if (!demand_is_share(demand) || spec->indivisible || share.memory >= grantable)
+        return (struct portion){.memory = grantable, .fraction = DEMAND_ONE_GPU, .whole = true};
+    return share;
+}
+
+gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand demand)
+{
+    gpu_set found = 0;
+
+    GPU_SET_FOREACH (index, among) {
+        uint64_t memory = pool->gpus[index].spec.memory;
+
+        /* A GPU that reports no size gets the benefit of the doubt. */
+        if (demand.memory <= memory || memory == 0)
+            found |= gpu_set_of(index);
+    }
+    return found;
+}
+
+static bool has_room(const struct pool_gpu *gpu, struct portion portion)
+{
+    if (portion.whole || gpu->used.whole)
+        return gpu->tenants == 0;
+    return gpu->used.fraction + portion.fraction <= DEMAND_ONE_GPU &&
+           gpu->used.memory + gpu->spec.resident + portion.memory <= gpu->spec.memory;
+}
+
+gpu_set pool_with_room(const struct pool *pool, gpu_set among, struct demand demand)
+{
+    gpu_set candidates = pool_large_enough(pool, among & pool->open, demand);
+    gpu_set found = 0;
+
+    GPU_SET_FOREACH (index, candidates) {
+        if (has_room(&pool->gpus[index], pool_portion(pool, index, demand)))
+            found |= gpu_set_of(index);
+    }
+    return found;
+}
+
+/* The fullest GPU wins, so that shares leave other GPUs whole. */
+static int fullest(const struct pool *pool, gpu_set among)
+{
+    int best = gpu_set_next(among, -1);
+
+    GPU_SET_FOREACH (index, among) {
+        if (pool->gpus[index].used.memory > pool->gpus[best].used.memory)
+            best = index;
+    }
+    return best;
+}
+
+gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_request *request)
+{
+    gpu_set left = pool_with_room(pool, among, request->demand);
+    unsigned count = demand_count(request->demand);
+    gpu_set chosen = 0;
+
+    if (gpu_set_count(left) < count)
+        return 0;
+    while (count--) {
+        gpu_set preferred = left & request->preferred;
+        int best = fullest(pool, preferred ? preferred : left);
+
+        assert(best >= 0);
+        chosen |= gpu_set_of(best);
+        left &= ~chosen;
+    }
+    return chosen;
+}
+
+void pool_take(struct pool *pool, int index, struct portion portion)
+{
+    struct pool_gpu *gpu = &pool->gpus[index];
+
+    assert(has_room(gpu, portion));
+    gpu->used.memory += portion.memory;
+    gpu->used.fraction += portion.fraction;
+    gpu->used.whole = portion.whole;
+    gpu->tenants++;
+}
+
+void pool_give_back(struct pool *pool, int index, struct portion portion)
+{
+    struct pool_gpu *gpu = &pool->gpus[index];
+
+    assert(gpu->tenants > 0 && gpu->used.memory >= portion.memory);
+    gpu->used.memory -= portion.memory;
+    gpu->used.fraction -= portion.fraction;
+    gpu->used.whole = false;
+    gpu->tenants--;
+}

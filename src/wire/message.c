@@ -1,0 +1,149 @@
+#include "wire/message.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "common/array.h"
+
+/* Frames and fields begin alike: the length of what follows, then a type or a tag. */
+#define LENGTH_SIZE 4
+#define CODE_SIZE 2
+#define NUMBER_SIZE 8
+
+enum kind {
+    UNKNOWN,
+    NUMBER,
+    TEXT
+};
+
+#define FIELD(kind, name) {kind, offsetof(struct wire_message, name)}
+
+/* Indexed by tag. */
+static const struct field {
+    enum kind kind;
+    size_t offset;
+} fields[] = {
+    [1] = FIELD(NUMBER, version),     [2] = FIELD(NUMBER, sequence),
+    [3] = FIELD(NUMBER, job),         [4] = FIELD(NUMBER, key),
+    [5] = FIELD(NUMBER, view),        [6] = FIELD(NUMBER, manner),
+    [7] = FIELD(NUMBER, demand.gpus), [8] = FIELD(NUMBER, demand.memory),
+    [9] = FIELD(NUMBER, standing),    [10] = FIELD(NUMBER, place),
+    [11] = FIELD(NUMBER, stay),       [12] = FIELD(NUMBER, pid),
+    [13] = FIELD(NUMBER, keeper),     [14] = FIELD(NUMBER, on_cpu),
+    [15] = FIELD(TEXT, token),        [16] = FIELD(TEXT, name),
+    [17] = FIELD(TEXT, on),           [18] = FIELD(TEXT, visible),
+    [19] = FIELD(TEXT, machine),      [20] = FIELD(TEXT, gpus),
+    [21] = FIELD(TEXT, indices),      [22] = FIELD(TEXT, text),
+};
+
+static void put_integer(uint8_t *bytes, size_t size, uint64_t value)
+{
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (uint8_t)(value >> (8 * i));
+}
+
+static uint64_t get_integer(const uint8_t *bytes, size_t size)
+{
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < size; i++)
+        value |= (uint64_t)bytes[i] << (8 * i);
+    return value;
+}
+
+static void put_header(uint8_t *header, size_t length, size_t code)
+{
+    put_integer(header, LENGTH_SIZE, length);
+    put_integer(header + LENGTH_SIZE, CODE_SIZE, code);
+}
+
+static unsigned get_code(const uint8_t *header)
+{
+    return (unsigned)get_integer(header + LENGTH_SIZE, CODE_SIZE);
+}
+
+size_t wire_frame_size(const uint8_t header[WIRE_HEADER_SIZE])
+{
+    return WIRE_HEADER_SIZE + get_integer(header, LENGTH_SIZE);
+}
+
+/* Returns the room that the field takes, and writes it if there is that much. */
+static size_t encode_field(const struct wire_message *message, size_t tag, uint8_t *to, size_t room)
+{
+    const void *slot = (const char *)message + fields[tag].offset;
+    uint8_t number[NUMBER_SIZE];
+    const void *value = number;
+    size_t length = 0;
+
+    if (fields[tag].kind == NUMBER && *(const uint64_t *)slot) {
+        put_integer(number, NUMBER_SIZE, *(const uint64_t *)slot);
+        length = NUMBER_SIZE;
+    } else if (fields[tag].kind == TEXT) {
+        const char *text = *(const char *const *)slot;
+
+        value = text;
+        length = text && *text ? strlen(text) + 1 : 0;
+    }
+    if (!length)
+        return 0;
+    if (WIRE_HEADER_SIZE + length <= room) {
+        put_header(to, length, tag);
+        memcpy(to + WIRE_HEADER_SIZE, value, length);
+    }
+    return WIRE_HEADER_SIZE + length;
+}
+
+size_t wire_encode(const struct wire_message *message, uint8_t *frame, size_t size)
+{
+    size_t used = WIRE_HEADER_SIZE;
+
+    for (size_t tag = 0; tag < COUNT_OF(fields); tag++) {
+        bool fits = used < size;
+
+        used += encode_field(message, tag, fits ? frame + used : frame, fits ? size - used : 0);
+    }
+    if (used <= size)
+        put_header(frame, used - WIRE_HEADER_SIZE, message->type);
+    return used;
+}
+
+static int decode_field(unsigned tag, const uint8_t *value, size_t length,
+                        struct wire_message *message)
+{
+    if (tag >= COUNT_OF(fields) || fields[tag].kind == UNKNOWN)
+        return 0;
+
+    void *slot = (char *)message + fields[tag].offset;
+
+    if (fields[tag].kind == NUMBER) {
+        if (length != NUMBER_SIZE)
+            return -1;
+        *(uint64_t *)slot = get_integer(value, NUMBER_SIZE);
+    } else {
+        if (strnlen((const char *)value, length) + 1 != length)
+            return -1;
+        *(const char **)slot = (const char *)value;
+    }
+    return 0;
+}
+
+int wire_decode(const uint8_t *frame, size_t size, struct wire_message *message)
+{
+    if (size < WIRE_HEADER_SIZE || wire_frame_size(frame) != size)
+        return -1;
+
+    *message = (struct wire_message){.type = get_code(frame)};
+    for (size_t tag = 0; tag < COUNT_OF(fields); tag++) {
+        if (fields[tag].kind == TEXT)
+            decode_field((unsigned)tag, (const uint8_t *)"", 1, message);
+    }
+    for (size_t at = WIRE_HEADER_SIZE; at < size; at += wire_frame_size(frame + at)) {
+        const uint8_t *field = frame + at;
+
+        if (size - at < WIRE_HEADER_SIZE || wire_frame_size(field) > size - at ||
+            decode_field(get_code(field), field + WIRE_HEADER_SIZE,
+                         wire_frame_size(field) - WIRE_HEADER_SIZE, message) < 0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,89 @@
+/* The messages between clients and the broker, and their one parser.
+ *
+ * A frame is a length, a type, and fields that each have a tag and a length. A reader skips tags
+ * that it does not know, so a field can be added without a new version. A field that is zero or
+ * empty is not sent. docs/protocol.md has the layout and the conversations. */
+#ifndef WIRE_MESSAGE_H
+#define WIRE_MESSAGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/demand.h"
+
+#define WIRE_VERSION 1
+#define WIRE_HEADER_SIZE 6
+#define WIRE_REQUEST_MAX (UINT32_C(16) << 10) /* the longest frame that a broker reads */
+#define WIRE_REPLY_MAX (UINT32_C(64) << 20)   /* and a client */
+#define WIRE_NAME_MAX 255
+
+/* The numbers in these enums are on the wire: add to them, and never change them. */
+enum wire_type {
+    /* To the broker. */
+    WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, stay */
+    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible */
+    WIRE_RELEASE = 3, /* sequence */
+    WIRE_STARTED = 4, /* pid, keeper, on_cpu */
+    WIRE_ENDED = 5,
+    WIRE_STATUS = 6,
+    WIRE_STOP = 7,
+    /* To a client. */
+    WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, stay */
+    WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, text */
+    WIRE_REPORT = 66,   /* text */
+    WIRE_ERROR = 67,    /* text; the broker then closes the connection */
+};
+
+enum wire_manner {
+    WIRE_CHECK = 0,   /* only say which GPUs could ever be granted */
+    WIRE_TRY = 1,     /* now or not at all */
+    WIRE_WAIT = 2,    /* queue, and be granted */
+    WIRE_STANDBY = 3, /* queue, and be offered */
+};
+
+enum wire_standing {
+    WIRE_IDLE = 0,
+    WIRE_QUEUED = 1,
+    WIRE_OFFERED = 2,
+    WIRE_GRANTED = 3,
+    WIRE_REFUSED = 4,
+    WIRE_NO_GPUS = 5, /* refused, since there is no GPU at all that the client may use */
+};
+
+/* Decoded strings are never NULL, and point into the frame. Enums are held as numbers, because a
+ * peer may send any value. */
+struct wire_message {
+    unsigned type;
+    uint64_t version;
+    uint64_t sequence; /* of a request; in a standing, of the latest request dealt with */
+    uint64_t job;
+    uint64_t key;  /* secret of the job to join, or of the job that was joined or begun */
+    uint64_t view; /* see wire/view.h */
+    uint64_t manner;
+    struct demand demand;
+    uint64_t standing;
+    uint64_t place; /* in the queue, from 1 */
+    uint64_t stay;  /* the grant outlasts a release; in a hello, the client is agarun */
+    uint64_t pid;
+    uint64_t keeper;
+    uint64_t on_cpu;
+    const char *token;
+    const char *name;
+    const char *on;      /* as for agarun --on */
+    const char *visible; /* as for CUDA_VISIBLE_DEVICES; empty means no limit */
+    const char *machine; /* the simulated machine, if it is one */
+    const char *gpus;    /* UUIDs, with commas */
+    const char *indices; /* the same GPUs in PCI order, if the client's numbering is the broker's */
+    const char *text;    /* to show */
+};
+
+/* Returns the length of the whole frame, and writes it if it fits. */
+size_t wire_encode(const struct wire_message *message, uint8_t *frame, size_t size);
+
+/* The length of the whole frame that begins with this header. */
+size_t wire_frame_size(const uint8_t header[WIRE_HEADER_SIZE]);
+
+/* Returns -1 unless the bytes are exactly one well-formed frame. */
+int wire_decode(const uint8_t *frame, size_t size, struct wire_message *message);
+
+#endif
