@@ -1,0 +1,304 @@
+/* libaga's calls, which include/aga.h describes. */
+#include "aga.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/handle.h"
+#include "client/visibility.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/variables.h"
+
+_Static_assert(AGA_UUID_SIZE == GPU_UUID_SIZE, "aga.h cannot include gpu_set.h");
+
+const char *aga_last_error(void)
+{
+    return handle_problem()->text;
+}
+
+static uint64_t number_from_agarun(const char *variable, uint64_t otherwise)
+{
+    const char *text = variables_get(variable);
+
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}
+
+int aga_open(aga_t **aga, const char *name)
+{
+    if (!aga)
+        return handle_fail(AGA_INVALID, "aga_open() needs somewhere to put the handle");
+    *aga = NULL;
+
+    aga_t *opened = handle_new(name ? name : program_invocation_short_name);
+    if (!opened)
+        return handle_fail(AGA_SYSTEM, "out of memory");
+
+    handle_enter(opened);
+    int result = handle_leave(opened, handle_connect(opened));
+    if (result < 0) {
+        handle_free(opened);
+        return result;
+    }
+    if (opened->session.joined) {
+        opened->job_demand.gpus = number_from_agarun(VAR_JOB_GPUS, 0);
+        opened->job_demand.memory = number_from_agarun(VAR_JOB_MEMORY, 0);
+        opened->max_wait_ms = (int64_t)number_from_agarun(VAR_JOB_MAX_WAIT, UINT64_MAX);
+    }
+    *aga = opened;
+    return AGA_OK;
+}
+
+void aga_close(aga_t *aga)
+{
+    struct wire_message ended = {.type = WIRE_ENDED};
+    struct problem kept = *handle_problem(); /* callers often close before they report */
+
+    if (!aga)
+        return;
+    if (aga_release(aga) == AGA_OK)
+        link_send(&aga->session.link, &ended, handle_problem());
+    handle_free(aga);
+    *handle_problem() = kept;
+}
+
+static int set_demand(aga_t *aga, struct demand demand)
+{
+    if (demand_check(demand, handle_problem()) < 0)
+        return AGA_INVALID;
+
+    int result = handle_enter(aga);
+    if (result < 0)
+        return result;
+    aga->demand = demand;
+    return handle_leave(aga, AGA_OK);
+}
+
+int aga_set_gpus(aga_t *aga, double gpus)
+{
+    /* Rounds down, so that six sixths fit, but not for the error in a decimal such as 0.29. */
+    double millionths = gpus * DEMAND_ONE_GPU + 1e-3;
+
+    if (!(gpus == 0 || (millionths >= 1 && millionths < 1e18)))
+        return handle_fail(AGA_INVALID, "cannot ask for %g GPUs; ask for a number like 2 or 0.25",
+                           gpus);
+    return set_demand(aga, (struct demand){.gpus = (uint64_t)millionths});
+}
+
+int aga_set_memory(aga_t *aga, uint64_t bytes)
+{
+    return set_demand(aga, (struct demand){.memory = bytes});
+}
+
+int aga_set_on(aga_t *aga, const char *cards)
+{
+    if (cards && strlen(cards) >= GPU_LIST_SIZE)
+        return handle_fail(AGA_INVALID, "the list of cards is too long; name each card once");
+
+    int result = handle_enter(aga);
+    if (result < 0)
+        return result;
+
+    char *copy = strdup(cards ? cards : "");
+    if (!copy)
+        return handle_leave(aga, handle_fail(AGA_SYSTEM, "out of memory"));
+    free(aga->on);
+    aga->on = copy;
+    return handle_leave(aga, AGA_OK);
+}
+
+static bool holds(const aga_t *aga)
+{
+    return aga->session.standing == WIRE_GRANTED;
+}
+
+static int ask(aga_t *aga, enum wire_manner manner, const char *visible)
+{
+    struct session_request request = {
+        .demand = demand_is_stated(aga->demand) ? aga->demand : aga->job_demand,
+        .on = aga->on,
+        .visible = visible,
+    };
+    int result = handle_connect(aga);
+
+    if (result < 0 || holds(aga))
+        return result;
+    if (session_ask(&aga->session, manner, &request, handle_problem()) < 0)
+        return AGA_NO_BROKER;
+    result = handle_settle(aga);
+    if (result == AGA_OK && session_is_refused(&aga->session))
+        return handle_fail(AGA_REFUSED, "%s", aga->session.words.text);
+    return result;
+}
+
+/* While another thread waits in the queue for this handle, the request is that thread's. */
+static int ask_without_waiting(aga_t *aga, enum wire_manner manner)
+{
+    char buffer[GPU_LIST_SIZE];
+    const char *visible = visibility_mask(buffer);
+    int result = handle_enter(aga);
+
+    if (result < 0)
+        return result;
+    if (!aga->waiters)
+        result = ask(aga, manner, visible);
+    if (result == AGA_OK && manner == WIRE_TRY && !holds(aga))
+        result = handle_fail(AGA_BUSY, "no GPU is free now");
+    return handle_leave(aga, result);
+}
+
+int aga_try_acquire(aga_t *aga)
+{
+    return ask_without_waiting(aga, WIRE_TRY);
+}
+
+int aga_enqueue(aga_t *aga)
+{
+    return ask_without_waiting(aga, WIRE_STANDBY);
+}
+
+/* With the broker gone there is nobody to tell: dropping the marks has freed the GPUs. */
+static int release(aga_t *aga)
+{
+    if (aga->session.standing == WIRE_IDLE && !aga->waiters)
+        return AGA_OK;
+    if (session_release(&aga->session, handle_problem()) == 0)
+        handle_settle(aga);
+    return AGA_OK;
+}
+
+int aga_release(aga_t *aga)
+{
+    int result = handle_enter(aga);
+
+    return result < 0 ? result : handle_leave(aga, release(aga));
+}
+
+static int await_grant(aga_t *aga, int64_t deadline)
+{
+    while (!holds(aga)) {
+        if (session_is_refused(&aga->session))
+            return handle_fail(AGA_REFUSED, "%s", aga->session.words.text);
+        if (aga->session.standing == WIRE_IDLE && aga->session.link.fd >= 0)
+            return AGA_INTERRUPTED;
+
+        int result = handle_wait(aga, deadline);
+        if (result < 0 && !holds(aga))
+            return result;
+    }
+    return AGA_OK;
+}
+
+/* The last thread to stop waiting must not leave the broker about to grant to nobody. */
+static int stop_waiting(aga_t *aga, int why, int64_t timeout_ms, const char *visible)
+{
+    struct problem words = aga->session.words;
+    bool queued = !aga->waiters && aga->session.standing == WIRE_QUEUED;
+
+    if (why == AGA_TIMEOUT) {
+        if (queued)
+            release(aga);
+        return handle_fail(why, "gave up after %s of %s", quantity_duration(timeout_ms).text,
+                           words.text);
+    }
+    if (why != AGA_INTERRUPTED)
+        return why;
+    if (queued)
+        ask(aga, WIRE_STANDBY, visible);
+    return holds(aga) ? AGA_OK : handle_fail(why, "the wait for a GPU was interrupted");
+}
+
+int aga_acquire(aga_t *aga, int timeout_ms)
+{
+    char buffer[GPU_LIST_SIZE];
+    const char *visible = visibility_mask(buffer);
+    int64_t limit = timeout_ms;
+    int result = handle_enter(aga);
+
+    if (result < 0)
+        return result;
+    if (aga->max_wait_ms >= 0 && (limit < 0 || limit > aga->max_wait_ms))
+        limit = aga->max_wait_ms;
+
+    int64_t deadline = clock_deadline(limit);
+
+    aga->waiters++;
+    result = ask(aga, WIRE_WAIT, visible);
+    if (result == AGA_OK)
+        result = await_grant(aga, deadline);
+    aga->waiters--;
+    return handle_leave(aga, stop_waiting(aga, result, limit, visible));
+}
+
+int aga_should_move(aga_t *aga)
+{
+    int result = handle_enter(aga);
+
+    if (result < 0)
+        return result;
+    result = handle_catch_up(aga);
+    if (result == AGA_OK || holds(aga))
+        result = aga->session.standing == WIRE_OFFERED;
+    return handle_leave(aga, result);
+}
+
+int aga_fd(aga_t *aga)
+{
+    int result = handle_enter(aga);
+
+    return result < 0 ? result : handle_leave(aga, handle_pollable(aga));
+}
+
+int aga_gpu_count(aga_t *aga)
+{
+    int result = handle_enter(aga);
+
+    return result < 0 ? result : handle_leave(aga, holds(aga) ? (int)aga->session.mark_count : 0);
+}
+
+static int copy_uuid(const aga_t *aga, int index, char *uuid, size_t size)
+{
+    const char *list = holds(aga) ? aga->session.gpus : NULL;
+    char item[GPU_UUID_SIZE];
+
+    for (int i = 0; text_next_item(&list, item, sizeof item); i++) {
+        if (i != index)
+            continue;
+        if (!uuid || strlen(item) >= size)
+            return handle_fail(AGA_INVALID, "no room for the UUID; give AGA_UUID_SIZE bytes");
+        text_copy(uuid, size, item);
+        return AGA_OK;
+    }
+    return handle_fail(AGA_INVALID, "the handle holds no GPU number %d; see aga_gpu_count()",
+                       index);
+}
+
+int aga_gpu_uuid(aga_t *aga, int index, char *uuid, size_t size)
+{
+    int result = handle_enter(aga);
+
+    return result < 0 ? result : handle_leave(aga, copy_uuid(aga, index, uuid, size));
+}
+
+int aga_must_stay(aga_t *aga)
+{
+    int result = handle_enter(aga);
+
+    return result < 0 ? result : handle_leave(aga, holds(aga) && aga->session.stay);
+}
+
+int aga_describe(aga_t *aga, char *text, size_t size)
+{
+    if (!text || !size)
+        return handle_fail(AGA_INVALID, "no room for the description; give a buffer");
+
+    int result = handle_enter(aga);
+    if (result < 0)
+        return result;
+    handle_catch_up(aga);
+    text_plain(text, size,
+               aga->session.standing == WIRE_IDLE ? "not asking for a GPU"
+                                                  : aga->session.words.text);
+    return handle_leave(aga, AGA_OK);
+}

@@ -1,0 +1,100 @@
+#include "client/dial.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/descriptors.h"
+#include "common/text.h"
+#include "common/variables.h"
+#include "wire/names.h"
+
+static int dial(const struct sockaddr *address, socklen_t length)
+{
+    struct timeval patience = {.tv_sec = LINK_ANSWER_MS / 1000};
+    int fd = descriptors_lift(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    int result;
+
+    if (fd < 0)
+        return -1;
+    /* This bounds connect() as well as send(). */
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    do
+        result = connect(fd, address, length);
+    while (result < 0 && errno == EINTR);
+    if (result < 0) {
+        int cause = errno;
+
+        close(fd);
+        errno = cause;
+        return -1;
+    }
+    return fd;
+}
+
+static void note_broker(const char *uuid, unsigned port, void *other_port)
+{
+    if (!uuid)
+        *(unsigned *)other_port = port;
+}
+
+static int explain_absence(const struct endpoint *endpoint, struct problem *problem)
+{
+    unsigned other_port = 0;
+    char hint[128] = "";
+
+    names_scan(note_broker, &other_port);
+    if (strcmp(endpoint->address, LINK_DEFAULT_ADDRESS) != 0)
+        text_copy(hint, sizeof hint, ", or set " VAR_TOKEN_FILE " to reach one over TCP");
+    else if (other_port && other_port != endpoint->port)
+        snprintf(hint, sizeof hint, ", or set " VAR_PORT "=%u to use the one there", other_port);
+    errno = ECONNREFUSED;
+    return problem_set(problem,
+                       "no broker is running on port %u; start one with 'gpu_assigner start'%s",
+                       endpoint->port, hint);
+}
+
+int dial_local(const struct endpoint *endpoint, struct problem *problem)
+{
+    struct socket_name name = names_broker(endpoint->port);
+    int fd = dial((struct sockaddr *)&name.address, name.length);
+
+    if (fd >= 0)
+        return fd;
+    if (errno == ECONNREFUSED)
+        return explain_absence(endpoint, problem);
+    return problem_set(problem, "cannot reach the broker on port %u: %s", endpoint->port,
+                       strerror(errno));
+}
+
+int dial_tcp(const struct endpoint *endpoint, struct problem *problem)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found;
+    char port[8];
+    int on = 1;
+    int fd = -1;
+
+    snprintf(port, sizeof port, "%u", endpoint->port);
+    int error = getaddrinfo(endpoint->address, port, &hints, &found);
+    if (error) {
+        errno = EINVAL;
+        return problem_set(problem, "cannot look up '%s': %s; check " VAR_ADDRESS,
+                           endpoint->address, gai_strerror(error));
+    }
+    for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next)
+        fd = dial(each->ai_addr, each->ai_addrlen);
+    if (fd < 0)
+        problem_format(problem,
+                       "cannot reach a broker at %s:%u: %s; start one with 'gpu_assigner start "
+                       "--tcp'",
+                       endpoint->address, endpoint->port, strerror(errno));
+    else
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    freeaddrinfo(found);
+    return fd;
+}

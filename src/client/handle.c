@@ -1,0 +1,230 @@
+#include "client/handle.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+
+static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before any handle's */
+static aga_t *handles;
+
+struct problem *handle_problem(void)
+{
+    static _Thread_local struct problem problem;
+
+    return &problem;
+}
+
+static void close_pollable(aga_t *aga)
+{
+    if (aga->pollable >= 0)
+        close(aga->pollable);
+    if (aga->offer_flag >= 0)
+        close(aga->offer_flag);
+    aga->pollable = aga->offer_flag = -1;
+}
+
+static void lock_all(void)
+{
+    pthread_mutex_lock(&handles_lock);
+    for (aga_t *aga = handles; aga; aga = aga->next)
+        pthread_mutex_lock(&aga->lock);
+}
+
+static void unlock_all(void)
+{
+    for (aga_t *aga = handles; aga; aga = aga->next)
+        pthread_mutex_unlock(&aga->lock);
+    pthread_mutex_unlock(&handles_lock);
+}
+
+/* A child that kept the socket open would keep its dead parent's grant. */
+static void disown_all(void)
+{
+    for (aga_t *aga = handles; aga; aga = aga->next) {
+        aga->forked = true;
+        session_close(&aga->session);
+        close_pollable(aga);
+    }
+    unlock_all();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_all, unlock_all, disown_all);
+}
+
+aga_t *handle_new(const char *name)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    aga_t *aga = calloc(1, sizeof *aga);
+    pthread_condattr_t monotonic;
+
+    if (!aga)
+        return NULL;
+    pthread_mutex_init(&aga->lock, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&aga->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    text_copy(aga->name, sizeof aga->name, name);
+    aga->session.link.fd = aga->pollable = aga->offer_flag = -1;
+    aga->max_wait_ms = -1;
+
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&handles_lock);
+    aga->next = handles;
+    handles = aga;
+    pthread_mutex_unlock(&handles_lock);
+    return aga;
+}
+
+void handle_free(aga_t *aga)
+{
+    pthread_mutex_lock(&handles_lock);
+    aga_t **place = &handles;
+    while (*place != aga)
+        place = &(*place)->next;
+    *place = aga->next;
+    session_close(&aga->session);
+    close_pollable(aga);
+    pthread_mutex_unlock(&handles_lock);
+
+    /* In a child the condition may count the parent's waiters, and destroying it would block. */
+    if (!aga->forked)
+        pthread_cond_destroy(&aga->changed);
+    pthread_mutex_destroy(&aga->lock);
+    free(aga->on);
+    free(aga);
+}
+
+int handle_enter(aga_t *aga)
+{
+    if (!aga)
+        return handle_fail(AGA_INVALID, "the handle is NULL; get one from aga_open()");
+    if (aga->forked)
+        return handle_fail(AGA_FORKED, "the handle belongs to the parent process; open another");
+    pthread_mutex_lock(&aga->lock);
+    return AGA_OK;
+}
+
+static void update_offer_flag(aga_t *aga)
+{
+    eventfd_t count;
+
+    if (aga->offer_flag < 0)
+        return;
+    if (aga->session.standing == WIRE_OFFERED)
+        eventfd_write(aga->offer_flag, 1);
+    else
+        eventfd_read(aga->offer_flag, &count);
+}
+
+int handle_leave(aga_t *aga, int result)
+{
+    update_offer_flag(aga);
+    pthread_mutex_unlock(&aga->lock);
+    return result;
+}
+
+static int add_to_pollable(aga_t *aga, int fd)
+{
+    struct epoll_event readable = {.events = EPOLLIN};
+
+    if (aga->pollable < 0 || fd < 0 || epoll_ctl(aga->pollable, EPOLL_CTL_ADD, fd, &readable) == 0)
+        return AGA_OK;
+    return handle_fail(AGA_SYSTEM, "cannot watch a descriptor: %s", strerror(errno));
+}
+
+/* The socket alone would not do: any call may take the offer off it. */
+int handle_pollable(aga_t *aga)
+{
+    if (aga->pollable >= 0)
+        return aga->pollable;
+    aga->pollable = epoll_create1(EPOLL_CLOEXEC);
+    aga->offer_flag = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (aga->pollable < 0 || aga->offer_flag < 0)
+        problem_format(handle_problem(), "cannot make a descriptor: %s", strerror(errno));
+    else if (add_to_pollable(aga, aga->offer_flag) == AGA_OK &&
+             add_to_pollable(aga, aga->session.link.fd) == AGA_OK)
+        return aga->pollable;
+    close_pollable(aga);
+    return AGA_SYSTEM;
+}
+
+int handle_connect(aga_t *aga)
+{
+    struct endpoint endpoint = {0};
+
+    if (handle_catch_up(aga) == AGA_OK || aga->session.standing == WIRE_GRANTED)
+        return AGA_OK;
+    if (endpoint_complete(&endpoint, handle_problem()) < 0)
+        return AGA_INVALID;
+    if (session_open(&aga->session, &endpoint, aga->name, SESSION_PROGRAM, handle_problem()) < 0) {
+        session_close(&aga->session);
+        return AGA_NO_BROKER;
+    }
+    return add_to_pollable(aga, aga->session.link.fd);
+}
+
+int handle_catch_up(aga_t *aga)
+{
+    int result = 0;
+
+    while (!aga->polling && (result = session_update(&aga->session, 0, handle_problem())) > 0)
+        continue;
+    return result < 0 ? AGA_NO_BROKER : AGA_OK;
+}
+
+static int wait_for_poller(aga_t *aga, int64_t deadline)
+{
+    struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};
+
+    /* NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions,cert-con36-c): the callers loop */
+    return pthread_cond_timedwait(&aga->changed, &aga->lock, &until) == ETIMEDOUT ? AGA_TIMEOUT
+                                                                                  : AGA_OK;
+}
+
+int handle_wait(aga_t *aga, int64_t deadline)
+{
+    struct pollfd readable = {.fd = aga->session.link.fd, .events = POLLIN};
+
+    if (aga->polling)
+        return wait_for_poller(aga, deadline);
+    if (readable.fd < 0)
+        return handle_catch_up(aga);
+
+    aga->polling = true;
+    pthread_mutex_unlock(&aga->lock);
+    int ready = poll(&readable, 1, clock_left(deadline));
+    pthread_mutex_lock(&aga->lock);
+    aga->polling = false;
+    pthread_cond_broadcast(&aga->changed);
+
+    if (ready < 0)
+        return AGA_INTERRUPTED;
+    if (ready == 0)
+        return clock_left(deadline) == 0 ? AGA_TIMEOUT : AGA_OK;
+    return handle_catch_up(aga);
+}
+
+int handle_settle(aga_t *aga)
+{
+    int64_t deadline = clock_deadline(LINK_ANSWER_MS);
+
+    while (aga->session.answered != aga->session.asked) {
+        int result = handle_wait(aga, deadline);
+
+        if (result == AGA_TIMEOUT)
+            link_silent(&aga->session.link, handle_problem());
+        if (result == AGA_TIMEOUT || result == AGA_NO_BROKER)
+            return AGA_NO_BROKER;
+    }
+    return AGA_OK;
+}

@@ -1,0 +1,57 @@
+/* The inside of an aga_t: a session that threads can share and a fork cannot harm. */
+#ifndef CLIENT_HANDLE_H
+#define CLIENT_HANDLE_H
+
+#include <pthread.h>
+
+#include "aga.h"
+#include "client/session.h"
+
+struct aga {
+    pthread_mutex_t lock; /* guards the rest; never held while waiting for a GPU */
+    pthread_cond_t changed;
+    bool polling;     /* one thread waits on the socket, and the others on `changed` */
+    unsigned waiters; /* threads inside aga_acquire() */
+    bool forked;
+    struct session session;
+    char name[WIRE_NAME_MAX + 1];
+
+    struct demand job_demand; /* from agarun */
+    int64_t max_wait_ms;      /* likewise; -1 for none */
+    struct demand demand;
+    char *on;
+
+    int pollable;   /* an epoll of the socket and `offer_flag`; -1 until aga_fd() is called */
+    int offer_flag; /* an eventfd that is set while GPUs are on offer */
+
+    struct aga *next; /* among the process's handles */
+};
+
+/* This thread's latest failure. */
+struct problem *handle_problem(void);
+#define handle_fail(code, ...) (problem_format(handle_problem(), __VA_ARGS__), (code))
+
+/* Returns a handle that is not connected yet, or NULL. */
+aga_t *handle_new(const char *name);
+void handle_free(aga_t *aga);
+
+/* What follows returns AGA_OK or an aga_error, and needs the lock that handle_enter() takes. */
+int handle_enter(aga_t *aga);
+/* Unlocks, and passes `result` through. */
+int handle_leave(aga_t *aga, int result);
+
+/* Connects unless the handle is connected, as it is not at first or after a broker's restart. */
+int handle_connect(aga_t *aga);
+
+/* Takes in what the broker has sent, without waiting. */
+int handle_catch_up(aga_t *aga);
+
+/* Waits, with the lock released, until the session may have changed. */
+int handle_wait(aga_t *aga, int64_t deadline);
+
+/* Waits for the answer to the latest request. */
+int handle_settle(aga_t *aga);
+
+int handle_pollable(aga_t *aga);
+
+#endif

@@ -1,0 +1,185 @@
+#include "client/link.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "client/dial.h"
+#include "common/clock.h"
+#include "common/options.h"
+#include "common/variables.h"
+#include "wire/names.h"
+#include "wire/token.h"
+
+#define FIRST_CAPACITY 1024
+
+int endpoint_complete(struct endpoint *endpoint, struct problem *problem)
+{
+    const char *port = variables_get(VAR_PORT);
+
+    if (!endpoint->port && port && option_port(port, &endpoint->port, problem) < 0)
+        return problem_set(problem, VAR_PORT ": %s; correct or unset it", problem->text);
+    if (!endpoint->port)
+        endpoint->port = NAMES_DEFAULT_PORT;
+    if (!endpoint->address)
+        endpoint->address = variables_get(VAR_ADDRESS);
+    if (!endpoint->address)
+        endpoint->address = LINK_DEFAULT_ADDRESS;
+    if (!endpoint->token_file)
+        endpoint->token_file = variables_get(VAR_TOKEN_FILE);
+    return 0;
+}
+
+int link_open(struct link *link, const struct endpoint *endpoint, struct wire_message hello,
+              struct wire_message *welcome, struct problem *problem)
+{
+    char token[TOKEN_SIZE] = "";
+
+    *link = (struct link){.fd = -1, .port = endpoint->port};
+    if (endpoint->token_file && token_read(endpoint->token_file, token, problem) < 0)
+        return problem_set(problem, VAR_TOKEN_FILE ": %s", problem->text);
+    link->fd = endpoint->token_file ? dial_tcp(endpoint, problem) : dial_local(endpoint, problem);
+    if (link->fd < 0)
+        return -1;
+    hello.type = WIRE_HELLO;
+    hello.version = WIRE_VERSION;
+    hello.token = token;
+    if (link_send(link, &hello, problem) < 0 ||
+        link_expect(link, WIRE_WELCOME, welcome, problem) < 0) {
+        errno = EPROTO;
+        return -1;
+    }
+    return 0;
+}
+
+void link_close(struct link *link)
+{
+    if (link->fd >= 0)
+        close(link->fd);
+    free(link->buffer);
+    *link = (struct link){.fd = -1, .port = link->port};
+}
+
+int link_lost(const struct link *link, struct problem *problem)
+{
+    return problem_set(problem,
+                       "the broker on port %u has stopped; start it with 'gpu_assigner start'",
+                       link->port);
+}
+
+static int garbled(const struct link *link, struct problem *problem)
+{
+    return problem_set(problem, "what answers on port %u is not an AGA broker; check " VAR_PORT,
+                       link->port);
+}
+
+int link_send(struct link *link, const struct wire_message *message, struct problem *problem)
+{
+    uint8_t frame[WIRE_REQUEST_MAX];
+    size_t size = wire_encode(message, frame, sizeof frame);
+
+    if (size > sizeof frame)
+        return problem_set(problem, "the list of GPUs is over %zu bytes; shorten it", sizeof frame);
+    for (size_t sent = 0; sent < size;) {
+        ssize_t count = send(link->fd, frame + sent, size - sent, MSG_NOSIGNAL);
+
+        if (count < 0 && errno != EINTR)
+            return link_lost(link, problem);
+        sent += count > 0 ? (size_t)count : 0;
+    }
+    return 0;
+}
+
+static int make_room(struct link *link, size_t needed, struct problem *problem)
+{
+    if (needed > WIRE_REPLY_MAX)
+        return garbled(link, problem);
+    if (needed <= link->capacity)
+        return 0;
+
+    size_t capacity = needed > FIRST_CAPACITY ? needed : FIRST_CAPACITY;
+    uint8_t *buffer = realloc(link->buffer, capacity);
+
+    if (!buffer)
+        return problem_set(problem, "out of memory");
+    link->buffer = buffer;
+    link->capacity = capacity;
+    return 0;
+}
+
+/* Returns 1 if it is worth looking at the buffer again, and 0 at the deadline. */
+static int fill(struct link *link, int64_t deadline, struct problem *problem)
+{
+    struct pollfd readable = {.fd = link->fd, .events = POLLIN};
+    int timeout = clock_left(deadline);
+
+    if (timeout != 0 && poll(&readable, 1, timeout) <= 0)
+        return 1;
+
+    ssize_t count =
+        recv(link->fd, link->buffer + link->filled, link->capacity - link->filled, MSG_DONTWAIT);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR))
+        return timeout != 0;
+    if (count <= 0)
+        return link_lost(link, problem);
+    link->filled += (size_t)count;
+    return 1;
+}
+
+static size_t size_of_next_frame(const struct link *link)
+{
+    return link->filled < WIRE_HEADER_SIZE ? WIRE_HEADER_SIZE : wire_frame_size(link->buffer);
+}
+
+int link_receive(struct link *link, int64_t deadline, struct wire_message *message,
+                 struct problem *problem)
+{
+    if (link->fd < 0)
+        return link_lost(link, problem);
+    if (link->consumed) {
+        link->filled -= link->consumed;
+        memmove(link->buffer, link->buffer + link->consumed, link->filled);
+        link->consumed = 0;
+    }
+    while (link->filled < size_of_next_frame(link)) {
+        if (make_room(link, size_of_next_frame(link), problem) < 0)
+            return -1;
+
+        int result = fill(link, deadline, problem);
+        if (result <= 0)
+            return result;
+    }
+    link->consumed = size_of_next_frame(link);
+    if (wire_decode(link->buffer, link->consumed, message) < 0)
+        return garbled(link, problem);
+    return message->type == WIRE_ERROR ? problem_set(problem, "%s", message->text) : 1;
+}
+
+int link_silent(const struct link *link, struct problem *problem)
+{
+    return problem_set(problem,
+                       "the broker on port %u did not answer within %d s; see whether its process "
+                       "is stopped",
+                       link->port, LINK_ANSWER_MS / 1000);
+}
+
+int link_expect(struct link *link, enum wire_type type, struct wire_message *message,
+                struct problem *problem)
+{
+    int result = link_receive(link, clock_deadline(LINK_ANSWER_MS), message, problem);
+
+    if (result <= 0)
+        return result < 0 ? -1 : link_silent(link, problem);
+    return message->type == type ? 0 : garbled(link, problem);
+}
+
+bool link_is_alive(const struct link *link)
+{
+    struct pollfd hangup = {.fd = link->fd, .events = POLLRDHUP};
+
+    return link->fd >= 0 && poll(&hangup, 1, 0) <= 0;
+}

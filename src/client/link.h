@@ -1,0 +1,53 @@
+/* A client's connection to a broker: finding it, greeting it, and passing whole messages. */
+#ifndef CLIENT_LINK_H
+#define CLIENT_LINK_H
+
+#include "common/problem.h"
+#include "wire/message.h"
+
+#define LINK_DEFAULT_ADDRESS "127.0.0.1"
+#define LINK_ANSWER_MS 30000 /* how long a broker may take over what it answers at once */
+
+struct endpoint {
+    unsigned port;
+    const char *address;    /* used only with a token */
+    const char *token_file; /* if set, connect by TCP */
+};
+
+/* Fills in what is still unset from the environment and the defaults. */
+int endpoint_complete(struct endpoint *endpoint, struct problem *problem);
+
+struct link {
+    int fd; /* -1 when closed */
+    unsigned port;
+    uint8_t *buffer;
+    size_t capacity;
+    size_t filled;
+    size_t consumed; /* the frame that was returned last */
+};
+
+/* Connects, sends `hello` with the version and token filled in, and reads the welcome. errno is
+ * ECONNREFUSED if no broker is there. The link needs closing even after a failure. */
+int link_open(struct link *link, const struct endpoint *endpoint, struct wire_message hello,
+              struct wire_message *welcome, struct problem *problem);
+void link_close(struct link *link);
+
+int link_send(struct link *link, const struct wire_message *message, struct problem *problem);
+
+/* Returns 1 with a message, whose strings last until the next call, or 0 at the deadline. The
+ * broker's WIRE_ERROR is a failure with its text. */
+int link_receive(struct link *link, int64_t deadline, struct wire_message *message,
+                 struct problem *problem);
+
+/* Reads the answer to a request, which must be of the given type. */
+int link_expect(struct link *link, enum wire_type type, struct wire_message *message,
+                struct problem *problem);
+
+/* These fail with the sentence for a broker that has gone, or has let LINK_ANSWER_MS pass. */
+int link_lost(const struct link *link, struct problem *problem);
+int link_silent(const struct link *link, struct problem *problem);
+
+/* Whether the broker still has its end open. */
+bool link_is_alive(const struct link *link);
+
+#endif

@@ -1,0 +1,70 @@
+/* One member's side of a job: what it has asked of the broker, and where it stands. agarun, libaga
+ * and doctor are built on this. Not thread-safe. */
+#ifndef CLIENT_SESSION_H
+#define CLIENT_SESSION_H
+
+#include "client/link.h"
+#include "common/gpu_set.h"
+#include "common/simulation.h"
+
+enum session_role {
+    SESSION_PROGRAM,  /* uses the GPUs itself */
+    SESSION_LAUNCHER, /* holds them for a process tree, until that ends */
+};
+
+struct session_request {
+    struct demand demand;
+    const char *on;
+    const char *visible;
+};
+
+struct session {
+    struct link link;
+    uint64_t job;
+    uint64_t key;
+    bool joined;       /* the job was there already */
+    bool inside_grant; /* and had its GPUs */
+    char machine[SIMULATION_NAME_SIZE];
+
+    uint64_t asked;    /* the sequence of the latest request */
+    uint64_t answered; /* what follows is current once the two are equal */
+    enum wire_standing standing;
+    uint64_t place;
+    bool stay;
+    char gpus[GPU_LIST_SIZE];
+    char indices[4 * GPU_MAX];
+    struct problem words; /* the broker's account of the standing */
+
+    int marks[GPU_MAX]; /* see wire/names.h */
+    size_t mark_count;
+};
+
+/* Joins the job that the environment names, or else begins one. The session needs closing even
+ * after a failure. */
+int session_open(struct session *session, const struct endpoint *endpoint, const char *name,
+                 enum session_role role, struct problem *problem);
+
+/* Closes descriptors and tells the broker nothing, so it also suits the child of a fork. */
+void session_close(struct session *session);
+
+/* These send a request. The answer comes through session_update(). */
+int session_ask(struct session *session, enum wire_manner manner,
+                const struct session_request *request, struct problem *problem);
+int session_release(struct session *session, struct problem *problem);
+
+/* Takes in one message. Returns 1, or 0 at the deadline. If the broker has gone, a grant stands
+ * and all else is void. */
+int session_update(struct session *session, int64_t deadline, struct problem *problem);
+
+/* Waits for the answer to the latest request. */
+int session_settle(struct session *session, struct problem *problem);
+
+static inline bool session_is_refused(const struct session *session)
+{
+    return session->standing == WIRE_REFUSED || session->standing == WIRE_NO_GPUS;
+}
+
+/* CUDA_VISIBLE_DEVICES as session_request takes it. */
+const char *session_visible(void);
+
+#endif

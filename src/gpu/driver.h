@@ -1,0 +1,46 @@
+/* The CUDA driver. Names carry their versions, so each is the symbol that is looked up; all are
+ * there from driver 470 on. */
+#ifndef GPU_DRIVER_H
+#define GPU_DRIVER_H
+
+#include <cuda.h>
+
+#include "common/gpu_set.h"
+#include "gpu/symbols.h"
+
+#define DRIVER_FUNCTIONS(X)         \
+    X(cuInit)                       \
+    X(cuGetErrorName)               \
+    X(cuDeviceGetCount)             \
+    X(cuDeviceGet)                  \
+    X(cuDeviceGetUuid_v2)           \
+    X(cuDevicePrimaryCtxRetain)     \
+    X(cuDevicePrimaryCtxRelease_v2) \
+    X(cuCtxSetCurrent)              \
+    X(cuMemGetInfo_v2)              \
+    X(cuMemAlloc_v2)                \
+    X(cuMemFree_v2)                 \
+    X(cuMemcpyHtoD_v2)              \
+    X(cuMemcpyDtoH_v2)
+
+struct driver {
+    DRIVER_FUNCTIONS(SYMBOL_MEMBER)
+};
+
+/* The GPUs that CUDA shows this process, by ordinal. */
+struct driver_devices {
+    int count;
+    char uuids[GPU_MAX][GPU_UUID_SIZE];
+};
+
+int driver_load(struct driver *driver, struct problem *problem);
+
+/* Turns the result of the call named `what` into the project's error convention. */
+int driver_check(const struct driver *driver, CUresult result, const char *what,
+                 struct problem *problem);
+
+/* Initialises the driver, which fixes what the process can see. Makes no context. */
+int driver_list(const struct driver *driver, struct driver_devices *devices,
+                struct problem *problem);
+
+#endif

@@ -1,0 +1,144 @@
+/* aga-probe: the only process of AGA that calls NVML, whose calls can hang beyond killing.
+ *
+ * Standard input is a packet socket. For each gpu_set that arrives it answers with a survey of
+ * every GPU, and of the processes on those. */
+#define NVML_NO_UNVERSIONED_FUNC_DEFS /* declares the _v2 process lists */
+#include <nvml.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/array.h"
+#include "gpu/survey.h"
+#include "gpu/symbols.h"
+
+/* The process lists are _v2, since drivers 535.43 to 535.86 overrun the records of _v3. */
+#define NVML_FUNCTIONS(X)                      \
+    X(nvmlInit_v2)                             \
+    X(nvmlErrorString)                         \
+    X(nvmlSystemGetDriverVersion)              \
+    X(nvmlDeviceGetCount_v2)                   \
+    X(nvmlDeviceGetHandleByIndex_v2)           \
+    X(nvmlDeviceGetUUID)                       \
+    X(nvmlDeviceGetName)                       \
+    X(nvmlDeviceGetPciInfo_v3)                 \
+    X(nvmlDeviceGetMemoryInfo)                 \
+    X(nvmlDeviceGetComputeMode)                \
+    X(nvmlDeviceGetMigMode)                    \
+    X(nvmlDeviceGetComputeRunningProcesses_v2) \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v2)
+
+#define NVML_SYMBOL(name) {#name, offsetof(struct nvml, name)},
+
+static struct nvml {
+    NVML_FUNCTIONS(SYMBOL_MEMBER)
+} nvml;
+
+static nvmlDevice_t devices[GPU_MAX];
+
+typedef nvmlReturn_t process_lister(nvmlDevice_t, unsigned *, nvmlProcessInfo_v2_t *);
+
+static void read_compute_mode(nvmlDevice_t device, struct survey_gpu *gpu)
+{
+    nvmlComputeMode_t mode;
+
+    if (nvml.nvmlDeviceGetComputeMode(device, &mode) != NVML_SUCCESS)
+        return;
+    gpu->exclusive = mode == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS;
+    gpu->prohibited = mode == NVML_COMPUTEMODE_PROHIBITED;
+}
+
+/* The count includes GPUs that this user may not open. They keep their index, and no UUID. */
+static void read_gpu(unsigned index, struct survey_gpu *gpu)
+{
+    nvmlDevice_t *device = &devices[index];
+    nvmlPciInfo_t pci;
+    nvmlMemory_t memory;
+    unsigned mig;
+    unsigned pending_mig;
+
+    if (nvml.nvmlDeviceGetHandleByIndex_v2(index, device) != NVML_SUCCESS ||
+        nvml.nvmlDeviceGetUUID(*device, gpu->uuid, sizeof gpu->uuid) != NVML_SUCCESS) {
+        gpu->uuid[0] = '\0';
+        return;
+    }
+    if (nvml.nvmlDeviceGetName(*device, gpu->name, sizeof gpu->name) != NVML_SUCCESS)
+        strcpy(gpu->name, "NVIDIA GPU");
+    if (nvml.nvmlDeviceGetPciInfo_v3(*device, &pci) == NVML_SUCCESS)
+        memcpy(gpu->bus, pci.busId, sizeof gpu->bus);
+    if (nvml.nvmlDeviceGetMemoryInfo(*device, &memory) == NVML_SUCCESS)
+        gpu->memory = memory.total;
+    if (nvml.nvmlDeviceGetMigMode(*device, &mig, &pending_mig) == NVML_SUCCESS)
+        gpu->mig = mig == NVML_DEVICE_MIG_ENABLE;
+    read_compute_mode(*device, gpu);
+}
+
+static int find_gpus(struct survey *survey)
+{
+    static const struct symbol symbols[] = {NVML_FUNCTIONS(NVML_SYMBOL)};
+    struct problem *problem = &survey->problem;
+    unsigned count = 0;
+
+    if (symbols_load("libnvidia-ml.so.1", symbols, COUNT_OF(symbols), &nvml, problem) < 0)
+        return -1;
+
+    nvmlReturn_t result = nvml.nvmlInit_v2();
+    if (result == NVML_SUCCESS)
+        result = nvml.nvmlDeviceGetCount_v2(&count);
+    if (result != NVML_SUCCESS)
+        return problem_set(problem, "the NVIDIA driver is not working (NVML: %s)",
+                           nvml.nvmlErrorString(result));
+    if (count == 0)
+        return problem_set(problem, "the NVIDIA driver found no GPU");
+    nvml.nvmlSystemGetDriverVersion(survey->driver, sizeof survey->driver);
+    for (unsigned index = 0; index < count && index < GPU_MAX; index++)
+        read_gpu(index, &survey->gpus[survey->gpu_count++]);
+    return 0;
+}
+
+static bool list_processes(struct survey *survey, int gpu, process_lister *list)
+{
+    static nvmlProcessInfo_v2_t found[SURVEY_PROCESS_MAX];
+    unsigned count = COUNT_OF(found);
+
+    if (list(devices[gpu], &count, found) != NVML_SUCCESS)
+        return false;
+    for (unsigned i = 0; i < count && survey->process_count < SURVEY_PROCESS_MAX; i++) {
+        bool known = found[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
+        pid_t pid = (pid_t)found[i].pid;
+
+        /* A process that both computes and draws is in both lists. */
+        if (!survey_find(survey, gpu, pid))
+            survey->processes[survey->process_count++] =
+                (struct survey_process){pid, gpu, known ? found[i].usedGpuMemory : 0};
+    }
+    return true;
+}
+
+static void refresh(struct survey *survey, gpu_set wanted)
+{
+    survey->listed = 0;
+    survey->process_count = 0;
+    GPU_SET_FOREACH (gpu, wanted) {
+        if (!*survey->gpus[gpu].uuid)
+            continue;
+        read_compute_mode(devices[gpu], &survey->gpus[gpu]);
+        if (list_processes(survey, gpu, nvml.nvmlDeviceGetComputeRunningProcesses_v2))
+            survey->listed |= gpu_set_of(gpu);
+        list_processes(survey, gpu, nvml.nvmlDeviceGetGraphicsRunningProcesses_v2);
+    }
+}
+
+int main(void)
+{
+    static struct survey survey;
+    gpu_set wanted;
+
+    find_gpus(&survey);
+    while (recv(STDIN_FILENO, &wanted, sizeof wanted, 0) == sizeof wanted) {
+        refresh(&survey, wanted);
+        if (send(STDIN_FILENO, &survey, survey_size(&survey), MSG_NOSIGNAL) < 0)
+            break;
+    }
+    return 0;
+}

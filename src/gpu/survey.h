@@ -1,0 +1,57 @@
+/* What NVML says of the machine at one moment. The probe sends it as it lies in memory. */
+#ifndef GPU_SURVEY_H
+#define GPU_SURVEY_H
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "common/gpu_set.h"
+#include "common/problem.h"
+
+#define SURVEY_PROCESS_MAX 4096
+
+struct survey_gpu {
+    char uuid[GPU_UUID_SIZE]; /* empty if the GPU could not be read */
+    char name[96];
+    char bus[32];    /* PCI address */
+    uint64_t memory; /* 0 if the GPU reports no figures */
+    bool exclusive;  /* admits one process at a time */
+    bool prohibited; /* admits none */
+    bool mig;        /* is split into MIG instances */
+};
+
+struct survey_process {
+    pid_t pid;
+    int gpu;
+    uint64_t memory; /* 0 if NVML does not know */
+};
+
+struct survey {
+    struct problem problem; /* why there are no GPUs; otherwise empty */
+    char driver[80];        /* its version */
+    int gpu_count;
+    struct survey_gpu gpus[GPU_MAX]; /* by nvidia-smi index */
+    gpu_set listed;                  /* the GPUs whose processes follow */
+    int process_count;
+    struct survey_process processes[SURVEY_PROCESS_MAX];
+};
+
+/* Without the unused part of the process list. */
+static inline size_t survey_size(const struct survey *survey)
+{
+    return offsetof(struct survey, processes) +
+           (size_t)survey->process_count * sizeof survey->processes[0];
+}
+
+/* Whether a whole GPU can be handed to a CUDA program. */
+static inline bool survey_is_usable(const struct survey_gpu *gpu)
+{
+    return *gpu->uuid && !gpu->prohibited && !gpu->mig;
+}
+
+/* Returns the GPU's place in CUDA's PCI_BUS_ID order, or -1 where that cannot be told. */
+int survey_pci_index(const struct survey *survey, int index);
+
+const struct survey_process *survey_find(const struct survey *survey, int gpu, pid_t pid);
+
+#endif
