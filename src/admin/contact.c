@@ -1,0 +1,98 @@
+#include "admin/contact.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <pwd.h>
+#include <sysexits.h>
+
+#include "admin/pid_file.h"
+
+static int explain_absence(const struct admin *admin, struct problem *problem)
+{
+    struct pid_file file;
+
+    pid_file_read(admin->pid_file, &file);
+    if (file.state == PID_FILE_GARBLED) {
+        pid_file_garbled(&file, problem);
+        return EX_DATAERR;
+    }
+    if (file.state == PID_FILE_STALE)
+        problem_format(problem,
+                       "no broker is running on port %u, and the pid file %s is stale (pid %d); "
+                       "'gpu_assigner start' replaces it",
+                       admin->endpoint.port, file.path.text, file.pid);
+    return EX_UNAVAILABLE;
+}
+
+int contact_open(struct admin *admin, struct link *link, struct wire_message *welcome)
+{
+    struct problem problem;
+    struct pid_file file;
+
+    /* Scripts may name a broker by its pid file alone. */
+    if (admin->pid_file && !admin->port_given) {
+        pid_file_read(admin->pid_file, &file);
+        if (file.state == PID_FILE_LIVE)
+            admin->endpoint.port = file.port;
+    }
+    if (link_open(link, &admin->endpoint, (struct wire_message){0}, welcome, &problem) == 0)
+        return EX_OK;
+
+    bool absent = errno == ECONNREFUSED && !admin->endpoint.token_file;
+    link_close(link);
+    return command_fail(absent ? explain_absence(admin, &problem) : EX_UNAVAILABLE, &problem);
+}
+
+static json_t *user_name(const json_t *uid)
+{
+    if (!json_is_integer(uid))
+        return json_string("unknown");
+
+    const struct passwd *user = getpwuid((uid_t)json_integer_value(uid));
+    if (!user)
+        return json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(uid));
+
+    g_autofree char *name = g_utf8_make_valid(user->pw_name, -1);
+    return json_string(name);
+}
+
+/* `names` remembers them, since a sweep is thousands of jobs of one user. */
+static void add_users(json_t *list, json_t *names)
+{
+    json_t *entry;
+    size_t i;
+
+    json_array_foreach (list, i, entry) {
+        json_t *uid = json_object_get(entry, "uid");
+        g_autofree char *key = g_strdup_printf("%" JSON_INTEGER_FORMAT,
+                                               json_is_integer(uid) ? json_integer_value(uid) : -1);
+
+        if (!json_object_get(names, key))
+            json_object_set_new(names, key, user_name(uid));
+        json_object_set(entry, "user", json_object_get(names, key));
+    }
+}
+
+int contact_request(struct link *link, enum wire_type request, int refused, json_t **status)
+{
+    struct wire_message report;
+    struct problem problem;
+    json_t *gpu;
+    size_t i;
+
+    if (link_send(link, &(struct wire_message){.type = request}, &problem) < 0 ||
+        link_expect(link, WIRE_REPORT, &report, &problem) < 0)
+        return command_fail(refused, &problem);
+    *status = json_loads(report.text, 0, NULL);
+    if (!*status) {
+        problem_format(&problem, "the broker's status is not JSON; restart the broker");
+        return command_fail(EX_PROTOCOL, &problem);
+    }
+
+    json_t *names = json_object();
+    add_users(json_object_get(*status, "jobs"), names);
+    json_array_foreach (json_object_get(*status, "gpus"), i, gpu)
+        add_users(json_object_get(gpu, "foreign"), names);
+    json_decref(names);
+    return EX_OK;
+}

@@ -1,0 +1,16 @@
+/* Reaching a running broker from a subcommand. These return an exit code, and print any problem. */
+#ifndef ADMIN_CONTACT_H
+#define ADMIN_CONTACT_H
+
+#include <jansson.h>
+
+#include "admin/commands.h"
+
+/* The link needs closing only after success. */
+int contact_open(struct admin *admin, struct link *link, struct wire_message *welcome);
+
+/* Sends a request that the broker answers with its status. `refused` is the exit code if it does
+ * not. Users' names are added to the status. */
+int contact_request(struct link *link, enum wire_type request, int refused, json_t **status);
+
+#endif

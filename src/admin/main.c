@@ -1,0 +1,123 @@
+/* gpu_assigner: starts the broker, and looks after it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "admin/commands.h"
+#include "assigner/assigner.h"
+#include "common/array.h"
+#include "common/text.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(struct admin *admin, char **words);
+    const char *help;
+} commands[] = {
+    {"start", command_start, "start the broker"},
+    {"status", command_status, "show each GPU, who has it, and who waits"},
+    {"stop", command_stop, "stop the broker; running jobs go on"},
+    {"env", command_env, "print the variables that a program started without agarun needs"},
+    {"doctor", command_doctor, "check what AGA assumes of the NVIDIA driver"},
+};
+
+#define FIELD(name) offsetof(struct admin, name)
+
+static const struct option_spec options[] = {
+    {"--port", "N", option_port, FIELD(endpoint.port), "which broker (11234)"},
+    {"--address", "HOST", option_text, FIELD(endpoint.address), "its address for TCP (127.0.0.1)"},
+    {"--pid-file-path", "FILE", option_text, FIELD(pid_file),
+     "its pid file (~/.acb/gpu-assigner.pid)"},
+    {"--multinode", NULL, option_flag, FIELD(multinode), NULL},
+    {"--version", NULL, option_flag, FIELD(version), "print the version"},
+    {0},
+};
+
+int command_fail(int code, const struct problem *problem)
+{
+    text_say("%s", problem->text);
+    return code;
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(commands[i].name, name) == 0)
+            return &commands[i];
+    }
+    return NULL;
+}
+
+static bool is_global_option(const char *word)
+{
+    return word && options_find(options, word);
+}
+
+void command_parse(const char *name, const struct option_spec *table, char **words, void *settings)
+{
+    struct problem problem;
+    char command[64];
+
+    snprintf(command, sizeof command, "gpu_assigner %s", name);
+    int result = options_parse(table, command, &words, settings, &problem);
+
+    if (result == OPTIONS_HELP) {
+        printf("Usage: %s%s\n\nTo %s. See gpu_assigner(1).\n%s", command,
+               table->name ? " [OPTION...]" : "", find_command(name)->help,
+               table->name ? "\n" : "");
+        options_print(table);
+        exit(EXIT_SUCCESS);
+    }
+    if (result < 0 && is_global_option(words[-1]))
+        problem_format(&problem, "%s belongs before the subcommand; move it in front of '%s'",
+                       words[-1], name);
+    else if (result == 0 && *words)
+        result = problem_set(&problem, "unexpected '%s'; '%s --help' lists the options", *words,
+                             command);
+    if (result < 0)
+        exit(command_fail(ASSIGNER_EX_USAGE, &problem));
+}
+
+static void print_help(void)
+{
+    puts("Usage: gpu_assigner [OPTION...] COMMAND [OPTION...]\n\n"
+         "Runs the broker that shares out this machine's GPUs. See gpu_assigner(1).\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        printf("  %-8s %s\n", commands[i].name, commands[i].help);
+    putchar('\n');
+    options_print(options);
+}
+
+static int choose_command(struct admin *admin, const char *word, const struct command **command,
+                          struct problem *problem)
+{
+    if (admin->multinode)
+        return problem_set(problem, "--multinode is not supported; start a broker on each node");
+    *command = word ? find_command(word) : NULL;
+    if (!word)
+        return problem_set(problem, "no command given; 'gpu_assigner --help' lists them");
+    if (!*command)
+        return problem_set(problem, "unknown command '%s'; 'gpu_assigner --help' lists them", word);
+    admin->port_given = admin->endpoint.port;
+    return endpoint_complete(&admin->endpoint, problem);
+}
+
+int main(int count, char **arguments)
+{
+    char **words = arguments + (count > 0);
+    const struct command *command;
+    struct admin admin = {0};
+    struct problem problem;
+    int result = options_parse(options, "gpu_assigner", &words, &admin, &problem);
+
+    if (result == OPTIONS_HELP) {
+        print_help();
+        return EXIT_SUCCESS;
+    }
+    if (result == 0 && admin.version) {
+        puts("gpu_assigner " AGA_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (result < 0 || choose_command(&admin, *words, &command, &problem) < 0)
+        return command_fail(ASSIGNER_EX_USAGE, &problem);
+    return command->run(&admin, words + 1);
+}

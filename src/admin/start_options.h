@@ -1,0 +1,23 @@
+/* The options of gpu_assigner start. */
+#ifndef ADMIN_START_OPTIONS_H
+#define ADMIN_START_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "admin/machine.h"
+
+struct start_options {
+    struct machine_shape simulate;
+    const char *gpu_list;
+    const char *state_dir;
+    const char *log_path;
+    const char *working_directory;
+    bool foreground;
+    bool tcp;
+    bool verbose;
+    bool tuned; /* an option was given that changes nothing under first come, first served */
+};
+
+void start_options_parse(char **words, struct start_options *options);
+
+#endif

@@ -1,0 +1,17 @@
+/* The folder, on local disk, where a broker keeps its files. */
+#ifndef ADMIN_STATE_DIR_H
+#define ADMIN_STATE_DIR_H
+
+#include "common/paths.h"
+#include "common/problem.h"
+
+/* Creates `given`, or the usual folder for the port if that is NULL. */
+int state_dir_create(const char *given, unsigned port, struct path *folder,
+                     struct problem *problem);
+
+struct path state_dir_file(const struct path *folder, const char *name);
+
+/* Leaves a link to the log in the home directory, where users look, if that can be done. */
+void state_dir_link_log(const char *log_path);
+
+#endif

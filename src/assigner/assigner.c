@@ -1,0 +1,153 @@
+#include "assigner/assigner.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sysexits.h>
+
+#include "assigner/departures.h"
+#include "assigner/grants.h"
+#include "assigner/log.h"
+#include "assigner/requests.h"
+#include "assigner/standing.h"
+#include "common/array.h"
+#include "common/variables.h"
+#include "wire/view.h"
+
+#define ROUND_SECONDS 1
+
+static void on_surveyed(const struct survey *survey, gpu_set gpus, int64_t asked_at, void *context)
+{
+    struct broker *broker = context;
+    gpu_set quiet = gpus;
+
+    if (survey) {
+        census_update(&broker->census, survey, gpus, asked_at, &broker->jobs, broker->sched);
+        cards_update(&broker->cards, survey);
+        quiet &= ~census_gpus_with(&broker->census, OCCUPANT_DEPARTED);
+    }
+    cards_take_over(&broker->cards, quiet);
+    grants_update_gpus(broker, gpus);
+    departures_review(broker, gpus, asked_at);
+}
+
+static void on_round(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+
+    (void)fd;
+    (void)what;
+    watch_request(&broker->watch, broker->cards.managed);
+    standing_recount(broker);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *context)
+{
+    struct broker *broker = context;
+
+    (void)what;
+    log_line(LOG_EVENT, "stopped by signal %d", number);
+    event_base_loopbreak(broker->base);
+}
+
+static void handle_signals(struct broker *broker)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    broker->signals[0] = evsignal_new(broker->base, SIGTERM, on_signal, broker);
+    broker->signals[1] = evsignal_new(broker->base, SIGINT, on_signal, broker);
+    evsignal_add(broker->signals[0], NULL);
+    if (broker->settings->foreground)
+        evsignal_add(broker->signals[1], NULL);
+}
+
+/* Every waiting job is a connection. */
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static struct broker *broker_new(const struct assigner_settings *settings)
+{
+    struct broker *broker = g_new0(struct broker, 1);
+
+    broker->settings = settings;
+    broker->view = view_of_process();
+    broker->base = event_base_new();
+    if (!broker->base)
+        g_error("cannot make an event loop");
+    broker->round_timer = event_new(broker->base, -1, EV_PERSIST, on_round, broker);
+    broker->local = broker->tcp = (struct listener){.accepted = requests_accept, .context = broker};
+    broker->watch = (struct watch){.surveyed = on_surveyed, .context = broker};
+    jobs_init(&broker->jobs);
+    grants_open(broker);
+    departures_open(broker);
+    return broker;
+}
+
+int assigner_listen(const struct assigner_settings *settings, struct broker **broker,
+                    struct problem *problem)
+{
+    struct broker *made = *broker = broker_new(settings);
+
+    allow_many_descriptors();
+    if (listener_open_local(&made->local, made->base, settings->port, problem) < 0 ||
+        (settings->token &&
+         listener_open_tcp(&made->tcp, made->base, settings->address, settings->port, problem) < 0))
+        return errno == EADDRINUSE ? EX_TEMPFAIL : EX_OSERR;
+    return EX_OK;
+}
+
+int assigner_take_gpus(struct broker *broker, struct problem *problem)
+{
+    const struct assigner_settings *settings = broker->settings;
+
+    broker->machine = variables_get(VAR_SIM_MACHINE);
+    if (watch_open(&broker->watch, broker->base, problem) < 0)
+        return EX_OSERR;
+    if (cards_open(&broker->cards, broker->watch.survey, settings->gpu_list, settings->port,
+                   problem) < 0)
+        return errno == EBUSY ? EX_TEMPFAIL : ASSIGNER_EX_USAGE;
+    grants_update_gpus(broker, broker->cards.managed);
+    handle_signals(broker);
+    log_line(LOG_EVENT, "AGA " AGA_VERSION " serves on port %u with %u %sGPUs", settings->port,
+             gpu_set_count(broker->cards.managed), broker->machine ? "simulated " : "");
+    return EX_OK;
+}
+
+bool assigner_serve(struct broker *broker)
+{
+    watch_request(&broker->watch, broker->cards.managed);
+    evtimer_add(broker->round_timer, &(struct timeval){.tv_sec = ROUND_SECONDS});
+    event_base_dispatch(broker->base);
+    return broker->jobs.all.length || broker->cards.inherited;
+}
+
+/* Clients are cut off before the GPUs are unlocked, as client/session.c relies on. */
+void assigner_close(struct broker *broker)
+{
+    struct connection *connection;
+
+    listener_close(&broker->tcp);
+    listener_close(&broker->local);
+    QUEUE_FOREACH (connection, &broker->connections)
+        connection_free(connection);
+    for (size_t i = 0; i < COUNT_OF(broker->signals) && broker->signals[i]; i++)
+        event_free(broker->signals[i]);
+    event_free(broker->round_timer);
+    departures_close(broker);
+    grants_close(broker);
+    watch_close(&broker->watch);
+    event_base_free(broker->base);
+    jobs_clear(&broker->jobs);
+    census_clear(&broker->census);
+    cards_close(&broker->cards);
+    g_free(broker);
+}

@@ -1,0 +1,32 @@
+/* The broker, as the command that starts it sees it. */
+#ifndef ASSIGNER_ASSIGNER_H
+#define ASSIGNER_ASSIGNER_H
+
+#include <stdbool.h>
+
+#include "common/problem.h"
+
+#define ASSIGNER_EX_USAGE 2 /* what scripts expect, in place of sysexits.h's 64 */
+
+struct assigner_settings {
+    unsigned port;
+    const char *address;
+    const char *token;    /* if set, also listen on TCP */
+    const char *gpu_list; /* as for agarun --on; NULL for every GPU */
+    bool foreground;
+};
+
+struct broker;
+
+/* These take the port, then the GPUs, and return an exit code from sysexits.h. *broker needs
+ * closing even after a failure, and `settings` must outlive it. */
+int assigner_listen(const struct assigner_settings *settings, struct broker **broker,
+                    struct problem *problem);
+int assigner_take_gpus(struct broker *broker, struct problem *problem);
+
+/* Serves until it is told to stop. Returns whether it leaves jobs behind. */
+bool assigner_serve(struct broker *broker);
+
+void assigner_close(struct broker *broker);
+
+#endif

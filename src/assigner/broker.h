@@ -1,0 +1,47 @@
+/* The broker's state. One thread owns it, and nothing on that thread waits for a client or a GPU.
+ *
+ * The modules, each of which uses only those after it:
+ *
+ *   assigner     puts the rest together
+ *   requests     what each message from a client does
+ *   eligibility  whether a request could ever be met
+ *   report       the answer to `status`
+ *   departures   when a member that has left has really let go
+ *   grants       members' wishes become scheduler events, and its actions become grants
+ *   standing     telling a member where it stands
+ *   census       whose each process on a GPU is
+ *   jobs, cards, selection, watch, connection, listener, log */
+#ifndef ASSIGNER_BROKER_H
+#define ASSIGNER_BROKER_H
+
+#include "assigner/assigner.h"
+#include "assigner/cards.h"
+#include "assigner/census.h"
+#include "assigner/jobs.h"
+#include "assigner/listener.h"
+#include "assigner/watch.h"
+#include "sched/sched.h"
+
+struct broker {
+    const struct assigner_settings *settings;
+    const char *machine; /* the simulated machine, or NULL */
+    uint64_t view;
+
+    struct event_base *base;
+    struct event *signals[2];
+    struct event *offer_timer;
+    struct event *departure_timer;
+    struct event *round_timer;
+
+    struct listener local;
+    struct listener tcp;
+    GQueue connections;
+
+    struct cards cards;
+    struct watch watch;
+    struct census census;
+    struct jobs jobs;
+    struct sched *sched;
+};
+
+#endif

@@ -1,0 +1,221 @@
+#include "assigner/cards.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "assigner/log.h"
+#include "assigner/selection.h"
+#include "common/text.h"
+#include "common/variables.h"
+#include "wire/names.h"
+
+/* One context on an 8 GiB card, and eight on an 80 GiB one. */
+#define RESERVE_DIVISOR 16
+
+struct marks {
+    const struct cards *cards;
+    gpu_set of_own_port;
+    unsigned other_port[GPU_MAX];
+};
+
+static void note_mark(const char *uuid, unsigned port, void *context)
+{
+    struct marks *marks = context;
+    const struct survey *machine = marks->cards->machine;
+
+    for (int index = 0; uuid && index < machine->gpu_count; index++) {
+        if (strcmp(uuid, machine->gpus[index].uuid) != 0)
+            continue;
+        if (port == marks->cards->port)
+            marks->of_own_port |= gpu_set_of(index);
+        else
+            marks->other_port[index] = port;
+    }
+}
+
+static struct marks find_marks(const struct cards *cards)
+{
+    struct marks marks = {.cards = cards};
+
+    /* Twice, since a listing can skip a socket while others come and go. */
+    names_scan(note_mark, &marks);
+    names_scan(note_mark, &marks);
+    return marks;
+}
+
+static void add_note(struct cards *cards, char *note)
+{
+    log_line(LOG_NOTICE, "%s", note);
+    g_ptr_array_add(cards->notes, note);
+}
+
+static const char *why_unusable(const struct survey_gpu *gpu)
+{
+    if (!*gpu->uuid)
+        return "NVML cannot read it";
+    return gpu->mig ? "it is split into MIG instances" : "its compute mode is prohibited";
+}
+
+static gpu_set drop_unusable(struct cards *cards, gpu_set wanted)
+{
+    gpu_set usable = 0;
+
+    GPU_SET_FOREACH (index, wanted) {
+        const struct survey_gpu *gpu = &cards->machine->gpus[index];
+
+        if (survey_is_usable(gpu))
+            usable |= gpu_set_of(index);
+        else
+            add_note(cards, g_strdup_printf("GPU %d is left out: %s", index, why_unusable(gpu)));
+    }
+    return usable;
+}
+
+static void unlock(struct cards *cards, int index)
+{
+    close(cards->locks[index]);
+    if (!gpu_set_has(cards->inherited, index))
+        close(cards->marks[index]);
+    cards->managed &= ~gpu_set_of(index);
+    cards->inherited &= ~gpu_set_of(index);
+}
+
+/* Locks come first: once a lock is held, no other broker's job can newly mark that GPU. */
+static struct marks lock(struct cards *cards, gpu_set wanted)
+{
+    GPU_SET_FOREACH (index, wanted) {
+        cards->locks[index] = names_lock_gpu(cards->machine->gpus[index].uuid);
+        if (cards->locks[index] >= 0)
+            cards->managed |= gpu_set_of(index);
+    }
+    cards->inherited = cards->managed;
+
+    struct marks marks = find_marks(cards);
+    GPU_SET_FOREACH (index, wanted & cards->managed) {
+        if (marks.other_port[index])
+            unlock(cards, index);
+    }
+    return marks;
+}
+
+static char *name_other_broker(unsigned port)
+{
+    return port ? g_strdup_printf("the broker on port %u", port) : g_strdup("another broker");
+}
+
+static int refuse_taken(gpu_set taken, const struct marks *marks, struct problem *problem)
+{
+    g_autofree char *other = name_other_broker(marks->other_port[gpu_set_next(taken, -1)]);
+    g_autofree char *gpus = cards_describe(taken);
+
+    errno = EBUSY;
+    return problem_set(problem,
+                       "%s, or a job of it, has %s; use that broker through " VAR_PORT
+                       ", or give each its own GPUs with --gpu-list",
+                       other, gpus);
+}
+
+static void note_what_is_missing(struct cards *cards, gpu_set taken, const struct marks *marks)
+{
+    GPU_SET_FOREACH (index, taken) {
+        g_autofree char *other = name_other_broker(marks->other_port[index]);
+
+        add_note(cards, g_strdup_printf("GPU %d is left to %s", index, other));
+    }
+    GPU_SET_FOREACH (index, cards->inherited)
+        log_line(LOG_NOTICE, "GPU %d is granted again once the last broker's jobs on it end",
+                 index);
+    if (*cards->machine->problem.text)
+        add_note(cards, g_strdup_printf("%s, so there are no GPUs: jobs that can will run on the "
+                                        "CPU, and requests for a GPU are refused",
+                                        cards->machine->problem.text));
+}
+
+int cards_open(struct cards *cards, const struct survey *survey, const char *list, unsigned port,
+               struct problem *problem)
+{
+    gpu_set wanted = 0;
+
+    cards->machine = g_memdup2(survey, offsetof(struct survey, processes));
+    cards->notes = g_ptr_array_new_with_free_func(g_free);
+    cards->port = port;
+    for (int index = 0; index < survey->gpu_count; index++)
+        wanted |= gpu_set_of(index);
+    if (list && selection_by_list(survey, list, &wanted, problem) < 0) {
+        errno = EINVAL;
+        return problem_set(problem, "--gpu-list: %s", problem->text);
+    }
+    wanted = drop_unusable(cards, wanted);
+
+    struct marks marks = lock(cards, wanted);
+    gpu_set taken = wanted & ~cards->managed;
+
+    if (taken && (list || !cards->managed))
+        return refuse_taken(taken, &marks, problem);
+    cards_take_over(cards, cards->managed);
+    note_what_is_missing(cards, taken, &marks);
+    return 0;
+}
+
+void cards_close(struct cards *cards)
+{
+    gpu_set managed = cards->managed;
+
+    GPU_SET_FOREACH (index, managed)
+        unlock(cards, index);
+    if (cards->notes)
+        g_ptr_array_free(cards->notes, TRUE);
+    g_free(cards->machine);
+}
+
+void cards_take_over(struct cards *cards, gpu_set quiet)
+{
+    if (!(cards->inherited & quiet))
+        return;
+
+    gpu_set vacated = cards->inherited & quiet & ~find_marks(cards).of_own_port;
+    GPU_SET_FOREACH (index, vacated)
+        cards->marks[index] = names_mark_gpu(cards->machine->gpus[index].uuid, cards->port);
+    cards->inherited &= ~vacated;
+}
+
+void cards_update(struct cards *cards, const struct survey *survey)
+{
+    GPU_SET_FOREACH (index, cards->managed & survey->listed) {
+        cards->machine->gpus[index].exclusive = survey->gpus[index].exclusive;
+        cards->machine->gpus[index].prohibited = survey->gpus[index].prohibited;
+    }
+}
+
+uint64_t cards_reserve(const struct cards *cards, int index)
+{
+    return cards->machine->gpus[index].memory / RESERVE_DIVISOR;
+}
+
+void cards_uuids(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE])
+{
+    list[0] = '\0';
+    GPU_SET_FOREACH (index, gpus)
+        text_append_item(list, GPU_LIST_SIZE, cards->machine->gpus[index].uuid);
+}
+
+void cards_pci_indices(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE])
+{
+    list[0] = '\0';
+    GPU_SET_FOREACH (index, gpus) {
+        int position = survey_pci_index(cards->machine, index);
+
+        if (position >= 0)
+            text_append(list, GPU_LIST_SIZE, "%s%d", *list ? "," : "", position);
+    }
+}
+
+char *cards_describe(gpu_set gpus)
+{
+    GString *words = g_string_new(gpu_set_count(gpus) > 1 ? "GPUs " : "GPU ");
+
+    GPU_SET_FOREACH (index, gpus)
+        g_string_append_printf(words, "%d%s", index, gpu_set_next(gpus, index) < 0 ? "" : ",");
+    return g_string_free(words, FALSE);
+}

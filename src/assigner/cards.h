@@ -1,0 +1,43 @@
+/* Which of the machine's GPUs are this broker's to grant. wire/names.h has the locks and marks
+ * that keep brokers apart. */
+#ifndef ASSIGNER_CARDS_H
+#define ASSIGNER_CARDS_H
+
+#include <glib.h>
+
+#include "gpu/survey.h"
+
+struct cards {
+    struct survey *machine; /* as found at the start; indices elsewhere count in it */
+    gpu_set managed;
+    gpu_set inherited; /* managed, but still in use by jobs of this port's last broker */
+    GPtrArray *notes;  /* sentences on the GPUs that are left out */
+
+    unsigned port;
+    int locks[GPU_MAX];
+    int marks[GPU_MAX];
+};
+
+/* Locks the GPUs in `list` (NULL: all that are to be had). errno is EBUSY if other brokers are in
+ * the way. */
+int cards_open(struct cards *cards, const struct survey *survey, const char *list, unsigned port,
+               struct problem *problem);
+void cards_close(struct cards *cards);
+
+/* Takes over those inherited GPUs among `quiet` whose jobs have all gone. */
+void cards_take_over(struct cards *cards, gpu_set quiet);
+
+/* Follows a change of compute mode. */
+void cards_update(struct cards *cards, const struct survey *survey);
+
+/* What a whole grant leaves for the contexts of jobs that have moved off. */
+uint64_t cards_reserve(const struct cards *cards, int index);
+
+/* Write comma-separated lists. The second is empty if the PCI order cannot be told. */
+void cards_uuids(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE]);
+void cards_pci_indices(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE]);
+
+/* "GPU 1" or "GPUs 0,2". The caller frees it. */
+char *cards_describe(gpu_set gpus);
+
+#endif

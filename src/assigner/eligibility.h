@@ -1,0 +1,11 @@
+/* Whether a request could ever be met, and on which GPUs. */
+#ifndef ASSIGNER_ELIGIBILITY_H
+#define ASSIGNER_ELIGIBILITY_H
+
+#include "assigner/broker.h"
+
+/* Returns WIRE_IDLE with the request as the scheduler takes it, or how it is refused and why. */
+enum wire_standing eligibility_judge(const struct broker *broker, const struct wire_message *ask,
+                                     struct sched_request *request, struct problem *problem);
+
+#endif

@@ -1,0 +1,218 @@
+#include "assigner/grants.h"
+
+#include <inttypes.h>
+
+#include "assigner/log.h"
+#include "assigner/standing.h"
+#include "common/clock.h"
+
+static void log_gpus(const struct job *job, const char *verb, gpu_set gpus)
+{
+    g_autofree char *names = cards_describe(gpus);
+
+    log_line(LOG_EVENT, "job %" PRIu64 " %s %s", job->id, verb, names);
+}
+
+/* Whether the job could not leave its context behind on the GPU. Each of the GPU's tenants may
+ * come to leave one, as large as the largest that is there now. */
+static bool would_be_pinned(const struct broker *broker, const struct job *job, int index)
+{
+    struct residents residents = census_residents(&broker->census, index, job->id);
+    uint64_t expected = sched_tenants(broker->sched, index) * residents.largest;
+
+    if (broker->cards.machine->gpus[index].exclusive)
+        return true;
+    return !residents.include_job &&
+           residents.memory + expected > cards_reserve(&broker->cards, index);
+}
+
+/* A job never waits for more while it holds any, so what its grant does not cover is refused. */
+static bool refuse_unless_covered(struct broker *broker, struct member *member)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+
+    if (sched_covers(broker->sched, member->job->id, &member->request))
+        return false;
+
+    g_autofree char *names = cards_describe(ticket.gpus);
+    g_autofree char *why = g_strdup_printf(
+        "job %" PRIu64 " was granted %s (%s), and a request from inside it must fit in that; ask "
+        "for more when you start the job",
+        member->job->id, demand_describe(ticket.request.demand).text, names);
+
+    if (member->state != MEMBER_LEAVING)
+        jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
+    standing_refuse(member, WIRE_REFUSED, why);
+    return true;
+}
+
+static void note_grant(struct broker *broker, struct job *job)
+{
+    gpu_set gpus = sched_ticket(broker->sched, job->id).gpus;
+
+    job->pinned = false;
+    GPU_SET_FOREACH (index, gpus)
+        job->pinned |= would_be_pinned(broker, job, index);
+    job->visited |= gpus;
+    job->changed_at = clock_ns();
+    log_gpus(job, "is granted", gpus);
+}
+
+static void carry_out(struct broker *broker, const struct sched_action *action)
+{
+    struct job *job = jobs_find(&broker->jobs, action->job);
+    bool granted = action->state == SCHED_GRANTED;
+    struct member *member;
+
+    if (granted)
+        note_grant(broker, job);
+    else if (action->state == SCHED_QUEUED)
+        job->place = sched_queue_length(broker->sched);
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_IDLE || (granted && refuse_unless_covered(broker, member)))
+            continue;
+        if (granted && member->state == MEMBER_WAITING)
+            jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+        standing_tell(broker, member);
+    }
+}
+
+static void step(struct broker *broker, struct sched_event event)
+{
+    const struct sched_action *actions;
+
+    event.now = clock_ms();
+    size_t count = sched_step(broker->sched, &event, &actions);
+    for (size_t i = 0; i < count; i++)
+        carry_out(broker, &actions[i]);
+
+    int left = clock_left(sched_deadline(broker->sched));
+    if (left >= 0)
+        event_add(broker->offer_timer, &(struct timeval){left / 1000, left % 1000 * 1000L});
+}
+
+static void on_offer_timer(evutil_socket_t fd, short what, void *broker)
+{
+    (void)fd;
+    (void)what;
+    step(broker, (struct sched_event){.type = SCHED_TICK});
+}
+
+void grants_open(struct broker *broker)
+{
+    broker->sched = sched_new();
+    broker->offer_timer = evtimer_new(broker->base, on_offer_timer, broker);
+}
+
+void grants_close(struct broker *broker)
+{
+    event_free(broker->offer_timer);
+    sched_free(broker->sched);
+}
+
+void grants_update_gpus(struct broker *broker, gpu_set gpus)
+{
+    GPU_SET_FOREACH (index, gpus) {
+        const struct survey_gpu *card = &broker->cards.machine->gpus[index];
+        struct sched_gpu gpu = {
+            .memory = card->memory,
+            .reserve = cards_reserve(&broker->cards, index),
+            .resident = census_residents(&broker->census, index, 0).memory,
+            .indivisible = card->exclusive,
+            .closed = card->prohibited || gpu_set_has(broker->cards.inherited, index),
+        };
+
+        step(broker, (struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu = gpu});
+    }
+}
+
+static bool is_same_request(const struct sched_request *a, const struct sched_request *b)
+{
+    return a->demand.gpus == b->demand.gpus && a->demand.memory == b->demand.memory &&
+           a->eligible == b->eligible;
+}
+
+static void step_for(struct broker *broker, enum sched_event_type type, const struct member *member)
+{
+    struct sched_event event = {.type = type, .job = member->job->id, .request = member->request};
+
+    event.request.preferred = member->job->visited;
+    step(broker, event);
+}
+
+static void give_up_ticket(struct broker *broker, struct job *job, struct sched_ticket ticket)
+{
+    if (ticket.state == SCHED_GRANTED) {
+        job->changed_at = job->released_at = clock_ns();
+        log_gpus(job, "gives back", ticket.gpus);
+    }
+    step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
+}
+
+/* Brings the job's ticket in line with its members. The first that waits asks for all. */
+static void reconcile(struct broker *broker, struct job *job)
+{
+    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_LEAVING))
+        return;
+
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    const struct member *waiting = job_member(job, MEMBER_WAITING);
+    const struct member *lead = waiting ? waiting : job_member(job, MEMBER_STANDBY);
+    bool keeps_place = (ticket.state == SCHED_QUEUED || ticket.state == SCHED_OFFERED) && lead &&
+                       is_same_request(&ticket.request, &lead->request);
+
+    if (ticket.state != SCHED_ABSENT && !keeps_place)
+        give_up_ticket(broker, job, ticket);
+    if (!lead)
+        return;
+    if (!keeps_place) {
+        job->place = sched_queue_length(broker->sched) + 1;
+        job->changed_at = clock_ns();
+    }
+    step_for(broker, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
+}
+
+static void try_now(struct broker *broker, struct member *member, struct sched_ticket ticket)
+{
+    enum member_state before = member->state;
+
+    if (job_member(member->job, MEMBER_WAITING) ||
+        (ticket.state != SCHED_ABSENT && !is_same_request(&ticket.request, &member->request)))
+        return;
+    jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
+    step_for(broker, SCHED_TRY, member);
+    if (member->state == MEMBER_WAITING)
+        jobs_set_state(&broker->jobs, member, before);
+}
+
+void grants_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+                const struct sched_request *request)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    bool standby = manner == WIRE_STANDBY;
+
+    if (member->state == MEMBER_HOLDING)
+        return;
+    if (member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING)
+        member->request = *request;
+    if (ticket.state == SCHED_GRANTED) {
+        /* One that was leaving has a context there still, so it cannot merely stand by. */
+        if (!refuse_unless_covered(broker, member))
+            jobs_set_state(&broker->jobs, member,
+                           standby && member->state != MEMBER_LEAVING ? MEMBER_STANDBY
+                                                                      : MEMBER_HOLDING);
+    } else if (manner == WIRE_TRY) {
+        try_now(broker, member, ticket);
+    } else {
+        jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
+        reconcile(broker, member->job);
+    }
+}
+
+void grants_drop(struct broker *broker, struct member *member)
+{
+    jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
+    reconcile(broker, member->job);
+    if (!member->connection)
+        jobs_dismiss(&broker->jobs, member);
+}

@@ -1,0 +1,21 @@
+/* Between members and the scheduler, which knows only jobs. */
+#ifndef ASSIGNER_GRANTS_H
+#define ASSIGNER_GRANTS_H
+
+#include "assigner/broker.h"
+
+void grants_open(struct broker *broker);
+void grants_close(struct broker *broker);
+
+/* Tells the scheduler how the GPUs are now. */
+void grants_update_gpus(struct broker *broker, gpu_set gpus);
+
+/* Acts on a request that could be met on an empty machine. A member that is already asking keeps
+ * its earlier request. */
+void grants_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+                const struct sched_request *request);
+
+/* The member wants and holds nothing now. If its connection has closed, this frees it. */
+void grants_drop(struct broker *broker, struct member *member);
+
+#endif

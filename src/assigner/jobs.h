@@ -1,0 +1,90 @@
+/* Jobs and their members.
+ *
+ * A job is a process tree with at most one grant. Each client that acts for it is a member: its
+ * agarun, a nested agarun, a libaga handle. The grant lasts while any member holds it or is still
+ * leaving, and the job lasts while it has members. */
+#ifndef ASSIGNER_JOBS_H
+#define ASSIGNER_JOBS_H
+
+#include "assigner/connection.h"
+#include "common/process.h"
+#include "common/queue.h"
+#include "sched/sched.h"
+
+enum member_state {
+    MEMBER_IDLE,
+    MEMBER_STANDBY, /* in the queue, and busy on the CPU */
+    MEMBER_WAITING,
+    MEMBER_HOLDING,
+    MEMBER_LEAVING, /* has let go or vanished, but the driver may still have its memory */
+};
+
+struct member {
+    uint64_t id;
+    struct job *job;
+    struct connection *connection; /* NULL once it has closed */
+    enum member_state state;
+    struct sched_request request;
+
+    bool launcher;  /* an agarun */
+    bool same_view; /* numbers the GPUs as the broker does */
+    bool ended;     /* has said that its processes are done with the GPUs */
+    struct process_id peer;
+    struct process_id keeper;  /* of a launcher */
+    struct process_id program; /* likewise */
+
+    uint64_t sequence; /* of its latest request */
+    bool answered;
+
+    int64_t left_at;           /* nanoseconds */
+    struct process_id blocker; /* the process that its leaving waits for */
+
+    GList job_link;
+    GList leaving_link;
+};
+
+struct job {
+    uint64_t id;
+    uint64_t key;
+    uid_t uid;
+    char *name; /* valid UTF-8 */
+    GQueue members;
+
+    bool on_cpu;         /* runs without a GPU, and will not get one */
+    bool pinned;         /* its grant lasts while a process of it has a context */
+    gpu_set visited;     /* where it may have left contexts */
+    size_t place;        /* in the queue, as last counted */
+    int64_t changed_at;  /* when it began, joined the queue, was granted or released */
+    int64_t released_at; /* both in nanoseconds */
+
+    GList link;
+};
+
+struct jobs {
+    GQueue all; /* oldest first */
+    GQueue leaving;
+    GHashTable *by_id;
+    GHashTable *by_key;
+    uint64_t last_job;
+    uint64_t last_member;
+};
+
+void jobs_init(struct jobs *jobs);
+void jobs_clear(struct jobs *jobs);
+
+struct job *jobs_find(const struct jobs *jobs, uint64_t id);
+
+/* Makes the client a member of the job that has this key, if that is its own user's, and otherwise
+ * of a new job. */
+struct member *jobs_admit(struct jobs *jobs, struct connection *connection, uint64_t key,
+                          const char *name);
+
+/* Frees the member, and its job if that was the last. */
+void jobs_dismiss(struct jobs *jobs, struct member *member);
+
+void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state);
+
+/* Returns the job's earliest member in this state, or NULL. */
+struct member *job_member(const struct job *job, enum member_state state);
+
+#endif

@@ -1,0 +1,18 @@
+/* The broker's log: a line for each thing that happens, with users' text made plain. */
+#ifndef ASSIGNER_LOG_H
+#define ASSIGNER_LOG_H
+
+#include <stdbool.h>
+
+#include "common/problem.h"
+
+enum log_level {
+    LOG_DETAIL, /* only with -v */
+    LOG_EVENT,
+    LOG_NOTICE, /* also goes to standard error, which whoever starts the broker sees */
+};
+
+int log_open(const char *path, bool verbose, struct problem *problem);
+void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif

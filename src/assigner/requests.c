@@ -1,0 +1,215 @@
+#include "assigner/requests.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "assigner/departures.h"
+#include "assigner/eligibility.h"
+#include "assigner/grants.h"
+#include "assigner/log.h"
+#include "assigner/report.h"
+#include "assigner/standing.h"
+#include "common/array.h"
+#include "wire/token.h"
+
+static void admit_member(struct connection *connection, const struct wire_message *hello,
+                         struct wire_message *welcome)
+{
+    struct broker *broker = connection->broker;
+    struct member *member = jobs_admit(&broker->jobs, connection, hello->key, hello->name);
+
+    member->launcher = hello->stay;
+    member->same_view = connection->uid != CONNECTION_NO_UID && hello->view == broker->view;
+    connection->member = member;
+    welcome->job = member->job->id;
+    welcome->key = member->job->key;
+    welcome->stay = sched_ticket(broker->sched, member->job->id).state == SCHED_GRANTED;
+}
+
+static void handle_hello(struct connection *connection, const struct wire_message *message)
+{
+    const struct broker *broker = connection->broker;
+    const char *token = broker->settings->token;
+    struct wire_message welcome = {
+        .type = WIRE_WELCOME,
+        .version = WIRE_VERSION,
+        .machine = broker->machine,
+    };
+
+    if (connection->uid == CONNECTION_NO_UID && !(token && token_matches(token, message->token))) {
+        connection_reject(connection, "the broker refused the token; copy its token file again");
+    } else if (message->version != WIRE_VERSION) {
+        connection_reject(connection,
+                          "the broker (AGA " AGA_VERSION ") speaks protocol %d, and this client "
+                          "%" PRIu64 "; install the same version for both",
+                          WIRE_VERSION, message->version);
+    } else if (strlen(message->name) > WIRE_NAME_MAX) {
+        connection_reject(connection, "a job's name may have %d bytes; shorten it", WIRE_NAME_MAX);
+    } else {
+        connection->greeted = true;
+        if (*message->name)
+            admit_member(connection, message, &welcome);
+        connection_send(connection, &welcome);
+    }
+}
+
+static void ask(struct broker *broker, struct member *member, const struct wire_message *message)
+{
+    struct sched_request request = member->request;
+    struct problem problem;
+    bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
+    enum wire_standing verdict =
+        anew ? eligibility_judge(broker, message, &request, &problem) : WIRE_IDLE;
+
+    if (verdict != WIRE_IDLE) {
+        member->job->on_cpu |= verdict == WIRE_NO_GPUS;
+        log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
+        standing_refuse(member, verdict, problem.text);
+    } else if (message->manner == WIRE_CHECK) {
+        standing_tell_eligible(broker, member, request.eligible);
+    } else {
+        grants_ask(broker, member, (enum wire_manner)message->manner, &request);
+    }
+}
+
+static void release(struct broker *broker, struct member *member)
+{
+    if (member->state == MEMBER_HOLDING && member->job->pinned)
+        departures_begin(broker, member);
+    else if (member->state != MEMBER_LEAVING)
+        grants_drop(broker, member);
+}
+
+/* Every numbered request gets at least one answer. */
+static void handle_numbered(struct connection *connection, const struct wire_message *message)
+{
+    struct member *member = connection->member;
+
+    if (message->manner > WIRE_STANDBY) {
+        connection_reject(connection, "the broker does not know this way of asking; upgrade it");
+        return;
+    }
+    member->sequence = message->sequence;
+    member->answered = false;
+    if (message->type == WIRE_ASK)
+        ask(connection->broker, member, message);
+    else
+        release(connection->broker, member);
+    if (!member->answered)
+        standing_tell(connection->broker, member);
+}
+
+/* A pid that a client names counts only if the kernel agrees on whose child it is. */
+static struct process_id child_of(struct process_id parent, uint64_t pid)
+{
+    struct process process;
+
+    if (parent.pid && process_read((pid_t)pid, &process) == 0 && process.parent == parent.pid)
+        return process.id;
+    return (struct process_id){0};
+}
+
+static void handle_started(struct connection *connection, const struct wire_message *message)
+{
+    struct member *member = connection->member;
+
+    member->keeper = child_of(member->peer, message->keeper);
+    member->program = child_of(member->keeper, message->pid);
+    member->job->on_cpu |= message->on_cpu != 0;
+}
+
+static void handle_ended(struct connection *connection, const struct wire_message *message)
+{
+    struct member *member = connection->member;
+
+    (void)message;
+    member->ended = true;
+    if (member->state == MEMBER_HOLDING)
+        departures_begin(connection->broker, member);
+}
+
+static void handle_status(struct connection *connection, const struct wire_message *message)
+{
+    char *report = report_status(connection->broker);
+
+    (void)message;
+    connection_send(connection, &(struct wire_message){.type = WIRE_REPORT, .text = report});
+    free(report);
+}
+
+static void handle_stop(struct connection *connection, const struct wire_message *message)
+{
+    if (connection->uid != 0 && connection->uid != geteuid()) {
+        connection_reject(connection,
+                          "only root and the broker's own user (uid %d) may stop it, and not over "
+                          "TCP; ask one of them",
+                          (int)geteuid());
+        return;
+    }
+    log_line(LOG_EVENT, "stopped by uid %d", (int)connection->uid);
+    /* The last status says what is left behind, and the socket's closing that the stop is done. */
+    handle_status(connection, message);
+    connection_linger(connection);
+    event_base_loopbreak(connection->broker->base);
+}
+
+enum sender {
+    NEWCOMER,
+    ANYONE,
+    MEMBER
+};
+
+static const struct {
+    void (*handle)(struct connection *connection, const struct wire_message *message);
+    enum sender sender;
+} requests[] = {
+    [WIRE_HELLO] = {handle_hello, NEWCOMER},    [WIRE_ASK] = {handle_numbered, MEMBER},
+    [WIRE_RELEASE] = {handle_numbered, MEMBER}, [WIRE_STARTED] = {handle_started, MEMBER},
+    [WIRE_ENDED] = {handle_ended, MEMBER},      [WIRE_STATUS] = {handle_status, ANYONE},
+    [WIRE_STOP] = {handle_stop, ANYONE},
+};
+
+static bool may_send(const struct connection *connection, enum sender sender)
+{
+    if (sender == NEWCOMER)
+        return !connection->greeted;
+    return connection->greeted && (sender == ANYONE || connection->member);
+}
+
+static void on_received(struct connection *connection, const struct wire_message *message)
+{
+    unsigned type = message->type;
+
+    if (type < COUNT_OF(requests) && requests[type].handle &&
+        may_send(connection, requests[type].sender))
+        requests[type].handle(connection, message);
+    else
+        connection_reject(connection, "the broker did not expect message %u; upgrade it", type);
+}
+
+static void on_closed(struct connection *connection)
+{
+    struct broker *broker = connection->broker;
+    struct member *member = connection->member;
+
+    g_queue_unlink(&broker->connections, &connection->link);
+    if (!member)
+        return;
+    member->connection = NULL;
+    if (member->state == MEMBER_HOLDING)
+        departures_begin(broker, member);
+    else if (member->state != MEMBER_LEAVING)
+        grants_drop(broker, member);
+}
+
+void requests_accept(int fd, bool local, void *context)
+{
+    static const struct connection_handlers handlers = {on_received, on_closed};
+    struct broker *broker = context;
+    struct connection *connection = connection_new(broker->base, fd, local, &handlers);
+
+    connection->broker = broker;
+    g_queue_push_tail_link(&broker->connections, &connection->link);
+}

@@ -1,0 +1,123 @@
+#include "assigner/standing.h"
+
+const char *standing_reason(const struct broker *broker, const struct job *job)
+{
+    static const char *const words[] = {
+        [SCHED_TAKEN] = "every GPU that it can use is taken",
+        [SCHED_TOO_FEW] = "too few GPUs are free",
+        [SCHED_NO_ROOM] = "no GPU has that much room",
+        [SCHED_CLOSED] = "its GPUs are out of service, or have an earlier broker's jobs",
+        [SCHED_BEHIND] = "an earlier job is first",
+    };
+
+    return words[sched_reason(broker->sched, job->id)];
+}
+
+static void answer(struct member *member, struct wire_message message)
+{
+    if (!member->connection)
+        return;
+    message.type = WIRE_STANDING;
+    message.sequence = member->sequence;
+    connection_send(member->connection, &message);
+    member->answered = true;
+}
+
+static bool is_held_by_launcher(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->launcher && member->state == MEMBER_HOLDING)
+            return true;
+    }
+    return false;
+}
+
+static void tell_granted(const struct broker *broker, struct member *member, gpu_set gpus)
+{
+    g_autofree char *names = cards_describe(gpus);
+    g_autofree char *text = g_strdup_printf("holding %s", names);
+    char uuids[GPU_LIST_SIZE];
+    char indices[GPU_LIST_SIZE];
+
+    cards_uuids(&broker->cards, gpus, uuids);
+    cards_pci_indices(&broker->cards, member->same_view ? gpus : 0, indices);
+    answer(member, (struct wire_message){
+                       .standing = WIRE_GRANTED,
+                       .stay = member->job->pinned || is_held_by_launcher(member->job),
+                       .gpus = uuids,
+                       .indices = indices,
+                       .text = text,
+                   });
+}
+
+static void tell_offered(struct member *member, gpu_set gpus)
+{
+    g_autofree char *names = cards_describe(gpus);
+    g_autofree char *text = g_strdup_printf("offered %s", names);
+
+    answer(member, (struct wire_message){.standing = WIRE_OFFERED, .text = text});
+}
+
+static void tell_queued(const struct broker *broker, struct member *member, struct demand demand)
+{
+    const struct job *job = member->job;
+    g_autofree char *text =
+        g_strdup_printf("waiting for %s, number %zu in the queue: %s", demand_describe(demand).text,
+                        job->place, standing_reason(broker, job));
+
+    answer(member,
+           (struct wire_message){.standing = WIRE_QUEUED, .place = job->place, .text = text});
+}
+
+void standing_tell(const struct broker *broker, struct member *member)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    gpu_set gpus = ticket.gpus & member->request.eligible;
+
+    if (member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING)
+        answer(member, (struct wire_message){.standing = WIRE_IDLE});
+    else if (member->state == MEMBER_HOLDING)
+        tell_granted(broker, member, gpus);
+    else if (ticket.state == SCHED_QUEUED)
+        tell_queued(broker, member, ticket.request.demand);
+    else
+        tell_offered(member, gpus);
+}
+
+void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus)
+{
+    char uuids[GPU_LIST_SIZE];
+
+    cards_uuids(&broker->cards, gpus, uuids);
+    answer(member, (struct wire_message){.standing = WIRE_IDLE, .gpus = uuids});
+}
+
+void standing_refuse(struct member *member, enum wire_standing how, const char *why)
+{
+    answer(member, (struct wire_message){.standing = how, .text = why});
+}
+
+static void note_place(uint64_t id, size_t place, void *context)
+{
+    struct broker *broker = context;
+    struct job *job = jobs_find(&broker->jobs, id);
+    struct member *member;
+
+    if (job->place == place)
+        return;
+    job->place = place;
+    QUEUE_FOREACH (member, &job->members) {
+        bool queued = member->state == MEMBER_WAITING || member->state == MEMBER_STANDBY;
+
+        /* News for a client that is not reading would only pile up. */
+        if (queued && member->connection && !connection_is_behind(member->connection))
+            standing_tell(broker, member);
+    }
+}
+
+void standing_recount(struct broker *broker)
+{
+    sched_visit_queue(broker->sched, note_place, broker);
+}

@@ -1,0 +1,20 @@
+/* Telling members, and the readers of `status`, where a job stands and why. */
+#ifndef ASSIGNER_STANDING_H
+#define ASSIGNER_STANDING_H
+
+#include "assigner/broker.h"
+
+/* Why a queued job has no GPU yet. */
+const char *standing_reason(const struct broker *broker, const struct job *job);
+
+void standing_tell(const struct broker *broker, struct member *member);
+
+/* Answers a check with the GPUs that could be granted. */
+void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus);
+
+void standing_refuse(struct member *member, enum wire_standing how, const char *why);
+
+/* Counts the queue, and tells those who have moved up. */
+void standing_recount(struct broker *broker);
+
+#endif

@@ -1,0 +1,99 @@
+#include "assigner/watch.h"
+
+#include <glib.h>
+#include <sys/wait.h>
+
+#include "assigner/log.h"
+#include "common/clock.h"
+
+#define STALL_SECONDS 3
+
+static void on_answer(evutil_socket_t fd, short what, void *data);
+
+static int start_probe(struct watch *watch, struct problem *problem)
+{
+    /* Earlier probes are reaped only now, since one that was stuck may have taken long to end. */
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    if (probe_start(&watch->probe, problem) < 0)
+        return -1;
+    watch->answer = event_new(watch->base, watch->probe.fd, EV_READ, on_answer, watch);
+    return 0;
+}
+
+static void stop_probe(struct watch *watch)
+{
+    if (watch->answer)
+        event_free(watch->answer);
+    watch->answer = NULL;
+    watch->asked = 0;
+    probe_stop(&watch->probe);
+}
+
+int watch_open(struct watch *watch, struct event_base *base, struct problem *problem)
+{
+    watch->base = base;
+    watch->survey = g_new0(struct survey, 1);
+    if (start_probe(watch, problem) < 0)
+        return -1;
+    return probe_survey(&watch->probe, 0, watch->survey, problem);
+}
+
+void watch_close(struct watch *watch)
+{
+    stop_probe(watch);
+    g_free(watch->survey);
+}
+
+static void set_stalled(struct watch *watch, bool stalled)
+{
+    if (stalled != watch->stalled)
+        log_line(LOG_EVENT, stalled ? "NVML is not answering" : "NVML answers again");
+    watch->stalled = stalled;
+}
+
+static void await_answer(struct watch *watch)
+{
+    event_add(watch->answer, &(struct timeval){.tv_sec = STALL_SECONDS});
+}
+
+static bool is_overdue(const struct watch *watch)
+{
+    return clock_ns() - watch->asked_at > (int64_t)PROBE_START_MS * 1000000;
+}
+
+void watch_request(struct watch *watch, gpu_set gpus)
+{
+    struct problem problem;
+
+    watch->wanted |= gpus;
+    if (watch->asked || !watch->wanted)
+        return;
+    /* A probe that keeps dying is started again only now and then. */
+    if (!watch->probe.pid && (!is_overdue(watch) || start_probe(watch, &problem) < 0))
+        return;
+    watch->asked = watch->wanted;
+    watch->wanted = 0;
+    watch->asked_at = clock_ns();
+    probe_ask(&watch->probe, watch->asked); /* if it has died, reading will tell */
+    await_answer(watch);
+}
+
+static void on_answer(evutil_socket_t fd, short what, void *data)
+{
+    struct watch *watch = data;
+    gpu_set asked = watch->asked;
+    bool answered = (what & EV_READ) && probe_read(&watch->probe, watch->survey) == 0 &&
+                    !*watch->survey->problem.text;
+
+    (void)fd;
+    if (answered)
+        watch->asked = 0;
+    else if ((what & EV_READ) || is_overdue(watch))
+        stop_probe(watch);
+    else
+        await_answer(watch);
+    set_stalled(watch, !answered);
+    watch->surveyed(answered ? watch->survey : NULL, asked, watch->asked_at, watch->context);
+    watch_request(watch, 0);
+}

@@ -1,0 +1,33 @@
+/* Surveys of the GPUs that arrive through the event loop, and survive a hung or crashed NVML. */
+#ifndef ASSIGNER_WATCH_H
+#define ASSIGNER_WATCH_H
+
+#include <event2/event.h>
+
+#include "gpu/probe.h"
+
+struct watch {
+    /* Set these before opening. `survey` covers `gpus`, and was taken after `asked_at`
+     * (nanoseconds). It is NULL when NVML gave no answer in time. */
+    void (*surveyed)(const struct survey *survey, gpu_set gpus, int64_t asked_at, void *context);
+    void *context;
+
+    bool stalled; /* NVML is not answering */
+
+    struct event_base *base;
+    struct probe probe;
+    struct event *answer;
+    struct survey *survey;
+    gpu_set asked;  /* of the request that is out */
+    gpu_set wanted; /* for the next one */
+    int64_t asked_at;
+};
+
+/* Waits for a first survey, which is left in watch->survey. */
+int watch_open(struct watch *watch, struct event_base *base, struct problem *problem);
+void watch_close(struct watch *watch);
+
+/* Has these GPUs surveyed soon. Requests made while one is out are joined into the next. */
+void watch_request(struct watch *watch, gpu_set gpus);
+
+#endif
