@@ -37,4 +37,13 @@ set(AGA_PRIVATE_DIR "${AGA_ROOT}/lib/aga")
 find_package(Threads REQUIRED)
 include(cmake/NvidiaHeaders.cmake)
 
+if(AGA_TESTS)
+  enable_testing()
+endif()
+
 add_subdirectory(sim)
+if(AGA_SIM_ONLY)
+  return()
+endif()
+add_subdirectory(src)
+include(cmake/Install.cmake)

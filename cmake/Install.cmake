@@ -1,0 +1,34 @@
+# What is installed, and where. docs/install.md shows the layout.
+
+install(TARGETS agarun gpu_assigner DESTINATION "${AGA_BIN_DIR}")
+install(TARGETS aga-probe DESTINATION "${AGA_PRIVATE_DIR}")
+
+# Wheels cannot hold symbolic links, so the name for the linker is a one-line linker script.
+install(TARGETS aga DESTINATION "${AGA_ROOT}/lib")
+file(CONFIGURE OUTPUT libaga.so CONTENT "INPUT(libaga.so.0)\n")
+install(FILES "${PROJECT_BINARY_DIR}/libaga.so" DESTINATION "${AGA_ROOT}/lib")
+install(FILES include/aga.h include/aga.f90 DESTINATION "${AGA_ROOT}/include")
+configure_file(cmake/aga.pc.in aga.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/aga.pc" DESTINATION "${AGA_ROOT}/lib/pkgconfig")
+
+# Jobs find this copy of the package even in an environment that AGA is not installed in.
+install(FILES python/startup/sitecustomize.py python/startup/start.py
+        DESTINATION "${AGA_PRIVATE_DIR}/startup")
+install(DIRECTORY python/adaptive_gpu_allocator DESTINATION "${AGA_PRIVATE_DIR}/python"
+        PATTERN __pycache__ EXCLUDE)
+install(TARGETS aga DESTINATION "${AGA_PRIVATE_DIR}/python/adaptive_gpu_allocator")
+if(SKBUILD)
+  install(TARGETS aga DESTINATION adaptive_gpu_allocator)
+endif()
+
+foreach(section 1 3)
+  install(DIRECTORY docs/man/ DESTINATION "${AGA_ROOT}/share/man/man${section}"
+          FILES_MATCHING PATTERN "*.${section}")
+endforeach()
+
+if(AGA_BUNDLE_LIBRARIES)
+  include(cmake/Bundle.cmake)
+else()
+  # Libraries from outside the system's folders, such as conda's, are found where they were.
+  set_target_properties(gpu_assigner PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()

@@ -1,0 +1,75 @@
+# One library for each folder. Dependencies point down this file's order, and never up.
+
+function(aga_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_compile_options(${name} PRIVATE -ffunction-sections -fdata-sections)
+endfunction()
+
+add_link_options(-Wl,--gc-sections -Wl,--as-needed)
+
+# ---- libc alone: these start often, or live in other people's processes ----
+
+aga_library(aga_common
+  common/demand.c common/descriptors.c common/errand.c common/options.c common/paths.c
+  common/problem.c common/process.c common/quantity.c common/simulation.c common/text.c
+  common/variables.c)
+
+aga_library(aga_wire wire/message.c wire/names.c wire/token.c wire/view.c)
+target_link_libraries(aga_wire PUBLIC aga_common)
+
+aga_library(aga_gpu gpu/driver.c gpu/probe.c gpu/survey.c gpu/symbols.c)
+target_link_libraries(aga_gpu PUBLIC aga_common nvidia_headers ${CMAKE_DL_LIBS})
+
+add_executable(aga-probe gpu/probe_main.c)
+target_link_libraries(aga-probe PRIVATE aga_gpu)
+
+aga_library(aga_session client/dial.c client/link.c client/session.c)
+target_link_libraries(aga_session PUBLIC aga_wire)
+
+add_library(aga SHARED client/aga.c client/handle.c client/visibility.c)
+target_include_directories(aga PUBLIC "${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(aga PRIVATE aga_session aga_gpu Threads::Threads)
+target_link_options(aga PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/client/libaga.map")
+set_target_properties(aga PROPERTIES SUFFIX .so.0)
+
+aga_library(aga_run
+  run/admission.c run/command.c run/environment.c run/history.c run/inspect.c run/keeper.c
+  run/launcher.c run/leftovers.c run/settings.c)
+target_link_libraries(aga_run PUBLIC aga_session)
+
+add_executable(agarun run/main.c)
+target_link_libraries(agarun PRIVATE aga_run)
+
+# ---- The broker and its command ----
+
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+  pkg_check_modules(glib IMPORTED_TARGET glib-2.0>=2.68)
+  pkg_check_modules(libevent IMPORTED_TARGET libevent_core>=2.1)
+  pkg_check_modules(jansson IMPORTED_TARGET jansson>=2.11)
+endif()
+if(NOT (glib_FOUND AND libevent_FOUND AND jansson_FOUND))
+  message(FATAL_ERROR
+    "AGA needs pkg-config, GLib, libevent and Jansson. Install them with\n"
+    "  apt install pkg-config libglib2.0-dev libevent-dev libjansson-dev\n"
+    "or, without root,\n"
+    "  conda install -c conda-forge pkg-config glib libevent jansson")
+endif()
+
+aga_library(aga_sched sched/pool.c sched/sched.c)
+target_link_libraries(aga_sched PUBLIC aga_common PkgConfig::glib)
+
+aga_library(aga_assigner
+  assigner/assigner.c assigner/cards.c assigner/census.c assigner/connection.c
+  assigner/departures.c assigner/eligibility.c assigner/grants.c assigner/jobs.c
+  assigner/listener.c assigner/log.c assigner/report.c assigner/requests.c assigner/selection.c
+  assigner/standing.c assigner/watch.c)
+target_link_libraries(aga_assigner
+  PUBLIC aga_sched aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
+
+add_executable(gpu_assigner
+  admin/contact.c admin/daemon.c admin/doctor.c admin/env.c admin/machine.c admin/main.c
+  admin/pid_file.c admin/start.c admin/start_options.c admin/state_dir.c admin/status.c
+  admin/stop.c admin/table.c)
+target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_session)

@@ -1,0 +1,111 @@
+#include "run/history.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/errand.h"
+#include "common/gpu_set.h"
+#include "common/paths.h"
+#include "common/text.h"
+
+#define PATIENCE_MS 500
+
+struct appending {
+    const char *path;
+    const struct history_entry *entry;
+    int error;
+};
+
+/* By hand, since agarun links nothing but libc. Bytes that are not UTF-8 are written as Python
+ * reads them from a command line, so that none is lost. */
+static void put_string(FILE *out, const char *text)
+{
+    fputc('"', out);
+    while (*text) {
+        unsigned char byte = (unsigned char)*text;
+        size_t length = text_printable(text);
+
+        if (byte == '"' || byte == '\\')
+            fputc('\\', out);
+        if (length)
+            fwrite(text, 1, length, out);
+        else
+            fprintf(out, "\\u%04x", byte < 0x80 ? byte : 0xdc00U + byte);
+        text += length ? length : 1;
+    }
+    fputc('"', out);
+}
+
+static void put_entry(FILE *out, const struct history_entry *entry)
+{
+    const char *gpus = *entry->gpus ? entry->gpus : NULL;
+    int status = entry->status;
+    char text[GPU_UUID_SIZE];
+    struct tm utc;
+
+    strftime(text, sizeof text, "%FT%TZ", gmtime_r(&entry->began, &utc));
+    fprintf(out, "{\"began\": \"%s\", \"job\": %" PRIu64 ", \"name\": ", text, entry->job);
+    put_string(out, entry->name);
+    fputs(", \"command\": [", out);
+    for (char *const *word = entry->command; *word; word++) {
+        put_string(out, *word);
+        fputs(word[1] ? ", " : "", out);
+    }
+    fputs("], \"gpus\": [", out);
+    while (text_next_item(&gpus, text, sizeof text)) {
+        put_string(out, text);
+        fputs(gpus ? ", " : "", out);
+    }
+    fprintf(out, "], \"waited_ms\": %" PRId64 ", \"ran_ms\": %" PRId64 ", \"status\": %d}\n",
+            entry->waited_ms, entry->ran_ms,
+            WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+}
+
+/* One write, so that lines of jobs that end together do not mix. */
+static int append_line(const char *path, const char *line, size_t size)
+{
+    paths_make_parents(path);
+
+    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno;
+
+    ssize_t written = write(fd, line, size);
+    int error = written < 0 ? errno : 0;
+
+    close(fd);
+    return written >= 0 && (size_t)written < size ? ENOSPC : error;
+}
+
+static void append_entry(void *state)
+{
+    struct appending *appending = state;
+    char *line = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&line, &size);
+
+    appending->error = ENOMEM;
+    if (!out)
+        return;
+    put_entry(out, appending->entry);
+    if (fclose(out) == 0)
+        appending->error = append_line(appending->path, line, size);
+    free(line);
+}
+
+void history_record(const char *path, const struct history_entry *entry)
+{
+    struct path usual = paths_in_home("job-history.log");
+    struct appending appending = {path ? path : usual.text, entry, 0};
+
+    if (*appending.path &&
+        errand_run(append_entry, &appending, sizeof appending, PATIENCE_MS) == 0 && path &&
+        appending.error)
+        text_say("the run is not recorded in %s: %s", path, strerror(appending.error));
+}

@@ -1,0 +1,23 @@
+/* The user's own record of their runs: a line of JSON for each, as agarun(1) describes. */
+#ifndef RUN_HISTORY_H
+#define RUN_HISTORY_H
+
+#include <stdint.h>
+#include <time.h>
+
+struct history_entry {
+    uint64_t job; /* 0 with no broker */
+    const char *name;
+    char *const *command;
+    const char *gpus; /* that it held throughout, with commas */
+    time_t began;
+    int64_t waited_ms;
+    int64_t ran_ms;
+    int status; /* from waitpid() */
+};
+
+/* Never fails or holds up a job. Trouble is mentioned only if `path` was given; NULL is the
+ * default file, in the home directory. */
+void history_record(const char *path, const struct history_entry *entry);
+
+#endif

@@ -1,0 +1,205 @@
+#include "run/keeper.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/descriptors.h"
+#include "common/text.h"
+#include "run/command.h"
+#include "run/leftovers.h"
+
+#define KEEPER_NAME "aga-keeper"
+
+struct keeper {
+    pid_t launcher;
+    pid_t program;
+    int channel; /* -1 once agarun has gone */
+};
+
+static const struct timespec at_once;
+
+void keeper_close_others(const struct session *session, int first, int second)
+{
+    int keep[GPU_MAX + 3] = {first, second, session ? session->link.fd : -1};
+    size_t count = 3;
+
+    for (size_t i = 0; session && i < session->mark_count; i++)
+        keep[count++] = session->marks[i];
+    descriptors_close_except(keep, count);
+}
+
+static pid_t start_program(const struct keeper_job *job)
+{
+    pid_t program = fork();
+
+    if (program == 0) {
+        sigaction(SIGCHLD, &job->child_action, NULL);
+        sigprocmask(SIG_SETMASK, &job->mask, NULL);
+        command_execute(job->command);
+    }
+    if (program < 0) {
+        text_say("cannot start a process: %s", strerror(errno));
+        _exit(EXIT_FAILURE);
+    }
+    return program;
+}
+
+/* So that `pkill agarun` and `pkill -f train.py` leave the keeper to its work. */
+static void take_name(char **arguments)
+{
+    char *end = arguments[0];
+
+    for (char **word = arguments; *word == end; word++)
+        end += strlen(end) + 1;
+    memset(arguments[0], 0, (size_t)(end - arguments[0]));
+    text_copy(arguments[0], (size_t)(end - arguments[0]), KEEPER_NAME);
+    prctl(PR_SET_NAME, KEEPER_NAME);
+}
+
+static void tell_broker(const struct keeper_job *job, struct wire_message message)
+{
+    struct problem ignored; /* a broker's death is no reason to end the job */
+
+    if (job->session)
+        link_send(&job->session->link, &message, &ignored);
+}
+
+static void tell_launcher(const struct keeper *keeper, int status, bool stays_on)
+{
+    struct keeper_news news;
+
+    memset(&news, 0, sizeof news);
+    news.program = keeper->program;
+    news.status = status;
+    news.stays_on = stays_on;
+    send(keeper->channel, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* The keeper stays in agarun's process group as a witness: a signal that it has pending too was
+ * sent to the whole group. The kernel signals a group's newest members first. */
+static bool went_to_group(const struct keeper_signal *signal)
+{
+    bool stops =
+        signal->number == SIGTSTP || signal->number == SIGTTIN || signal->number == SIGTTOU;
+    sigset_t only;
+    siginfo_t own;
+
+    sigemptyset(&only);
+    sigaddset(&only, signal->number);
+    if (sigtimedwait(&only, &own, &at_once) > 0 && own.si_pid == signal->sender)
+        return true;
+    /* A SIGCONT may have wiped out the evidence of Ctrl-Z. */
+    return stops && signal->from_kernel;
+}
+
+/* The program must get each signal once, whether it was sent to agarun or to the group. */
+static void pass_signal_on(struct keeper *keeper)
+{
+    struct keeper_signal signal;
+
+    if (recv(keeper->channel, &signal, sizeof signal, 0) != sizeof signal) {
+        close(keeper->channel);
+        keeper->channel = -1;
+    } else if (!went_to_group(&signal)) {
+        kill(keeper->program, signal.number);
+    } else if (getpgid(keeper->program) == keeper->program) {
+        /* It has left for a group of its own, as timeout(1) does. */
+        kill(-keeper->program, signal.number);
+    }
+}
+
+/* agarun stops and continues with the program, since it is what the shell watches. Only a signal
+ * from here is sure to reach it in the right order, or while it is stopped. */
+static void mirror_pause(const struct keeper *keeper, int status)
+{
+    if (getppid() != keeper->launcher)
+        return;
+    if (WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP) {
+        kill(keeper->launcher, SIGSTOP);
+        return;
+    }
+    tell_launcher(keeper, status, false);
+    if (WIFCONTINUED(status))
+        kill(keeper->launcher, SIGCONT);
+}
+
+/* Returns whether the program has ended. */
+static bool reap(const struct keeper *keeper, int *status)
+{
+    for (pid_t child; (child = waitpid(-1, status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        if (child != keeper->program)
+            continue;
+        if (WIFEXITED(*status) || WIFSIGNALED(*status))
+            return true;
+        mirror_pause(keeper, *status);
+    }
+    return false;
+}
+
+static int await_program(struct keeper *keeper)
+{
+    struct signalfd_siginfo child;
+    sigset_t children;
+    int status;
+
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+
+    int children_fd = signalfd(-1, &children, SFD_NONBLOCK);
+    while (!reap(keeper, &status)) {
+        struct pollfd ready[] = {{children_fd, POLLIN, 0}, {keeper->channel, POLLIN, 0}};
+
+        poll(ready, 2, -1);
+        if (ready[1].revents)
+            pass_signal_on(keeper);
+        while (read(children_fd, &child, sizeof child) > 0)
+            continue;
+    }
+    return status;
+}
+
+/* What came before the program existed has not reached it, so it is no evidence. */
+static void forget_pending_signals(void)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    while (sigtimedwait(&all, NULL, &at_once) > 0)
+        continue;
+}
+
+void keeper_run(const struct keeper_job *job, int channel)
+{
+    struct keeper keeper = {.launcher = getppid(), .channel = channel};
+
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    keeper.program = start_program(job);
+    forget_pending_signals();
+    tell_broker(job, (struct wire_message){.type = WIRE_STARTED,
+                                           .pid = (uint64_t)keeper.program,
+                                           .keeper = (uint64_t)getpid(),
+                                           .on_cpu = job->on_cpu});
+    tell_launcher(&keeper, 0, false);
+    take_name(job->arguments);
+    /* Holding the program's pipes would keep their other ends from seeing it close them. */
+    keeper_close_others(job->session, channel, -1);
+
+    int status = await_program(&keeper);
+    bool stays_on = job->session && !job->on_cpu && leftovers_exist();
+
+    if (stays_on) {
+        tell_launcher(&keeper, status, true);
+        leftovers_await();
+    }
+    tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
+    if (!stays_on)
+        tell_launcher(&keeper, status, false);
+    _exit(EXIT_SUCCESS);
+}

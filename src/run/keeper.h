@@ -1,0 +1,44 @@
+/* The keeper: the process that a job's grant really hangs on.
+ *
+ *     shell -- agarun -- aga-keeper -- program -- ...
+ *
+ * It is the program's parent and the subreaper of all below it, so it knows when the last of them
+ * has let go of the GPUs, even if agarun has been killed. It runs as the job's owner, and sends the
+ * job its signals. */
+#ifndef RUN_KEEPER_H
+#define RUN_KEEPER_H
+
+#include <signal.h>
+
+#include "client/session.h"
+
+/* What the keeper tells agarun, over a packet socket. The first says only that it has started. */
+struct keeper_news {
+    pid_t program;
+    int status;    /* from waitpid() */
+    bool stays_on; /* the program has ended, but has left processes */
+};
+
+/* What agarun tells the keeper: it got this signal. */
+struct keeper_signal {
+    int number;
+    pid_t sender;
+    bool from_kernel;
+};
+
+struct keeper_job {
+    char **arguments; /* all of agarun's own, which the keeper overwrites with its name */
+    char **command;
+    struct session *session; /* NULL with no broker */
+    bool on_cpu;
+    sigset_t mask;                 /* as agarun was started, for the program */
+    struct sigaction child_action; /* likewise */
+};
+
+/* Closes every descriptor but the session's and these two, of which one may be -1. */
+void keeper_close_others(const struct session *session, int first, int second);
+
+/* Runs in a child of agarun, with every signal blocked. */
+_Noreturn void keeper_run(const struct keeper_job *job, int channel);
+
+#endif

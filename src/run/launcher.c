@@ -1,0 +1,163 @@
+#include "run/launcher.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/descriptors.h"
+
+struct launcher {
+    pid_t keeper;
+    int channel; /* -1 if the keeper has been killed, which makes the program this one's child */
+    int signals;
+    struct keeper_news news; /* the latest */
+    bool ended;
+};
+
+static bool is_readable(int fd)
+{
+    return poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) > 0;
+}
+
+/* Lets a signal have its default effect on this process, unless the keeper has later news on
+ * `channel`. It is raised first, so that a SIGCONT that comes after the look cancels a stop. */
+static void suffer(int number, int channel)
+{
+    sigset_t only;
+
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    signal(number, SIG_DFL);
+    raise(number);
+    if (is_readable(channel)) {
+        sigtimedwait(&only, NULL, &(struct timespec){0});
+        return;
+    }
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
+static void follow(struct launcher *launcher, int status)
+{
+    launcher->news.status = status;
+    launcher->ended = WIFEXITED(status) || WIFSIGNALED(status);
+    if (WIFSTOPPED(status))
+        suffer(WSTOPSIG(status), launcher->channel);
+}
+
+static void follow_own_child(struct launcher *launcher)
+{
+    int status;
+    pid_t changed = waitpid(launcher->news.program, &status, WNOHANG | WUNTRACED);
+
+    if (changed != 0)
+        follow(launcher, changed > 0 ? status : W_EXITCODE(EXIT_FAILURE, 0));
+}
+
+static bool read_news(struct launcher *launcher)
+{
+    ssize_t size;
+
+    /* A keeper that ends with signals unread causes one such error, ahead of its last news. */
+    do
+        size = recv(launcher->channel, &launcher->news, sizeof launcher->news, 0);
+    while (size < 0 && (errno == ECONNRESET || errno == EINTR));
+    return size == sizeof launcher->news;
+}
+
+static void take_news(struct launcher *launcher)
+{
+    if (read_news(launcher)) {
+        follow(launcher, launcher->news.status);
+        return;
+    }
+    close(launcher->channel);
+    launcher->channel = -1;
+    waitpid(launcher->keeper, NULL, 0);
+    follow_own_child(launcher);
+}
+
+static void take_signal(struct launcher *launcher)
+{
+    struct signalfd_siginfo info;
+    struct keeper_signal signal;
+
+    if (read(launcher->signals, &info, sizeof info) != sizeof info)
+        return;
+    memset(&signal, 0, sizeof signal);
+    signal.number = (int)info.ssi_signo;
+    signal.sender = (pid_t)info.ssi_pid;
+    signal.from_kernel = info.ssi_code == SI_KERNEL;
+
+    if (launcher->channel >= 0) {
+        if (signal.number != SIGCHLD && signal.sender != launcher->keeper)
+            send(launcher->channel, &signal, sizeof signal, MSG_NOSIGNAL | MSG_DONTWAIT);
+    } else if (signal.number == SIGCHLD) {
+        follow_own_child(launcher);
+    } else if (!signal.from_kernel) {
+        kill(launcher->news.program, signal.number);
+    }
+}
+
+static int start_keeper(struct launcher *launcher, struct keeper_job *job)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    launcher->channel = descriptors_lift(ends[0]);
+    ends[1] = descriptors_lift(ends[1]);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    launcher->keeper = fork();
+    if (launcher->keeper == 0)
+        keeper_run(job, ends[1]);
+    close(ends[1]);
+    return launcher->keeper < 0 ? -1 : 0;
+}
+
+int launcher_run(struct keeper_job *job, int keep, int *status, struct problem *problem)
+{
+    struct launcher launcher = {0};
+    sigset_t all;
+
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &job->mask);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->child_action);
+    if (start_keeper(&launcher, job) < 0)
+        return problem_set(problem, "cannot start a process: %s", strerror(errno));
+    keeper_close_others(job->session, launcher.channel, keep);
+    launcher.signals = descriptors_lift(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
+
+    *status = W_EXITCODE(EXIT_FAILURE, 0);
+    if (!read_news(&launcher))
+        return 0; /* the keeper has said why */
+    while (!launcher.ended) {
+        struct pollfd ready[] = {{launcher.signals, POLLIN, 0}, {launcher.channel, POLLIN, 0}};
+
+        poll(ready, 2, -1);
+        if (ready[0].revents)
+            take_signal(&launcher);
+        else if (ready[1].revents)
+            take_news(&launcher);
+    }
+    if (launcher.channel >= 0 && !launcher.news.stays_on)
+        waitpid(launcher.keeper, NULL, 0);
+    *status = launcher.news.status;
+    return 0;
+}
+
+void launcher_exit_like(int status)
+{
+    if (WIFSIGNALED(status)) {
+        prctl(PR_SET_DUMPABLE, 0); /* a core of this process would overwrite the program's */
+        suffer(WTERMSIG(status), -1);
+    }
+    /* As process 1 of a container, this one is not killed by its own signals. */
+    _exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+}

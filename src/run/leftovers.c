@@ -1,0 +1,115 @@
+#include "run/leftovers.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/process.h"
+
+#define QUIET_MS 1500 /* with no CPU time used, after which a leftover is not starting up */
+#define START_UP_MS 60000
+#define LOOK_AGAIN_MS 25
+#define SEARCH_AGAIN_MS 250
+#define ANCESTORS_MAX 128
+
+struct search {
+    struct process_id gpu_user; /* pid 0 if there is none */
+    uint64_t activity;          /* changes when any of them computes, begins or ends */
+};
+
+bool leftovers_exist(void)
+{
+    pid_t reaped;
+
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0)
+        continue;
+    return reaped == 0;
+}
+
+static bool has_loaded_driver(pid_t pid)
+{
+    char line[1024];
+    bool found = false;
+
+    snprintf(line, sizeof line, "/proc/%d/maps", pid);
+    FILE *maps = fopen(line, "re");
+    if (!maps)
+        return false;
+    while (!found && fgets(line, sizeof line, maps))
+        found = strstr(line, "/libcuda.so") != NULL;
+    fclose(maps);
+    return found;
+}
+
+static bool is_descendant(struct process process, pid_t self)
+{
+    for (int depth = 0; depth < ANCESTORS_MAX && process.parent != self; depth++) {
+        if (process.parent <= 1 || process_read(process.parent, &process) < 0)
+            return false;
+    }
+    return process.parent == self;
+}
+
+static struct search search_descendants(void)
+{
+    struct search search = {0};
+    DIR *all = opendir("/proc");
+    pid_t self = getpid();
+
+    if (!all)
+        return search;
+    for (const struct dirent *entry; !search.gpu_user.pid && (entry = readdir(all));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct process process;
+
+        if (pid <= 0 || process_read(pid, &process) < 0 || !is_descendant(process, self))
+            continue;
+        search.activity += process.cpu_ticks + (uint64_t)pid;
+        if (has_loaded_driver(pid))
+            search.gpu_user = process.id;
+    }
+    closedir(all);
+    return search;
+}
+
+/* Returns whether any are left. */
+static bool doze(long ms)
+{
+    sigset_t children;
+
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    sigtimedwait(&children, NULL, &(struct timespec){.tv_nsec = ms * 1000000});
+    return leftovers_exist();
+}
+
+void leftovers_await(void)
+{
+    int64_t began = clock_ms();
+    int64_t last_active = began;
+    uint64_t activity = 0;
+
+    while (leftovers_exist()) {
+        struct search search = search_descendants();
+
+        if (search.gpu_user.pid) {
+            /* It may be a grandchild, whose end sends no signal here. */
+            while (process_is_running(search.gpu_user) && doze(LOOK_AGAIN_MS))
+                continue;
+            /* A script that ran it may be about to run the next. */
+            began = last_active = clock_ms();
+            continue;
+        }
+        if (search.activity != activity)
+            last_active = clock_ms();
+        activity = search.activity;
+        if (clock_ms() - last_active >= QUIET_MS || clock_ms() - began >= START_UP_MS)
+            return;
+        doze(SEARCH_AGAIN_MS);
+    }
+}

@@ -1,0 +1,139 @@
+#include "run/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/array.h"
+#include "common/options.h"
+#include "common/variables.h"
+#include "wire/message.h"
+
+#define SMALLEST_MEMORY (UINT64_C(1) << 20)
+
+static int parse_gpus(const char *text, void *field, struct problem *problem)
+{
+    uint64_t *gpus = field;
+
+    if (quantity_parse_decimal(text, gpus, problem) < 0)
+        return -1;
+    if (!*gpus)
+        return problem_set(problem, "'%s' is no GPU at all; for that, write --device cpu", text);
+    return 0;
+}
+
+static int parse_memory(const char *text, void *field, struct problem *problem)
+{
+    uint64_t *bytes = field;
+
+    if (quantity_parse_size(text, bytes, problem) < 0)
+        return -1;
+    if (*bytes < SMALLEST_MEMORY)
+        return problem_set(problem, "'%s' is under 1M; give a unit, like 10G", text);
+    return 0;
+}
+
+static int parse_device(const char *text, void *field, struct problem *problem)
+{
+    static const char *const names[] = {"any", "gpu", "cuda", "cpu", NULL};
+    static const enum device devices[] = {DEVICE_ANY, DEVICE_GPU, DEVICE_GPU, DEVICE_CPU};
+    int choice = options_choose(text, names, problem);
+
+    if (choice < 0)
+        return -1;
+    *(enum device *)field = devices[choice];
+    return 0;
+}
+
+static int parse_duration(const char *text, void *field, struct problem *problem)
+{
+    return quantity_parse_duration(text, field, problem);
+}
+
+static int parse_name(const char *text, void *field, struct problem *problem)
+{
+    if (strlen(text) > WIRE_NAME_MAX)
+        return problem_set(problem, "a name may have %d bytes; shorten it", WIRE_NAME_MAX);
+    return option_text(text, field, problem);
+}
+
+#define FIELD(name) offsetof(struct run_settings, name)
+
+static const struct option_spec options[] = {
+    {"--hold", NULL, option_flag, FIELD(hold), "wait for the GPUs, and keep them to the end"},
+    {"--gpus", "N", parse_gpus, FIELD(demand.gpus), "N whole GPUs, or a fraction of one (1)"},
+    {"--mem", "SIZE", parse_memory, FIELD(demand.memory), "a share of one GPU, such as 10G"},
+    {"--on", "GPUS", option_text, FIELD(on), "only these cards, such as 0,2 or A100"},
+    {"--device", "any|gpu|cpu", parse_device, FIELD(device), "where the job may run (any)"},
+    {"--max-wait", "DURATION", parse_duration, FIELD(max_wait_ms),
+     "give up, with status 75, after waiting this long"},
+    {"--name", "TEXT", parse_name, FIELD(name), "the job's name in 'gpu_assigner status'"},
+    {"--quiet", NULL, option_flag, FIELD(quiet), "print nothing but errors"},
+    {"--without-aga", NULL, option_flag, FIELD(without_aga), "run with no broker"},
+    {"--history-path", "FILE", option_text, FIELD(history_path),
+     "record the run here (~/.acb/job-history.log)"},
+    {"--checkpoints-topdir", "DIR", option_text, FIELD(checkpoints), NULL},
+    {"--version", NULL, option_flag, FIELD(version), "print the version"},
+    {0},
+};
+
+void settings_print_help(void)
+{
+    puts("Usage: agarun [OPTION...] [--] COMMAND...\n\n"
+         "Runs a command on GPUs that the broker grants it. See agarun(1).\n");
+    options_print(options);
+}
+
+static int read_variables(struct run_settings *settings, struct problem *problem)
+{
+    static const char *const switches[] = {"0", "1", NULL};
+    static const char *const places[] = {"gpu", "cuda", "cpu", NULL};
+    static const struct {
+        const char *name;
+        const char *const *values;
+    } variables[] = {
+        {"AGA_ENABLE_AUTO", switches},
+        {"AGA_USE_RESTART", switches},
+        {"AGA_INITIAL_DEVICE", places},
+    };
+    const char *device = variables_get(VAR_DEVICE);
+
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = variables_get(variables[i].name);
+
+        if (value && options_choose(value, variables[i].values, problem) < 0)
+            return problem_set(problem, "%s: %s", variables[i].name, problem->text);
+        if (variables_equal(variables[i].name, "1"))
+            settings->other_mode = variables[i].name;
+    }
+    if (device && !settings->device && parse_device(device, &settings->device, problem) < 0)
+        return problem_set(problem, VAR_DEVICE ": %s", problem->text);
+    return 0;
+}
+
+int settings_parse(char **words, struct run_settings *settings, struct problem *problem)
+{
+    *settings = (struct run_settings){.max_wait_ms = -1};
+
+    int result = options_parse(options, "agarun", &words, settings, problem);
+    if (result != 0 || settings->version)
+        return result;
+    if (!*words)
+        return problem_set(problem, "no command to run; write it like 'agarun python train.py'");
+    if (settings->hold && settings->device == DEVICE_CPU)
+        return problem_set(problem,
+                           "--hold waits for a GPU, which --device cpu rules out; drop one");
+    if (settings->hold && !settings->device)
+        settings->device = DEVICE_GPU;
+    if (demand_check(settings->demand, problem) < 0 || read_variables(settings, problem) < 0)
+        return -1;
+    if (!settings->device)
+        settings->device = DEVICE_ANY;
+    settings->command = words;
+    return 0;
+}
+
+bool settings_need_gpu(const struct run_settings *settings)
+{
+    return settings->hold || settings->device == DEVICE_GPU || settings->on ||
+           demand_is_stated(settings->demand);
+}

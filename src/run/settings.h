@@ -1,0 +1,37 @@
+/* What agarun was asked to do, by its options and by the environment. */
+#ifndef RUN_SETTINGS_H
+#define RUN_SETTINGS_H
+
+#include "common/demand.h"
+
+enum device {
+    DEVICE_UNSAID,
+    DEVICE_ANY,
+    DEVICE_GPU,
+    DEVICE_CPU
+};
+
+struct run_settings {
+    struct demand demand;
+    const char *on;
+    enum device device; /* never DEVICE_UNSAID once parsed */
+    bool hold;
+    int64_t max_wait_ms; /* -1 for no limit */
+    const char *name;
+    bool quiet;
+    bool without_aga;
+    bool version;
+    const char *history_path;
+    const char *checkpoints;
+    const char *other_mode; /* a variable that selects a mode which is run as --hold */
+    char **command;
+};
+
+/* Returns 0, -1 or OPTIONS_HELP. */
+int settings_parse(char **words, struct run_settings *settings, struct problem *problem);
+void settings_print_help(void);
+
+/* Whether running on the CPU, on a machine with no GPU, would be other than what was asked. */
+bool settings_need_gpu(const struct run_settings *settings);
+
+#endif

@@ -1,0 +1,61 @@
+import functools
+import itertools
+import os
+
+import pytest
+
+from harness.broker import Broker
+from harness.product import CHECKOUT, compile_c
+
+
+@pytest.fixture
+def new_broker(tmp_path):
+    """Makes brokers that are not started yet."""
+    brokers = []
+    numbers = itertools.count()
+
+    def make(folder=None, **options):
+        brokers.append(Broker(folder or tmp_path / f"broker{next(numbers)}", **options))
+        return brokers[-1]
+
+    yield make
+    for broker in reversed(brokers):
+        broker.close()
+
+
+@pytest.fixture
+def simulate(new_broker):
+    """Starts a broker on a simulated machine of the given shape."""
+
+    def start(shape, *flags):
+        broker = new_broker()
+        broker.start("--simulate", shape, *flags)
+        return broker
+
+    return start
+
+
+@pytest.fixture
+def broker(simulate):
+    return simulate("2x8G")
+
+
+@pytest.fixture
+def gpu_broker(new_broker):
+    """On the machine's real GPUs under `make test-gpu`, if it has any; else on two simulated."""
+    broker = new_broker()
+    if os.environ.get("AGA_TEST_GPUS") == "real":
+        broker.start()
+        assert broker.uuids(), broker.status()["notes"]
+    else:
+        broker.start("--simulate", "2x8G")
+    return broker
+
+
+@pytest.fixture(scope="session")
+def program(tmp_path_factory):
+    """Builds tests/programs/NAME.c, once."""
+    folder = tmp_path_factory.mktemp("programs")
+    return functools.cache(
+        lambda name: compile_c(CHECKOUT / f"tests/programs/{name}.c", folder / name)
+    )

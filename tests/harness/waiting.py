@@ -1,0 +1,42 @@
+"""Waiting for things to happen. Deadlines are long, since they only turn a hang into a failure."""
+
+import os
+import select
+import time
+from pathlib import Path
+
+DEADLINE = 60
+
+
+def wait_until(condition, what, deadline=DEADLINE):
+    """Returns the first true value of `condition()`."""
+    end = time.monotonic() + deadline
+    while not (value := condition()):
+        assert time.monotonic() < end, f"gave up waiting until {what}"
+        time.sleep(0.01)
+    return value
+
+
+def read_line(stream, deadline=DEADLINE):
+    """The next line, without its ending. Reads no further, so the rest can still be polled."""
+    end = time.monotonic() + deadline
+    line = b""
+    while not line.endswith(b"\n"):
+        ready = select.select([stream], [], [], max(0, end - time.monotonic()))[0]
+        assert ready, f"gave up waiting for a line, after {line!r}"
+        byte = os.read(stream.fileno(), 1)
+        assert byte, f"the stream ended after {line!r}"
+        line += byte
+    return line.decode().rstrip("\r\n")
+
+
+def process_state(pid):
+    """The letter that ps shows, or None once the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def has_ended(pid):
+    return process_state(pid) in (None, "Z")
