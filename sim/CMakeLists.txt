@@ -58,7 +58,12 @@ add_executable(aga-sim tool/create.c tool/main.c tool/set.c tool/show.c)
 target_link_libraries(aga-sim PRIVATE sim_machine)
 install(TARGETS aga-sim DESTINATION "${SIM_DIR}")
 
-install(FILES "${PROJECT_SOURCE_DIR}/python/startup/sitecustomize.py" python/start.py
+install(FILES "${PROJECT_SOURCE_DIR}/python/startup/sitecustomize.py"
         DESTINATION "${SIM_DIR}/python")
+install(FILES python/torch_hook.py DESTINATION "${SIM_DIR}/python" RENAME start.py)
 install(DIRECTORY python/aga_sim_torch DESTINATION "${SIM_DIR}/python"
         FILES_MATCHING PATTERN "*.py" PATTERN __pycache__ EXCLUDE)
+
+if(AGA_TESTS)
+  add_subdirectory("${PROJECT_SOURCE_DIR}/tests/sim" tests)
+endif()

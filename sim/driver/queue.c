@@ -181,7 +181,7 @@ static struct work *start(CUstream stream, const struct work *model, enum submit
         work_wait(stream->head);
     else
         run(stream, mode);
-    return work;
+    return work; // NOLINT(clang-analyzer-unix.Malloc): the reference taken above keeps it
 }
 
 CUresult queue_submit(CUstream stream, const struct work *work, enum submit_mode mode)

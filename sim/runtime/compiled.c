@@ -24,6 +24,7 @@ IGNORED(__cudaRegisterFunction)
 IGNORED(__cudaRegisterVar)
 IGNORED(__cudaRegisterHostVar)
 IGNORED(__cudaRegisterManagedVar)
+IGNORED(__cudaRegisterUnifiedTable)
 
 DEFINE(void **__cudaRegisterFatBinary(void))
 {

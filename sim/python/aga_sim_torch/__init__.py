@@ -19,6 +19,8 @@ NATIVE = {
     "_local_scalar_dense",
     "_nested_view_from_buffer",
     "_reshape_alias",
+    "_use_cudnn_ctc_loss",
+    "_use_miopen_ctc_loss",
     "as_strided",
     "empty",
     "empty_strided",

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 aten = torch.ops.aten
-FLASH = int(torch._C._SDPBackend.FLASH_ATTENTION)
+FLASH = torch._C._SDPBackend.FLASH_ATTENTION.value
 
 
 def _stand_in(tensor: torch.Tensor | None) -> torch.Tensor | None:

@@ -8,6 +8,7 @@ stands between the runtime and the driver sees every op.
 import ctypes
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -81,7 +82,7 @@ def aliases(device: int, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         addresses.append(address)
         if size > sizes.get(address, 0):
             sizes[address] = size
-    storages = {
+    storages: dict[int, Any] = {
         address: torch._C._construct_storage_from_data_pointer(host, CPU, size)
         for (address, size), host in zip(sizes.items(), _locate(device, sizes), strict=True)
     }

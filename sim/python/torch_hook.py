@@ -1,6 +1,7 @@
 """Puts PyTorch on the simulated GPUs, if and when it is imported.
 
-This runs in every Python on a simulated machine, so until then it imports nothing.
+Installed as the `start.py` that sitecustomize runs. That is in every Python on a simulated machine,
+so until torch is wanted this imports nothing.
 """
 
 import sys
