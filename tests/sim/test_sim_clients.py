@@ -1,0 +1,288 @@
+"""NVIDIA's own clients, nvidia-ml-py and cuda-bindings, in processes that share a machine."""
+
+import ctypes
+import os
+import select
+import signal
+import time
+import uuid
+from pathlib import Path
+
+import pynvml as nvml
+from cuda.bindings import driver as cu
+
+CARD = 256 << 20
+CONTEXT = CARD // 128
+MIB = 1 << 20
+MS = 1_000_000
+PTX = b".version 7.0\n.target sm_52\n.visible .entry spin(.param .u64 ns) { ret; }\0"
+
+
+def ok(result):
+    status, *values = result
+    assert status == cu.CUresult.CUDA_SUCCESS, status
+    return values[0] if values else None
+
+
+def ordinal_uuids():
+    (status,) = cu.cuInit(0)
+    if status:
+        return status.name
+    raw = [ok(cu.cuDeviceGetUuid(i)).bytes for i in range(ok(cu.cuDeviceGetCount()))]
+    return [f"GPU-{uuid.UUID(bytes=one)}" for one in raw]
+
+
+def set_visible(value):
+    os.environ["CUDA_VISIBLE_DEVICES"] = value
+
+
+def join():
+    """Makes a context on the GPU that NVML calls 0."""
+    ok(cu.cuInit(0))
+    status, context = cu.cuDevicePrimaryCtxRetain(ok(cu.cuDeviceGetCount()) - 1)
+    if not status:
+        ok(cu.cuCtxSetCurrent(context))
+    return status.name
+
+
+def allocate(size):
+    return cu.cuMemAlloc(size)[0].name
+
+
+def launch_spins(count, nanoseconds):
+    spin = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(PTX)), b"spin"))
+    for _ in range(count):
+        ok(cu.cuLaunchKernel(spin, *[1] * 6, 0, 0, ((nanoseconds,), (ctypes.c_uint64,)), 0))
+
+
+def timed_spins(count, nanoseconds):
+    """Returns the seconds that they took on the clock, and on the CPU."""
+    wall, cpu = time.monotonic(), time.process_time()
+    launch_spins(count, nanoseconds)
+    ok(cu.cuCtxSynchronize())
+    return time.monotonic() - wall, time.process_time() - cpu
+
+
+def ask(function, *args):
+    """Calls NVML about GPU 0. Returns the answer, or the error's class name."""
+    try:
+        nvml.nvmlInit()
+        answer = getattr(nvml, function)(nvml.nvmlDeviceGetHandleByIndex(0), *args)
+    except nvml.NVMLError as error:
+        return type(error).__name__
+    if isinstance(answer, ctypes.Structure):
+        return {field[0]: getattr(answer, field[0]) for field in answer._fields_}
+    return answer
+
+
+def compute_processes():
+    return {p.pid: p.usedGpuMemory for p in ask("nvmlDeviceGetComputeRunningProcesses")}
+
+
+def joined(machine):
+    worker = machine.worker()
+    assert worker.call(join) == "CUDA_SUCCESS"
+    return worker
+
+
+def test_without_a_machine_there_is_no_driver(machine):
+    worker = machine.worker(AGA_SIM_MACHINE=machine.name + "-missing")
+    assert worker.call(ordinal_uuids) == "CUDA_ERROR_NO_DEVICE"
+    assert worker.call(ask, "nvmlDeviceGetName") == "NVMLError_DriverNotLoaded"
+
+
+def test_nvml_describes_a_gpu(machine):
+    call = machine.worker().call
+    assert "Simulated" in call(ask, "nvmlDeviceGetName")
+    assert call(ask, "nvmlDeviceGetUUID") == machine.gpus()[0]["uuid"]
+    assert call(ask, "nvmlDeviceGetIndex") == 0
+    assert call(ask, "nvmlDeviceGetMinorNumber") == 1
+    assert call(ask, "nvmlDeviceGetPciInfo")["busId"] == "00000000:10:00.0"
+    assert call(ask, "nvmlDeviceGetMemoryInfo") == {"total": CARD, "free": CARD, "used": 0}
+    assert call(ask, "nvmlDeviceGetMemoryInfo", nvml.nvmlMemory_v2)["free"] == CARD
+    assert call(ask, "nvmlDeviceGetGraphicsRunningProcesses") == []
+    assert call(ask, "nvmlDeviceGetMigMode") == "NVMLError_NotSupported"
+    assert call(ask, "nvmlDeviceGetFanSpeed") == "NVMLError_NotSupported"
+
+
+def test_cuda_order_differs_from_nvmls_unless_asked(machine):
+    uuids = [gpu["uuid"] for gpu in machine.gpus()]
+    assert machine.worker().call(ordinal_uuids) == uuids[::-1]
+    assert machine.worker(CUDA_DEVICE_ORDER="PCI_BUS_ID").call(ordinal_uuids) == uuids
+
+
+def test_visibility_is_latched_by_the_first_cuinit(machine):
+    wanted = machine.gpus()[0]["uuid"]
+    for first, seen in ((wanted, [wanted]), ("", "CUDA_ERROR_NO_DEVICE")):
+        worker = machine.worker()
+        worker.call(set_visible, first)
+        assert worker.call(ordinal_uuids) == seen
+        worker.call(set_visible, "0,1")
+        assert worker.call(ordinal_uuids) == seen
+
+
+def test_memory_runs_out_across_processes_and_returns_at_death(machine):
+    first, second = joined(machine), joined(machine)
+    assert first.call(allocate, CARD - 2 * CONTEXT) == "CUDA_SUCCESS"
+    assert second.call(allocate, 1) == "CUDA_ERROR_OUT_OF_MEMORY"
+    assert second.call(compute_processes) == {first.pid: CARD - CONTEXT, second.pid: CONTEXT}
+    os.kill(first.pid, signal.SIGKILL)
+    os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)  # leaves a zombie
+    assert second.call(allocate, 200 * MIB) == "CUDA_SUCCESS"
+    gpu = machine.gpus()[0]
+    assert gpu["most_processes"] == 2
+    assert gpu["processes"] == [
+        {"pid": second.pid, "context_bytes": CONTEXT, "allocated_bytes": 200 * MIB}
+    ]
+
+
+def fill_the_last_byte(size):
+    last = int(ok(cu.cuMemAlloc(size))) + size - 1
+    byte = bytearray(1)
+    ok(cu.cuMemsetD8(last, 42, 1))
+    ok(cu.cuMemcpyDtoH(byte, last, 1))
+    return byte[0], int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def test_untouched_memory_costs_the_host_nothing(machine):
+    machine.create(1, 80 << 30)
+    byte, resident = joined(machine).call(fill_the_last_byte, 79 << 30)
+    assert byte == 42
+    assert resident < 1 << 30
+
+
+def fork_a_child():
+    """Returns its pid and what the driver told it. It stays until it is killed."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.write(writer, f"{cu.cuInit(0)[0].name} {allocate(1)}".encode())
+        signal.pause()
+    return pid, os.read(reader, 200).decode().split()
+
+
+def test_a_forked_child_cannot_use_cuda_or_keep_its_parents_memory(machine):
+    parent = joined(machine)
+    child, results = parent.call(fork_a_child)
+    try:
+        assert results == ["CUDA_ERROR_NOT_INITIALIZED"] * 2
+        assert machine.pids() == [[parent.pid], []]
+        parent.kill()
+        assert machine.pids() == [[], []]
+    finally:
+        os.kill(child, signal.SIGKILL)
+
+
+def close_descriptors():
+    os.closerange(4, 1024)
+
+
+def exec_sleep():
+    os.execvp("sleep", ["sleep", "600"])
+
+
+def test_a_context_survives_closed_descriptors_but_not_exec(machine):
+    worker = joined(machine)
+    worker.call(close_descriptors)
+    assert machine.pids() == [[worker.pid], []]
+    worker.send(exec_sleep)
+    machine.wait_for(lambda: machine.pids() == [[], []])
+    assert worker.process.poll() is None
+
+
+def test_the_dead_linger_when_told_to(machine):
+    dying, watcher = joined(machine), machine.worker()
+    machine.set("linger", 600_000)
+    dying.kill()
+    start = time.monotonic()
+    assert watcher.call(compute_processes) == {dying.pid: CONTEXT}
+    machine.set("linger", 500)
+    machine.wait_for(lambda: not watcher.call(compute_processes))
+    assert time.monotonic() - start >= 0.499
+
+
+def test_exclusive_mode_admits_one_context(machine):
+    machine.set("exclusive", 0, "on")
+    first, second = joined(machine), machine.worker()
+    assert second.call(ask, "nvmlDeviceGetComputeMode") == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    assert second.call(join) == "CUDA_ERROR_DEVICE_UNAVAILABLE"
+    first.kill()
+    assert second.call(join) == "CUDA_SUCCESS"
+
+
+def test_injected_out_of_memory(machine):
+    worker = joined(machine)
+    machine.set("oom", 0, "on")
+    assert worker.call(allocate, 1) == "CUDA_ERROR_OUT_OF_MEMORY"
+    machine.set("oom", 0, "off")
+    assert worker.call(allocate, 1) == "CUDA_SUCCESS"
+
+
+def test_a_lost_gpu_fails_nvml_and_ruins_its_contexts(machine):
+    worker = joined(machine)
+    machine.set("lost", 0, "on")
+    assert worker.call(ask, "nvmlDeviceGetName") == "NVMLError_GpuIsLost"
+    assert worker.call(allocate, 1) == "CUDA_ERROR_UNKNOWN"
+    machine.set("lost", 0, "off")
+    assert "Simulated" in worker.call(ask, "nvmlDeviceGetName")
+    assert worker.call(allocate, 1) == "CUDA_ERROR_UNKNOWN"
+
+
+def test_nvml_hangs_until_released(machine):
+    worker = machine.worker()
+    assert worker.call(ask, "nvmlDeviceGetIndex") == 0
+    machine.set("nvml-hang", "on")
+    worker.send(ask, "nvmlDeviceGetIndex")
+    assert select.select([worker.process.stdout], [], [], 0.3)[0] == []
+    machine.set("nvml-hang", "off")
+    assert worker.receive() == 0
+
+
+def collect_xids(machine):
+    nvml.nvmlInit()
+    events = nvml.nvmlEventSetCreate()
+    machine.set("xid", 0, 13)
+    nvml.nvmlDeviceRegisterEvents(
+        nvml.nvmlDeviceGetHandleByIndex(0), nvml.nvmlEventTypeXidCriticalError, events
+    )
+    machine.set("xid", 1, 31)
+    machine.set("xid", 0, 48)
+    machine.set("lost", 0, "on")
+    xids = []
+    try:
+        while True:
+            xids.append(nvml.nvmlEventSetWait_v2(events, 10).eventData)
+    except nvml.NVMLError_Timeout:
+        return xids
+
+
+def test_xids_reach_those_who_registered_for_that_gpu_beforehand(machine):
+    assert machine.worker().call(collect_xids) == [48, 79]
+
+
+def timed_upload(size):
+    address = ok(cu.cuMemAlloc(size))
+    start = time.monotonic()
+    ok(cu.cuMemcpyHtoD(address, bytes(size), size))
+    return time.monotonic() - start
+
+
+def test_copies_take_time_at_the_set_bandwidth(machine):
+    machine.set("bandwidth", 10 * MIB)
+    assert joined(machine).call(timed_upload, 2 * MIB) >= 0.2
+
+
+def test_spinning_takes_time_but_no_cpu(machine):
+    wall, cpu = joined(machine).call(timed_spins, 1, 400 * MS)
+    assert wall >= 0.4
+    assert cpu < wall / 2
+
+
+def test_processes_take_turns_and_a_stopped_one_loses_its_own(machine):
+    hog, other = joined(machine), joined(machine)
+    assert other.call(ask, "nvmlDeviceGetUtilizationRates")["gpu"] == 0
+    hog.call(launch_spins, 1, 3_600_000 * MS)
+    machine.wait_for(lambda: other.call(ask, "nvmlDeviceGetUtilizationRates")["gpu"] > 90)
+    assert other.call(timed_spins, 1, 200 * MS)[0] > 0.25
+    os.kill(hog.pid, signal.SIGSTOP)
+    assert other.call(timed_spins, 100, MS)[0] >= 0.1
+    machine.wait_for(lambda: other.call(ask, "nvmlDeviceGetUtilizationRates")["gpu"] == 0)
