@@ -42,8 +42,9 @@ if(AGA_TESTS)
 endif()
 
 add_subdirectory(sim)
-if(AGA_SIM_ONLY)
-  return()
-endif()
 add_subdirectory(src)
 include(cmake/Install.cmake)
+
+if(AGA_TESTS)
+  add_subdirectory(tests)
+endif()

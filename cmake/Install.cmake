@@ -1,7 +1,7 @@
 # What is installed, and where. docs/install.md shows the layout.
 
 install(TARGETS agarun gpu_assigner DESTINATION "${AGA_BIN_DIR}")
-install(TARGETS aga-probe DESTINATION "${AGA_PRIVATE_DIR}")
+install(TARGETS aga-probe aga-subject DESTINATION "${AGA_PRIVATE_DIR}")
 
 # Wheels cannot hold symbolic links, so the name for the linker is a one-line linker script.
 install(TARGETS aga DESTINATION "${AGA_ROOT}/lib")

@@ -1,4 +1,4 @@
-# One library for each folder. Dependencies point down this file's order, and never up.
+# One library for each folder. Each uses only those above it.
 
 function(aga_library name)
   add_library(${name} STATIC ${ARGN})
@@ -11,9 +11,9 @@ add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 # ---- libc alone: these start often, or live in other people's processes ----
 
 aga_library(aga_common
-  common/demand.c common/descriptors.c common/errand.c common/options.c common/paths.c
-  common/problem.c common/process.c common/quantity.c common/simulation.c common/text.c
-  common/variables.c)
+  common/demand.c common/descriptors.c common/errand.c common/helper.c common/options.c
+  common/paths.c common/problem.c common/process.c common/quantity.c common/simulation.c
+  common/text.c common/variables.c)
 
 aga_library(aga_wire wire/message.c wire/names.c wire/token.c wire/view.c)
 target_link_libraries(aga_wire PUBLIC aga_common)
@@ -24,7 +24,7 @@ target_link_libraries(aga_gpu PUBLIC aga_common nvidia_headers ${CMAKE_DL_LIBS})
 add_executable(aga-probe gpu/probe_main.c)
 target_link_libraries(aga-probe PRIVATE aga_gpu)
 
-aga_library(aga_session client/dial.c client/link.c client/session.c)
+aga_library(aga_session client/dial.c client/link.c client/session.c client/waiting.c)
 target_link_libraries(aga_session PUBLIC aga_wire)
 
 add_library(aga SHARED client/aga.c client/handle.c client/visibility.c)
@@ -34,8 +34,8 @@ target_link_options(aga PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR
 set_target_properties(aga PROPERTIES SUFFIX .so.0)
 
 aga_library(aga_run
-  run/admission.c run/command.c run/environment.c run/history.c run/inspect.c run/keeper.c
-  run/launcher.c run/leftovers.c run/settings.c)
+  run/admission.c run/command.c run/environment.c run/history.c run/imports.c run/keeper.c
+  run/launcher.c run/leftovers.c run/linkage.c run/settings.c)
 target_link_libraries(aga_run PUBLIC aga_session)
 
 add_executable(agarun run/main.c)
@@ -68,8 +68,14 @@ aga_library(aga_assigner
 target_link_libraries(aga_assigner
   PUBLIC aga_sched aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
 
+aga_library(aga_doctor doctor/doctor.c doctor/exam.c doctor/identity.c doctor/memory.c)
+target_link_libraries(aga_doctor PUBLIC aga_gpu aga_wire PkgConfig::glib PkgConfig::jansson)
+
+add_executable(aga-subject doctor/subject_main.c)
+target_link_libraries(aga-subject PRIVATE aga_gpu)
+
 add_executable(gpu_assigner
   admin/contact.c admin/daemon.c admin/doctor.c admin/env.c admin/machine.c admin/main.c
   admin/pid_file.c admin/start.c admin/start_options.c admin/state_dir.c admin/status.c
   admin/stop.c admin/table.c)
-target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_session)
+target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_doctor aga_session)

@@ -1,17 +1,14 @@
 #include "assigner/cards.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "assigner/log.h"
 #include "assigner/selection.h"
 #include "common/text.h"
 #include "common/variables.h"
+#include "gpu/assumptions.h"
 #include "wire/names.h"
-
-/* One context on an 8 GiB card, and eight on an 80 GiB one. */
-#define RESERVE_DIVISOR 16
 
 struct marks {
     const struct cards *cards;
@@ -22,16 +19,14 @@ struct marks {
 static void note_mark(const char *uuid, unsigned port, void *context)
 {
     struct marks *marks = context;
-    const struct survey *machine = marks->cards->machine;
+    int index = uuid ? survey_index(marks->cards->machine, uuid) : -1;
 
-    for (int index = 0; uuid && index < machine->gpu_count; index++) {
-        if (strcmp(uuid, machine->gpus[index].uuid) != 0)
-            continue;
-        if (port == marks->cards->port)
-            marks->of_own_port |= gpu_set_of(index);
-        else
-            marks->other_port[index] = port;
-    }
+    if (index < 0)
+        return;
+    if (port == marks->cards->port)
+        marks->of_own_port |= gpu_set_of(index);
+    else
+        marks->other_port[index] = port;
 }
 
 static struct marks find_marks(const struct cards *cards)
@@ -190,7 +185,7 @@ void cards_update(struct cards *cards, const struct survey *survey)
 
 uint64_t cards_reserve(const struct cards *cards, int index)
 {
-    return cards->machine->gpus[index].memory / RESERVE_DIVISOR;
+    return assumed_reserve(cards->machine->gpus[index].memory);
 }
 
 void cards_uuids(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE])

@@ -1,8 +1,10 @@
 #include "assigner/census.h"
 
+#include "gpu/assumptions.h"
+
 /* In a container NVML may give the host's pids, which look like those of ended processes. One that
  * stays listed for this long is taken to be such a stranger. */
-#define MISSING_GRACE_NS (INT64_C(10) * 1000000000)
+#define MISSING_GRACE_NS (ASSUMED_RELEASE_MS * INT64_C(1000000))
 
 #define ANCESTORS_MAX 128
 

@@ -29,20 +29,11 @@ static bool would_be_pinned(const struct broker *broker, const struct job *job, 
 /* A job never waits for more while it holds any, so what its grant does not cover is refused. */
 static bool refuse_unless_covered(struct broker *broker, struct member *member)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
-
     if (sched_covers(broker->sched, member->job->id, &member->request))
         return false;
-
-    g_autofree char *names = cards_describe(ticket.gpus);
-    g_autofree char *why = g_strdup_printf(
-        "job %" PRIu64 " was granted %s (%s), and a request from inside it must fit in that; ask "
-        "for more when you start the job",
-        member->job->id, demand_describe(ticket.request.demand).text, names);
-
     if (member->state != MEMBER_LEAVING)
         jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
-    standing_refuse(member, WIRE_REFUSED, why);
+    standing_refuse_beyond_grant(broker, member);
     return true;
 }
 

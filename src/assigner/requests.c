@@ -62,8 +62,13 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
     bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
     enum wire_standing verdict =
         anew ? eligibility_judge(broker, message, &request, &problem) : WIRE_IDLE;
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
 
-    if (verdict != WIRE_IDLE) {
+    /* Otherwise the blame would fall on the CUDA_VISIBLE_DEVICES that the grant itself set. */
+    if (verdict == WIRE_REFUSED && ticket.state == SCHED_GRANTED &&
+        demand_count(message->demand) > gpu_set_count(ticket.gpus)) {
+        standing_refuse_beyond_grant(broker, member);
+    } else if (verdict != WIRE_IDLE) {
         member->job->on_cpu |= verdict == WIRE_NO_GPUS;
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         standing_refuse(member, verdict, problem.text);

@@ -1,5 +1,7 @@
 #include "assigner/standing.h"
 
+#include <inttypes.h>
+
 const char *standing_reason(const struct broker *broker, const struct job *job)
 {
     static const char *const words[] = {
@@ -97,6 +99,18 @@ void standing_tell_eligible(const struct broker *broker, struct member *member, 
 void standing_refuse(struct member *member, enum wire_standing how, const char *why)
 {
     answer(member, (struct wire_message){.standing = how, .text = why});
+}
+
+void standing_refuse_beyond_grant(const struct broker *broker, struct member *member)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    g_autofree char *names = cards_describe(ticket.gpus);
+    g_autofree char *why = g_strdup_printf(
+        "job %" PRIu64 " was granted %s (%s), and a request from inside it must fit in that; ask "
+        "for more when you start the job",
+        member->job->id, demand_describe(ticket.request.demand).text, names);
+
+    standing_refuse(member, WIRE_REFUSED, why);
 }
 
 static void note_place(uint64_t id, size_t place, void *context)

@@ -13,6 +13,7 @@ void standing_tell(const struct broker *broker, struct member *member);
 void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus);
 
 void standing_refuse(struct member *member, enum wire_standing how, const char *why);
+void standing_refuse_beyond_grant(const struct broker *broker, struct member *member);
 
 /* Counts the queue, and tells those who have moved up. */
 void standing_recount(struct broker *broker);

@@ -5,8 +5,7 @@
 
 #include "assigner/log.h"
 #include "common/clock.h"
-
-#define STALL_SECONDS 3
+#include "gpu/assumptions.h"
 
 static void on_answer(evutil_socket_t fd, short what, void *data);
 
@@ -27,7 +26,7 @@ static void stop_probe(struct watch *watch)
         event_free(watch->answer);
     watch->answer = NULL;
     watch->asked = 0;
-    probe_stop(&watch->probe);
+    helper_stop(&watch->probe);
 }
 
 int watch_open(struct watch *watch, struct event_base *base, struct problem *problem)
@@ -54,7 +53,7 @@ static void set_stalled(struct watch *watch, bool stalled)
 
 static void await_answer(struct watch *watch)
 {
-    event_add(watch->answer, &(struct timeval){.tv_sec = STALL_SECONDS});
+    event_add(watch->answer, &(struct timeval){.tv_sec = ASSUMED_SURVEY_MS / 1000});
 }
 
 static bool is_overdue(const struct watch *watch)
@@ -75,15 +74,17 @@ void watch_request(struct watch *watch, gpu_set gpus)
     watch->asked = watch->wanted;
     watch->wanted = 0;
     watch->asked_at = clock_ns();
-    probe_ask(&watch->probe, watch->asked); /* if it has died, reading will tell */
+    probe_ask(&watch->probe, watch->asked);
     await_answer(watch);
 }
 
 static void on_answer(evutil_socket_t fd, short what, void *data)
 {
     struct watch *watch = data;
+    struct problem problem;
     gpu_set asked = watch->asked;
-    bool answered = (what & EV_READ) && probe_read(&watch->probe, watch->survey) == 0 &&
+    bool answered = (what & EV_READ) &&
+                    probe_read(&watch->probe, watch->survey, 0, &problem) == 0 &&
                     !*watch->survey->problem.text;
 
     (void)fd;

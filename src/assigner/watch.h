@@ -15,7 +15,7 @@ struct watch {
     bool stalled; /* NVML is not answering */
 
     struct event_base *base;
-    struct probe probe;
+    struct helper probe;
     struct event *answer;
     struct survey *survey;
     gpu_set asked;  /* of the request that is out */

@@ -34,6 +34,11 @@ int option_port(const char *text, void *field, struct problem *problem)
     return 0;
 }
 
+int option_duration(const char *text, void *field, struct problem *problem)
+{
+    return quantity_parse_duration(text, field, problem);
+}
+
 const struct option_spec *options_find(const struct option_spec *table, const char *word)
 {
     size_t length = strcspn(word, "=");

@@ -20,9 +20,10 @@ struct option_spec {
     const char *help; /* NULL leaves the option to the manual page */
 };
 
-option_parser option_flag; /* bool */
-option_parser option_text; /* const char *, not empty */
-option_parser option_port; /* unsigned */
+option_parser option_flag;     /* bool */
+option_parser option_text;     /* const char *, not empty */
+option_parser option_port;     /* unsigned */
+option_parser option_duration; /* int64_t milliseconds */
 
 enum {
     OPTIONS_HELP = 1

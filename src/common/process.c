@@ -84,3 +84,18 @@ bool process_is_running(struct process_id id)
         return process_exists(id.pid);
     return !process.ended && process.id.started == id.started;
 }
+
+bool process_has_loaded_driver(pid_t pid)
+{
+    char line[1024];
+    bool found = false;
+
+    snprintf(line, sizeof line, "/proc/%d/maps", pid);
+    FILE *maps = fopen(line, "re");
+    if (!maps)
+        return false;
+    while (!found && fgets(line, sizeof line, maps))
+        found = strstr(line, "/libcuda.so") != NULL;
+    fclose(maps);
+    return found;
+}

@@ -29,4 +29,7 @@ bool process_exists(pid_t pid);
 struct process_id process_identify(pid_t pid);
 bool process_is_running(struct process_id id);
 
+/* Whether it has the CUDA driver in its memory. Only its owner can tell. */
+bool process_has_loaded_driver(pid_t pid);
+
 #endif

@@ -17,7 +17,6 @@
     X(cuDevicePrimaryCtxRetain)     \
     X(cuDevicePrimaryCtxRelease_v2) \
     X(cuCtxSetCurrent)              \
-    X(cuMemGetInfo_v2)              \
     X(cuMemAlloc_v2)                \
     X(cuMemFree_v2)                 \
     X(cuMemcpyHtoD_v2)              \

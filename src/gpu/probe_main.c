@@ -36,8 +36,6 @@ static struct nvml {
 
 static nvmlDevice_t devices[GPU_MAX];
 
-typedef nvmlReturn_t process_lister(nvmlDevice_t, unsigned *, nvmlProcessInfo_v2_t *);
-
 static void read_compute_mode(nvmlDevice_t device, struct survey_gpu *gpu)
 {
     nvmlComputeMode_t mode;
@@ -81,6 +79,7 @@ static int find_gpus(struct survey *survey)
 
     if (symbols_load("libnvidia-ml.so.1", symbols, COUNT_OF(symbols), &nvml, problem) < 0)
         return -1;
+    survey->installed = true;
 
     nvmlReturn_t result = nvml.nvmlInit_v2();
     if (result == NVML_SUCCESS)
@@ -96,12 +95,15 @@ static int find_gpus(struct survey *survey)
     return 0;
 }
 
-static bool list_processes(struct survey *survey, int gpu, process_lister *list)
+static bool list_processes(struct survey *survey, int gpu, bool computing)
 {
     static nvmlProcessInfo_v2_t found[SURVEY_PROCESS_MAX];
     unsigned count = COUNT_OF(found);
+    nvmlReturn_t result =
+        computing ? nvml.nvmlDeviceGetComputeRunningProcesses_v2(devices[gpu], &count, found)
+                  : nvml.nvmlDeviceGetGraphicsRunningProcesses_v2(devices[gpu], &count, found);
 
-    if (list(devices[gpu], &count, found) != NVML_SUCCESS)
+    if (result != NVML_SUCCESS)
         return false;
     for (unsigned i = 0; i < count && survey->process_count < SURVEY_PROCESS_MAX; i++) {
         bool known = found[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
@@ -110,7 +112,7 @@ static bool list_processes(struct survey *survey, int gpu, process_lister *list)
         /* A process that both computes and draws is in both lists. */
         if (!survey_find(survey, gpu, pid))
             survey->processes[survey->process_count++] =
-                (struct survey_process){pid, gpu, known ? found[i].usedGpuMemory : 0};
+                (struct survey_process){pid, gpu, known ? found[i].usedGpuMemory : 0, computing};
     }
     return true;
 }
@@ -123,9 +125,9 @@ static void refresh(struct survey *survey, gpu_set wanted)
         if (!*survey->gpus[gpu].uuid)
             continue;
         read_compute_mode(devices[gpu], &survey->gpus[gpu]);
-        if (list_processes(survey, gpu, nvml.nvmlDeviceGetComputeRunningProcesses_v2))
+        if (list_processes(survey, gpu, true))
             survey->listed |= gpu_set_of(gpu);
-        list_processes(survey, gpu, nvml.nvmlDeviceGetGraphicsRunningProcesses_v2);
+        list_processes(survey, gpu, false);
     }
 }
 

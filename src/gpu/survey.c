@@ -17,6 +17,15 @@ int survey_pci_index(const struct survey *survey, int index)
     return earlier;
 }
 
+int survey_index(const struct survey *survey, const char *uuid)
+{
+    for (int index = 0; index < survey->gpu_count; index++) {
+        if (strcasecmp(survey->gpus[index].uuid, uuid) == 0)
+            return index;
+    }
+    return -1;
+}
+
 const struct survey_process *survey_find(const struct survey *survey, int gpu, pid_t pid)
 {
     for (int i = 0; i < survey->process_count; i++) {

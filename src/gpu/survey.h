@@ -24,10 +24,12 @@ struct survey_process {
     pid_t pid;
     int gpu;
     uint64_t memory; /* 0 if NVML does not know */
+    bool computes;   /* or else only draws, as a display server does */
 };
 
 struct survey {
     struct problem problem; /* why there are no GPUs; otherwise empty */
+    bool installed;         /* NVML was there to be loaded */
     char driver[80];        /* its version */
     int gpu_count;
     struct survey_gpu gpus[GPU_MAX]; /* by nvidia-smi index */
@@ -51,6 +53,9 @@ static inline bool survey_is_usable(const struct survey_gpu *gpu)
 
 /* Returns the GPU's place in CUDA's PCI_BUS_ID order, or -1 where that cannot be told. */
 int survey_pci_index(const struct survey *survey, int index);
+
+/* Returns the index of the GPU with this UUID, or -1. */
+int survey_index(const struct survey *survey, const char *uuid);
 
 const struct survey_process *survey_find(const struct survey *survey, int gpu, pid_t pid);
 

@@ -2,10 +2,11 @@
 
 #include <stdlib.h>
 
-#include "common/clock.h"
+#include "client/waiting.h"
 #include "common/text.h"
 #include "common/variables.h"
-#include "run/inspect.h"
+#include "run/imports.h"
+#include "run/linkage.h"
 
 /* A shell that outlived its job, as under tmux, still has that job's GPUs in its environment. */
 static const char *inherited_mask(const struct session *session)
@@ -15,46 +16,21 @@ static const char *inherited_mask(const struct session *session)
     return session_visible();
 }
 
+/* Holding is always safe, so a program is trusted to ask for itself only where that is evident. */
 static bool must_hold(const struct session *session, const struct run_settings *settings,
                       const char *executable)
 {
     return settings->hold || settings->other_mode || session->inside_grant ||
            demand_count(settings->demand) > 1 ||
-           !inspect_asks_for_itself(executable, settings->command);
+           !(linkage_needs_libaga(executable) || imports_allocator(executable, settings->command));
 }
 
-/* A long queue is reported each time that it has halved, and a short one at every step. */
-static bool is_worth_saying(uint64_t place, uint64_t said)
+static int check_request(struct session *session, const struct session_request *request,
+                         struct problem *problem)
 {
-    return !said || (place < said && (place <= 3 || place <= said / 2));
-}
-
-static enum admission wait_in_queue(struct session *session, const struct run_settings *settings,
-                                    struct problem *problem)
-{
-    int64_t began = clock_ms();
-    int64_t deadline = clock_deadline(settings->max_wait_ms);
-    uint64_t said = settings->max_wait_ms == 0 ? session->place : 0;
-
-    while (session->standing == WIRE_QUEUED) {
-        if (!settings->quiet && is_worth_saying(session->place, said)) {
-            text_say("%s", session->words.text);
-            said = session->place;
-        }
-
-        int result = session_update(session, deadline, problem);
-        if (result < 0)
-            return ADMISSION_FAILED;
-        if (result == 0) {
-            problem_format(problem, "gave up after %s of %s; try again, or raise --max-wait",
-                           quantity_duration(settings->max_wait_ms).text, session->words.text);
-            return ADMISSION_TIMED_OUT;
-        }
-    }
-    if (said && session->standing == WIRE_GRANTED)
-        text_say("starting after %s, %s%s", quantity_duration(clock_ms() - began).text,
-                 session->words.text, *session->machine ? " (simulated)" : "");
-    return ADMITTED_TO_HOLD;
+    if (session_ask(session, WIRE_CHECK, request, problem) < 0)
+        return -1;
+    return session_settle(session, problem);
 }
 
 static enum admission judge_refusal(const struct session *session,
@@ -86,10 +62,13 @@ enum admission admission_seek(struct session *session, const struct run_settings
         text_say("%s=1 is not supported, so the job is run as with --hold", settings->other_mode);
 
     bool hold = must_hold(session, settings, executable);
-    if (session_ask(session, hold ? WIRE_WAIT : WIRE_CHECK, &request, problem) < 0 ||
-        session_settle(session, problem) < 0)
-        return ADMISSION_FAILED;
+    int result =
+        hold ? waiting_acquire(session, &request, settings->max_wait_ms, settings->quiet, problem)
+             : check_request(session, &request, problem);
 
-    enum admission admission = hold ? wait_in_queue(session, settings, problem) : ADMITTED_TO_ASK;
-    return session_is_refused(session) ? judge_refusal(session, settings, problem) : admission;
+    if (result < 0)
+        return result == WAITING_TIMED_OUT ? ADMISSION_TIMED_OUT : ADMISSION_FAILED;
+    if (session_is_refused(session))
+        return judge_refusal(session, settings, problem);
+    return hold ? ADMITTED_TO_HOLD : ADMITTED_TO_ASK;
 }

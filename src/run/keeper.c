@@ -21,6 +21,7 @@ struct keeper {
     pid_t launcher;
     pid_t program;
     int channel; /* -1 once agarun has gone */
+    bool paused; /* agarun has been made to stop */
 };
 
 static const struct timespec at_once;
@@ -115,30 +116,34 @@ static void pass_signal_on(struct keeper *keeper)
     }
 }
 
+static void signal_launcher(const struct keeper *keeper, int number)
+{
+    if (getppid() == keeper->launcher)
+        kill(keeper->launcher, number);
+}
+
 /* agarun stops and continues with the program, since it is what the shell watches. Only a signal
  * from here is sure to reach it in the right order, or while it is stopped. */
-static void mirror_pause(const struct keeper *keeper, int status)
+static void mirror(struct keeper *keeper, int status, bool stays_on)
 {
-    if (getppid() != keeper->launcher)
-        return;
-    if (WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP) {
-        kill(keeper->launcher, SIGSTOP);
-        return;
-    }
-    tell_launcher(keeper, status, false);
-    if (WIFCONTINUED(status))
-        kill(keeper->launcher, SIGCONT);
+    if (WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP)
+        signal_launcher(keeper, SIGSTOP);
+    else
+        tell_launcher(keeper, status, stays_on);
+    if (keeper->paused && !WIFSTOPPED(status))
+        signal_launcher(keeper, SIGCONT);
+    keeper->paused = WIFSTOPPED(status);
 }
 
 /* Returns whether the program has ended. */
-static bool reap(const struct keeper *keeper, int *status)
+static bool reap(struct keeper *keeper, int *status)
 {
     for (pid_t child; (child = waitpid(-1, status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
         if (child != keeper->program)
             continue;
         if (WIFEXITED(*status) || WIFSIGNALED(*status))
             return true;
-        mirror_pause(keeper, *status);
+        mirror(keeper, *status, false);
     }
     return false;
 }
@@ -195,11 +200,11 @@ void keeper_run(const struct keeper_job *job, int channel)
     bool stays_on = job->session && !job->on_cpu && leftovers_exist();
 
     if (stays_on) {
-        tell_launcher(&keeper, status, true);
+        mirror(&keeper, status, true);
         leftovers_await();
     }
     tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
     if (!stays_on)
-        tell_launcher(&keeper, status, false);
+        mirror(&keeper, status, false);
     _exit(EXIT_SUCCESS);
 }

@@ -2,9 +2,7 @@
 
 #include <dirent.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,21 +29,6 @@ bool leftovers_exist(void)
     return reaped == 0;
 }
 
-static bool has_loaded_driver(pid_t pid)
-{
-    char line[1024];
-    bool found = false;
-
-    snprintf(line, sizeof line, "/proc/%d/maps", pid);
-    FILE *maps = fopen(line, "re");
-    if (!maps)
-        return false;
-    while (!found && fgets(line, sizeof line, maps))
-        found = strstr(line, "/libcuda.so") != NULL;
-    fclose(maps);
-    return found;
-}
-
 static bool is_descendant(struct process process, pid_t self)
 {
     for (int depth = 0; depth < ANCESTORS_MAX && process.parent != self; depth++) {
@@ -70,7 +53,7 @@ static struct search search_descendants(void)
         if (pid <= 0 || process_read(pid, &process) < 0 || !is_descendant(process, self))
             continue;
         search.activity += process.cpu_ticks + (uint64_t)pid;
-        if (has_loaded_driver(pid))
+        if (process_has_loaded_driver(pid))
             search.gpu_user = process.id;
     }
     closedir(all);

@@ -44,11 +44,6 @@ static int parse_device(const char *text, void *field, struct problem *problem)
     return 0;
 }
 
-static int parse_duration(const char *text, void *field, struct problem *problem)
-{
-    return quantity_parse_duration(text, field, problem);
-}
-
 static int parse_name(const char *text, void *field, struct problem *problem)
 {
     if (strlen(text) > WIRE_NAME_MAX)
@@ -64,7 +59,7 @@ static const struct option_spec options[] = {
     {"--mem", "SIZE", parse_memory, FIELD(demand.memory), "a share of one GPU, such as 10G"},
     {"--on", "GPUS", option_text, FIELD(on), "only these cards, such as 0,2 or A100"},
     {"--device", "any|gpu|cpu", parse_device, FIELD(device), "where the job may run (any)"},
-    {"--max-wait", "DURATION", parse_duration, FIELD(max_wait_ms),
+    {"--max-wait", "DURATION", option_duration, FIELD(max_wait_ms),
      "give up, with status 75, after waiting this long"},
     {"--name", "TEXT", parse_name, FIELD(name), "the job's name in 'gpu_assigner status'"},
     {"--quiet", NULL, option_flag, FIELD(quiet), "print nothing but errors"},

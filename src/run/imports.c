@@ -1,6 +1,5 @@
-#include "run/inspect.h"
+#include "run/imports.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,8 +10,8 @@
 #include "common/text.h"
 #include "run/command.h"
 
-/* Imports, and a binary's list of libraries, are near the start. */
-#define HEAD_SIZE (256 << 10)
+#define HEAD_SIZE (256 << 10) /* imports are near the start */
+#define SHEBANG_SIZE 256
 #define FILES_MAX 128
 #define NAME_SIZE 256
 
@@ -34,20 +33,19 @@ static bool is_regular(const char *path)
 }
 
 /* Only regular files, since reading a pipe would take the program's input. */
-static char *read_head(const char *path, size_t *size)
+static char *read_head(const char *path, size_t size)
 {
     int fd = is_regular(path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 
     if (fd < 0)
         return NULL;
 
-    char *head = malloc(HEAD_SIZE + 1);
-    ssize_t length = head ? read(fd, head, HEAD_SIZE) : -1;
+    char *head = malloc(size + 1);
+    ssize_t length = head ? read(fd, head, size) : -1;
 
     close(fd);
-    *size = length > 0 ? (size_t)length : 0;
     if (head)
-        head[*size] = '\0';
+        head[length > 0 ? length : 0] = '\0';
     return head;
 }
 
@@ -160,14 +158,26 @@ static void begin_walk(struct walk *walk, struct python_program program)
     }
 }
 
-static bool imports_allocator(struct python_program program)
+static bool is_python_script(const char *executable)
 {
+    char *head = read_head(executable, SHEBANG_SIZE);
+    bool python = head && text_starts_with(head, "#!") &&
+                  memmem(head, strcspn(head, "\n"), "python", strlen("python"));
+
+    free(head);
+    return python;
+}
+
+bool imports_allocator(const char *executable, char *const *words)
+{
+    struct python_program program = command_python_program(words);
     struct walk walk = {0};
 
+    if (!program.script && is_python_script(executable))
+        program = (struct python_program){.script = executable};
     begin_walk(&walk, program);
     for (size_t i = 0; i < walk.count && !walk.found; i++) {
-        size_t size;
-        char *source = read_head(walk.files[i], &size);
+        char *source = read_head(walk.files[i], HEAD_SIZE);
 
         if (source)
             read_source(&walk, walk.files[i], source);
@@ -176,21 +186,4 @@ static bool imports_allocator(struct python_program program)
     while (walk.count)
         free(walk.files[--walk.count]);
     return walk.found;
-}
-
-bool inspect_asks_for_itself(const char *executable, char *const *words)
-{
-    static const char library[] = "\0libaga.so";
-    struct python_program python = command_python_program(words);
-    bool links_library = false;
-    size_t size;
-    char *head = read_head(executable, &size);
-
-    if (head && text_starts_with(head, ELFMAG))
-        links_library = memmem(head, size, library, sizeof library - 1) != NULL;
-    else if (head && text_starts_with(head, "#!") &&
-             memmem(head, strcspn(head, "\n"), "python", strlen("python")) && !python.script)
-        python = (struct python_program){.script = executable};
-    free(head);
-    return links_library || imports_allocator(python);
 }

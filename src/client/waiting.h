@@ -1,0 +1,16 @@
+/* Waiting for a grant on behalf of a person, who is told what for. */
+#ifndef CLIENT_WAITING_H
+#define CLIENT_WAITING_H
+
+#include "client/session.h"
+
+enum {
+    WAITING_TIMED_OUT = -2
+};
+
+/* Returns 0 once the request is granted or refused, and else -1 or WAITING_TIMED_OUT. A negative
+ * `max_wait_ms` is no limit. */
+int waiting_acquire(struct session *session, const struct session_request *request,
+                    int64_t max_wait_ms, bool quiet, struct problem *problem);
+
+#endif

@@ -1,0 +1,19 @@
+/* Every assumption that AGA makes about the driver, as a check. */
+#ifndef DOCTOR_CHECKS_H
+#define DOCTOR_CHECKS_H
+
+#include "doctor/exam.h"
+
+/* A list ends with an entry that has no name. */
+struct check {
+    const char *name;
+    const char *assumption;
+    enum verdict (*run)(struct exam *exam);
+};
+
+extern const struct check identity_checks[]; /* which GPU a process gets */
+extern const struct check memory_checks[];   /* what it takes there, and when that comes back */
+
+#define check_says(verdict, exam, ...) (problem_format(&(exam)->detail, __VA_ARGS__), (verdict))
+
+#endif

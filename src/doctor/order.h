@@ -1,0 +1,28 @@
+/* What doctor asks of aga-subject, and what comes back, over a packet socket. */
+#ifndef DOCTOR_ORDER_H
+#define DOCTOR_ORDER_H
+
+#include "gpu/driver.h"
+
+enum order_type {
+    ORDER_LIST,         /* initialise the driver, and list the devices */
+    ORDER_RELIST,       /* the same, after emptying CUDA_VISIBLE_DEVICES */
+    ORDER_CONTEXT,      /* make a context on device 0 */
+    ORDER_ALLOCATE,     /* `bytes`, and see that data survive at both ends */
+    ORDER_FREE,         /* that allocation */
+    ORDER_DROP_CONTEXT, /* release the context */
+    ORDER_FORK,         /* succeeds if a forked child can use the driver */
+};
+
+struct order {
+    enum order_type type;
+    uint64_t bytes;
+};
+
+struct order_result {
+    bool done;
+    struct problem problem;
+    struct driver_devices devices; /* as last listed */
+};
+
+#endif

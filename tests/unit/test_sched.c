@@ -1,0 +1,173 @@
+/* Timelines on two GPUs. Each step's expected actions are written as "JOB STATE GPUS". */
+#include "unit.h"
+
+#include "common/text.h"
+#include "sched/sched.h"
+
+#define GIB (UINT64_C(1) << 30)
+#define BOTH 0x3
+
+static const struct sched_gpu card = {.memory = 16 * GIB, .reserve = GIB};
+static const struct sched_request whole = {.eligible = BOTH};
+static const struct sched_request pair = {{.gpus = 2000000}, BOTH, 0};
+static const struct sched_request half = {{.gpus = 500000}, BOTH, 0};
+static const struct sched_request only_first = {.eligible = 0x1};
+
+static struct sched *sched;
+static int64_t now;
+
+static const char *step(struct sched_event event)
+{
+    static const char *const states[] = {"absent", "queued", "offered", "granted"};
+    static char log[256];
+    const struct sched_action *actions;
+
+    event.now = now;
+    size_t count = sched_step(sched, &event, &actions);
+    log[0] = '\0';
+    for (size_t i = 0; i < count; i++) {
+        gpu_set gpus = sched_ticket(sched, actions[i].job).gpus;
+
+        text_append(log, sizeof log, "%s%d %s", i ? ", " : "", (int)actions[i].job,
+                    states[actions[i].state]);
+        GPU_SET_FOREACH (index, gpus)
+            text_append(log, sizeof log, " %d", index);
+    }
+    return log;
+}
+
+static const char *ask(enum sched_event_type type, uint64_t job, struct sched_request request)
+{
+    return step((struct sched_event){.type = type, .job = job, .request = request});
+}
+
+static const char *leave(uint64_t job)
+{
+    return step((struct sched_event){.type = SCHED_LEAVE, .job = job});
+}
+
+static const char *update(int index, struct sched_gpu gpu)
+{
+    return step((struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu = gpu});
+}
+
+static const char *tick(int64_t time)
+{
+    now = time;
+    return step((struct sched_event){.type = SCHED_TICK});
+}
+
+static int set_up(void **state)
+{
+    *state = sched = sched_new();
+    now = 0;
+    update(0, card);
+    update(1, card);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    sched_free(*state);
+    return 0;
+}
+
+TEST(the_third_job_moves_to_the_first_gpu_that_comes_free)
+{
+    assert_string_equal(ask(SCHED_TRY, 1, whole), "1 granted 0");
+    assert_string_equal(ask(SCHED_TRY, 2, whole), "2 granted 1");
+    assert_string_equal(ask(SCHED_STANDBY, 3, whole), "");
+    assert_string_equal(ask(SCHED_TRY, 3, whole), "");
+    assert_int_equal(sched_reason(sched, 3), SCHED_TAKEN);
+    assert_string_equal(leave(2), "3 offered 1");
+    assert_string_equal(ask(SCHED_TRY, 4, whole), "");
+    assert_string_equal(ask(SCHED_TRY, 3, whole), "3 granted 1");
+    assert_int_equal(sched_queue_length(sched), 0);
+}
+
+TEST(nobody_overtakes_a_job_that_waits_for_a_pair)
+{
+    assert_string_equal(ask(SCHED_WAIT, 1, whole), "1 granted 0");
+    assert_string_equal(ask(SCHED_WAIT, 2, pair), "");
+    assert_string_equal(ask(SCHED_WAIT, 3, half), "");
+    assert_int_equal(sched_reason(sched, 2), SCHED_TOO_FEW);
+    assert_int_equal(sched_reason(sched, 3), SCHED_BEHIND);
+    assert_string_equal(leave(1), "2 granted 0 1");
+    assert_string_equal(leave(2), "3 granted 0");
+}
+
+TEST(an_offer_lapses_only_when_it_is_old_and_wanted)
+{
+    assert_string_equal(ask(SCHED_STANDBY, 1, only_first), "1 offered 0");
+    assert_string_equal(ask(SCHED_WAIT, 2, only_first), "");
+    assert_int_equal(sched_deadline(sched), SCHED_OFFER_MS);
+    assert_string_equal(tick(SCHED_OFFER_MS - 1), "");
+    assert_string_equal(tick(SCHED_OFFER_MS), "1 queued, 2 granted 0");
+
+    assert_string_equal(leave(2), "1 offered 0");
+    assert_string_equal(tick(INT64_C(10) * SCHED_OFFER_MS), "");
+    assert_int_equal(sched_deadline(sched), INT64_MAX);
+    assert_string_equal(ask(SCHED_TRY, 3, only_first), "1 queued, 3 granted 0");
+}
+
+TEST(a_closed_gpu_holds_up_only_those_who_need_it)
+{
+    struct sched_gpu closed = card;
+
+    closed.closed = true;
+    update(0, closed);
+    assert_string_equal(ask(SCHED_WAIT, 1, pair), "");
+    assert_int_equal(sched_reason(sched, 1), SCHED_CLOSED);
+    assert_string_equal(ask(SCHED_WAIT, 2, whole), "2 granted 1");
+    assert_string_equal(leave(2), "");
+    assert_string_equal(update(0, card), "1 granted 0 1");
+}
+
+TEST(a_job_returns_to_where_it_has_a_context)
+{
+    struct sched_request returning = {.eligible = BOTH, .preferred = 0x2};
+
+    assert_string_equal(ask(SCHED_WAIT, 1, returning), "1 granted 1");
+}
+
+TEST(contexts_left_behind_count_against_memory_shares_but_not_fractions)
+{
+    struct sched_request eight = {{.memory = 8 * GIB}, 0x1, 0};
+    struct sched_gpu crowded = card;
+
+    crowded.resident = GIB;
+    update(0, crowded);
+    assert_string_equal(ask(SCHED_WAIT, 1, half), "1 granted 0");
+    assert_string_equal(ask(SCHED_WAIT, 2, half), "2 granted 0");
+    leave(1);
+    leave(2);
+    assert_string_equal(ask(SCHED_WAIT, 3, eight), "3 granted 0");
+    assert_string_equal(ask(SCHED_WAIT, 4, eight), "");
+    assert_int_equal(sched_reason(sched, 4), SCHED_NO_ROOM);
+    assert_string_equal(update(0, card), "4 granted 0");
+}
+
+TEST(a_gpu_with_no_memory_figures_is_granted_whole)
+{
+    update(0, (struct sched_gpu){0});
+    assert_string_equal(ask(SCHED_WAIT, 1, (struct sched_request){{.memory = GIB}, 0x1, 0}),
+                        "1 granted 0");
+    assert_string_equal(ask(SCHED_WAIT, 2, half), "2 granted 1");
+}
+
+#define TIMELINE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TIMELINE(the_third_job_moves_to_the_first_gpu_that_comes_free),
+        TIMELINE(nobody_overtakes_a_job_that_waits_for_a_pair),
+        TIMELINE(an_offer_lapses_only_when_it_is_old_and_wanted),
+        TIMELINE(a_closed_gpu_holds_up_only_those_who_need_it),
+        TIMELINE(a_job_returns_to_where_it_has_a_context),
+        TIMELINE(contexts_left_behind_count_against_memory_shares_but_not_fractions),
+        TIMELINE(a_gpu_with_no_memory_figures_is_granted_whole),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
