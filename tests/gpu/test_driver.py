@@ -1,0 +1,49 @@
+"""The broker and agarun against the driver: real GPUs where there are some, else simulated."""
+
+import json
+import os
+import signal
+
+from harness.puppet import BUSY, Puppet
+from harness.waiting import read_line
+
+
+def test_doctor_finds_nothing_wrong(gpu_broker):
+    report = json.loads(gpu_broker.run("gpu_assigner", "doctor", "--json", timeout=600).stdout)
+    assert report["gpu"]
+    assert [check for check in report["checks"] if check["result"] == "fail"] == []
+
+
+def test_each_held_job_lands_on_the_gpu_that_it_was_granted(gpu_broker, program):
+    uuids = gpu_broker.uuids()
+    for number in range(len(uuids)):
+        job = gpu_broker.spawn("agarun", "--name", f"job{number}", program("tenant"))
+        assert [read_line(job.stdout).split()[1]] == gpu_broker.job(f"job{number}")["gpus"]
+    assert gpu_broker.run("agarun", "--max-wait", 0, "true").returncode == 75
+
+
+def test_a_killed_jobs_gpu_goes_to_the_next(gpu_broker, program):
+    on = ("--on", gpu_broker.uuids()[0])
+    pid, uuid = read_line(gpu_broker.spawn("agarun", *on, program("tenant")).stdout).split()
+    successor = gpu_broker.spawn("agarun", *on, "--name", "next", program("tenant"))
+    gpu_broker.wait_for("next", "waiting")
+    os.kill(int(pid), signal.SIGKILL)
+    assert read_line(successor.stdout).split()[1] == uuid
+
+
+def test_a_child_left_on_the_gpu_keeps_it(gpu_broker, program):
+    on = ("--on", gpu_broker.uuids()[0])
+    job = gpu_broker.spawn("agarun", *on, "sh", "-c", 'exec 3<&0; "$0" <&3 &', program("tenant"))
+    read_line(job.stdout)
+    assert gpu_broker.run("agarun", *on, "--max-wait", 3, "true").returncode == 75
+    job.stdin.close()
+    gpu_broker.wait_until_empty()
+
+
+def test_libaga_finds_the_ordinal_of_every_gpu(gpu_broker, program):
+    ordinals = set()
+    for _ in gpu_broker.uuids():
+        puppet = Puppet(gpu_broker.spawn("agarun", program("puppet")))
+        ordinals.add(puppet.does("open", "try", "touch")("ordinal"))
+    assert ordinals == set(range(len(gpu_broker.uuids())))
+    assert Puppet(gpu_broker.spawn("agarun", program("puppet"))).does("open")("try") == BUSY
