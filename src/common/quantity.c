@@ -131,6 +131,14 @@ static uint64_t scan_time_unit(const char **text)
     return 0;
 }
 
+static bool scan_colon(const char **text)
+{
+    bool found = **text == ':';
+
+    *text += found;
+    return found;
+}
+
 /* Only HOURS:MINUTES:SECONDS, since tools disagree on what "1:30" means. */
 static bool parse_clock_time(const char *text, uint64_t *ms)
 {
@@ -138,8 +146,8 @@ static bool parse_clock_time(const char *text, uint64_t *ms)
     uint64_t minutes;
     uint64_t seconds;
 
-    if (!scan_count(&text, &hours) || *text++ != ':' || !scan_count(&text, &minutes) ||
-        *text++ != ':' || !scan_count(&text, &seconds) || *skip_spaces(text))
+    if (!scan_count(&text, &hours) || !scan_colon(&text) || !scan_count(&text, &minutes) ||
+        !scan_colon(&text) || !scan_count(&text, &seconds) || *skip_spaces(text))
         return false;
     *ms = hours * HOUR + minutes * MINUTE + seconds * SECOND;
     return hours <= LARGEST / HOUR && minutes < 60 && seconds < 60;

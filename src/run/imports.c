@@ -20,7 +20,7 @@
 /* A breadth-first walk over a program's own Python files. */
 struct walk {
     struct path root; /* where absolute imports are looked for, with its slash */
-    char *files[FILES_MAX];
+    struct path files[FILES_MAX];
     size_t count;
     bool found;
 };
@@ -65,11 +65,10 @@ static void add_file(struct walk *walk, const char *stem, const char *ending)
     if (walk->count == FILES_MAX || !is_regular(path.text))
         return;
     for (size_t i = 0; i < walk->count; i++) {
-        if (strcmp(walk->files[i], path.text) == 0)
+        if (strcmp(walk->files[i].text, path.text) == 0)
             return;
     }
-    walk->files[walk->count] = strdup(path.text);
-    walk->count += walk->files[walk->count] != NULL;
+    walk->files[walk->count++] = path;
 }
 
 /* Returns the module's path without its ending. */
@@ -144,6 +143,9 @@ static void read_source(struct walk *walk, const char *file, char *source)
 
 static void begin_walk(struct walk *walk, struct python_program program)
 {
+    walk->root.text[0] = '\0';
+    walk->count = 0;
+    walk->found = false;
     if (program.script) {
         walk->root = folder_of(program.script);
         add_file(walk, program.script, "");
@@ -171,19 +173,17 @@ static bool is_python_script(const char *executable)
 bool imports_allocator(const char *executable, char *const *words)
 {
     struct python_program program = command_python_program(words);
-    struct walk walk = {0};
+    static struct walk walk; /* large, and mostly never touched */
 
     if (!program.script && is_python_script(executable))
         program = (struct python_program){.script = executable};
     begin_walk(&walk, program);
     for (size_t i = 0; i < walk.count && !walk.found; i++) {
-        char *source = read_head(walk.files[i], HEAD_SIZE);
+        char *source = read_head(walk.files[i].text, HEAD_SIZE);
 
         if (source)
-            read_source(&walk, walk.files[i], source);
+            read_source(&walk, walk.files[i].text, source);
         free(source);
     }
-    while (walk.count)
-        free(walk.files[--walk.count]);
     return walk.found;
 }

@@ -80,7 +80,8 @@ static void tell_launcher(const struct keeper *keeper, int status, bool stays_on
     news.program = keeper->program;
     news.status = status;
     news.stays_on = stays_on;
-    send(keeper->channel, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (keeper->channel >= 0)
+        send(keeper->channel, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 /* The keeper stays in agarun's process group as a witness: a signal that it has pending too was
@@ -162,7 +163,7 @@ static int await_program(struct keeper *keeper)
         struct pollfd ready[] = {{children_fd, POLLIN, 0}, {keeper->channel, POLLIN, 0}};
 
         poll(ready, 2, -1);
-        if (ready[1].revents)
+        if (keeper->channel >= 0 && ready[1].revents)
             pass_signal_on(keeper);
         while (read(children_fd, &child, sizeof child) > 0)
             continue;

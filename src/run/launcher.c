@@ -64,6 +64,8 @@ static bool read_news(struct launcher *launcher)
 {
     ssize_t size;
 
+    if (launcher->channel < 0)
+        return false;
     /* A keeper that ends with signals unread causes one such error, ahead of its last news. */
     do
         size = recv(launcher->channel, &launcher->news, sizeof launcher->news, 0);

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -127,7 +128,7 @@ def test_the_originals_flags_are_accepted(new_broker, tmp_path):
     assert "no effect" in broker.start(*flags.split(), before=before).stderr
     assert [gpu["index"] for gpu in broker.status()["gpus"]] == [0, 2]
     assert (broker.folder / "logs/my.log").read_text()
-    assert os.readlink(f"/proc/{broker.pid}/cwd") == str(tmp_path)
+    assert Path(f"/proc/{broker.pid}/cwd").readlink() == tmp_path
     assert "does not manage '1'" in broker.run("agarun", "--on", 1, "true").stderr
 
     # The pid file alone names the broker.

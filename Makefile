@@ -1,0 +1,101 @@
+# The commands for working on AGA. Each installs what it needs; CMake does the building.
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+
+C_FILES = $(shell find include src sim samples tests bench -name '*.[ch]')
+SANITIZERS := address,undefined
+
+.PHONY: help setup demo demo-quick test test-full test-gpu lint format bench wheel clean
+.PHONY: tools product test-c test-sanitized
+
+help:
+	@echo 'make demo        three trainings on two GPUs; the third moves from the CPU'
+	@echo 'make demo-quick  C jobs queueing, with no PyTorch'
+	@echo 'make setup       install AGA, PyTorch and the test tools in .venv/'
+	@echo 'make test        the tests (test-full: the long ones too; test-gpu: on real GPUs)'
+	@echo 'make lint        the linters (format: apply the formatters)'
+	@echo 'make bench       the benchmarks'
+	@echo 'make wheel       a self-contained wheel in dist/'
+
+# ---- Installing ----
+
+tools:
+	@scripts/install-packages build
+	@test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+
+$(VENV)/build.stamp: pyproject.toml | tools
+	scripts/install-python-packages build-system
+	@touch $@
+
+$(VENV)/torch.stamp: pyproject.toml | tools
+	scripts/install-python-packages torch
+	@touch $@
+
+$(VENV)/dev.stamp: pyproject.toml | tools
+	scripts/install-python-packages dev
+	@touch $@
+
+product: $(VENV)/build.stamp
+	pip install --quiet --no-build-isolation --config-settings=build-dir=build/pip --editable .
+
+setup: product $(VENV)/torch.stamp $(VENV)/dev.stamp
+
+# ---- Showing ----
+
+demo: product $(VENV)/torch.stamp
+	@scripts/demo
+
+demo-quick: product
+	@scripts/demo-quick
+
+bench: product
+	@bench/run
+
+wheel: $(VENV)/build.stamp $(VENV)/dev.stamp
+	scripts/build-wheel dist
+
+# ---- Checking ----
+
+build/check/build.ninja build/sanitized/build.ninja: | $(VENV)/build.stamp
+	@scripts/install-packages test
+	cmake -S . -B $(@D) -G Ninja -DAGA_WERROR=ON -DAGA_TESTS=ON \
+	    $(if $(findstring sanitized,$@),-DAGA_SANITIZE=$(SANITIZERS))
+
+test-c: build/check/build.ninja
+	cmake --build build/check
+	ctest --test-dir build/check --output-on-failure
+
+test-sanitized: setup build/sanitized/build.ninja
+	cmake --build build/sanitized
+	ctest --test-dir build/sanitized --output-on-failure
+	scripts/test-sanitized build/sanitized $(SANITIZERS)
+
+test: setup test-c test-sanitized
+	pytest -m 'not full'
+
+test-full: setup test-c test-sanitized
+	pytest
+
+test-gpu: setup
+	python tests/gpu/run.py
+
+lint: setup build/check/build.ninja
+	clang-format --dry-run --Werror $(C_FILES)
+	ruff format --check .
+	ruff check .
+	mypy
+	shellcheck scripts/* bench/run .ci/run
+	mandoc -T lint -W warning docs/man/*
+	cmake --build build/check
+	printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	    xargs -P $$(nproc) -n 8 clang-tidy --quiet -p build/check --extra-arg=-fno-caret-diagnostics
+
+format: $(VENV)/dev.stamp
+	clang-format -i $(C_FILES)
+	ruff check --fix-only .
+	ruff format .
+
+clean:
+	rm -rf build dist
