@@ -1,0 +1,1 @@
+"""The workings of adaptive_gpu_allocator.pytorch."""

@@ -1,0 +1,183 @@
+"""The process's one GPU, which all its allocators share."""
+
+import dataclasses
+import functools
+import os
+import threading
+import weakref
+
+import torch
+
+from .._grant import WHOLE_GPU, Gpu, Grant
+from .._notices import say_once
+from .._variables import Request
+from . import capturable, followers, placement, sources, state, vacating, wrappers
+from .device import CPU, STAND_IN, Device
+from .placement import Allocator
+from .steering import Steering
+
+
+@dataclasses.dataclass
+class _Tenancy:
+    """Where one allocator stands."""
+
+    section: Request | None = None  # what its open section asked for
+    on_gpu: bool = False
+    keeps_gpu: bool = False
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.on_gpu and (self.keeps_gpu or self.section is not None)
+
+    @property
+    def has_fallen_back(self) -> bool:
+        return self.section == "any" and not self.on_gpu
+
+
+class Job:
+    """The first section to need the GPU takes it, and the last gives it back."""
+
+    def __init__(self) -> None:
+        self._source = sources.choose()
+        self._steering = Steering()
+        self._lock = threading.RLock()
+        self._tenancies: weakref.WeakKeyDictionary[Allocator, _Tenancy]
+        self._tenancies = weakref.WeakKeyDictionary()
+        self._last_gpu = torch.device("cuda:0")
+        self.gpu_uuid = ""
+        if isinstance(self._source, sources.Scheduled):
+            wrappers.install(self._steering)
+            self._steering.__enter__()  # type: ignore[no-untyped-call]
+            os.register_at_fork(after_in_child=self._forget_parent)
+
+    @property
+    def gpu(self) -> Device | None:
+        return self._steering.gpu
+
+    def device_of(self, allocator: Allocator) -> Device:
+        tenancy = self._tenancies.get(allocator, _Tenancy())
+        if tenancy.section == "cpu" or (self.gpu and tenancy.has_fallen_back):
+            return CPU
+        if self.gpu is None:
+            self._note_own_gpu()
+        return self.gpu or STAND_IN
+
+    def begin(self, allocator: Allocator, request: Request, hint: int | None) -> None:
+        with self._lock:
+            tenancy = self._tenancies.setdefault(allocator, _Tenancy())
+            for optimizer in allocator.optimizers:
+                capturable.allow_on_cpu(optimizer)
+            if request == "cpu":
+                self._retreat(allocator)
+                followers.discard_all(placement.tensors_of(allocator))
+            elif not self._reach_gpu(allocator, request, hint):
+                followers.add_all(placement.tensors_of(allocator))
+            tenancy.section = request
+
+    def end(self, allocator: Allocator, keep_gpu: bool) -> None:
+        with self._lock:
+            tenancy = self._tenancies.setdefault(allocator, _Tenancy())
+            tenancy.section, tenancy.keeps_gpu = None, keep_gpu
+            self._release_if_unused()
+
+    def finalize(self, allocator: Allocator) -> None:
+        with self._lock:
+            self.end(allocator, keep_gpu=False)
+            if not self._tenancies[allocator].on_gpu:
+                del self._tenancies[allocator]
+                followers.discard_all(placement.tensors_of(allocator))
+            if self.gpu is None and not self._tenancies:
+                self._source.release()  # the place in the queue
+
+    def _forget_parent(self) -> None:
+        """A forked child, such as a DataLoader's worker, has no part in the parent's GPU."""
+        self._source = sources.Scheduled(Grant())
+        self._steering.gpu = None
+        self._lock = threading.RLock()
+        self._tenancies.clear()
+
+    def _any_has_fallen_back(self) -> bool:
+        return any(tenancy.has_fallen_back for tenancy in self._tenancies.values())
+
+    # Onto the GPU.
+
+    def _reach_gpu(self, allocator: Allocator, request: Request, hint: int | None) -> bool:
+        gpu = self._find_gpu(allocator, request, hint)
+        if gpu is None:
+            return False
+        try:
+            self._move_in(allocator, gpu)
+        except BaseException as error:
+            self._retreat(allocator)
+            # While the job has a GPU, that is where its requests for "cuda" go.
+            if self.gpu or request == "gpu" or not vacating.is_out_of_memory(error):
+                raise
+            self._source.back_off()
+            say_once("no room", "running on the CPU: the job does not fit in the GPU's free memory")
+            return False
+        return True
+
+    def _find_gpu(self, allocator: Allocator, request: Request, hint: int | None) -> Device | None:
+        self._note_own_gpu()
+        # Nothing should move under another allocator's open section.
+        if self.gpu is None and (request == "gpu" or not self._any_has_fallen_back()):
+            self._note(self._source.take(request, functools.partial(_share_for, allocator, hint)))
+        return self.gpu
+
+    def _note_own_gpu(self) -> None:
+        if isinstance(self._source, sources.Unscheduled):
+            self._note(self._source.current())
+
+    def _note(self, gpu: Gpu | None) -> None:
+        if gpu:
+            self._steering.gpu, self.gpu_uuid = Device(f"cuda:{gpu.ordinal}"), gpu.uuid
+
+    def _move_in(self, allocator: Allocator, gpu: Device) -> None:
+        tenancy = self._tenancies[allocator]
+        torch.cuda.set_device(gpu)
+        self._continue_random_stream(torch.device(gpu))
+        was_there, tenancy.on_gpu = tenancy.on_gpu, True
+        with placement.moving(gpu) as move:
+            placement.place(allocator, move, changes_device=not was_there)
+            if not self._any_has_fallen_back():
+                registered = placement.tensors_of(*self._tenancies)
+                move.carry(placement.excluding(followers.living(), registered))
+
+    def _continue_random_stream(self, gpu: torch.device) -> None:
+        """Each GPU has a generator of its own, which would repeat the draws of the last."""
+        if gpu != self._last_gpu and isinstance(self._source, sources.Scheduled):
+            torch.cuda.set_rng_state(torch.cuda.get_rng_state(self._last_gpu), gpu)
+            self._last_gpu = gpu
+
+    # Off it.
+
+    def _retreat(self, allocator: Allocator) -> None:
+        """Puts one allocator on the CPU, whether or not the job can give up its GPU."""
+        tenancy = self._tenancies[allocator]
+        tenancy.keeps_gpu = False
+        self._release_if_unused()
+        with placement.moving(CPU) as move:
+            placement.place(allocator, move, changes_device=tenancy.on_gpu)
+        tenancy.on_gpu = False
+
+    def _release_if_unused(self) -> None:
+        gpu = self.gpu
+        if gpu is None or any(tenancy.uses_gpu for tenancy in self._tenancies.values()):
+            return
+        if self._source.must_stay():
+            return
+        residents = [each for each, tenancy in self._tenancies.items() if tenancy.on_gpu]
+        try:
+            vacating.vacate(gpu, residents)
+        except vacating.StuckError as error:
+            say_once("stuck", f"keeping the GPU between sections: {error}")
+            return
+        for tenancy in self._tenancies.values():
+            tenancy.on_gpu = False
+        self._steering.gpu = None
+        self._source.release()
+
+
+def _share_for(allocator: Allocator, hint: int | None) -> int:
+    """A hint below the size of what is about to move is plainly wrong."""
+    return max(hint, state.size_of(placement.tensors_of(allocator))) if hint else WHOLE_GPU

@@ -1,0 +1,95 @@
+"""Moves tensors between devices in place, so that whoever refers to one sees the move."""
+
+import weakref
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, UntypedStorage
+
+
+class Move:
+    """One change of device, in any number of steps. Tensors that share a storage still do after."""
+
+    def __init__(self, device: str | torch.device) -> None:
+        self.device = torch.device(device)
+        self._origins: list[tuple[Tensor, torch.device]] = []
+        # Each storage's copy, and each copy's original. Weak, so that memory is freed as it goes.
+        self._twins: weakref.WeakKeyDictionary[UntypedStorage, weakref.ref[UntypedStorage]]
+        self._twins = weakref.WeakKeyDictionary()
+
+    @property
+    def moved(self) -> list[Tensor]:
+        return [tensor for tensor, _ in self._origins]
+
+    def carry(self, tensors: Iterable[Tensor]) -> None:
+        """Moves the tensors and their gradients."""
+        with torch._C.DisableTorchFunction():
+            for tensor in list(tensors):
+                self._carry(tensor)
+
+    def undo(self) -> None:
+        """Storages that something kept alive are used again, so their ties are kept too."""
+        with torch._C.DisableTorchFunction():
+            while self._origins:
+                self._rebind(*self._origins[-1])
+                self._origins.pop()
+
+    def _carry(self, tensor: Tensor) -> None:
+        origin = tensor.device
+        if origin != self.device and not tensor.is_meta:
+            self._rebind(tensor, self.device)
+            self._origins.append((tensor, origin))
+        if (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
+            self._carry(tensor.grad)
+        # A view keeps its base alive, and with it the GPU's memory.
+        if origin.type == "cuda" and tensor._base is not None:
+            self._carry(tensor._base)
+
+    def _rebind(self, tensor: Tensor, device: torch.device) -> None:
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+            if _has_parts(tensor):
+                self._swap(tensor, device)
+            elif _is_plain(tensor):
+                tensor.data = self._view(tensor, device)
+            else:
+                tensor.data = tensor.to(device)
+
+    def _swap(self, tensor: Tensor, device: torch.device) -> None:
+        """As torch.utils.swap_tensors(), which refuses a tensor that has a weak reference."""
+        copy = tensor.detach().to(device).requires_grad_(tensor.is_leaf and tensor.requires_grad)
+        if tensor.is_leaf and tensor.grad is not None:
+            copy.grad = tensor.grad.to(device)
+        torch._C._swap_tensor_impl(tensor, copy)
+        vars(tensor).update(vars(copy))
+
+    def _view(self, tensor: Tensor, device: torch.device) -> Tensor:
+        storage = self._twin(tensor.untyped_storage(), device)
+        view = torch.empty(0, dtype=tensor.dtype, device=device)
+        view.set_(storage, tensor.storage_offset(), tensor.size(), tensor.stride())
+        return view.conj() if tensor.is_conj() else view
+
+    def _twin(self, storage: UntypedStorage, device: torch.device) -> UntypedStorage:
+        known = self._twins.get(storage)
+        twin = known() if known else None
+        if twin is None or twin.device != device:
+            as_bytes = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            twin = as_bytes.to(device).untyped_storage()
+            self._twins[storage] = weakref.ref(twin)
+            self._twins[twin] = weakref.ref(storage)
+        return twin
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is of a subclass that keeps its data in other tensors."""
+    return hasattr(type(tensor), "__tensor_flatten__")
+
+
+def _has_parts(tensor: Tensor) -> bool:
+    """Setting `.data` would change such a tensor's device, and leave its parts behind."""
+    simple_layout = tensor.layout in (torch.strided, torch.sparse_coo)
+    return not simple_layout or tensor.is_nested or is_wrapper(tensor)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether a storage, an offset, a shape and strides say all there is to say."""
+    return not (tensor.is_sparse or tensor.is_quantized or tensor.is_neg())

@@ -1,0 +1,109 @@
+"""Where a process's GPU comes from: the broker, or simply PyTorch."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from .. import _variables, env
+from .._grant import Gpu, Grant
+from .._libaga import NoBrokerError, NoDeviceError, RefusedError
+from .._notices import say_once
+
+# After a failed attempt at a GPU, the next waits this many times as long as that took.
+_PATIENCE = 20
+_SHORTEST_PAUSE = 1.0
+
+
+class Unscheduled:
+    """Every GPU that the process sees is its own, so it uses PyTorch's current one."""
+
+    def __init__(self, notice: str | None = None) -> None:
+        self._notice = notice
+
+    def take(self, request: _variables.Request, memory: Callable[[], int]) -> Gpu | None:
+        return self.current()
+
+    def current(self) -> Gpu | None:
+        if self._notice:
+            say_once("unscheduled", self._notice)
+        if not torch.cuda.is_available():
+            return None
+        ordinal = torch.cuda.current_device()
+        uuid = getattr(torch.cuda.get_device_properties(ordinal), "uuid", ordinal)
+        return Gpu(ordinal, f"GPU-{uuid}")
+
+    def must_stay(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+    def back_off(self) -> None:
+        pass
+
+
+class Scheduled:
+    """The broker's GPUs. Whatever keeps a request for `any` from one leaves it on the CPU."""
+
+    def __init__(self, grant: Grant) -> None:
+        self._grant = grant
+        self._is_first = True
+        self._asked_at = self._paused_until = 0.0
+
+    def take(self, request: _variables.Request, memory: Callable[[], int]) -> Gpu | None:
+        starts_on_cpu = _variables.starts_on_cpu() and self._is_first
+        self._is_first = False
+        if request == "gpu":
+            return self._wait(memory())
+        if starts_on_cpu or time.monotonic() < self._paused_until:
+            return None
+        return self._try(memory())
+
+    def must_stay(self) -> bool:
+        return self._grant.must_stay()
+
+    def release(self) -> None:
+        self._grant.release()
+
+    def back_off(self) -> None:
+        now = time.monotonic()
+        self._paused_until = now + max(_SHORTEST_PAUSE, _PATIENCE * (now - self._asked_at))
+
+    def _wait(self, memory: int) -> Gpu:
+        if not torch.cuda.is_available():
+            raise RefusedError("the job needs a GPU, and PyTorch sees none; use device='any'")
+        gpu = self._grant.wait(memory)
+        self._asked_at = time.monotonic()
+        return gpu
+
+    def _try(self, memory: int) -> Gpu | None:
+        if not torch.cuda.is_available():
+            if not _variables.agarun_found_no_gpu():  # or it has said so already
+                say_once("no GPU", "running on the CPU: PyTorch sees no GPU")
+            return None
+        self._asked_at = time.monotonic()
+        try:
+            return self._grant.take_or_enqueue(memory)
+        except (NoBrokerError, NoDeviceError, RefusedError) as error:
+            say_once(type(error).__name__, f"running on the CPU: {error}")
+            self.back_off()
+            return None
+
+
+Source = Scheduled | Unscheduled
+
+
+def choose() -> Source:
+    if _variables.is_on("AGA_DISABLED"):
+        return Unscheduled()
+    grant = Grant()
+    if grant.is_held_by_agarun():
+        return Unscheduled()
+    try:
+        grant.connect()
+    except NoBrokerError as error:
+        # Under agarun there was a broker, and the GPUs may be in use by its other jobs.
+        if not env.launched_from_agarun():
+            return Unscheduled(f"running without scheduling: {error}")
+    return Scheduled(grant)

@@ -1,0 +1,93 @@
+"""Empties a GPU of everything but the process's context."""
+
+import gc
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import followers, placement, state
+from .device import CPU, Device
+from .moving import Move, is_wrapper
+from .placement import Allocator
+
+_DEFAULT_POOL = (0, 0)
+
+
+class StuckError(Exception):
+    """Some memory cannot be freed. Everything is back on the GPU."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """A context that finds no room raises no OutOfMemoryError."""
+    return isinstance(error, RuntimeError) and "out of memory" in str(error)
+
+
+def vacate(gpu: Device, residents: list[Allocator]) -> None:
+    """Moves every tensor to the CPU, to follow the job to its next GPU, or else moves none."""
+    device = torch.device(gpu)
+    _check_addresses_are_free_to_change(device)
+    # With no memory there may be no context either, and no room to make one.
+    if torch.cuda.memory_reserved(device):
+        torch.cuda.synchronize(device)
+    try:
+        with placement.moving(CPU) as move:
+            for allocator in residents:
+                placement.place(allocator, move, changes_device=True)
+            _move_the_rest(device, move)
+    except StuckError:
+        for allocator in residents:
+            allocator._move_models_to_device(gpu)
+        raise
+    finally:
+        torch.cuda.empty_cache()
+    followers.add_all(move.moved)
+    followers.add_all(placement.tensors_of(*residents))
+
+
+def _check_addresses_are_free_to_change(gpu: torch.device) -> None:
+    """A CUDA graph, which has a pool of its own, would replay on memory that has moved away."""
+    if torch.cuda.get_allocator_backend() == "native" and any(
+        segment["device"] == gpu.index and tuple(segment["segment_pool_id"]) != _DEFAULT_POOL
+        for segment in torch.cuda.memory_snapshot()
+    ):
+        raise StuckError("a CUDA graph or memory pool relies on its addresses; delete it first")
+
+
+def _move_the_rest(gpu: torch.device, move: Move) -> None:
+    _drop_library_memory(gpu)
+    _carry(gpu, move, followers.living())
+    # A search of all objects takes a tenth of a second, but the last loss is among the young.
+    if torch.cuda.memory_allocated(gpu):
+        _carry(gpu, move, gc.get_objects(0) + gc.get_objects(1))
+    if torch.cuda.memory_allocated(gpu):
+        _carry(gpu, move, gc.get_objects())
+    if torch.cuda.memory_allocated(gpu):
+        gc.collect()  # a cycle of garbage may hold an autograd graph
+    if left := torch.cuda.memory_allocated(gpu):
+        raise StuckError(
+            f"{left:,} bytes are held by a library, or by a result that awaits backward(); "
+            "delete such results, or compute them under torch.no_grad()"
+        )
+
+
+def _drop_library_memory(gpu: torch.device) -> None:
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.backends.cuda.cufft_plan_cache[gpu].clear()
+    torch.clear_autocast_cache()
+
+
+def _carry(gpu: torch.device, move: Move, objects: Iterable[Any]) -> None:
+    # isinstance() would wake lazy modules and proxies, by asking them for their class.
+    tensors = [each for each in objects if issubclass(type(each), Tensor)]
+    try:
+        move.carry(state.on_device(gpu, filter(_is_real, tensors)))
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise StuckError(f"a tensor cannot be moved: {reason}") from error
+
+
+def _is_real(tensor: Tensor) -> bool:
+    """torch.compile() leaves fake tensors about, which name a device but have no memory."""
+    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ or is_wrapper(tensor)
