@@ -1,0 +1,255 @@
+"""Which device a section gets, and when the GPU goes back."""
+
+import os
+import signal
+
+from harness.broker import GIB, MIB
+from harness.waiting import DEADLINE, wait_until
+
+SETUP = "model = new_model(); aga = Allocator(model)"
+SECTION = "with aga.section(): label = aga.get_device_label()\nlabel"
+KEEPING = "with aga.section(no_release=True): label = aga.get_device_label()\nlabel"
+
+
+def test_any_keeps_its_place_in_the_queue_while_on_the_cpu(broker, gate, puppet):
+    gate.close()
+    job = puppet(broker)
+    job(SETUP)
+    assert job(KEEPING) == "CPU"
+    assert job.status()["state"] == "cpu"
+    broker.spawn("agarun", "--hold", "--name", "later", "cat")
+    broker.wait_for("later", "waiting")
+
+    assert job("aga.on_device_begin(); aga.get_device_label()") == "CPU"
+    gate.leave_free(gate.uuids[1])
+    assert job("aga.get_device_label(), places(model)") == ["CPU", "cpu"]
+    job("aga.on_device_end(no_release=True)")
+
+    assert job(KEEPING) == gate.uuids[1]
+    for end in ("True", "ReleasePolicy.NO_RELEASE", "release_policy=ReleasePolicy.NO_RELEASE"):
+        job(f"aga.on_device_begin(); aga.on_device_end({end})")
+        assert job("places(model), aga.on_device") == ["cuda", False]
+    assert broker.job("later")["state"] == "waiting"
+
+    job("aga.finalize(); aga.finalize()")
+    assert job.holds_nothing()
+    broker.wait_for("later", "gpu")
+
+    # finalize() also leaves the queue.
+    assert job(SECTION) == "CPU"
+    job("aga.finalize()")
+    gate.holders.pop(gate.uuids[0]).communicate()
+    wait_until(lambda: not broker.job(gate.uuids[0]), "the holder has gone")
+    broker.output("agarun", "--hold", "--max-wait", "0", "true")
+    assert job.said() == []
+
+
+def test_gpu_waits_and_ctrl_c_ends_the_wait(broker, gate, puppet):
+    gate.close()
+    job = puppet(broker)
+    job(SETUP)
+    job("import signal; signal.signal(signal.SIGUSR1, lambda *_: print('null', flush=True))")
+
+    job.send("aga.on_device_begin('cuda')")
+    broker.wait_for("puppet", "waiting")
+    os.kill(job.pid, signal.SIGINT)
+    assert job.answer()["error"].startswith("KeyboardInterrupt")
+    assert job.status()["state"] != "waiting"
+    assert job("aga.on_device") is False
+
+    job.send("aga.on_device_begin('gpu'); aga.get_device_label()")
+    broker.wait_for("puppet", "waiting")
+    os.kill(job.pid, signal.SIGUSR1)
+    assert job.answer() is None  # a handler that returns does not end the wait
+    broker.wait_for("puppet", "waiting")
+    gate.leave_free(gate.uuids[0])
+    assert job.value() == gate.uuids[0]
+    [line] = job.said()
+    assert "waiting for 1 GPU, number 1 in the queue" in line
+
+
+def test_max_wait_ends_the_job_with_status_75(broker, gate, puppet):
+    gate.close()
+    job = puppet(broker, "--device", "gpu", "--max-wait", "1s")
+    job.send("Allocator(device='cpu').on_device_begin('cpu')")  # the variable overrides both
+    assert job.process.wait(DEADLINE) == 75
+    waiting, gave_up = job.said()
+    assert "waiting for 1 GPU" in waiting
+    assert "gave up after 1s" in gave_up and "--max-wait" in gave_up
+
+
+def test_precedence_and_the_initial_device(broker, puppet):
+    job = puppet(broker, env={"AGA_INITIAL_DEVICE": "cpu"})
+    job("""
+        def place(constructor, section):
+            with Allocator(new_model(), device=constructor) as aga, aga.section(section) as device:
+                return places(aga.models[0], aga.move_tensor_to_device(torch.ones(1))), device.type
+    """)
+    for constructor, section, expected in [
+        ("any", "any", "cpu"),  # the first section
+        ("any", "any", "cuda"),
+        ("any", "cpu", "cpu"),
+        ("cpu", "gpu", "cpu"),
+        ("cuda:0", "cpu", "cuda"),
+    ]:
+        assert job(f"place({constructor!r}, {section!r})") == [expected] * 2
+        assert job.holds_nothing()
+    assert job("os.environ['AGA_REQUEST_DEVICE'] = 'cpu'; place('gpu', 'gpu')") == ["cpu"] * 2
+
+    # A section on the CPU gives up a GPU that was kept.
+    job("del os.environ['AGA_REQUEST_DEVICE']; " + SETUP)
+    assert job(KEEPING) in broker.uuids()
+    assert job("aga.on_device_begin('cpu'); places(model)") == "cpu"
+    assert job.holds_nothing()
+
+
+def test_a_hint_asks_for_a_share(simulate, puppet):
+    broker = simulate("1x8G")
+    job = puppet(broker)
+    job(SETUP)
+
+    def granted(hint):
+        job(f"aga.on_device_begin(memory_usage_hint={hint})")
+        size = broker.status()["gpus"][0]["memory_granted"]
+        job("aga.on_device_end()")
+        return size
+
+    whole = granted(None)
+    assert granted(2 * GIB) == granted(2.0 * GIB) == 2 * GIB
+    assert granted(0) == whole > 4 * GIB
+    assert granted(1) == 512 * MIB
+    assert job.said() == []
+    assert granted(100 * GIB) == granted(1e30) == whole
+    [line] = job.said()
+    assert "memory_usage_hint" in line
+
+    # A place in the queue that was taken for a small share does not bring a large one too little.
+    holder = broker.hold()
+    job(f"with aga.section(memory_usage_hint={GIB}): pass")
+    job(f"with aga.section(memory_usage_hint={3 * GIB}): pass")
+    holder.communicate()
+    wait_until(lambda: not broker.job("holder"), "the holder has gone")
+    assert granted(3 * GIB) == 3 * GIB
+
+    sized = puppet(broker, "--mem", "1G", name="sized")
+    sized(f"aga = Allocator(); aga.on_device_begin(memory_usage_hint={4 * GIB})")
+    assert broker.status()["gpus"][0]["memory_granted"] == GIB
+
+
+def test_allocators_of_one_process_share_its_gpu(broker, gate, puppet):
+    job = puppet(broker)
+    job("one, two = new_model(), new_model(); a, b = Allocator(one), Allocator(two)")
+    where = "places(one), places(two)"
+
+    assert job(f"a.on_device_begin(); {where}") == ["cuda", "cpu"]
+    assert job(f"b.on_device_begin('gpu'); a.on_device_end(); {where}") == ["cuda", "cuda"]
+    assert job("a.finalize(); places(two)") == "cuda"
+    assert len(job.status()["gpus"]) == len(job.memory()) == 1
+    assert job(f"b.on_device_end(); {where}") == ["cpu", "cpu"]
+    assert job.holds_nothing()
+    assert job(f"b.on_device_begin(); {where}") == ["cpu", "cuda"]
+
+    job("b.on_device_end(no_release=True)\nwith a.section(): pass")
+    assert job("places(two)") == "cuda"
+    job("b.finalize()")
+    assert job.holds_nothing()
+
+    # A section that is open on the CPU stays there, with its tensors.
+    gate.close()
+    job("a.on_device_begin(); batch = a.move_tensor_to_device(torch.ones(1))")
+    gate.leave_free(gate.uuids[0])
+    assert job(f"b.on_device_begin(); b.on_device_end(); {where}") == ["cpu", "cpu"]
+    assert job(f"b.on_device_begin('gpu'); {where}") == ["cpu", "cuda"]
+    assert job("places(batch), a.get_device()") == ["cpu", "cpu"]
+    job("b.on_device_end(); a.on_device_end()")
+
+    job("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work(allocator):
+            for _ in range(5):
+                with allocator.section("gpu"), torch.no_grad():
+                    allocator.models[0](allocator.move_tensor_to_device(torch.ones(2, 1024))).cpu()
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(work, [a, b]))
+    """)
+    assert job.holds_nothing()
+
+
+def test_a_held_job_is_neither_moved_nor_steered(broker, puppet):
+    held = puppet(broker, "--hold", name="held")
+    held(SETUP)
+    assert [held(SECTION)] == held.status()["gpus"]
+    assert held("places(model), torch.overrides.has_torch_function([model[0].bias])") == [
+        "cuda",
+        False,
+    ]
+    assert held.said() == []
+
+
+def test_exclusive_process_mode_keeps_the_job_on_its_gpu(simulate, puppet):
+    broker = simulate("1x8G")
+    broker.sim("set", "exclusive", "0", "on")
+    job = puppet(broker)
+    job(SETUP)
+    wait_until(lambda: broker.status()["gpus"][0]["exclusive"], "the broker has noticed")
+    assert [job(SECTION)] == job.status()["gpus"]
+    assert job("places(model)") == "cuda"
+
+
+def test_the_brokers_death_kills_no_job(simulate, puppet):
+    broker = simulate("1x8G")
+    job = puppet(broker)
+    job(SETUP)
+    [uuid] = broker.uuids()
+    assert job(KEEPING) == uuid
+    broker.kill()
+    assert job(SECTION) == uuid
+    assert job.memory() == {uuid: 0}
+    assert job(SECTION) == job(SECTION) == "CPU"
+    [line] = job.said()
+    assert "running on the CPU" in line
+
+    job.send("aga.on_device_begin('gpu'); aga.get_device_label()")
+    wait_until(lambda: "waiting for the broker" in job.said()[-1], "the job waits")
+    broker.start("--simulate", "1x8G")
+    assert job.value() == uuid
+
+
+def test_with_no_gpu_visible_any_runs_on_the_cpu(broker, puppet):
+    job = puppet(broker, env={"CUDA_VISIBLE_DEVICES": ""})
+    job(SETUP + "; optimizer = torch.optim.Adam(model.parameters())")
+    assert job("with aga.section(): loss = train(model, optimizer)\nplaces(loss)") == "cpu"
+    assert "needs a GPU" in job.error("aga.on_device_begin('gpu')")
+    [line] = job.said()
+    assert "running on the CPU" in line
+
+
+def test_without_agarun_the_broker_is_used(broker, gate, puppet):
+    gate.leave_free(gate.uuids[1])
+    # As in a shell that has outlived the held job which started it.
+    stale = {"AGA_GPU_UUIDS": gate.uuids[0], "AGA_JOB_ID": "99", "AGA_JOB_KEY": "1"}
+    job = puppet(broker, agarun=False, env=broker.exports() | stale)
+    job(SETUP)
+    assert [job(KEEPING)] == job.status()["gpus"] == gate.ever_used() == [gate.uuids[1]]
+    job("aga.finalize()")
+    assert job.holds_nothing()
+
+
+def test_without_a_broker_nothing_is_scheduled(broker, puppet):
+    machine, uuids = broker.exports(), broker.uuids()
+    broker.kill()
+
+    alone = puppet(broker, agarun=False, env=machine)
+    disabled = puppet(broker, "--without-aga", env=machine)
+    for job in (alone, disabled):
+        job(SETUP + "; batch = aga.move_tensor_to_device(torch.ones(1))")
+        assert job(SECTION) == job(SECTION) == next(iter(job.memory())) in uuids
+        assert job("places(model, batch)") == "cuda"
+    [line] = alone.said()
+    assert "without scheduling" in line
+    assert disabled.said() == []
+
+    no_gpu = puppet(broker, "--without-aga", name="cpu", env=machine | {"CUDA_VISIBLE_DEVICES": ""})
+    assert no_gpu("aga = Allocator(device='gpu')\n" + SECTION) == "CPU"
