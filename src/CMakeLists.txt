@@ -34,8 +34,8 @@ target_link_options(aga PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR
 set_target_properties(aga PROPERTIES SUFFIX .so.0)
 
 aga_library(aga_run
-  run/admission.c run/command.c run/environment.c run/history.c run/imports.c run/keeper.c
-  run/launcher.c run/leftovers.c run/linkage.c run/settings.c)
+  run/admission.c run/command.c run/environment.c run/history.c run/keeper.c
+  run/launcher.c run/leftovers.c run/settings.c)
 target_link_libraries(aga_run PUBLIC aga_session)
 
 add_executable(agarun run/main.c)

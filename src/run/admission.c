@@ -5,8 +5,6 @@
 #include "client/waiting.h"
 #include "common/text.h"
 #include "common/variables.h"
-#include "run/imports.h"
-#include "run/linkage.h"
 
 /* A shell that outlived its job, as under tmux, still has that job's GPUs in its environment. */
 static const char *inherited_mask(const struct session *session)
@@ -16,13 +14,10 @@ static const char *inherited_mask(const struct session *session)
     return session_visible();
 }
 
-/* Holding is always safe, so a program is trusted to ask for itself only where that is evident. */
-static bool must_hold(const struct session *session, const struct run_settings *settings,
-                      const char *executable)
+static bool must_hold(const struct session *session, const struct run_settings *settings)
 {
     return settings->hold || settings->other_mode || session->inside_grant ||
-           demand_count(settings->demand) > 1 ||
-           !(linkage_needs_libaga(executable) || imports_allocator(executable, settings->command));
+           demand_count(settings->demand) > 1;
 }
 
 static int check_request(struct session *session, const struct session_request *request,
@@ -52,7 +47,7 @@ static enum admission judge_refusal(const struct session *session,
 }
 
 enum admission admission_seek(struct session *session, const struct run_settings *settings,
-                              const char *executable, struct problem *problem)
+                              struct problem *problem)
 {
     struct session_request request = {settings->demand, settings->on, inherited_mask(session)};
 
@@ -61,7 +56,7 @@ enum admission admission_seek(struct session *session, const struct run_settings
     if (settings->other_mode && !settings->quiet)
         text_say("%s=1 is not supported, so the job is run as with --hold", settings->other_mode);
 
-    bool hold = must_hold(session, settings, executable);
+    bool hold = must_hold(session, settings);
     int result =
         hold ? waiting_acquire(session, &request, settings->max_wait_ms, settings->quiet, problem)
              : check_request(session, &request, problem);

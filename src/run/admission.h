@@ -14,6 +14,6 @@ enum admission {
 };
 
 enum admission admission_seek(struct session *session, const struct run_settings *settings,
-                              const char *executable, struct problem *problem);
+                              struct problem *problem);
 
 #endif

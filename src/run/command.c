@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/paths.h"
 #include "common/text.h"
 
 static int why_not_executable(const char *path)
@@ -18,19 +19,19 @@ static int why_not_executable(const char *path)
     return S_ISREG(file.st_mode) && access(path, X_OK) == 0 ? 0 : EACCES;
 }
 
-static int search_path(const char *name, struct path *found)
+static int search_path(const char *name)
 {
+    struct path found;
     const char *rest = getenv("PATH");
     int error = ENOENT;
 
     for (rest = rest ? rest : "/bin:/usr/bin"; rest && error;) {
         int length = (int)strcspn(rest, ":");
 
-        snprintf(found->text, sizeof found->text, "%.*s%s%s", length, rest, length ? "/" : "",
-                 name);
+        snprintf(found.text, sizeof found.text, "%.*s%s%s", length, rest, length ? "/" : "", name);
 
-        int cause = why_not_executable(found->text);
-        if (cause == 0 || (cause == EACCES && *name && access(found->text, F_OK) == 0))
+        int cause = why_not_executable(found.text);
+        if (cause == 0 || (cause == EACCES && *name && access(found.text, F_OK) == 0))
             error = cause;
         rest = rest[length] ? rest + length + 1 : NULL;
     }
@@ -46,11 +47,10 @@ static int explain(const char *name, int error, struct problem *problem)
     return problem_set(problem, "cannot run '%s': %s; %s", name, strerror(error), remedy);
 }
 
-int command_find(const char *name, struct path *found, struct problem *problem)
+int command_check(const char *name, struct problem *problem)
 {
-    text_copy(found->text, sizeof found->text, name);
+    int error = strchr(name, '/') ? why_not_executable(name) : search_path(name);
 
-    int error = strchr(name, '/') ? why_not_executable(name) : search_path(name, found);
     return error ? explain(name, error, problem) : 0;
 }
 
@@ -64,8 +64,8 @@ static bool is_python(const char *word)
     return !name[strspn(name, "0123456789.t")];
 }
 
-/* Python's options may be run together, as in -um. */
-static struct python_program parse_python_options(char *const *words)
+/* The script or module, if there is one. Python's options may be run together, as in -um. */
+static const char *python_program(char *const *words)
 {
     for (; *words && **words == '-'; words++) {
         const char *letter = (*words)[1] == '-' ? NULL : strpbrk(*words, "cmWX");
@@ -75,29 +75,22 @@ static struct python_program parse_python_options(char *const *words)
 
         const char *value = letter[1] ? letter + 1 : *++words;
         if (!value || *letter == 'c')
-            return (struct python_program){.code = value};
+            return NULL;
         if (*letter == 'm')
-            return (struct python_program){.module = value};
+            return value;
     }
-    return (struct python_program){.script = *words};
-}
-
-struct python_program command_python_program(char *const *words)
-{
-    for (; *words; words++) {
-        if (is_python(*words))
-            return parse_python_options(words + 1);
-    }
-    return (struct python_program){0};
+    return *words;
 }
 
 const char *command_name(char *const *words)
 {
-    struct python_program python = command_python_program(words);
+    for (char *const *word = words; *word; word++) {
+        const char *program = is_python(*word) ? python_program(word + 1) : NULL;
 
-    if (python.module)
-        return python.module;
-    return text_base_name(python.script ? python.script : words[0]);
+        if (program)
+            return text_base_name(program);
+    }
+    return text_base_name(words[0]);
 }
 
 void command_execute(char *const *words)

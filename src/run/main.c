@@ -18,8 +18,7 @@ static _Noreturn void fail(int status, const struct problem *problem)
     exit(status);
 }
 
-static enum admission enter(struct session *session, const struct run_settings *settings,
-                            const char *executable)
+static enum admission enter(struct session *session, const struct run_settings *settings)
 {
     struct endpoint endpoint = {0};
     struct problem problem;
@@ -28,7 +27,7 @@ static enum admission enter(struct session *session, const struct run_settings *
         session_open(session, &endpoint, settings->name, SESSION_LAUNCHER, &problem) < 0)
         fail(EXIT_FAILURE, &problem);
 
-    enum admission admission = admission_seek(session, settings, executable, &problem);
+    enum admission admission = admission_seek(session, settings, &problem);
     if (admission == ADMISSION_TIMED_OUT)
         fail(EX_TEMPFAIL, &problem);
     if (admission == ADMISSION_FAILED ||
@@ -44,15 +43,14 @@ static _Noreturn void run(const struct run_settings *settings, char **arguments)
     struct history_entry entry = {
         .name = settings->name, .command = settings->command, .gpus = "", .began = time(NULL)};
     int64_t began = clock_ms();
-    struct path executable;
     struct problem problem;
 
-    if (command_find(settings->command[0], &executable, &problem) < 0)
+    if (command_check(settings->command[0], &problem) < 0)
         fail(EXIT_FAILURE, &problem);
     if (settings->without_aga) {
         environment_set_without_broker(settings);
     } else {
-        enum admission admission = enter(&session, settings, executable.text);
+        enum admission admission = enter(&session, settings);
 
         job.session = &session;
         job.on_cpu = admission == ADMITTED_TO_CPU;
