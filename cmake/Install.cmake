@@ -2,6 +2,7 @@
 
 install(TARGETS agarun gpu_assigner DESTINATION "${AGA_BIN_DIR}")
 install(TARGETS aga-probe aga-subject DESTINATION "${AGA_PRIVATE_DIR}")
+install(TARGETS aga-preload DESTINATION "${AGA_PRIVATE_DIR}/preload")
 
 # Wheels cannot hold symbolic links, so the name for the linker is a one-line linker script.
 install(TARGETS aga DESTINATION "${AGA_ROOT}/lib")

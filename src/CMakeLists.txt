@@ -24,14 +24,29 @@ target_link_libraries(aga_gpu PUBLIC aga_common nvidia_headers ${CMAKE_DL_LIBS})
 add_executable(aga-probe gpu/probe_main.c)
 target_link_libraries(aga-probe PRIVATE aga_gpu)
 
-aga_library(aga_session client/dial.c client/link.c client/session.c client/waiting.c)
+aga_library(aga_session client/dial.c client/link.c client/session.c client/terms.c client/waiting.c)
 target_link_libraries(aga_session PUBLIC aga_wire)
 
 add_library(aga SHARED client/aga.c client/handle.c client/visibility.c)
 target_include_directories(aga PUBLIC "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(aga PRIVATE aga_session aga_gpu Threads::Threads)
 target_link_options(aga PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/client/libaga.map")
+target_link_options(aga PRIVATE -Wl,-z,nodelete) # the interposer keeps a pointer into it
 set_target_properties(aga PROPERTIES SUFFIX .so.0)
+
+# It is loaded into every program of a job, so it has its own copies of the code above, which are
+# built without sanitizers.
+add_library(aga-preload MODULE
+  preload/binding.c preload/gate.c preload/hooks.c preload/lookup.c preload/real.c
+  preload/sanitizer.c)
+foreach(part aga_common aga_wire aga_gpu aga_session)
+  target_sources(aga-preload PRIVATE $<TARGET_PROPERTY:${part},SOURCES>)
+endforeach()
+target_include_directories(aga-preload PRIVATE .)
+target_compile_options(aga-preload PRIVATE -fno-sanitize=all -fno-lto -ffunction-sections)
+target_link_libraries(aga-preload PRIVATE nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(aga-preload PRIVATE -fno-sanitize=all -Wl,-Bsymbolic -Wl,--no-undefined
+  "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map")
 
 aga_library(aga_run
   run/admission.c run/command.c run/environment.c run/history.c run/keeper.c
@@ -57,14 +72,14 @@ if(NOT (glib_FOUND AND libevent_FOUND AND jansson_FOUND))
     "  conda install -c conda-forge pkg-config glib libevent jansson")
 endif()
 
-aga_library(aga_sched sched/pool.c sched/sched.c)
+aga_library(aga_sched sched/host.c sched/pool.c sched/sched.c)
 target_link_libraries(aga_sched PUBLIC aga_common PkgConfig::glib)
 
 aga_library(aga_assigner
   assigner/assigner.c assigner/cards.c assigner/census.c assigner/connection.c
   assigner/departures.c assigner/eligibility.c assigner/grants.c assigner/jobs.c
-  assigner/listener.c assigner/log.c assigner/report.c assigner/requests.c assigner/selection.c
-  assigner/standing.c assigner/watch.c)
+  assigner/listener.c assigner/log.c assigner/report.c assigner/requests.c assigner/seats.c
+  assigner/selection.c assigner/standing.c assigner/usage.c assigner/watch.c)
 target_link_libraries(aga_assigner
   PUBLIC aga_sched aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
 

@@ -122,6 +122,8 @@ int command_start(struct admin *admin, char **words)
         .port = admin->endpoint.port,
         .address = admin->endpoint.address,
         .gpu_list = start.options.gpu_list,
+        .cpu_cores = (unsigned)start.options.cpu_cores,
+        .cpu_memory = start.options.cpu_memory,
         .foreground = start.options.foreground,
     };
     snprintf(start.label, sizeof start.label, "%u", admin->endpoint.port);

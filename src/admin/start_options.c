@@ -3,6 +3,11 @@
 #include "admin/commands.h"
 #include "common/quantity.h"
 
+static int parse_cores(const char *text, void *field, struct problem *problem)
+{
+    return quantity_parse_count(text, 1, UINT16_MAX, field, problem);
+}
+
 /* The parsers of the options that scripts for the original AGA pass. They check the value, and
  * note only that one was given. */
 
@@ -55,6 +60,9 @@ static const struct option_spec table[] = {
     {"--gpu-list", "GPUS", option_text, FIELD(gpu_list), "manage only these, such as 0,2"},
     {"--simulate", "COUNT[xSIZE]", machine_parse_shape, FIELD(simulate),
      "manage simulated GPUs, such as 2x8G"},
+    {"--cpu-cores", "N", parse_cores, FIELD(cpu_cores), "the cores that jobs may count on (all)"},
+    {"--cpu-memory", "SIZE", option_size, FIELD(cpu_memory),
+     "the memory for jobs without a GPU (half)"},
     {"--foreground", NULL, option_flag, FIELD(foreground), "do not become a daemon"},
     {"--tcp", NULL, option_flag, FIELD(tcp), "also listen on TCP, for clients with the token"},
     {"--state-dir", "DIR", option_text, FIELD(state_dir),

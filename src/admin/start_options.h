@@ -9,6 +9,8 @@
 struct start_options {
     struct machine_shape simulate;
     const char *gpu_list;
+    uint64_t cpu_cores;
+    uint64_t cpu_memory;
     const char *state_dir;
     const char *log_path;
     const char *working_directory;

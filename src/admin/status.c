@@ -126,7 +126,7 @@ static char *describe_standing(const json_t *job, const json_t *gpus)
     if (number_of(job, "place"))
         g_string_append_printf(words, ", number %lld", number_of(job, "place"));
     if (*text_of(job, "reason"))
-        g_string_append_printf(words, ": %s", text_of(job, "reason"));
+        g_string_append_printf(words, "%s%s", words->len ? ": " : "", text_of(job, "reason"));
     return g_string_free(words, FALSE);
 }
 

@@ -9,6 +9,7 @@
 #include "assigner/grants.h"
 #include "assigner/log.h"
 #include "assigner/requests.h"
+#include "assigner/seats.h"
 #include "assigner/standing.h"
 #include "common/array.h"
 #include "common/variables.h"
@@ -89,6 +90,7 @@ static struct broker *broker_new(const struct assigner_settings *settings)
     jobs_init(&broker->jobs);
     grants_open(broker);
     departures_open(broker);
+    seats_open(broker);
     return broker;
 }
 
@@ -142,6 +144,7 @@ void assigner_close(struct broker *broker)
     for (size_t i = 0; i < COUNT_OF(broker->signals) && broker->signals[i]; i++)
         event_free(broker->signals[i]);
     event_free(broker->round_timer);
+    seats_close(broker);
     departures_close(broker);
     grants_close(broker);
     watch_close(&broker->watch);

@@ -3,6 +3,7 @@
 #define ASSIGNER_ASSIGNER_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "common/problem.h"
 
@@ -13,6 +14,8 @@ struct assigner_settings {
     const char *address;
     const char *token;    /* if set, also listen on TCP */
     const char *gpu_list; /* as for agarun --on; NULL for every GPU */
+    unsigned cpu_cores;   /* for jobs without a GPU; 0 for the default */
+    uint64_t cpu_memory;  /* likewise */
     bool foreground;
 };
 

@@ -6,11 +6,12 @@
  *   requests     what each message from a client does
  *   eligibility  whether a request could ever be met
  *   report       the answer to `status`
+ *   seats        when the host has room for a job to start
  *   departures   when a member that has left has really let go
  *   grants       members' wishes become scheduler events, and its actions become grants
  *   standing     telling a member where it stands
  *   census       whose each process on a GPU is
- *   jobs, cards, selection, watch, connection, listener, log */
+ *   jobs, cards, selection, usage, watch, connection, listener, log */
 #ifndef ASSIGNER_BROKER_H
 #define ASSIGNER_BROKER_H
 
@@ -21,6 +22,15 @@
 #include "assigner/listener.h"
 #include "assigner/watch.h"
 #include "sched/sched.h"
+
+struct seats {
+    struct host_budget budget;
+    GQueue line; /* of launchers */
+    GQueue taken;
+    GHashTable *peaks; /* the most memory that each kind of job has been seen to take */
+    struct event *timer;
+    int64_t measured_at;
+};
 
 struct broker {
     const struct assigner_settings *settings;
@@ -41,6 +51,7 @@ struct broker {
     struct watch watch;
     struct census census;
     struct jobs jobs;
+    struct seats seats;
     struct sched *sched;
 };
 

@@ -9,6 +9,7 @@
 #include "assigner/connection.h"
 #include "common/process.h"
 #include "common/queue.h"
+#include "sched/host.h"
 #include "sched/sched.h"
 
 enum member_state {
@@ -19,12 +20,40 @@ enum member_state {
     MEMBER_LEAVING, /* has let go or vanished, but the driver may still have its memory */
 };
 
+enum seat_state {
+    SEAT_NONE,
+    SEAT_WANTED,
+    SEAT_TAKEN
+};
+
+/* A launcher's leave to start its job without a GPU; see seats.h. */
+struct seat {
+    enum seat_state state;
+    enum host_verdict verdict; /* why it waits */
+    size_t place;
+
+    int64_t since; /* milliseconds */
+    bool for_gpu;  /* it started because a GPU was free */
+    unsigned threads;
+    uint64_t expected; /* memory */
+
+    /* As last measured. */
+    uint64_t memory;
+    uint64_t peak;
+    uint64_t cpu_ticks;
+    bool idle;
+    bool grown; /* it had got as far as asking for a GPU */
+
+    GList link;
+};
+
 struct member {
     uint64_t id;
     struct job *job;
     struct connection *connection; /* NULL once it has closed */
     enum member_state state;
     struct sched_request request;
+    struct seat seat;
 
     bool launcher;  /* an agarun */
     bool same_view; /* numbers the GPUs as the broker does */
@@ -50,6 +79,7 @@ struct job {
     char *name; /* valid UTF-8 */
     GQueue members;
 
+    bool has_asked;      /* for a GPU, at some time */
     bool on_cpu;         /* runs without a GPU, and will not get one */
     bool pinned;         /* its grant lasts while a process of it has a context */
     gpu_set visited;     /* where it may have left contexts */

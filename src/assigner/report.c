@@ -71,11 +71,19 @@ static json_t *uuids_json(const struct broker *broker, gpu_set gpus)
     return list;
 }
 
+/* The job's seat, while it waits for one. */
+static const struct seat *wanted_seat(const struct job *job)
+{
+    const struct member *first = job->members.head->data;
+
+    return first->seat.state == SEAT_WANTED ? &first->seat : NULL;
+}
+
 static const char *job_state(const struct job *job, enum sched_state state)
 {
     if (state == SCHED_GRANTED)
         return "gpu";
-    if (job_member(job, MEMBER_WAITING))
+    if (job_member(job, MEMBER_WAITING) || wanted_seat(job))
         return "waiting";
     return state != SCHED_ABSENT || job->on_cpu ? "cpu" : "idle";
 }
@@ -85,6 +93,8 @@ static json_t *reason_json(const struct broker *broker, const struct job *job,
 {
     const struct member *leaving = job_member(job, MEMBER_LEAVING);
 
+    if (wanted_seat(job))
+        return json_string(standing_seat_reason(wanted_seat(job)));
     if (state == SCHED_QUEUED)
         return json_string(standing_reason(broker, job));
     if (state == SCHED_OFFERED)

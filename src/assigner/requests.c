@@ -10,6 +10,7 @@
 #include "assigner/grants.h"
 #include "assigner/log.h"
 #include "assigner/report.h"
+#include "assigner/seats.h"
 #include "assigner/standing.h"
 #include "common/array.h"
 #include "wire/token.h"
@@ -73,8 +74,10 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         standing_refuse(member, verdict, problem.text);
     } else if (message->manner == WIRE_CHECK) {
+        member->request = request;
         standing_tell_eligible(broker, member, request.eligible);
     } else {
+        member->job->has_asked = true;
         grants_ask(broker, member, (enum wire_manner)message->manner, &request);
     }
 }
@@ -85,6 +88,13 @@ static void release(struct broker *broker, struct member *member)
         departures_begin(broker, member);
     else if (member->state != MEMBER_LEAVING)
         grants_drop(broker, member);
+}
+
+static void enter(struct broker *broker, struct member *member, const struct wire_message *message)
+{
+    member->job->on_cpu |= message->on_cpu != 0;
+    if (member->seat.state == SEAT_NONE)
+        seats_request(broker, member);
 }
 
 /* Every numbered request gets at least one answer. */
@@ -100,6 +110,8 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     member->answered = false;
     if (message->type == WIRE_ASK)
         ask(connection->broker, member, message);
+    else if (message->type == WIRE_ENTER)
+        enter(connection->broker, member, message);
     else
         release(connection->broker, member);
     if (!member->answered)
@@ -122,7 +134,6 @@ static void handle_started(struct connection *connection, const struct wire_mess
 
     member->keeper = child_of(member->peer, message->keeper);
     member->program = child_of(member->keeper, message->pid);
-    member->job->on_cpu |= message->on_cpu != 0;
 }
 
 static void handle_ended(struct connection *connection, const struct wire_message *message)
@@ -173,7 +184,7 @@ static const struct {
     [WIRE_HELLO] = {handle_hello, NEWCOMER},    [WIRE_ASK] = {handle_numbered, MEMBER},
     [WIRE_RELEASE] = {handle_numbered, MEMBER}, [WIRE_STARTED] = {handle_started, MEMBER},
     [WIRE_ENDED] = {handle_ended, MEMBER},      [WIRE_STATUS] = {handle_status, ANYONE},
-    [WIRE_STOP] = {handle_stop, ANYONE},
+    [WIRE_STOP] = {handle_stop, ANYONE},        [WIRE_ENTER] = {handle_numbered, MEMBER},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)
@@ -203,6 +214,7 @@ static void on_closed(struct connection *connection)
     if (!member)
         return;
     member->connection = NULL;
+    seats_leave(broker, member);
     if (member->state == MEMBER_HOLDING)
         departures_begin(broker, member);
     else if (member->state != MEMBER_LEAVING)

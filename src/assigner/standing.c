@@ -96,6 +96,30 @@ void standing_tell_eligible(const struct broker *broker, struct member *member, 
     answer(member, (struct wire_message){.standing = WIRE_IDLE, .gpus = uuids});
 }
 
+const char *standing_seat_reason(const struct seat *seat)
+{
+    if (seat->verdict == HOST_NO_MEMORY)
+        return "jobs without a GPU have all the memory that they may";
+    return seat->verdict == HOST_NO_CORES ? "jobs without a GPU have all the cores that they may"
+                                          : "an earlier job is first";
+}
+
+void standing_tell_unseated(struct member *launcher)
+{
+    const struct seat *seat = &launcher->seat;
+    g_autofree char *text = g_strdup_printf("waiting for room to start, number %zu in line: %s",
+                                            seat->place, standing_seat_reason(seat));
+
+    answer(launcher,
+           (struct wire_message){.standing = WIRE_QUEUED, .place = seat->place, .text = text});
+}
+
+void standing_tell_seated(struct member *launcher)
+{
+    answer(launcher,
+           (struct wire_message){.standing = WIRE_IDLE, .threads = launcher->seat.threads});
+}
+
 void standing_refuse(struct member *member, enum wire_standing how, const char *why)
 {
     answer(member, (struct wire_message){.standing = how, .text = why});

@@ -9,20 +9,12 @@
 #include "client/visibility.h"
 #include "common/clock.h"
 #include "common/text.h"
-#include "common/variables.h"
 
 _Static_assert(AGA_UUID_SIZE == GPU_UUID_SIZE, "aga.h cannot include gpu_set.h");
 
 const char *aga_last_error(void)
 {
     return handle_problem()->text;
-}
-
-static uint64_t number_from_agarun(const char *variable, uint64_t otherwise)
-{
-    const char *text = variables_get(variable);
-
-    return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
 int aga_open(aga_t **aga, const char *name)
@@ -41,11 +33,8 @@ int aga_open(aga_t **aga, const char *name)
         handle_free(opened);
         return result;
     }
-    if (opened->session.joined) {
-        opened->job_demand.gpus = number_from_agarun(VAR_JOB_GPUS, 0);
-        opened->job_demand.memory = number_from_agarun(VAR_JOB_MEMORY, 0);
-        opened->max_wait_ms = (int64_t)number_from_agarun(VAR_JOB_MAX_WAIT, UINT64_MAX);
-    }
+    if (opened->session.joined)
+        opened->terms = terms_from_agarun();
     *aga = opened;
     return AGA_OK;
 }
@@ -116,7 +105,7 @@ static bool holds(const aga_t *aga)
 static int ask(aga_t *aga, enum wire_manner manner, const char *visible)
 {
     struct session_request request = {
-        .demand = demand_is_stated(aga->demand) ? aga->demand : aga->job_demand,
+        .demand = demand_is_stated(aga->demand) ? aga->demand : aga->terms.demand,
         .on = aga->on,
         .visible = visible,
     };
@@ -218,8 +207,8 @@ int aga_acquire(aga_t *aga, int timeout_ms)
 
     if (result < 0)
         return result;
-    if (aga->max_wait_ms >= 0 && (limit < 0 || limit > aga->max_wait_ms))
-        limit = aga->max_wait_ms;
+    if (aga->terms.max_wait_ms >= 0 && (limit < 0 || limit > aga->terms.max_wait_ms))
+        limit = aga->terms.max_wait_ms;
 
     int64_t deadline = clock_deadline(limit);
 

@@ -1,5 +1,6 @@
 #include "client/handle.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "client/gate.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -55,9 +57,29 @@ static void disown_all(void)
     unlock_all();
 }
 
-static void watch_forks(void)
+static bool witness(const char *uuid)
 {
+    bool found = false;
+
+    lock_all();
+    for (const aga_t *aga = handles; aga; aga = aga->next) {
+        const struct session *session = &aga->session;
+
+        found |= !aga->forked &&
+                 (!uuid || (session->standing == WIRE_GRANTED && strstr(session->gpus, uuid)));
+    }
+    unlock_all();
+    return found;
+}
+
+static void join_process(void)
+{
+    __typeof__(aga_gate_register) *gate =
+        (__typeof__(gate))dlsym(RTLD_DEFAULT, "aga_gate_register");
+
     pthread_atfork(lock_all, unlock_all, disown_all);
+    if (gate)
+        gate(witness);
 }
 
 aga_t *handle_new(const char *name)
@@ -75,9 +97,9 @@ aga_t *handle_new(const char *name)
     pthread_condattr_destroy(&monotonic);
     text_copy(aga->name, sizeof aga->name, name);
     aga->session.link.fd = aga->pollable = aga->offer_flag = -1;
-    aga->max_wait_ms = -1;
+    aga->terms.max_wait_ms = -1;
 
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, join_process);
     pthread_mutex_lock(&handles_lock);
     aga->next = handles;
     handles = aga;

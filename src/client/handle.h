@@ -6,6 +6,7 @@
 
 #include "aga.h"
 #include "client/session.h"
+#include "client/terms.h"
 
 struct aga {
     pthread_mutex_t lock; /* guards the rest; never held while waiting for a GPU */
@@ -16,8 +17,7 @@ struct aga {
     struct session session;
     char name[WIRE_NAME_MAX + 1];
 
-    struct demand job_demand; /* from agarun */
-    int64_t max_wait_ms;      /* likewise; -1 for none */
+    struct terms terms;
     struct demand demand;
     char *on;
 

@@ -66,6 +66,14 @@ int session_ask(struct session *session, enum wire_manner manner,
     return 0;
 }
 
+int session_enter(struct session *session, bool on_cpu, struct problem *problem)
+{
+    struct wire_message message = {
+        .type = WIRE_ENTER, .sequence = ++session->asked, .on_cpu = on_cpu};
+
+    return link_send(&session->link, &message, problem);
+}
+
 int session_release(struct session *session, struct problem *problem)
 {
     struct wire_message message = {.type = WIRE_RELEASE, .sequence = ++session->asked};
@@ -100,6 +108,7 @@ static int take_standing(struct session *session, const struct wire_message *mes
     session->answered = message->sequence;
     session->standing = (enum wire_standing)message->standing;
     session->place = message->place;
+    session->threads = message->threads;
     session->stay = message->stay;
     text_copy(session->gpus, sizeof session->gpus, message->gpus);
     text_copy(session->indices, sizeof session->indices, message->indices);

@@ -30,6 +30,7 @@ struct session {
     uint64_t answered; /* what follows is current once the two are equal */
     enum wire_standing standing;
     uint64_t place;
+    uint64_t threads;
     bool stay;
     char gpus[GPU_LIST_SIZE];
     char indices[4 * GPU_MAX];
@@ -50,6 +51,7 @@ void session_close(struct session *session);
 /* These send a request. The answer comes through session_update(). */
 int session_ask(struct session *session, enum wire_manner manner,
                 const struct session_request *request, struct problem *problem);
+int session_enter(struct session *session, bool on_cpu, struct problem *problem);
 int session_release(struct session *session, struct problem *problem);
 
 /* Takes in one message. Returns 1, or 0 at the deadline. If the broker has gone, a grant stands

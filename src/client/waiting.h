@@ -13,4 +13,8 @@ enum {
 int waiting_acquire(struct session *session, const struct session_request *request,
                     int64_t max_wait_ms, bool quiet, struct problem *problem);
 
+/* The same for a request that has been sent. */
+int waiting_in_queue(struct session *session, int64_t max_wait_ms, bool quiet,
+                     struct problem *problem);
+
 #endif

@@ -34,6 +34,17 @@ int option_port(const char *text, void *field, struct problem *problem)
     return 0;
 }
 
+int option_size(const char *text, void *field, struct problem *problem)
+{
+    uint64_t *bytes = field;
+
+    if (quantity_parse_size(text, bytes, problem) < 0)
+        return -1;
+    if (*bytes < UINT64_C(1) << 20)
+        return problem_set(problem, "'%s' is under 1M; give a unit, like 10G", text);
+    return 0;
+}
+
 int option_duration(const char *text, void *field, struct problem *problem)
 {
     return quantity_parse_duration(text, field, problem);

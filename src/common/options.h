@@ -23,6 +23,7 @@ struct option_spec {
 option_parser option_flag;     /* bool */
 option_parser option_text;     /* const char *, not empty */
 option_parser option_port;     /* unsigned */
+option_parser option_size;     /* uint64_t bytes; at least 1M, since less means a forgotten unit */
 option_parser option_duration; /* int64_t milliseconds */
 
 enum {

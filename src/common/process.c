@@ -16,6 +16,7 @@ enum {
     STAT_LAST_TIME = 17,
     STAT_THREADS = 20,
     STAT_STARTED = 22,
+    STAT_RESIDENT = 24,
 };
 
 static int read_stat(pid_t pid, char *text, size_t size, uid_t *owner)
@@ -40,7 +41,7 @@ static int read_stat(pid_t pid, char *text, size_t size, uid_t *owner)
 int process_read(pid_t pid, struct process *process)
 {
     char text[1024];
-    uint64_t fields[STAT_STARTED + 1];
+    uint64_t fields[STAT_RESIDENT + 1];
 
     *process = (struct process){.id.pid = pid};
     if (read_stat(pid, text, sizeof text, &process->uid) < 0)
@@ -53,12 +54,13 @@ int process_read(pid_t pid, struct process *process)
 
     char state = cursor[2];
     cursor += sizeof ") S";
-    for (int field = STAT_PARENT; field <= STAT_STARTED; field++)
+    for (int field = STAT_PARENT; field <= STAT_RESIDENT; field++)
         fields[field] = strtoull(cursor, &cursor, 10);
     for (int field = STAT_FIRST_TIME; field <= STAT_LAST_TIME; field++)
         process->cpu_ticks += fields[field];
     process->parent = (pid_t)fields[STAT_PARENT];
     process->id.started = fields[STAT_STARTED];
+    process->resident_pages = fields[STAT_RESIDENT];
     process->ended = (state == 'Z' || state == 'X') && fields[STAT_THREADS] <= 1;
     return 0;
 }

@@ -18,6 +18,7 @@ struct process {
     uid_t uid;
     bool ended;         /* a zombie with no thread left running */
     uint64_t cpu_ticks; /* its own, and its reaped children's */
+    uint64_t resident_pages;
 };
 
 /* Fails for a process that is gone, and for one that /proc hides. */

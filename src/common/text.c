@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+const char *text_speaker;
+
 void text_copy(char *to, size_t size, const char *from)
 {
     size_t length = strnlen(from, size - 1);
@@ -126,5 +128,5 @@ void text_say(const char *format, ...)
     vsnprintf(sentence, sizeof sentence, format, arguments);
     va_end(arguments);
     text_plain(line, sizeof line, sentence);
-    fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
+    fprintf(stderr, "%s: %s\n", text_speaker ? text_speaker : program_invocation_short_name, line);
 }

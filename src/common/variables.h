@@ -17,7 +17,9 @@
 #define VAR_JOB_GPUS "AGA_JOB_GPUS"         /* struct demand */
 #define VAR_JOB_MEMORY "AGA_JOB_MEMORY"     /* likewise */
 #define VAR_JOB_MAX_WAIT "AGA_JOB_MAX_WAIT" /* milliseconds */
-#define VAR_JOB_VISIBLE "AGA_JOB_VISIBLE"   /* what agarun put in CUDA_VISIBLE_DEVICES */
+#define VAR_JOB_QUIET "AGA_JOB_QUIET"
+#define VAR_JOB_THREADS "AGA_JOB_THREADS" /* to use while on the CPU */
+#define VAR_JOB_VISIBLE "AGA_JOB_VISIBLE" /* what agarun put in CUDA_VISIBLE_DEVICES */
 #define VAR_DISABLED "AGA_DISABLED"
 
 #define VAR_SIM_MACHINE "AGA_SIM_MACHINE"

@@ -23,8 +23,7 @@ int driver_check(const struct driver *driver, CUresult result, const char *what,
     return problem_set(problem, "%s failed with %s (%d)", what, name ? name : "an error", result);
 }
 
-/* The form that NVML and nvidia-smi use. */
-static void format_uuid(const CUuuid *uuid, char text[GPU_UUID_SIZE])
+void driver_format_uuid(const CUuuid *uuid, char text[GPU_UUID_SIZE])
 {
     text_copy(text, GPU_UUID_SIZE, "GPU");
     for (size_t i = 0; i < sizeof uuid->bytes; i++) {
@@ -55,7 +54,7 @@ int driver_list(const struct driver *driver, struct driver_devices *devices,
             driver_check(driver, driver->cuDeviceGetUuid_v2(&uuid, device), "cuDeviceGetUuid",
                          problem) < 0)
             return -1;
-        format_uuid(&uuid, devices->uuids[devices->count++]);
+        driver_format_uuid(&uuid, devices->uuids[devices->count++]);
     }
     return 0;
 }

@@ -38,6 +38,9 @@ int driver_load(struct driver *driver, struct problem *problem);
 int driver_check(const struct driver *driver, CUresult result, const char *what,
                  struct problem *problem);
 
+/* The form that NVML and nvidia-smi use. */
+void driver_format_uuid(const CUuuid *uuid, char text[GPU_UUID_SIZE]);
+
 /* Initialises the driver, which fixes what the process can see. Makes no context. */
 int driver_list(const struct driver *driver, struct driver_devices *devices,
                 struct problem *problem);

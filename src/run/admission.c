@@ -5,6 +5,7 @@
 #include "client/waiting.h"
 #include "common/text.h"
 #include "common/variables.h"
+#include "run/command.h"
 
 /* A shell that outlived its job, as under tmux, still has that job's GPUs in its environment. */
 static const char *inherited_mask(const struct session *session)
@@ -17,7 +18,7 @@ static const char *inherited_mask(const struct session *session)
 static bool must_hold(const struct session *session, const struct run_settings *settings)
 {
     return settings->hold || settings->other_mode || session->inside_grant ||
-           demand_count(settings->demand) > 1;
+           demand_count(settings->demand) > 1 || command_drops_preload(settings->command);
 }
 
 static int check_request(struct session *session, const struct session_request *request,
@@ -46,8 +47,13 @@ static enum admission judge_refusal(const struct session *session,
     return ADMISSION_FAILED;
 }
 
-enum admission admission_seek(struct session *session, const struct run_settings *settings,
-                              struct problem *problem)
+static enum admission failure(int result)
+{
+    return result == WAITING_TIMED_OUT ? ADMISSION_TIMED_OUT : ADMISSION_FAILED;
+}
+
+static enum admission seek_gpus(struct session *session, const struct run_settings *settings,
+                                struct problem *problem)
 {
     struct session_request request = {settings->demand, settings->on, inherited_mask(session)};
 
@@ -62,8 +68,26 @@ enum admission admission_seek(struct session *session, const struct run_settings
              : check_request(session, &request, problem);
 
     if (result < 0)
-        return result == WAITING_TIMED_OUT ? ADMISSION_TIMED_OUT : ADMISSION_FAILED;
+        return failure(result);
     if (session_is_refused(session))
         return judge_refusal(session, settings, problem);
     return hold ? ADMITTED_TO_HOLD : ADMITTED_TO_ASK;
+}
+
+enum admission admission_seek(struct session *session, const struct run_settings *settings,
+                              struct problem *problem)
+{
+    enum admission admission = seek_gpus(session, settings, problem);
+    char eligible[GPU_LIST_SIZE];
+
+    /* A nested agarun is part of a job that has its room already. */
+    if ((admission != ADMITTED_TO_ASK && admission != ADMITTED_TO_CPU) || session->joined)
+        return admission;
+    text_copy(eligible, sizeof eligible, session->gpus);
+    if (session_enter(session, admission == ADMITTED_TO_CPU, problem) < 0)
+        return ADMISSION_FAILED;
+
+    int result = waiting_in_queue(session, settings->max_wait_ms, settings->quiet, problem);
+    text_copy(session->gpus, sizeof session->gpus, eligible);
+    return result < 0 ? failure(result) : admission;
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/array.h"
 #include "common/paths.h"
 #include "common/text.h"
 
@@ -52,6 +53,18 @@ int command_check(const char *name, struct problem *problem)
     int error = strchr(name, '/') ? why_not_executable(name) : search_path(name);
 
     return error ? explain(name, error, problem) : 0;
+}
+
+bool command_drops_preload(char *const *words)
+{
+    static const char *const launchers[] = {"apptainer", "docker", "enroot",      "nerdctl",
+                                            "podman",    "sudo",   "singularity", "su"};
+
+    for (size_t i = 0; i < COUNT_OF(launchers); i++) {
+        if (strcmp(text_base_name(words[0]), launchers[i]) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool is_python(const char *word)

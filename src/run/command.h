@@ -2,11 +2,16 @@
 #ifndef RUN_COMMAND_H
 #define RUN_COMMAND_H
 
+#include <stdbool.h>
+
 #include "common/problem.h"
 
 /* Searches PATH as execvp() will, so that a typing error does not come to light after hours in the
  * queue. */
 int command_check(const char *name, struct problem *problem);
+
+/* Whether it is known to start programs where the interposer does not reach, as in a container. */
+bool command_drops_preload(char *const *words);
 
 /* A name for the job that gives away none of its arguments. */
 const char *command_name(char *const *words);

@@ -3,9 +3,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "common/paths.h"
 #include "common/variables.h"
+
+#define PRELOAD_LIBRARY "libaga-preload.so"
 
 /* Every variable is set or unset, since an enclosing job, or a long-dead one, has left its own. */
 static void set_text(const char *name, const char *value)
@@ -47,6 +51,26 @@ static void set_visibility(const struct session *session, enum admission admissi
     set_text(VAR_GPU_UUIDS, admission == ADMITTED_TO_HOLD ? session->gpus : NULL);
 }
 
+/* Without the interposer, the job could use any GPU that it sees. */
+static int preload(struct problem *problem)
+{
+    struct path library = paths_installed("preload/" PRELOAD_LIBRARY);
+
+    if (access(library.text, R_OK) < 0 || strchr(library.text, ':'))
+        return problem_set(problem,
+                           "cannot preload %s; install AGA again, in a folder with no "
+                           "colon in its name, or use --hold",
+                           library.text);
+    /* A space would split a path in LD_PRELOAD. */
+    if (strchr(library.text, ' ')) {
+        variables_prepend("LD_LIBRARY_PATH", paths_installed("preload").text);
+        variables_prepend("LD_PRELOAD", PRELOAD_LIBRARY);
+    } else {
+        variables_prepend("LD_PRELOAD", library.text);
+    }
+    return 0;
+}
+
 int environment_set_for_job(const struct run_settings *settings, const struct session *session,
                             enum admission admission, struct problem *problem)
 {
@@ -59,6 +83,11 @@ int environment_set_for_job(const struct run_settings *settings, const struct se
     set_number(VAR_JOB_GPUS, demand.gpus, demand.gpus);
     set_number(VAR_JOB_MEMORY, demand.memory, demand.memory);
     set_number(VAR_JOB_MAX_WAIT, settings->max_wait_ms >= 0, (uint64_t)settings->max_wait_ms);
+    set_number(VAR_JOB_QUIET, settings->quiet, 1);
+    if (!session->joined)
+        set_number(VAR_JOB_THREADS, session->threads, session->threads);
+    if (admission == ADMITTED_TO_ASK && preload(problem) < 0)
+        return -1;
     return *session->machine ? simulation_enter(session->machine, problem) : 0;
 }
 

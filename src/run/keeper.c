@@ -190,8 +190,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     forget_pending_signals();
     tell_broker(job, (struct wire_message){.type = WIRE_STARTED,
                                            .pid = (uint64_t)keeper.program,
-                                           .keeper = (uint64_t)getpid(),
-                                           .on_cpu = job->on_cpu});
+                                           .keeper = (uint64_t)getpid()});
     tell_launcher(&keeper, 0, false);
     take_name(job->arguments);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */

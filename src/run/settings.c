@@ -8,8 +8,6 @@
 #include "common/variables.h"
 #include "wire/message.h"
 
-#define SMALLEST_MEMORY (UINT64_C(1) << 20)
-
 static int parse_gpus(const char *text, void *field, struct problem *problem)
 {
     uint64_t *gpus = field;
@@ -18,17 +16,6 @@ static int parse_gpus(const char *text, void *field, struct problem *problem)
         return -1;
     if (!*gpus)
         return problem_set(problem, "'%s' is no GPU at all; for that, write --device cpu", text);
-    return 0;
-}
-
-static int parse_memory(const char *text, void *field, struct problem *problem)
-{
-    uint64_t *bytes = field;
-
-    if (quantity_parse_size(text, bytes, problem) < 0)
-        return -1;
-    if (*bytes < SMALLEST_MEMORY)
-        return problem_set(problem, "'%s' is under 1M; give a unit, like 10G", text);
     return 0;
 }
 
@@ -56,7 +43,7 @@ static int parse_name(const char *text, void *field, struct problem *problem)
 static const struct option_spec options[] = {
     {"--hold", NULL, option_flag, FIELD(hold), "wait for the GPUs, and keep them to the end"},
     {"--gpus", "N", parse_gpus, FIELD(demand.gpus), "N whole GPUs, or a fraction of one (1)"},
-    {"--mem", "SIZE", parse_memory, FIELD(demand.memory), "a share of one GPU, such as 10G"},
+    {"--mem", "SIZE", option_size, FIELD(demand.memory), "a share of one GPU, such as 10G"},
     {"--on", "GPUS", option_text, FIELD(on), "only these cards, such as 0,2 or A100"},
     {"--device", "any|gpu|cpu", parse_device, FIELD(device), "where the job may run (any)"},
     {"--max-wait", "DURATION", option_duration, FIELD(max_wait_ms),

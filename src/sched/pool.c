@@ -66,6 +66,25 @@ gpu_set pool_with_room(const struct pool *pool, gpu_set among, struct demand dem
     return found;
 }
 
+static void add(struct pool_gpu *gpu, struct portion portion)
+{
+    gpu->used.memory += portion.memory;
+    gpu->used.fraction += portion.fraction;
+    gpu->used.whole = portion.whole;
+    gpu->tenants++;
+}
+
+unsigned pool_room(const struct pool *pool, int index, struct demand demand)
+{
+    struct portion portion = pool_portion(pool, index, demand);
+    struct pool_gpu gpu = pool->gpus[index];
+    unsigned room = 0;
+
+    for (; room < 100 && has_room(&gpu, portion); room++)
+        add(&gpu, portion);
+    return room;
+}
+
 /* The fullest GPU wins, so that shares leave other GPUs whole. */
 static int fullest(const struct pool *pool, gpu_set among)
 {
@@ -99,13 +118,8 @@ gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_r
 
 void pool_take(struct pool *pool, int index, struct portion portion)
 {
-    struct pool_gpu *gpu = &pool->gpus[index];
-
-    assert(has_room(gpu, portion));
-    gpu->used.memory += portion.memory;
-    gpu->used.fraction += portion.fraction;
-    gpu->used.whole = portion.whole;
-    gpu->tenants++;
+    assert(has_room(&pool->gpus[index], portion));
+    add(&pool->gpus[index], portion);
 }
 
 void pool_give_back(struct pool *pool, int index, struct portion portion)

@@ -30,6 +30,9 @@ struct portion pool_portion(const struct pool *pool, int index, struct demand de
 gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand demand);
 gpu_set pool_with_room(const struct pool *pool, gpu_set among, struct demand demand);
 
+/* How many times the demand fits on a GPU now, up to a hundred. */
+unsigned pool_room(const struct pool *pool, int index, struct demand demand);
+
 /* Returns the best GPUs for the request among those given, or none if it does not fit. */
 gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_request *request);
 

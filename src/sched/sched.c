@@ -258,6 +258,22 @@ bool sched_could_fit(const struct sched *sched, const struct sched_request *requ
     return gpu_set_count(usable_by(sched, request)) >= demand_count(request->demand);
 }
 
+unsigned sched_room_for(const struct sched *sched, const struct sched_request *request)
+{
+    gpu_set gpus = pool_with_room(&sched->pool, request->eligible, request->demand);
+    const struct ticket *ticket;
+    unsigned room = 0;
+
+    QUEUE_FOREACH (ticket, &sched->queue) {
+        if (!gpus)
+            break;
+        gpus &= ~claimed_by(sched, ticket);
+    }
+    GPU_SET_FOREACH (index, gpus)
+        room += pool_room(&sched->pool, index, request->demand);
+    return room / demand_count(request->demand);
+}
+
 bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request)
 {
     const struct ticket *ticket = find(sched, job);

@@ -93,6 +93,9 @@ int64_t sched_deadline(const struct sched *sched);
 /* Whether the request would be granted on an empty machine. */
 bool sched_could_fit(const struct sched *sched, const struct sched_request *request);
 
+/* How many such requests would be granted now, if they joined the queue. */
+unsigned sched_room_for(const struct sched *sched, const struct sched_request *request);
+
 /* Whether a job's grant is as large as a further request of the same job. */
 bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request);
 

@@ -23,13 +23,14 @@ enum wire_type {
     WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, stay */
     WIRE_ASK = 2,     /* sequence, manner, demand, on, visible */
     WIRE_RELEASE = 3, /* sequence */
-    WIRE_STARTED = 4, /* pid, keeper, on_cpu */
+    WIRE_STARTED = 4, /* pid, keeper */
     WIRE_ENDED = 5,
     WIRE_STATUS = 6,
     WIRE_STOP = 7,
+    WIRE_ENTER = 8, /* sequence, on_cpu */
     /* To a client. */
     WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, stay */
-    WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, text */
+    WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, threads, text */
     WIRE_REPORT = 66,   /* text */
     WIRE_ERROR = 67,    /* text; the broker then closes the connection */
 };
@@ -66,7 +67,8 @@ struct wire_message {
     uint64_t stay;  /* the grant outlasts a release; in a hello, the client is agarun */
     uint64_t pid;
     uint64_t keeper;
-    uint64_t on_cpu;
+    uint64_t on_cpu;  /* the job will never ask for a GPU */
+    uint64_t threads; /* for the job to use on the CPU */
     const char *token;
     const char *name;
     const char *on;      /* as for agarun --on */

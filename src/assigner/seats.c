@@ -1,0 +1,209 @@
+#include "assigner/seats.h"
+
+#include <inttypes.h>
+
+#include "assigner/log.h"
+#include "assigner/standing.h"
+#include "assigner/usage.h"
+#include "common/clock.h"
+
+#define REVIEW_MS 100
+#define MEASURE_MS 500
+#define START_UP_MS 30000 /* after which a job that has not asked for a GPU is not about to */
+#define USUAL_MEMORY (UINT64_C(2) << 30) /* of a job whose like has not been seen to its end */
+#define KINDS_MAX 1024
+
+static char *kind_of(const struct job *job)
+{
+    return g_strdup_printf("%d/%s", (int)job->uid, job->name);
+}
+
+/* Jobs of one user and one name are taken to be alike, as those of a sweep are. */
+static uint64_t expected_memory(const struct seats *seats, const struct member *launcher)
+{
+    g_autofree char *kind = kind_of(launcher->job);
+    uint64_t peak = GPOINTER_TO_SIZE(g_hash_table_lookup(seats->peaks, kind));
+
+    return (peak ? peak : USUAL_MEMORY) + launcher->request.demand.memory;
+}
+
+static void remember_peak(struct seats *seats, const struct member *launcher)
+{
+    g_autofree char *kind = kind_of(launcher->job);
+    uint64_t known = GPOINTER_TO_SIZE(g_hash_table_lookup(seats->peaks, kind));
+
+    /* One that was not measured once it had asked for a GPU may not have been seen at its size. */
+    if (!launcher->seat.grown || launcher->seat.peak <= known)
+        return;
+    if (g_hash_table_size(seats->peaks) >= KINDS_MAX)
+        g_hash_table_remove_all(seats->peaks);
+    g_hash_table_insert(seats->peaks, g_steal_pointer(&kind),
+                        GSIZE_TO_POINTER(launcher->seat.peak));
+}
+
+static void measure(struct seats *seats)
+{
+    struct member *launcher;
+
+    if (clock_ms() - seats->measured_at < MEASURE_MS)
+        return;
+    seats->measured_at = clock_ms();
+    QUEUE_FOREACH (launcher, &seats->taken) {
+        struct seat *seat = &launcher->seat;
+
+        /* A job in another container, or hidden by /proc, stays at what was expected of it. */
+        if (!launcher->keeper.pid)
+            continue;
+
+        struct usage usage = usage_of_tree(launcher->keeper.pid);
+        seat->idle = seat->peak && usage.cpu_ticks == seat->cpu_ticks;
+        seat->grown |= launcher->job->has_asked;
+        seat->cpu_ticks = usage.cpu_ticks;
+        seat->memory = usage.memory;
+        seat->peak = MAX(seat->peak, usage.memory);
+    }
+}
+
+static void add_to_load(struct host_load *load, const struct member *launcher)
+{
+    const struct seat *seat = &launcher->seat;
+    const struct job *job = launcher->job;
+    bool falls_back = job_member(job, MEMBER_STANDBY) != NULL;
+    bool at_rest = !falls_back && (seat->idle || job_member(job, MEMBER_WAITING));
+    bool young = clock_ms() - seat->since < START_UP_MS;
+    uint64_t memory = at_rest && seat->peak ? seat->peak : MAX(seat->peak, seat->expected);
+
+    if (!at_rest && seat->for_gpu && young && !job->has_asked) {
+        load->starting++;
+    } else {
+        load->threads += at_rest ? 0 : seat->threads;
+        load->memory += memory;
+    }
+    load->memory_spare -= MIN(load->memory_spare, memory - seat->memory);
+}
+
+static struct host_load find_load(const struct broker *broker)
+{
+    struct host_load load = {.memory_spare = usage_available_memory()};
+    const struct member *launcher;
+
+    GPU_SET_FOREACH (index, broker->cards.managed)
+        load.gpus_in_use += sched_tenants(broker->sched, index) > 0;
+    QUEUE_FOREACH (launcher, &broker->seats.taken) {
+        if (sched_ticket(broker->sched, launcher->job->id).state != SCHED_GRANTED)
+            add_to_load(&load, launcher);
+    }
+    return load;
+}
+
+static void admit(struct broker *broker, struct member *launcher, struct host_load *load)
+{
+    struct seat *seat = &launcher->seat;
+
+    g_queue_unlink(&broker->seats.line, &seat->link);
+    g_queue_push_tail_link(&broker->seats.taken, &seat->link);
+    seat->state = SEAT_TAKEN;
+    seat->since = clock_ms();
+    seat->threads = host_threads(&broker->seats.budget, load);
+    add_to_load(load, launcher);
+    log_line(LOG_DETAIL, "job %" PRIu64 " starts with %u threads", launcher->job->id,
+             seat->threads);
+    standing_tell_seated(launcher);
+}
+
+/* Returns whether it has started. Only a job that has a GPU to go to passes those before it. */
+static bool consider(struct broker *broker, struct member *launcher, size_t place,
+                     struct host_load *load)
+{
+    struct seat *seat = &launcher->seat;
+    struct host_candidate candidate = {
+        .memory = expected_memory(&broker->seats, launcher),
+        .gpu_room = launcher->job->on_cpu ? 0 : sched_room_for(broker->sched, &launcher->request),
+    };
+    enum host_verdict verdict = host_judge(&broker->seats.budget, load, &candidate);
+
+    seat->expected = candidate.memory;
+    seat->for_gpu = verdict == HOST_FOR_GPU;
+    if (verdict == HOST_FOR_GPU || (verdict == HOST_FOR_CPU && place == 1)) {
+        admit(broker, launcher, load);
+        return true;
+    }
+    seat->verdict = verdict;
+    if (seat->place != place && !connection_is_behind(launcher->connection)) {
+        seat->place = place;
+        standing_tell_unseated(launcher);
+    }
+    return false;
+}
+
+static void review_soon(struct seats *seats)
+{
+    if (seats->line.length && !evtimer_pending(seats->timer, NULL))
+        evtimer_add(seats->timer, &(struct timeval){.tv_usec = REVIEW_MS * 1000L});
+}
+
+static void review(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+    struct member *launcher;
+    size_t place = 1;
+
+    (void)fd;
+    (void)what;
+    measure(&broker->seats);
+
+    struct host_load load = find_load(broker);
+    QUEUE_FOREACH (launcher, &broker->seats.line)
+        place += !consider(broker, launcher, place, &load);
+    review_soon(&broker->seats);
+}
+
+void seats_open(struct broker *broker)
+{
+    const struct assigner_settings *settings = broker->settings;
+
+    broker->seats = (struct seats){
+        .budget.cores = settings->cpu_cores ? settings->cpu_cores : usage_host_cores(),
+        .budget.memory = settings->cpu_memory ? settings->cpu_memory : usage_host_memory() / 2,
+        .peaks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .timer = evtimer_new(broker->base, review, broker),
+    };
+}
+
+void seats_close(struct broker *broker)
+{
+    event_free(broker->seats.timer);
+    g_hash_table_destroy(broker->seats.peaks);
+}
+
+void seats_request(struct broker *broker, struct member *launcher)
+{
+    struct seats *seats = &broker->seats;
+    const struct member *last = g_queue_peek_tail(&seats->line);
+
+    launcher->seat = (struct seat){.state = SEAT_WANTED, .link.data = launcher};
+    g_queue_push_tail_link(&seats->line, &launcher->seat.link);
+    if (last) {
+        /* What has come free since the last review is for those who were in line already. */
+        launcher->seat.verdict = last->seat.verdict;
+        launcher->seat.place = seats->line.length;
+        standing_tell_unseated(launcher);
+    } else {
+        struct host_load load = find_load(broker);
+
+        consider(broker, launcher, 1, &load);
+    }
+    review_soon(seats);
+}
+
+void seats_leave(struct broker *broker, struct member *member)
+{
+    struct seats *seats = &broker->seats;
+
+    if (member->seat.state == SEAT_NONE)
+        return;
+    g_queue_unlink(member->seat.state == SEAT_TAKEN ? &seats->taken : &seats->line,
+                   &member->seat.link);
+    member->seat.state = SEAT_NONE;
+    remember_peak(seats, member);
+}

@@ -1,0 +1,83 @@
+#include "preload/binding.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "client/terms.h"
+#include "client/waiting.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/variables.h"
+
+#define RECONNECT_MS 500
+
+bool binding_is_needed(void)
+{
+    const char *mask = session_visible();
+
+    return variables_get(VAR_JOB_KEY) && !variables_get(VAR_GPU_UUIDS) &&
+           !variables_get(VAR_DISABLED) && !(mask && *mask == '-');
+}
+
+/* A script that sets the mask to "0" wants a GPU, and cannot know which one is free. */
+static const char *eligible_gpus(void)
+{
+    const char *mask = variables_get(VAR_CUDA_VISIBLE);
+
+    return mask && text_starts_with(mask, "GPU-") ? mask : variables_get(VAR_JOB_VISIBLE);
+}
+
+static int ask_once(struct session *session, const struct terms *terms, int64_t deadline,
+                    struct problem *problem)
+{
+    struct session_request request = {.demand = terms->demand, .visible = eligible_gpus()};
+    struct endpoint endpoint = {0};
+
+    if (endpoint_complete(&endpoint, problem) < 0 ||
+        session_open(session, &endpoint, program_invocation_short_name, SESSION_PROGRAM, problem) <
+            0)
+        return -1;
+    return waiting_acquire(session, &request, clock_left(deadline), terms->quiet, problem);
+}
+
+/* The program may have hours of work behind it, so a broker that has gone is waited for. */
+static void await_answer(struct session *session)
+{
+    struct terms terms = terms_from_agarun();
+    int64_t deadline = terms.max_wait_ms < 0 ? CLOCK_NEVER : clock_ms() + terms.max_wait_ms;
+    struct problem problem;
+
+    for (bool first = true; ask_once(session, &terms, deadline, &problem) < 0; first = false) {
+        session_close(session);
+        if (clock_left(deadline) == 0) {
+            text_say("%s", problem.text);
+            _exit(EX_TEMPFAIL);
+        }
+        if (first)
+            text_say("waiting for the broker: %s", problem.text);
+        poll(NULL, 0, RECONNECT_MS);
+    }
+}
+
+int binding_acquire(void)
+{
+    static struct session session = {.link.fd = -1};
+    struct sigaction interrupt;
+
+    /* Python's handler, like many, only sets a flag, which nobody looks at inside cuInit. */
+    sigaction(SIGINT, NULL, &interrupt);
+    if (interrupt.sa_handler != SIG_IGN)
+        signal(SIGINT, SIG_DFL);
+    await_answer(&session);
+    sigaction(SIGINT, &interrupt, NULL);
+
+    if (session.standing == WIRE_GRANTED)
+        return setenv(VAR_CUDA_VISIBLE, session.gpus, 1);
+    text_say("the program gets no GPU: %s", session.words.text);
+    session_close(&session);
+    return -1;
+}

@@ -1,0 +1,14 @@
+/* Getting a grant for a program that knows nothing of AGA, at the moment that it starts CUDA. */
+#ifndef PRELOAD_BINDING_H
+#define PRELOAD_BINDING_H
+
+#include <stdbool.h>
+
+/* False if the process is confined already, or has hidden every GPU from itself. */
+bool binding_is_needed(void);
+
+/* Waits for a grant, which lasts as long as the process, and hides every other GPU. Says why if it
+ * fails, and ends the process if agarun's --max-wait passes. */
+int binding_acquire(void);
+
+#endif

@@ -1,0 +1,69 @@
+/* The two ways of finding a driver function by name, made to give the wrappers. */
+#include <dlfcn.h>
+
+#include "preload/hooks.h"
+#include "preload/real.h"
+#include "preload/wrappers.h"
+
+static void *dlsym_of_hooked(void *handle, const char *symbol)
+{
+    /* In this order, so that dlerror() speaks of the caller's own lookup. */
+    void *in_driver = real_symbol(symbol, false);
+    void *found = real_dlsym()(handle, symbol);
+
+    return found && found == in_driver ? (void *)hooks_find_symbol(symbol)->wrapper : found;
+}
+
+/* RTLD_DEFAULT finds the wrappers by itself, and RTLD_NEXT must go where it would have gone. */
+__attribute__((used)) static dlsym_function *choose_dlsym(void *handle, const char *symbol)
+{
+    bool hooked = handle != RTLD_DEFAULT && handle != RTLD_NEXT && symbol && symbol[0] == 'c' &&
+                  symbol[1] == 'u' && hooks_find_symbol(symbol);
+
+    return hooked ? dlsym_of_hooked : real_dlsym();
+}
+
+/* glibc answers by who calls, which it reads from the return address. So dlsym() must jump to the
+ * function that it has chosen, and C does not promise a jump. */
+#if defined(__x86_64__)
+#define JUMP_TO_CHOICE                                             \
+    "endbr64; push %rdi; push %rsi; push %rax; call choose_dlsym;" \
+    "pop %rsi; pop %rsi; pop %rdi; jmp *%rax;"
+#elif defined(__aarch64__)
+#define JUMP_TO_CHOICE                                                                       \
+    "hint 34; stp x29, x30, [sp, -32]!; stp x0, x1, [sp, 16]; bl choose_dlsym; mov x16, x0;" \
+    "ldp x0, x1, [sp, 16]; ldp x29, x30, [sp], 32; br x16;"
+#else
+#error "CUDA runs on x86-64 and AArch64"
+#endif
+
+__asm__(".pushsection .text; .balign 16; .globl dlsym; .type dlsym, %function;"
+        "dlsym: " JUMP_TO_CHOICE ".size dlsym, . - dlsym; .popsection");
+
+/* A driver may know a version of the function that is newer than any here, with other parameters.
+ * It then gives another answer for the version that the wrapper was written for. */
+static CUresult wrap(CUresult result, const char *name, void **function, int version,
+                     cuuint64_t flags)
+{
+    const struct hook *hook =
+        result == CUDA_SUCCESS && *function ? hooks_find_version(name, version) : NULL;
+    void *known = NULL;
+
+    if (hook && REAL(cuGetProcAddress, name, &known, hook->since, flags) == CUDA_SUCCESS &&
+        known == *function)
+        *function = (void *)hook->wrapper;
+    return result;
+}
+
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
+{
+    return wrap(REAL(cuGetProcAddress, symbol, pfn, cudaVersion, flags), symbol, pfn, cudaVersion,
+                flags);
+}
+
+CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *symbolStatus)
+{
+    return wrap(REAL(cuGetProcAddress_v2, symbol, pfn, cudaVersion, flags, symbolStatus), symbol,
+                pfn, cudaVersion, flags);
+}
