@@ -16,6 +16,7 @@
  *          handles and processes. Without agarun the handle is a job of its own.
  * Errors.  A call that fails returns a negative enum aga_error, and aga_last_error() has a
  *          sentence for it. The library prints nothing, and raises and handles no signal.
+ *          A broker that is silent for 2 s, or for a longer timeout, counts as gone.
  * Threads. Any threads may use a handle at once, but aga_close() must be the last call. End a
  *          wait with aga_release(), not with pthread_cancel().
  * Forks.   A child can only close a handle that it inherits, which leaves the parent's grant

@@ -1,12 +1,11 @@
 #include "assigner/census.h"
 
+#include "common/clock.h"
 #include "gpu/assumptions.h"
 
 /* In a container NVML may give the host's pids, which look like those of ended processes. One that
- * stays listed for this long is taken to be such a stranger. */
+ * was of no job, and stays listed for this long, is taken to be such a stranger. */
 #define MISSING_GRACE_NS (ASSUMED_RELEASE_MS * INT64_C(1000000))
-
-#define ANCESTORS_MAX 128
 
 struct count {
     const struct census *earlier;
@@ -16,9 +15,19 @@ struct count {
     GHashTable *members; /* by the pids that they are known to have; made when first needed */
 };
 
+static int rank(const struct member *member)
+{
+    return 2 * !member->launcher +
+           (member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING);
+}
+
 static void index_process(GHashTable *members, struct process_id id, struct member *member)
 {
-    if (id.pid)
+    const struct member *known = g_hash_table_lookup(members, GINT_TO_POINTER(id.pid));
+
+    /* One process may be several members. The one that has GPUs speaks for it, and a handle before
+     * the agarun that started it. */
+    if (id.pid && (!known || rank(member) >= rank(known)))
         g_hash_table_insert(members, GINT_TO_POINTER(id.pid), member);
 }
 
@@ -39,80 +48,93 @@ static GHashTable *index_members(const struct jobs *jobs)
     return members;
 }
 
-static bool is_same(struct process_id a, struct process_id b)
-{
-    return a.pid == b.pid && a.started == b.started;
-}
-
-static const struct member *nearest_member(struct count *count, struct process process)
+static const struct member *member_with_pid(struct count *count, pid_t pid)
 {
     if (!count->members)
         count->members = index_members(count->jobs);
-    for (int depth = 0; depth < ANCESTORS_MAX; depth++) {
-        const struct member *member =
-            g_hash_table_lookup(count->members, GINT_TO_POINTER(process.id.pid));
-
-        if (member && (is_same(member->peer, process.id) || is_same(member->keeper, process.id) ||
-                       is_same(member->program, process.id)))
-            return member;
-        if (process.parent <= 0 || process_read(process.parent, &process) < 0)
-            break;
-    }
-    return NULL;
+    return g_hash_table_lookup(count->members, GINT_TO_POINTER(pid));
 }
 
-static void classify_missing(const struct count *count, struct occupant *occupant)
+/* An orphan has no member above it any more, and stays whose it was. */
+static void find_owner(struct count *count, struct process process, struct occupant *occupant)
 {
-    occupant->missing_since = count->asked_at;
-    for (size_t i = 0; i < count->earlier->count; i++) {
-        const struct occupant *earlier = &count->earlier->occupants[i];
+    bool found = false;
 
-        if (earlier->id.pid == occupant->id.pid && earlier->missing_since)
-            occupant->missing_since = earlier->missing_since;
-    }
-    occupant->kind = count->asked_at - occupant->missing_since < MISSING_GRACE_NS
-                         ? OCCUPANT_DEPARTED
-                         : OCCUPANT_FOREIGN;
+    do {
+        const struct member *member = member_with_pid(count, process.id.pid);
+
+        if (!member || !(process_is_same(member->peer, process.id) ||
+                         process_is_same(member->keeper, process.id) ||
+                         process_is_same(member->program, process.id)))
+            continue;
+        if (!found)
+            occupant->job = member->job->id;
+        if (!found && !member->launcher)
+            occupant->asker = process.id;
+        if (member->launcher) {
+            occupant->launcher = member->id;
+            return;
+        }
+        found = true;
+    } while (process_ascend(&process));
 }
 
-static void classify_living(struct count *count, struct process process, struct occupant *occupant)
+static enum occupant_kind kind_of_missing(struct count *count, struct occupant *occupant)
 {
-    const struct member *member = nearest_member(count, process);
+    const struct member *member = member_with_pid(count, occupant->id.pid);
 
-    if (!member) {
-        occupant->kind = OCCUPANT_FOREIGN;
-        return;
-    }
+    if (member)
+        occupant->job = member->job->id;
+    if (!occupant->missing_since)
+        occupant->missing_since = count->asked_at;
+    return occupant->job || count->asked_at - occupant->missing_since < MISSING_GRACE_NS
+               ? OCCUPANT_DEPARTED
+               : OCCUPANT_FOREIGN;
+}
 
-    const struct job *job = member->job;
+static enum occupant_kind kind_of_living(const struct count *count, const struct occupant *occupant)
+{
+    const struct job *job = jobs_find(count->jobs, occupant->job);
+
+    if (!job)
+        return OCCUPANT_FOREIGN;
+
     struct sched_ticket ticket = sched_ticket(count->sched, job->id);
     bool granted = ticket.state == SCHED_GRANTED && gpu_set_has(ticket.gpus, occupant->gpu);
 
     /* A figure from before the job's release is not that of a bare context. */
-    occupant->kind =
-        granted || job->released_at > count->asked_at ? OCCUPANT_TENANT : OCCUPANT_RESIDENT;
-    occupant->job = job->id;
-    occupant->member = member->id;
-    occupant->under_launcher = member->launcher;
+    return granted || job->released_at > count->asked_at ? OCCUPANT_TENANT : OCCUPANT_RESIDENT;
+}
+
+/* What the last census knew of the process, whose start time is 0 if it is missing now. */
+static struct occupant recall(const struct count *count, struct process_id id, int gpu)
+{
+    for (size_t i = 0; i < count->earlier->count; i++) {
+        const struct occupant *earlier = &count->earlier->occupants[i];
+
+        if (earlier->gpu == gpu && earlier->id.pid == id.pid &&
+            (!id.started || id.started == earlier->id.started))
+            return *earlier;
+    }
+    return (struct occupant){
+        .id = id, .uid = CONNECTION_NO_UID, .gpu = gpu, .first_seen = clock_ns()};
 }
 
 static struct occupant classify(struct count *count, const struct survey_process *listed)
 {
     struct process process;
     bool readable = process_read(listed->pid, &process) == 0;
-    struct occupant occupant = {
-        .id = process.id,
-        .uid = readable ? process.uid : CONNECTION_NO_UID,
-        .gpu = listed->gpu,
-        .memory = listed->memory,
-    };
+    struct occupant occupant = recall(count, process.id, listed->gpu);
 
-    if (!readable && !process_exists(listed->pid))
-        classify_missing(count, &occupant);
-    else if (process.ended)
-        occupant.kind = OCCUPANT_DEPARTED;
-    else
-        classify_living(count, process, &occupant);
+    occupant.memory = listed->memory;
+    if (!readable && !process_exists(listed->pid)) {
+        occupant.kind = kind_of_missing(count, &occupant);
+        return occupant;
+    }
+    if (readable)
+        occupant.uid = process.uid;
+    find_owner(count, process, &occupant);
+    occupant.kind = process.ended ? OCCUPANT_DEPARTED : kind_of_living(count, &occupant);
     return occupant;
 }
 

@@ -18,10 +18,14 @@ struct occupant {
     uid_t uid;
     int gpu;
     uint64_t memory;
-    uint64_t job;          /* 0 for none */
-    uint64_t member;       /* the nearest one above it in the process tree */
-    bool under_launcher;   /* that member is an agarun */
-    int64_t missing_since; /* nanoseconds; 0 while /proc knows the pid */
+
+    /* Whose it is, or was when that could last be told. */
+    uint64_t job;            /* 0 for none */
+    uint64_t launcher;       /* the member that is the nearest agarun above it */
+    struct process_id asker; /* the nearest process, from itself up, that is any other member */
+
+    int64_t first_seen;    /* nanoseconds */
+    int64_t missing_since; /* likewise; 0 while /proc knows the pid */
 };
 
 struct census {

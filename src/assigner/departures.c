@@ -18,25 +18,27 @@ static bool has_vanished(const struct member *member)
     return !member->connection && !member->ended;
 }
 
-/* With no keeper left to ask, a process counts as the member's unless it is provably not. */
+static bool belongs_to(const struct occupant *occupant, const struct member *member)
+{
+    return member->launcher ? occupant->launcher == member->id
+                            : process_is_same(occupant->asker, member->peer);
+}
+
+/* It may have come and been orphaned between two surveys. */
 static bool may_be_orphan_of(const struct occupant *occupant, const struct member *member)
 {
-    bool unclaimed =
-        !occupant->job || (occupant->job == member->job->id && occupant->under_launcher);
+    bool unclaimed = !occupant->job || (occupant->job == member->job->id && !occupant->asker.pid);
 
-    return occupant->member == member->id ||
-           (unclaimed && member->peer.pid && occupant->uid == member->job->uid &&
-            occupant->id.started >= member->peer.started);
+    return unclaimed && occupant->first_seen > member->left_at && member->peer.pid &&
+           occupant->uid == member->job->uid && occupant->id.started >= member->peer.started;
 }
 
 static bool is_in_the_way(const struct occupant *occupant, const struct member *member)
 {
-    /* Whose an ended process was can no longer be told, and it will not be long. */
     if (occupant->kind == OCCUPANT_DEPARTED)
-        return true;
-    if (has_vanished(member))
-        return may_be_orphan_of(occupant, member);
-    return member->job->pinned && occupant->member == member->id;
+        return !occupant->job || occupant->job == member->job->id;
+    return belongs_to(occupant, member) ||
+           (has_vanished(member) && may_be_orphan_of(occupant, member));
 }
 
 /* Returns whether something still keeps the member from leaving, and notes what. */
@@ -79,7 +81,7 @@ void departures_review(struct broker *broker, gpu_set gpus, int64_t asked_at)
         if (!covered && !broker->watch.stalled)
             continue;
         if (!find_blocker(broker, member))
-            grants_drop(broker, member);
+            grants_see_off(broker, member);
         else if (member->blocker.pid != earlier)
             log_line(LOG_DETAIL, "job %" PRIu64 " keeps its grant for process %d", member->job->id,
                      member->blocker.pid);
@@ -116,6 +118,7 @@ void departures_begin(struct broker *broker, struct member *member)
 {
     member->left_at = clock_ns();
     member->blocker = (struct process_id){0};
+    member->wants_back = false;
     jobs_set_state(&broker->jobs, member, MEMBER_LEAVING);
     watch_request(&broker->watch, gpus_of(broker, member));
     look_again_soon(broker);

@@ -187,11 +187,13 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
     if (member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING)
         member->request = *request;
     if (ticket.state == SCHED_GRANTED) {
-        /* One that was leaving has a context there still, so it cannot merely stand by. */
-        if (!refuse_unless_covered(broker, member))
-            jobs_set_state(&broker->jobs, member,
-                           standby && member->state != MEMBER_LEAVING ? MEMBER_STANDBY
-                                                                      : MEMBER_HOLDING);
+        if (refuse_unless_covered(broker, member))
+            return;
+        /* One that is leaving keeps the grant alive, and is offered it meanwhile. */
+        if (standby && member->state == MEMBER_LEAVING)
+            member->wants_back = true;
+        else
+            jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
     } else if (manner == WIRE_TRY) {
         try_now(broker, member, ticket);
     } else {
@@ -206,4 +208,15 @@ void grants_drop(struct broker *broker, struct member *member)
     reconcile(broker, member->job);
     if (!member->connection)
         jobs_dismiss(&broker->jobs, member);
+}
+
+void grants_see_off(struct broker *broker, struct member *member)
+{
+    if (!member->connection) {
+        grants_drop(broker, member);
+        return;
+    }
+    jobs_set_state(&broker->jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
+    reconcile(broker, member->job);
+    standing_tell(broker, member);
 }

@@ -18,4 +18,7 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
 /* The member wants and holds nothing now. If its connection has closed, this frees it. */
 void grants_drop(struct broker *broker, struct member *member);
 
+/* The member has finished leaving. */
+void grants_see_off(struct broker *broker, struct member *member);
+
 #endif

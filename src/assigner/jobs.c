@@ -12,6 +12,7 @@ void jobs_init(struct jobs *jobs)
     *jobs = (struct jobs){
         .by_id = g_hash_table_new(g_int64_hash, g_int64_equal),
         .by_key = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .keepers = g_hash_table_new(NULL, NULL),
     };
 }
 
@@ -36,6 +37,7 @@ void jobs_clear(struct jobs *jobs)
         job_free(jobs, job);
     g_hash_table_destroy(jobs->by_id);
     g_hash_table_destroy(jobs->by_key);
+    g_hash_table_destroy(jobs->keepers);
 }
 
 struct job *jobs_find(const struct jobs *jobs, uint64_t id)
@@ -72,17 +74,39 @@ static struct job *job_new(struct jobs *jobs, uid_t uid, const char *name)
     return job;
 }
 
-/* A process that pins a GPU with its context, and opens a new handle, must not queue behind
- * itself. */
-static struct job *job_being_left_by(const struct jobs *jobs, struct process_id peer)
+/* For a client that has lost the key to `env -i` or sudo, and must not wait for its own job. */
+static struct job *job_above(const struct jobs *jobs, pid_t pid)
 {
-    const struct member *member;
+    struct process process;
 
-    QUEUE_FOREACH (member, &jobs->leaving) {
-        if (peer.pid && member->peer.pid == peer.pid && member->peer.started == peer.started)
-            return member->job;
+    if (!g_hash_table_size(jobs->keepers) || process_read(pid, &process) < 0)
+        return NULL;
+    while (process_ascend(&process)) {
+        const struct member *launcher =
+            g_hash_table_lookup(jobs->keepers, GINT_TO_POINTER(process.id.pid));
+
+        if (launcher && process_is_same(launcher->keeper, process.id))
+            return launcher->job;
     }
     return NULL;
+}
+
+static void enrol(struct member *member, struct job *job)
+{
+    member->job = job;
+    g_queue_push_tail_link(&job->members, &member->job_link);
+}
+
+static void strike_off(struct jobs *jobs, struct member *member)
+{
+    struct job *job = member->job;
+
+    assert(member->state == MEMBER_IDLE);
+    g_queue_unlink(&job->members, &member->job_link);
+    if (job->members.length)
+        return;
+    log_line(LOG_EVENT, "job %" PRIu64 " ends", job->id);
+    job_free(jobs, job);
 }
 
 struct member *jobs_admit(struct jobs *jobs, struct connection *connection, uint64_t key,
@@ -95,27 +119,43 @@ struct member *jobs_admit(struct jobs *jobs, struct connection *connection, uint
     member->connection = connection;
     member->peer = process_identify(connection->pid);
     member->job_link.data = member->leaving_link.data = member;
-    if (!job)
-        job = job_being_left_by(jobs, member->peer);
-    /* Root may join anyone's, so that `sudo -E agarun` inside a job does not wait for that job. */
-    if (!job || (job->uid != connection->uid && connection->uid != 0))
-        job = job_new(jobs, connection->uid, name);
-    member->job = job;
-    g_queue_push_tail_link(&job->members, &member->job_link);
+    if (!job || job->uid != connection->uid)
+        job = job_above(jobs, connection->pid);
+    enrol(member, job ? job : job_new(jobs, connection->uid, name));
     return member;
+}
+
+void jobs_rejoin(struct jobs *jobs, struct member *member)
+{
+    const struct member *leaving;
+
+    if (member->state != MEMBER_IDLE || member->job->members.length > 1)
+        return;
+    QUEUE_FOREACH (leaving, &jobs->leaving) {
+        if (process_is_same(leaving->peer, member->peer)) {
+            strike_off(jobs, member);
+            enrol(member, leaving->job);
+            return;
+        }
+    }
+}
+
+void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper)
+{
+    void *earlier = GINT_TO_POINTER(launcher->keeper.pid);
+
+    if (g_hash_table_lookup(jobs->keepers, earlier) == launcher)
+        g_hash_table_remove(jobs->keepers, earlier);
+    launcher->keeper = keeper;
+    if (keeper.pid)
+        g_hash_table_insert(jobs->keepers, GINT_TO_POINTER(keeper.pid), launcher);
 }
 
 void jobs_dismiss(struct jobs *jobs, struct member *member)
 {
-    struct job *job = member->job;
-
-    assert(member->state == MEMBER_IDLE);
-    g_queue_unlink(&job->members, &member->job_link);
+    jobs_set_keeper(jobs, member, (struct process_id){0});
+    strike_off(jobs, member);
     g_free(member);
-    if (job->members.length)
-        return;
-    log_line(LOG_EVENT, "job %" PRIu64 " ends", job->id);
-    job_free(jobs, job);
 }
 
 void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)

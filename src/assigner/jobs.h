@@ -38,6 +38,7 @@ struct member {
 
     int64_t left_at;           /* nanoseconds */
     struct process_id blocker; /* the process that its leaving waits for */
+    bool wants_back;           /* it has joined the queue again meanwhile */
 
     GList job_link;
     GList leaving_link;
@@ -65,6 +66,7 @@ struct jobs {
     GQueue leaving;
     GHashTable *by_id;
     GHashTable *by_key;
+    GHashTable *keepers; /* launchers, by their keepers' pids */
     uint64_t last_job;
     uint64_t last_member;
 };
@@ -74,10 +76,16 @@ void jobs_clear(struct jobs *jobs);
 
 struct job *jobs_find(const struct jobs *jobs, uint64_t id);
 
-/* Makes the client a member of the job that has this key, if that is its own user's, and otherwise
- * of a new job. */
+/* Makes the client a member of the job that has this key, if that is its own user's, or of the one
+ * whose keeper is above it, and otherwise of a new job. */
 struct member *jobs_admit(struct jobs *jobs, struct connection *connection, uint64_t key,
                           const char *name);
+
+/* A process that pins a GPU with its context must not queue behind itself with another handle. So
+ * an idle member that is a job of its own moves to the job that its process is leaving, if any. */
+void jobs_rejoin(struct jobs *jobs, struct member *member);
+
+void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper);
 
 /* Frees the member, and its job if that was the last. */
 void jobs_dismiss(struct jobs *jobs, struct member *member);

@@ -23,6 +23,7 @@ static void admit_member(struct connection *connection, const struct wire_messag
     member->launcher = hello->stay;
     member->same_view = connection->uid != CONNECTION_NO_UID && hello->view == broker->view;
     connection->member = member;
+    welcome->joined = member->job->members.length > 1;
     welcome->job = member->job->id;
     welcome->key = member->job->key;
     welcome->stay = sched_ticket(broker->sched, member->job->id).state == SCHED_GRANTED;
@@ -57,6 +58,8 @@ static void handle_hello(struct connection *connection, const struct wire_messag
 
 static void ask(struct broker *broker, struct member *member, const struct wire_message *message)
 {
+    jobs_rejoin(&broker->jobs, member);
+
     struct sched_request request = member->request;
     struct problem problem;
     bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
@@ -81,6 +84,7 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
 
 static void release(struct broker *broker, struct member *member)
 {
+    member->wants_back = false;
     if (member->state == MEMBER_HOLDING && member->job->pinned)
         departures_begin(broker, member);
     else if (member->state != MEMBER_LEAVING)
@@ -120,7 +124,7 @@ static void handle_started(struct connection *connection, const struct wire_mess
 {
     struct member *member = connection->member;
 
-    member->keeper = child_of(member->peer, message->keeper);
+    jobs_set_keeper(&connection->broker->jobs, member, child_of(member->peer, message->keeper));
     member->program = child_of(member->keeper, message->pid);
     member->job->on_cpu |= message->on_cpu != 0;
 }

@@ -78,7 +78,7 @@ void standing_tell(const struct broker *broker, struct member *member)
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
     gpu_set gpus = ticket.gpus & member->request.eligible;
 
-    if (member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING)
+    if (member->state == MEMBER_IDLE || (member->state == MEMBER_LEAVING && !member->wants_back))
         answer(member, (struct wire_message){.standing = WIRE_IDLE});
     else if (member->state == MEMBER_HOLDING)
         tell_granted(broker, member, gpus);

@@ -11,6 +11,8 @@
 #include "common/text.h"
 #include "common/variables.h"
 
+#define LEAST_PATIENCE_MS 2000 /* with the broker, however short the timeout */
+
 _Static_assert(AGA_UUID_SIZE == GPU_UUID_SIZE, "aga.h cannot include gpu_set.h");
 
 const char *aga_last_error(void)
@@ -113,7 +115,7 @@ static bool holds(const aga_t *aga)
     return aga->session.standing == WIRE_GRANTED;
 }
 
-static int ask(aga_t *aga, enum wire_manner manner, const char *visible)
+static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t timeout_ms)
 {
     struct session_request request = {
         .demand = demand_is_stated(aga->demand) ? aga->demand : aga->job_demand,
@@ -126,7 +128,12 @@ static int ask(aga_t *aga, enum wire_manner manner, const char *visible)
         return result;
     if (session_ask(&aga->session, manner, &request, handle_problem()) < 0)
         return AGA_NO_BROKER;
-    result = handle_settle(aga);
+    if (timeout_ms < 0 || timeout_ms > LINK_ANSWER_MS)
+        timeout_ms = LINK_ANSWER_MS;
+    result = handle_settle(aga, timeout_ms > LEAST_PATIENCE_MS ? timeout_ms : LEAST_PATIENCE_MS);
+    /* A broker that wakes up later must not grant to a caller who has given up. */
+    if (result < 0)
+        session_release(&aga->session, &(struct problem){""});
     if (result == AGA_OK && session_is_refused(&aga->session))
         return handle_fail(AGA_REFUSED, "%s", aga->session.words.text);
     return result;
@@ -142,7 +149,7 @@ static int ask_without_waiting(aga_t *aga, enum wire_manner manner)
     if (result < 0)
         return result;
     if (!aga->waiters)
-        result = ask(aga, manner, visible);
+        result = ask(aga, manner, visible, 0);
     if (result == AGA_OK && manner == WIRE_TRY && !holds(aga))
         result = handle_fail(AGA_BUSY, "no GPU is free now");
     return handle_leave(aga, result);
@@ -164,7 +171,7 @@ static int release(aga_t *aga)
     if (aga->session.standing == WIRE_IDLE && !aga->waiters)
         return AGA_OK;
     if (session_release(&aga->session, handle_problem()) == 0)
-        handle_settle(aga);
+        handle_settle(aga, LEAST_PATIENCE_MS);
     return AGA_OK;
 }
 
@@ -205,7 +212,7 @@ static int stop_waiting(aga_t *aga, int why, int64_t timeout_ms, const char *vis
     if (why != AGA_INTERRUPTED)
         return why;
     if (queued)
-        ask(aga, WIRE_STANDBY, visible);
+        ask(aga, WIRE_STANDBY, visible, 0);
     return holds(aga) ? AGA_OK : handle_fail(why, "the wait for a GPU was interrupted");
 }
 
@@ -224,7 +231,7 @@ int aga_acquire(aga_t *aga, int timeout_ms)
     int64_t deadline = clock_deadline(limit);
 
     aga->waiters++;
-    result = ask(aga, WIRE_WAIT, visible);
+    result = ask(aga, WIRE_WAIT, visible, limit);
     if (result == AGA_OK)
         result = await_grant(aga, deadline);
     aga->waiters--;

@@ -214,9 +214,9 @@ int handle_wait(aga_t *aga, int64_t deadline)
     return handle_catch_up(aga);
 }
 
-int handle_settle(aga_t *aga)
+int handle_settle(aga_t *aga, int64_t timeout_ms)
 {
-    int64_t deadline = clock_deadline(LINK_ANSWER_MS);
+    int64_t deadline = clock_deadline(timeout_ms);
 
     while (aga->session.answered != aga->session.asked) {
         int result = handle_wait(aga, deadline);

@@ -50,7 +50,7 @@ int handle_catch_up(aga_t *aga);
 int handle_wait(aga_t *aga, int64_t deadline);
 
 /* Waits for the answer to the latest request. */
-int handle_settle(aga_t *aga);
+int handle_settle(aga_t *aga, int64_t timeout_ms);
 
 int handle_pollable(aga_t *aga);
 

@@ -162,9 +162,8 @@ int link_receive(struct link *link, int64_t deadline, struct wire_message *messa
 int link_silent(const struct link *link, struct problem *problem)
 {
     return problem_set(problem,
-                       "the broker on port %u did not answer within %d s; see whether its process "
-                       "is stopped",
-                       link->port, LINK_ANSWER_MS / 1000);
+                       "the broker on port %u does not answer; see whether its process is stopped",
+                       link->port);
 }
 
 int link_expect(struct link *link, enum wire_type type, struct wire_message *message,

@@ -43,7 +43,7 @@ int link_receive(struct link *link, int64_t deadline, struct wire_message *messa
 int link_expect(struct link *link, enum wire_type type, struct wire_message *message,
                 struct problem *problem);
 
-/* These fail with the sentence for a broker that has gone, or has let LINK_ANSWER_MS pass. */
+/* These fail with the sentence for a broker that has gone, or is silent. */
 int link_lost(const struct link *link, struct problem *problem);
 int link_silent(const struct link *link, struct problem *problem);
 

@@ -30,7 +30,7 @@ int session_open(struct session *session, const struct endpoint *endpoint, const
         return -1;
     session->job = welcome.job;
     session->key = welcome.key;
-    session->joined = welcome.key == hello.key;
+    session->joined = welcome.joined;
     session->inside_grant = welcome.stay;
     text_copy(session->machine, sizeof session->machine, welcome.machine);
     return 0;

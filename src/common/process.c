@@ -63,6 +63,15 @@ int process_read(pid_t pid, struct process *process)
     return 0;
 }
 
+bool process_ascend(struct process *process)
+{
+    uint64_t child_started = process->id.started;
+
+    /* A younger "parent" has only been given its pid, and following it could go round in a ring. */
+    return process->parent > 0 && process_read(process->parent, process) == 0 &&
+           process->id.started <= child_started;
+}
+
 bool process_exists(pid_t pid)
 {
     return pid > 0 && (kill(pid, 0) == 0 || errno == EPERM);

@@ -20,8 +20,16 @@ struct process {
     uint64_t cpu_ticks; /* its own, and its reaped children's */
 };
 
+static inline bool process_is_same(struct process_id a, struct process_id b)
+{
+    return a.pid && a.pid == b.pid && a.started == b.started;
+}
+
 /* Fails for a process that is gone, and for one that /proc hides. */
 int process_read(pid_t pid, struct process *process);
+
+/* Moves on to the parent. Returns false at the top of the tree. */
+bool process_ascend(struct process *process);
 
 /* True for hidden processes and zombies too. */
 bool process_exists(pid_t pid);

@@ -18,6 +18,7 @@
 #define VAR_JOB_MEMORY "AGA_JOB_MEMORY"     /* likewise */
 #define VAR_JOB_MAX_WAIT "AGA_JOB_MAX_WAIT" /* milliseconds */
 #define VAR_JOB_VISIBLE "AGA_JOB_VISIBLE"   /* what agarun put in CUDA_VISIBLE_DEVICES */
+#define VAR_JOB_DEVICE "AGA_JOB_DEVICE"     /* and in AGA_REQUEST_DEVICE */
 #define VAR_DISABLED "AGA_DISABLED"
 
 #define VAR_SIM_MACHINE "AGA_SIM_MACHINE"

@@ -29,6 +29,7 @@ static void set_for_python(const struct run_settings *settings)
     static const char *const devices[] = {[DEVICE_GPU] = "gpu", [DEVICE_CPU] = "cpu"};
 
     set_text(VAR_DEVICE, devices[settings->device]);
+    set_text(VAR_JOB_DEVICE, devices[settings->device]);
     set_text(VAR_DISABLED, settings->without_aga ? "1" : NULL);
     variables_prepend("PYTHONPATH", paths_installed("startup").text);
 }

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/descriptors.h"
 #include "common/text.h"
 #include "run/command.h"
@@ -181,6 +182,16 @@ static void forget_pending_signals(void)
         continue;
 }
 
+/* NVML may know of a leftover on the GPU that /proc does not show. The broker can tell that it is
+ * the job's only while the keeper is still above it. */
+static void await_release(struct session *session)
+{
+    struct problem ignored;
+
+    while (session->standing == WIRE_GRANTED && session_update(session, CLOCK_NEVER, &ignored) > 0)
+        continue;
+}
+
 void keeper_run(const struct keeper_job *job, int channel)
 {
     struct keeper keeper = {.launcher = getppid(), .channel = channel};
@@ -205,7 +216,9 @@ void keeper_run(const struct keeper_job *job, int channel)
         leftovers_await();
     }
     tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
-    if (!stays_on)
+    if (stays_on)
+        await_release(job->session);
+    else
         mirror(&keeper, status, false);
     _exit(EXIT_SUCCESS);
 }

@@ -13,7 +13,6 @@
 #define START_UP_MS 60000
 #define LOOK_AGAIN_MS 25
 #define SEARCH_AGAIN_MS 250
-#define ANCESTORS_MAX 128
 
 struct search {
     struct process_id gpu_user; /* pid 0 if there is none */
@@ -31,11 +30,11 @@ bool leftovers_exist(void)
 
 static bool is_descendant(struct process process, pid_t self)
 {
-    for (int depth = 0; depth < ANCESTORS_MAX && process.parent != self; depth++) {
-        if (process.parent <= 1 || process_read(process.parent, &process) < 0)
+    while (process.parent != self) {
+        if (!process_ascend(&process))
             return false;
     }
-    return process.parent == self;
+    return true;
 }
 
 static struct search search_descendants(void)

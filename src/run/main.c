@@ -18,7 +18,7 @@ static _Noreturn void fail(int status, const struct problem *problem)
     exit(status);
 }
 
-static enum admission enter(struct session *session, const struct run_settings *settings,
+static enum admission enter(struct session *session, struct run_settings *settings,
                             const char *executable)
 {
     struct endpoint endpoint = {0};
@@ -27,6 +27,8 @@ static enum admission enter(struct session *session, const struct run_settings *
     if (endpoint_complete(&endpoint, &problem) < 0 ||
         session_open(session, &endpoint, settings->name, SESSION_LAUNCHER, &problem) < 0)
         fail(EXIT_FAILURE, &problem);
+    if (settings->device_is_inherited && !session->joined)
+        settings->device = DEVICE_ANY;
 
     enum admission admission = admission_seek(session, settings, executable, &problem);
     if (admission == ADMISSION_TIMED_OUT)
@@ -37,7 +39,7 @@ static enum admission enter(struct session *session, const struct run_settings *
     return admission;
 }
 
-static _Noreturn void run(const struct run_settings *settings, char **arguments)
+static _Noreturn void run(struct run_settings *settings, char **arguments)
 {
     static struct session session;
     struct keeper_job job = {.arguments = arguments, .command = settings->command};

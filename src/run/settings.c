@@ -100,6 +100,7 @@ static int read_variables(struct run_settings *settings, struct problem *problem
         if (variables_equal(variables[i].name, "1"))
             settings->other_mode = variables[i].name;
     }
+    settings->device_is_inherited = !settings->device && variables_equal(VAR_JOB_DEVICE, device);
     if (device && !settings->device && parse_device(device, &settings->device, problem) < 0)
         return problem_set(problem, VAR_DEVICE ": %s", problem->text);
     return 0;

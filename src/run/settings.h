@@ -14,7 +14,8 @@ enum device {
 struct run_settings {
     struct demand demand;
     const char *on;
-    enum device device; /* never DEVICE_UNSAID once parsed */
+    enum device device;       /* never DEVICE_UNSAID once parsed */
+    bool device_is_inherited; /* from an agarun above, or one long gone */
     bool hold;
     int64_t max_wait_ms; /* -1 for no limit */
     const char *name;

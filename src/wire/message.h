@@ -28,7 +28,7 @@ enum wire_type {
     WIRE_STATUS = 6,
     WIRE_STOP = 7,
     /* To a client. */
-    WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, stay */
+    WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, joined, stay */
     WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, text */
     WIRE_REPORT = 66,   /* text */
     WIRE_ERROR = 67,    /* text; the broker then closes the connection */
@@ -57,8 +57,9 @@ struct wire_message {
     uint64_t version;
     uint64_t sequence; /* of a request; in a standing, of the latest request dealt with */
     uint64_t job;
-    uint64_t key;  /* secret of the job to join, or of the job that was joined or begun */
-    uint64_t view; /* see wire/view.h */
+    uint64_t key;    /* secret of the job to join, or of the job that was joined or begun */
+    uint64_t joined; /* the job was there already */
+    uint64_t view;   /* see wire/view.h */
     uint64_t manner;
     struct demand demand;
     uint64_t standing;

@@ -2,14 +2,17 @@
  *
  *     tenant list   prints the UUID of each device that it sees
  *     tenant        takes memory on device 0, prints "PID UUID", and stays until its input ends
+ *     tenant hidden the same, with a memory map that its own user cannot read
  *     tenant MS     the same, but stays for that many milliseconds
  */
 #include <cuda.h>
 #include <err.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define CHECK(call) check(call, #call)
@@ -66,10 +69,13 @@ int main(int argc, char **argv)
         list();
         return EXIT_SUCCESS;
     }
+    bool hidden = argc > 1 && strcmp(argv[1], "hidden") == 0;
+    if (hidden)
+        prctl(PR_SET_DUMPABLE, 0);
     occupy();
-    if (argc > 1)
+    if (argc > 1 && !hidden)
         poll(NULL, 0, (int)strtol(argv[1], NULL, 10));
-    while (argc == 1 && getchar() != EOF)
+    while ((argc == 1 || hidden) && getchar() != EOF)
         continue;
     return EXIT_SUCCESS;
 }

@@ -52,6 +52,15 @@ def test_a_killed_job_keeps_its_gpu_until_the_driver_lets_go(broker, program, wh
     assert_clean_hand_over(broker, successor)
 
 
+@pytest.mark.full
+def test_a_driver_that_takes_very_long_to_let_go_is_waited_for(broker, program):
+    broker.sim("set", "linger", 12000)
+    _, tenant = start(broker, program("tenant"))
+    successor = queue_successor(broker, program)
+    os.kill(tenant, signal.SIGKILL)
+    assert_clean_hand_over(broker, successor)
+
+
 def test_a_job_outlives_its_killed_agarun_and_keeps_the_gpu(broker, program):
     job, tenant = start(broker, program("tenant"))
     successor = queue_successor(broker, program)
@@ -107,9 +116,10 @@ def test_a_leftover_that_never_touched_the_gpu_holds_nothing(broker):
     assert not has_ended(leftover)
 
 
-def test_a_dead_jobs_environment_binds_nobody(simulate):
+@pytest.mark.parametrize("flags", ["--hold --gpus 0.25 --on 0", "--device cpu"])
+def test_a_dead_jobs_environment_binds_nobody(simulate, flags):
     broker = simulate("2")
-    listing = broker.output("agarun", "--gpus", "0.25", "--on", "0", "env", "-0")
+    listing = broker.output("agarun", *flags.split(), "env", "-0")
     stale = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
     broker.wait_until_empty()
     show = ("sh", "-c", 'echo "$AGA_GPU_UUIDS"')
@@ -143,6 +153,12 @@ def test_nested_agaruns_reuse_the_grant(broker):
         assert len(lines) == 3 and len(set(lines)) == 1
         assert lines[0].endswith(broker.uuids()[0])
     broker.wait_until_empty()
+
+
+def test_a_nested_agarun_that_has_lost_its_environment_does_not_deadlock(broker):
+    kept = [f"{name}={broker.env[name]}" for name in ("PATH", "AGA_GPU_ALLOC_SERVER_PORT")]
+    inner = ("agarun", "--hold", "sh", "-c", "echo $AGA_JOB_ID")
+    assert broker.output("agarun", "--hold", "env", "-i", *kept, *inner) == "1"
 
 
 def test_a_nested_agarun_can_narrow_the_grant(simulate, program):

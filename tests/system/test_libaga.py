@@ -151,6 +151,23 @@ def test_an_ended_process_keeps_its_gpu_until_the_driver_lets_go(one, puppet, pr
     assert one.devices()[0]["most_processes"] == 1
 
 
+def test_a_context_that_another_program_left_does_not_keep_a_killed_ones_gpu(one, puppet):
+    victim = puppet(one, "victim")
+    puppet(one, "bystander").does("try", "touch", "close")
+    wait_until(lambda: one.status()["gpus"][0]["foreign"], "the broker has seen it")
+    victim.does("try").process.kill()
+    one.wait_until_empty()
+
+
+def test_a_broker_that_answers_late_grants_nothing(one, puppet):
+    program = puppet(one)
+    os.kill(one.pid, signal.SIGSTOP)
+    assert program("acquire 100") == NO_BROKER
+    os.kill(one.pid, signal.SIGCONT)
+    one.hold()
+    assert (program("count"), program("try")) == (0, BUSY)
+
+
 def test_threads(one, program):
     one.output(program("threads"))
     one.wait_until_empty()
@@ -183,9 +200,11 @@ def test_in_exclusive_mode_a_grant_lasts_as_long_as_the_context(one, puppet):
     wait_until(lambda: one.status()["gpus"][0]["exclusive"], "the broker sees the mode")
     program = puppet(one).does("try", "touch")
     assert program("stay") == 1
-    program.does("release", "close")
-    assert one.run("agarun", "--max-wait", "1500ms", "true").returncode == 75
-    program.does("open", "acquire 0", "release")
+    program.does("release", "close", "open")
+    assert one.run("agarun", "--hold", "--max-wait", "1500ms", "true").returncode == 75
+    program.does("acquire 0", "release", "enqueue")
+    assert (program("readable 0"), program("should_move"), program("try")) == (1, 1, OK)
+    program.does("release")
     program.process.stdin.close()
     one.wait_until_empty()
 

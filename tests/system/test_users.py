@@ -61,6 +61,17 @@ def test_two_users_share_a_broker_that_a_third_started(shared, public, program):
     assert shared.status()["gpus"][0]["foreign"] == []
 
 
+def test_a_leftover_that_only_nvml_can_see_keeps_the_gpu(shared, public, program):
+    tenant = shutil.copy(program("tenant"), public)
+    job = shared.spawn(
+        "agarun", "--hold", "sh", "-c", 'exec 3<&0; "$0" hidden <&3 &', tenant, **FIRST
+    )
+    read_line(job.stdout)
+    assert shared.run("agarun", "--hold", "--max-wait", 3, "true", **SECOND).returncode == 75
+    job.stdin.close()
+    shared.wait_until_empty()
+
+
 def test_only_its_owner_may_stop_it(shared):
     refused = shared.run("gpu_assigner", "stop", **FIRST)
     assert refused.returncode == 77 and "may stop it" in one_line(refused.stderr)
