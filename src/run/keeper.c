@@ -1,6 +1,7 @@
 #include "run/keeper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +18,17 @@
 #include "run/leftovers.h"
 
 #define KEEPER_NAME "aga-keeper"
+#define WITNESS_MS 1000
 
 struct keeper {
     pid_t launcher;
     pid_t program;
     int channel; /* -1 once agarun has gone */
     bool paused; /* agarun has been made to stop */
+    struct {
+        pid_t sender;
+        int64_t counts_until;
+    } witnessed[NSIG];
 };
 
 static const struct timespec at_once;
@@ -37,19 +43,26 @@ void keeper_close_others(const struct session *session, int first, int second)
     descriptors_close_except(keep, count);
 }
 
-static pid_t start_program(const struct keeper_job *job)
+/* The child runs the command once *go has been closed. */
+static pid_t start_program(const struct keeper_job *job, int *go)
 {
-    pid_t program = fork();
+    int ends[2];
+    pid_t program = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+    char nothing;
 
-    if (program == 0) {
-        sigaction(SIGCHLD, &job->child_action, NULL);
-        sigprocmask(SIG_SETMASK, &job->mask, NULL);
-        command_execute(job->command);
-    }
     if (program < 0) {
         text_say("cannot start a process: %s", strerror(errno));
         _exit(EXIT_FAILURE);
     }
+    if (program == 0) {
+        close(ends[1]);
+        while (read(ends[0], &nothing, 1) > 0)
+            continue;
+        sigaction(SIGCHLD, &job->child_action, NULL);
+        sigprocmask(SIG_SETMASK, &job->mask, NULL);
+        command_execute(job->command);
+    }
+    *go = ends[1];
     return program;
 }
 
@@ -86,8 +99,9 @@ static void tell_launcher(const struct keeper *keeper, int status, bool stays_on
 }
 
 /* The keeper stays in agarun's process group as a witness: a signal that it has pending too was
- * sent to the whole group. The kernel signals a group's newest members first. */
-static bool went_to_group(const struct keeper_signal *signal)
+ * sent to the whole group. The kernel signals a group's newest members first. Signals in quick
+ * succession can merge here and not in agarun, so the evidence counts for a while. */
+static bool went_to_group(struct keeper *keeper, const struct keeper_signal *signal)
 {
     bool stops =
         signal->number == SIGTSTP || signal->number == SIGTTIN || signal->number == SIGTTOU;
@@ -96,7 +110,12 @@ static bool went_to_group(const struct keeper_signal *signal)
 
     sigemptyset(&only);
     sigaddset(&only, signal->number);
-    if (sigtimedwait(&only, &own, &at_once) > 0 && own.si_pid == signal->sender)
+    if (sigtimedwait(&only, &own, &at_once) > 0) {
+        keeper->witnessed[signal->number].sender = own.si_pid;
+        keeper->witnessed[signal->number].counts_until = clock_ms() + WITNESS_MS;
+    }
+    if (keeper->witnessed[signal->number].sender == signal->sender &&
+        clock_ms() < keeper->witnessed[signal->number].counts_until)
         return true;
     /* A SIGCONT may have wiped out the evidence of Ctrl-Z. */
     return stops && signal->from_kernel;
@@ -110,7 +129,7 @@ static void pass_signal_on(struct keeper *keeper)
     if (recv(keeper->channel, &signal, sizeof signal, 0) != sizeof signal) {
         close(keeper->channel);
         keeper->channel = -1;
-    } else if (!went_to_group(&signal)) {
+    } else if (!went_to_group(keeper, &signal)) {
         kill(keeper->program, signal.number);
     } else if (getpgid(keeper->program) == keeper->program) {
         /* It has left for a group of its own, as timeout(1) does. */
@@ -172,14 +191,17 @@ static int await_program(struct keeper *keeper)
     return status;
 }
 
-/* What came before the program existed has not reached it, so it is no evidence. */
-static void forget_pending_signals(void)
+/* What came before the program existed has not reached it. What has is still pending there, so it
+ * does not arrive twice. */
+static void repeat_pending_signals(pid_t program)
 {
-    sigset_t all;
+    sigset_t pending;
 
-    sigfillset(&all);
-    while (sigtimedwait(&all, NULL, &at_once) > 0)
-        continue;
+    sigpending(&pending);
+    for (int number = 1; number < NSIG; number++) {
+        if (sigismember(&pending, number) == 1)
+            kill(program, number);
+    }
 }
 
 /* NVML may know of a leftover on the GPU that /proc does not show. The broker can tell that it is
@@ -195,15 +217,17 @@ static void await_release(struct session *session)
 void keeper_run(const struct keeper_job *job, int channel)
 {
     struct keeper keeper = {.launcher = getppid(), .channel = channel};
+    int go;
 
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    keeper.program = start_program(job);
-    forget_pending_signals();
+    keeper.program = start_program(job, &go);
+    repeat_pending_signals(keeper.program);
     tell_broker(job, (struct wire_message){.type = WIRE_STARTED,
                                            .pid = (uint64_t)keeper.program,
                                            .keeper = (uint64_t)getpid(),
                                            .on_cpu = job->on_cpu});
     tell_launcher(&keeper, 0, false);
+    close(go);
     take_name(job->arguments);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */
     keeper_close_others(job->session, channel, -1);

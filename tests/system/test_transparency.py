@@ -165,10 +165,7 @@ def test_ctrl_c_while_waiting_for_a_gpu(broker):
 def test_a_signal_reaches_the_program_once(broker, launcher, name, to_group):
     job = broker.spawn(*launcher, sys.executable, "-c", CATCHER, name)
     read_line(job.stdout)
-    # The marker takes the whole way round, so by its arrival the keeper has started watching.
-    for _ in range(2):
-        job.send_signal(signal.SIGRTMIN)
-        assert read_line(job.stdout) == "got SIGRTMIN"
+    for _ in range(20):
         os.kill(-job.pid if to_group else job.pid, getattr(signal, name))
         assert read_line(job.stdout) == f"got {name}"
     job.send_signal(signal.SIGRTMIN)
