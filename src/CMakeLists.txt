@@ -50,7 +50,7 @@ target_link_options(aga-preload PRIVATE -fno-sanitize=all -Wl,-Bsymbolic -Wl,--n
 
 aga_library(aga_run
   run/admission.c run/command.c run/environment.c run/history.c run/keeper.c
-  run/launcher.c run/leftovers.c run/settings.c)
+  run/launcher.c run/leftovers.c run/restart.c run/settings.c)
 target_link_libraries(aga_run PUBLIC aga_session)
 
 add_executable(agarun run/main.c)

@@ -108,7 +108,7 @@ static void admit(struct broker *broker, struct member *launcher, struct host_lo
     add_to_load(load, launcher);
     log_line(LOG_DETAIL, "job %" PRIu64 " starts with %u threads", launcher->job->id,
              seat->threads);
-    standing_tell_seated(launcher);
+    standing_tell_eligible(broker, launcher, launcher->request.eligible);
 }
 
 /* Returns whether it has started. Only a job that has a GPU to go to passes those before it. */

@@ -93,7 +93,8 @@ void standing_tell_eligible(const struct broker *broker, struct member *member, 
     char uuids[GPU_LIST_SIZE];
 
     cards_uuids(&broker->cards, gpus, uuids);
-    answer(member, (struct wire_message){.standing = WIRE_IDLE, .gpus = uuids});
+    answer(member, (struct wire_message){
+                       .standing = WIRE_IDLE, .gpus = uuids, .threads = member->seat.threads});
 }
 
 const char *standing_seat_reason(const struct seat *seat)
@@ -112,12 +113,6 @@ void standing_tell_unseated(struct member *launcher)
 
     answer(launcher,
            (struct wire_message){.standing = WIRE_QUEUED, .place = seat->place, .text = text});
-}
-
-void standing_tell_seated(struct member *launcher)
-{
-    answer(launcher,
-           (struct wire_message){.standing = WIRE_IDLE, .threads = launcher->seat.threads});
 }
 
 void standing_refuse(struct member *member, enum wire_standing how, const char *why)

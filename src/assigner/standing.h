@@ -9,13 +9,12 @@ const char *standing_reason(const struct broker *broker, const struct job *job);
 
 void standing_tell(const struct broker *broker, struct member *member);
 
-/* Answers a check with the GPUs that could be granted. */
+/* Answers a check, or a request for a seat, with the GPUs that could be granted. */
 void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus);
 
-/* The same for a launcher that wants, or has been given, a seat. */
+/* The same for a launcher that wants a seat. */
 const char *standing_seat_reason(const struct seat *seat);
 void standing_tell_unseated(struct member *launcher);
-void standing_tell_seated(struct member *launcher);
 
 void standing_refuse(struct member *member, enum wire_standing how, const char *why);
 void standing_refuse_beyond_grant(const struct broker *broker, struct member *member);

@@ -108,7 +108,8 @@ static int take_standing(struct session *session, const struct wire_message *mes
     session->answered = message->sequence;
     session->standing = (enum wire_standing)message->standing;
     session->place = message->place;
-    session->threads = message->threads;
+    if (message->threads)
+        session->threads = message->threads;
     session->stay = message->stay;
     text_copy(session->gpus, sizeof session->gpus, message->gpus);
     text_copy(session->indices, sizeof session->indices, message->indices);

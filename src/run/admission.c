@@ -1,50 +1,47 @@
 #include "run/admission.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "client/waiting.h"
 #include "common/text.h"
 #include "common/variables.h"
 #include "run/command.h"
 
-/* A shell that outlived its job, as under tmux, still has that job's GPUs in its environment. */
-static const char *inherited_mask(const struct session *session)
+struct seeking {
+    struct session *session;
+    const struct run_settings *settings;
+    const struct session_request *request;
+    struct problem *problem;
+};
+
+struct session_request admission_request(const struct session *session,
+                                         const struct run_settings *settings)
 {
-    if (!session->joined && variables_equal(VAR_CUDA_VISIBLE, getenv(VAR_JOB_VISIBLE)))
-        return NULL;
-    return session_visible();
+    /* A shell that outlived its job, as under tmux, still has that job's GPUs in its environment.
+     */
+    bool stale = !session->joined && variables_equal(VAR_CUDA_VISIBLE, getenv(VAR_JOB_VISIBLE));
+
+    return (struct session_request){settings->demand, settings->on,
+                                    stale ? NULL : session_visible()};
 }
 
-static bool must_hold(const struct session *session, const struct run_settings *settings)
+static bool must_hold(const struct seeking *seeking)
 {
-    return settings->hold || settings->other_mode || session->inside_grant ||
-           demand_count(settings->demand) > 1 || command_drops_preload(settings->command);
+    const struct run_settings *settings = seeking->settings;
+
+    if (settings->hold || seeking->session->inside_grant)
+        return true;
+    if (settings->restartable)
+        return settings->device == DEVICE_GPU;
+    return demand_count(settings->demand) > 1 || command_drops_preload(settings->command);
 }
 
-static int check_request(struct session *session, const struct session_request *request,
-                         struct problem *problem)
+static int ask(const struct seeking *seeking, enum wire_manner manner)
 {
-    if (session_ask(session, WIRE_CHECK, request, problem) < 0)
+    if (session_ask(seeking->session, manner, seeking->request, seeking->problem) < 0)
         return -1;
-    return session_settle(session, problem);
-}
-
-static enum admission judge_refusal(const struct session *session,
-                                    const struct run_settings *settings, struct problem *problem)
-{
-    const char *why = session->words.text;
-
-    if (session->standing == WIRE_REFUSED) {
-        *problem = session->words;
-    } else if (settings_need_gpu(settings)) {
-        problem_format(problem, "cannot grant %s: %s; use --device cpu to run without one",
-                       demand_describe(settings->demand).text, why);
-    } else {
-        if (!settings->quiet)
-            text_say("running on the CPU: %s", why);
-        return ADMITTED_TO_CPU;
-    }
-    return ADMISSION_FAILED;
+    return session_settle(seeking->session, seeking->problem);
 }
 
 static enum admission failure(int result)
@@ -52,42 +49,85 @@ static enum admission failure(int result)
     return result == WAITING_TIMED_OUT ? ADMISSION_TIMED_OUT : ADMISSION_FAILED;
 }
 
-static enum admission seek_gpus(struct session *session, const struct run_settings *settings,
-                                struct problem *problem)
+/* A job with no GPU starts when the host has room. A nested one is part of a job that has. */
+static enum admission await_room(const struct seeking *seeking, enum admission admission)
 {
-    struct session_request request = {settings->demand, settings->on, inherited_mask(session)};
+    const struct run_settings *settings = seeking->settings;
+    struct session *session = seeking->session;
 
-    if (settings->device == DEVICE_CPU)
-        return ADMITTED_TO_CPU;
-    if (settings->other_mode && !settings->quiet)
-        text_say("%s=1 is not supported, so the job is run as with --hold", settings->other_mode);
+    if (session->joined)
+        return admission;
+    if (session_enter(session, admission != ADMITTED_TO_ASK, seeking->problem) < 0)
+        return ADMISSION_FAILED;
 
-    bool hold = must_hold(session, settings);
     int result =
-        hold ? waiting_acquire(session, &request, settings->max_wait_ms, settings->quiet, problem)
-             : check_request(session, &request, problem);
+        waiting_in_queue(session, settings->max_wait_ms, settings->quiet, seeking->problem);
+    return result < 0 ? failure(result) : admission;
+}
+
+static enum admission judge_refusal(const struct seeking *seeking)
+{
+    const struct run_settings *settings = seeking->settings;
+    const char *why = seeking->session->words.text;
+
+    if (seeking->session->standing == WIRE_REFUSED) {
+        *seeking->problem = seeking->session->words;
+    } else if (settings_need_gpu(settings)) {
+        problem_format(seeking->problem, "cannot grant %s: %s; use --device cpu to run without one",
+                       demand_describe(settings->demand).text, why);
+    } else {
+        if (!settings->quiet)
+            text_say("running on the CPU: %s", why);
+        return await_room(seeking, ADMITTED_TO_CPU);
+    }
+    return ADMISSION_FAILED;
+}
+
+static enum admission hold(const struct seeking *seeking)
+{
+    const struct run_settings *settings = seeking->settings;
+    int result = waiting_acquire(seeking->session, seeking->request, settings->max_wait_ms,
+                                 settings->quiet, seeking->problem);
 
     if (result < 0)
         return failure(result);
-    if (session_is_refused(session))
-        return judge_refusal(session, settings, problem);
-    return hold ? ADMITTED_TO_HOLD : ADMITTED_TO_ASK;
+    return session_is_refused(seeking->session) ? judge_refusal(seeking) : ADMITTED_TO_HOLD;
+}
+
+static enum admission hold_or_stand_by(const struct seeking *seeking)
+{
+    const char *initial = variables_get(VAR_INITIAL_DEVICE);
+    enum wire_manner attempt = initial && strcasecmp(initial, "cpu") == 0 ? WIRE_CHECK : WIRE_TRY;
+    const struct session *session = seeking->session;
+
+    if (ask(seeking, attempt) < 0)
+        return ADMISSION_FAILED;
+    if (session->standing == WIRE_GRANTED)
+        return ADMITTED_TO_HOLD;
+
+    enum admission admission = await_room(seeking, ADMITTED_TO_STAND_BY);
+    if (admission != ADMITTED_TO_STAND_BY)
+        return admission;
+    /* A GPU may have come free meanwhile. */
+    if (ask(seeking, attempt) < 0 ||
+        (session->standing != WIRE_GRANTED && ask(seeking, WIRE_STANDBY) < 0))
+        return ADMISSION_FAILED;
+    return session->standing == WIRE_GRANTED ? ADMITTED_TO_HOLD : ADMITTED_TO_STAND_BY;
 }
 
 enum admission admission_seek(struct session *session, const struct run_settings *settings,
-                              struct problem *problem)
+                              const struct session_request *request, struct problem *problem)
 {
-    enum admission admission = seek_gpus(session, settings, problem);
-    char eligible[GPU_LIST_SIZE];
+    struct seeking seeking = {session, settings, request, problem};
 
-    /* A nested agarun is part of a job that has its room already. */
-    if ((admission != ADMITTED_TO_ASK && admission != ADMITTED_TO_CPU) || session->joined)
-        return admission;
-    text_copy(eligible, sizeof eligible, session->gpus);
-    if (session_enter(session, admission == ADMITTED_TO_CPU, problem) < 0)
+    if (settings->device == DEVICE_CPU)
+        return await_room(&seeking, ADMITTED_TO_CPU);
+    if (must_hold(&seeking))
+        return hold(&seeking);
+    if (ask(&seeking, WIRE_CHECK) < 0)
         return ADMISSION_FAILED;
-
-    int result = waiting_in_queue(session, settings->max_wait_ms, settings->quiet, problem);
-    text_copy(session->gpus, sizeof session->gpus, eligible);
-    return result < 0 ? failure(result) : admission;
+    if (session_is_refused(session))
+        return judge_refusal(&seeking);
+    return settings->restartable ? hold_or_stand_by(&seeking)
+                                 : await_room(&seeking, ADMITTED_TO_ASK);
 }

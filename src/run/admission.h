@@ -9,11 +9,15 @@ enum admission {
     ADMISSION_FAILED,
     ADMISSION_TIMED_OUT,
     ADMITTED_TO_CPU,
-    ADMITTED_TO_ASK, /* the session's GPUs are those that it may be granted */
+    ADMITTED_TO_ASK,      /* the session's GPUs are those that it may be granted */
+    ADMITTED_TO_STAND_BY, /* on the CPU, with a place in the queue; see restart.h */
     ADMITTED_TO_HOLD,
 };
 
+struct session_request admission_request(const struct session *session,
+                                         const struct run_settings *settings);
+
 enum admission admission_seek(struct session *session, const struct run_settings *settings,
-                              struct problem *problem);
+                              const struct session_request *request, struct problem *problem);
 
 #endif

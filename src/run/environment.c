@@ -41,7 +41,8 @@ static void set_for_python(const struct run_settings *settings)
 /* Indices where they are safe, because some frameworks cannot parse a UUID here. */
 static void set_visibility(const struct session *session, enum admission admission)
 {
-    const char *visible = admission == ADMITTED_TO_CPU ? "" : session->gpus;
+    const char *visible =
+        admission == ADMITTED_TO_ASK || admission == ADMITTED_TO_HOLD ? session->gpus : "";
 
     if (admission == ADMITTED_TO_HOLD && *session->indices) {
         visible = session->indices;

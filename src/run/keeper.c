@@ -232,13 +232,14 @@ void keeper_run(const struct keeper_job *job, int channel)
     keeper_close_others(job->session, channel, -1);
 
     int status = await_program(&keeper);
-    bool stays_on = job->session && !job->on_cpu && leftovers_exist();
+    bool stays_on = job->session && !job->on_cpu && !job->may_run_again && leftovers_exist();
 
     if (stays_on) {
         mirror(&keeper, status, true);
         leftovers_await();
     }
-    tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
+    if (!job->may_run_again)
+        tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
     if (stays_on)
         await_release(job->session);
     else

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/array.h"
 #include "common/descriptors.h"
 
 struct launcher {
@@ -123,9 +124,33 @@ static int start_keeper(struct launcher *launcher, struct keeper_job *job)
     return launcher->keeper < 0 ? -1 : 0;
 }
 
-int launcher_run(struct keeper_job *job, int keep, int *status, struct problem *problem)
+static void stand_in(struct launcher *launcher, const struct keeper_job *job,
+                     const struct launcher_duties *duties)
 {
-    struct launcher launcher = {0};
+    while (!launcher->ended) {
+        if (duties->heed_broker)
+            duties->heed_broker(duties->context);
+
+        struct pollfd ready[] = {
+            {launcher->signals, POLLIN, 0},
+            {launcher->channel, POLLIN, 0},
+            {duties->heed_broker ? job->session->link.fd : -1, POLLIN, 0},
+        };
+
+        poll(ready, COUNT_OF(ready), -1);
+        if (ready[0].revents)
+            take_signal(launcher);
+        else if (ready[1].revents)
+            take_news(launcher);
+    }
+    if (launcher->channel >= 0 && !launcher->news.stays_on)
+        waitpid(launcher->keeper, NULL, 0);
+}
+
+int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, int *status,
+                 struct problem *problem)
+{
+    struct launcher launcher = {.news.status = W_EXITCODE(EXIT_FAILURE, 0)};
     sigset_t all;
 
     sigfillset(&all);
@@ -133,25 +158,22 @@ int launcher_run(struct keeper_job *job, int keep, int *status, struct problem *
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->child_action);
     if (start_keeper(&launcher, job) < 0)
         return problem_set(problem, "cannot start a process: %s", strerror(errno));
-    keeper_close_others(job->session, launcher.channel, keep);
+    if (!job->may_run_again)
+        keeper_close_others(job->session, launcher.channel,
+                            duties->keeps_stderr ? STDERR_FILENO : -1);
     launcher.signals = descriptors_lift(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
 
-    *status = W_EXITCODE(EXIT_FAILURE, 0);
-    if (!read_news(&launcher))
-        return 0; /* the keeper has said why */
-    while (!launcher.ended) {
-        struct pollfd ready[] = {{launcher.signals, POLLIN, 0}, {launcher.channel, POLLIN, 0}};
-
-        poll(ready, 2, -1);
-        if (ready[0].revents)
-            take_signal(&launcher);
-        else if (ready[1].revents)
-            take_news(&launcher);
-    }
-    if (launcher.channel >= 0 && !launcher.news.stays_on)
-        waitpid(launcher.keeper, NULL, 0);
+    /* A keeper that could not start the program has said why. */
+    if (read_news(&launcher))
+        stand_in(&launcher, job, duties);
     *status = launcher.news.status;
     return 0;
+}
+
+void launcher_restore_signals(const struct keeper_job *job)
+{
+    sigaction(SIGCHLD, &job->child_action, NULL);
+    sigprocmask(SIG_SETMASK, &job->mask, NULL);
 }
 
 void launcher_exit_like(int status)

@@ -4,9 +4,18 @@
 
 #include "run/keeper.h"
 
-/* Runs the job under a keeper, and gives the program's wait status. Every descriptor is closed
- * meanwhile, but the session's and `keep`, and every signal is blocked from here on. */
-int launcher_run(struct keeper_job *job, int keep, int *status, struct problem *problem);
+struct launcher_duties {
+    bool keeps_stderr;
+    void (*heed_broker)(void *context); /* if set, called whenever the broker may have spoken */
+    void *context;
+};
+
+/* Runs the job under a keeper, and gives the program's wait status. Unless the job may run again,
+ * the descriptors that are the program's are closed. Every signal is blocked from here on. */
+int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, int *status,
+                 struct problem *problem);
+
+void launcher_restore_signals(const struct keeper_job *job);
 
 /* Ends this process as the program ended. */
 _Noreturn void launcher_exit_like(int status);

@@ -1,8 +1,8 @@
 /* agarun: runs a command on the GPUs that the broker grants it. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <sysexits.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/options.h"
@@ -11,83 +11,132 @@
 #include "run/environment.h"
 #include "run/history.h"
 #include "run/launcher.h"
+#include "run/restart.h"
 
-static _Noreturn void fail(int status, const struct problem *problem)
+struct run {
+    struct run_settings settings;
+    struct session session;
+    struct keeper_job job;
+    struct restart restart;
+    bool restarts; /* restart mode is on */
+    struct history_entry entry;
+};
+
+static _Noreturn void fail(struct run *run, int status, const struct problem *problem)
 {
     text_say("%s", problem->text);
+    if (run->restarts)
+        restart_close(&run->restart, W_EXITCODE(status, 0));
     exit(status);
 }
 
-static enum admission enter(struct session *session, struct run_settings *settings)
+static void connect_to_broker(struct run *run)
 {
+    struct run_settings *settings = &run->settings;
     struct endpoint endpoint = {0};
     struct problem problem;
 
     if (endpoint_complete(&endpoint, &problem) < 0 ||
-        session_open(session, &endpoint, settings->name, SESSION_LAUNCHER, &problem) < 0)
-        fail(EXIT_FAILURE, &problem);
-    if (settings->device_is_inherited && !session->joined)
+        session_open(&run->session, &endpoint, settings->name, SESSION_LAUNCHER, &problem) < 0)
+        fail(run, EXIT_FAILURE, &problem);
+    if (settings->device_is_inherited && !run->session.joined)
         settings->device = DEVICE_ANY;
+    /* Only the outermost agarun can run the job again. */
+    settings->restartable &= !run->session.joined;
+    if (settings->restartable &&
+        restart_open(&run->restart, &run->session, settings->checkpoints, &problem) < 0)
+        fail(run, EXIT_FAILURE, &problem);
+    run->restarts = settings->restartable;
+    run->job.session = &run->session;
+    run->entry.job = run->session.job;
+}
 
-    enum admission admission = admission_seek(session, settings, &problem);
+static enum admission enter(struct run *run, const struct session_request *request)
+{
+    int64_t began = clock_ms();
+    struct problem problem;
+    enum admission admission = admission_seek(&run->session, &run->settings, request, &problem);
+
     if (admission == ADMISSION_TIMED_OUT)
-        fail(EX_TEMPFAIL, &problem);
+        fail(run, EX_TEMPFAIL, &problem);
     if (admission == ADMISSION_FAILED ||
-        environment_set_for_job(settings, session, admission, &problem) < 0)
-        fail(EXIT_FAILURE, &problem);
+        environment_set_for_job(&run->settings, &run->session, admission, &problem) < 0)
+        fail(run, EXIT_FAILURE, &problem);
+    run->job.on_cpu = admission == ADMITTED_TO_CPU;
+    run->job.may_run_again = admission == ADMITTED_TO_STAND_BY;
+    run->entry.gpus = admission == ADMITTED_TO_HOLD ? run->session.gpus : "";
+    run->entry.waited_ms += clock_ms() - began;
     return admission;
 }
 
-static _Noreturn void run(struct run_settings *settings, char **arguments)
+static void launch(struct run *run)
 {
-    static struct session session;
-    struct keeper_job job = {.arguments = arguments, .command = settings->command};
-    struct history_entry entry = {
-        .name = settings->name, .command = settings->command, .gpus = "", .began = time(NULL)};
+    struct launcher_duties duties = {
+        .keeps_stderr = run->settings.history_path || run->restarts,
+        .heed_broker = run->job.may_run_again ? restart_heed_broker : NULL,
+        .context = &run->restart,
+    };
     int64_t began = clock_ms();
     struct problem problem;
 
-    if (command_check(settings->command[0], &problem) < 0)
-        fail(EXIT_FAILURE, &problem);
-    if (settings->without_aga) {
-        environment_set_without_broker(settings);
-    } else {
-        enum admission admission = enter(&session, settings);
+    if (launcher_run(&run->job, &duties, &run->entry.status, &problem) < 0)
+        fail(run, EXIT_FAILURE, &problem);
+    run->entry.ran_ms += clock_ms() - began;
+}
 
-        job.session = &session;
-        job.on_cpu = admission == ADMITTED_TO_CPU;
-        entry.job = session.job;
-        entry.gpus = admission == ADMITTED_TO_HOLD ? session.gpus : "";
+static void run_with_broker(struct run *run)
+{
+    struct run_settings *settings = &run->settings;
+
+    connect_to_broker(run);
+
+    /* Made once, before the job's own CUDA_VISIBLE_DEVICES is set in this process. */
+    struct session_request request = admission_request(&run->session, settings);
+    enum admission admission = enter(run, &request);
+
+    launch(run);
+    if (admission == ADMITTED_TO_STAND_BY && restart_is_wanted(&run->restart, run->entry.status)) {
+        launcher_restore_signals(&run->job);
+        if (!settings->quiet)
+            text_say("running the program again, on a GPU");
+        settings->hold = true;
+        enter(run, &request);
+        launch(run);
     }
-    entry.waited_ms = clock_ms() - began;
-
-    if (launcher_run(&job, settings->history_path ? STDERR_FILENO : -1, &entry.status, &problem) <
-        0)
-        fail(EXIT_FAILURE, &problem);
-    if (job.session)
-        session_close(&session);
-    entry.ran_ms = clock_ms() - began - entry.waited_ms;
-    history_record(settings->history_path, &entry);
-    launcher_exit_like(entry.status);
+    session_close(&run->session);
+    if (run->restarts)
+        restart_close(&run->restart, run->entry.status);
 }
 
 int main(int count, char **arguments)
 {
-    struct run_settings settings;
+    static struct run run;
+    struct run_settings *settings = &run.settings;
     struct problem problem;
-    int result = settings_parse(arguments + (count > 0), &settings, &problem);
+    int result = settings_parse(arguments + (count > 0), settings, &problem);
 
-    if (result < 0)
-        fail(EXIT_FAILURE, &problem);
     if (result == OPTIONS_HELP) {
         settings_print_help();
         return EXIT_SUCCESS;
     }
-    if (settings.version) {
+    if (result == 0 && settings->version) {
         puts("agarun " AGA_VERSION);
         return EXIT_SUCCESS;
     }
-    if (!settings.name)
-        settings.name = command_name(settings.command);
-    run(&settings, arguments);
+    if (result < 0 || command_check(settings->command[0], &problem) < 0)
+        fail(&run, EXIT_FAILURE, &problem);
+    if (!settings->name)
+        settings->name = command_name(settings->command);
+    run.job = (struct keeper_job){.arguments = arguments, .command = settings->command};
+    run.entry = (struct history_entry){
+        .name = settings->name, .command = settings->command, .gpus = "", .began = time(NULL)};
+
+    if (settings->without_aga) {
+        environment_set_without_broker(settings);
+        launch(&run);
+    } else {
+        run_with_broker(&run);
+    }
+    history_record(settings->history_path, &run.entry);
+    launcher_exit_like(run.entry.status);
 }

@@ -42,6 +42,8 @@ static int parse_name(const char *text, void *field, struct problem *problem)
 
 static const struct option_spec options[] = {
     {"--hold", NULL, option_flag, FIELD(hold), "wait for the GPUs, and keep them to the end"},
+    {"--restartable", NULL, option_flag, FIELD(restartable),
+     "start on the CPU, and run again when a GPU is free"},
     {"--gpus", "N", parse_gpus, FIELD(demand.gpus), "N whole GPUs, or a fraction of one (1)"},
     {"--mem", "SIZE", option_size, FIELD(demand.memory), "a share of one GPU, such as 10G"},
     {"--on", "GPUS", option_text, FIELD(on), "only these cards, such as 0,2 or A100"},
@@ -53,7 +55,8 @@ static const struct option_spec options[] = {
     {"--without-aga", NULL, option_flag, FIELD(without_aga), "run with no broker"},
     {"--history-path", "FILE", option_text, FIELD(history_path),
      "record the run here (~/.acb/job-history.log)"},
-    {"--checkpoints-topdir", "DIR", option_text, FIELD(checkpoints), NULL},
+    {"--checkpoints-topdir", "DIR", option_text, FIELD(checkpoints),
+     "keep a restartable job's checkpoints under here (/var/tmp)"},
     {"--version", NULL, option_flag, FIELD(version), "print the version"},
     {0},
 };
@@ -74,8 +77,8 @@ static int read_variables(struct run_settings *settings, struct problem *problem
         const char *const *values;
     } variables[] = {
         {"AGA_ENABLE_AUTO", switches},
-        {"AGA_USE_RESTART", switches},
-        {"AGA_INITIAL_DEVICE", places},
+        {VAR_USE_RESTART, switches},
+        {VAR_INITIAL_DEVICE, places},
     };
     const char *device = variables_get(VAR_DEVICE);
 
@@ -84,9 +87,8 @@ static int read_variables(struct run_settings *settings, struct problem *problem
 
         if (value && options_choose(value, variables[i].values, problem) < 0)
             return problem_set(problem, "%s: %s", variables[i].name, problem->text);
-        if (variables_equal(variables[i].name, "1"))
-            settings->other_mode = variables[i].name;
     }
+    settings->restartable |= variables_equal(VAR_USE_RESTART, "1");
     settings->device_is_inherited = !settings->device && variables_equal(VAR_JOB_DEVICE, device);
     if (device && !settings->device && parse_device(device, &settings->device, problem) < 0)
         return problem_set(problem, VAR_DEVICE ": %s", problem->text);

@@ -24,7 +24,7 @@ struct run_settings {
     bool version;
     const char *history_path;
     const char *checkpoints;
-    const char *other_mode; /* a variable that selects a mode which is run as --hold */
+    bool restartable;
     char **command;
 };
 

@@ -34,8 +34,7 @@ static const struct field {
     [17] = FIELD(TEXT, on),           [18] = FIELD(TEXT, visible),
     [19] = FIELD(TEXT, machine),      [20] = FIELD(TEXT, gpus),
     [21] = FIELD(TEXT, indices),      [22] = FIELD(TEXT, text),
-    [23] = FIELD(NUMBER, joined),
-    [24] = FIELD(NUMBER, threads),
+    [23] = FIELD(NUMBER, joined),     [24] = FIELD(NUMBER, threads),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

@@ -68,7 +68,7 @@ struct wire_message {
     uint64_t stay;  /* the grant outlasts a release; in a hello, the client is agarun */
     uint64_t pid;
     uint64_t keeper;
-    uint64_t on_cpu;  /* the job will never ask for a GPU */
+    uint64_t on_cpu;  /* the job starts on the CPU, even if a GPU is free */
     uint64_t threads; /* for the job to use on the CPU */
     const char *token;
     const char *name;

@@ -1,0 +1,32 @@
+/* Restart mode, for programs that can checkpoint themselves but not move.
+ *
+ * The job starts with no GPU visible, and keeps its place in the queue. While a GPU is reserved for
+ * it, a file exists. The program then saves its state and exits with status 75, and is run again
+ * with the GPU held. */
+#ifndef RUN_RESTART_H
+#define RUN_RESTART_H
+
+#include "client/session.h"
+#include "common/paths.h"
+
+struct restart {
+    struct session *session;
+    struct path folder; /* the job's own, removed when it ends */
+    struct path notice;
+    bool told;
+};
+
+/* Makes the folder under `parent` (NULL: the usual place), and names it in the environment. */
+int restart_open(struct restart *restart, struct session *session, const char *parent,
+                 struct problem *problem);
+
+/* Takes in the broker's news, and updates the notice. */
+void restart_heed_broker(void *context);
+
+/* Whether a program that ended so has asked to be run again. Removes the notice. */
+bool restart_is_wanted(struct restart *restart, int status);
+
+/* After a failure, checkpoints are kept, since they may be all that is left of the work. */
+void restart_close(struct restart *restart, int status);
+
+#endif

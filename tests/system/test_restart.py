@@ -1,0 +1,80 @@
+"""agarun --restartable: a program that checkpoints itself is run again when a GPU is free."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.broker import one_line
+from harness.waiting import read_line, wait_until
+
+# Takes a step for each line of input, and saves and leaves at the first after it is told to.
+PROGRAM = """
+    step=$(cat "$AGA_CHECKPOINT_DIR/step" 2>/dev/null || echo 0)
+    echo "$AGA_RESTART_FILE"
+    while read -r line; do
+        step=$((step + 1))
+        echo "$step on [$("$0" list)]"
+        if [ -e "$AGA_RESTART_FILE" ]; then
+            echo "$step" >"$AGA_CHECKPOINT_DIR/step"
+            exit 75
+        fi
+    done
+    exit "$1"
+"""
+
+
+@pytest.fixture
+def one(simulate):
+    return simulate("1")
+
+
+def start(broker, program, *flags, status=0, **options):
+    words = ("--checkpoints-topdir", "saved", "--name", "job", *flags)
+    job = broker.spawn("agarun", *words, "sh", "-c", PROGRAM, program("tenant"), status, **options)
+    return job, Path(read_line(job.stdout))
+
+
+def step(job):
+    job.stdin.write("\n")
+    job.stdin.flush()
+    return read_line(job.stdout)
+
+
+@pytest.mark.parametrize(("flags", "env"), [(["--restartable"], {}), ([], {"AGA_USE_RESTART": "1"})])
+def test_it_starts_on_the_cpu_and_goes_on_from_its_checkpoint_on_the_gpu(one, program, flags, env):
+    holder = one.hold()
+    job, notice = start(one, program, *flags, env=env)
+    assert (step(job), one.job("job")["state"], one.job("job")["place"]) == ("1 on []", "cpu", 1)
+    holder.stdin.close()
+    wait_until(notice.exists, "it is told of the GPU")
+    assert one.run("agarun", "--hold", "--max-wait", 0, "true").returncode == 75
+    assert step(job) == "2 on []"
+    read_line(job.stdout)
+    assert [step(job), step(job)] == [f"{number} on [{one.uuids()[0]}]" for number in (3, 4)]
+    assert "running the program again" in job.communicate("", timeout=60)[1]
+    assert job.returncode == 0 and list((one.folder / "saved").iterdir()) == []
+    one.wait_until_empty()
+
+
+def test_with_a_gpu_free_it_starts_there(one, program):
+    job, _ = start(one, program, "--restartable")
+    assert step(job) == f"1 on [{one.uuids()[0]}]"
+
+
+def test_a_failure_keeps_the_checkpoints(one, program):
+    job, notice = start(one, program, "--restartable", status=3, env={"AGA_INITIAL_DEVICE": "cpu"})
+    wait_until(notice.exists, "it is told of the GPU")
+    assert step(job) == "1 on []"
+    assert str(notice.parent) in job.communicate("", timeout=60)[1]
+    assert job.returncode == 3 and (notice.parent / "step").read_text() == "1\n"
+
+
+def test_status_75_is_the_programs_own_unless_it_was_told_of_a_gpu(one, program):
+    one.hold()
+    job, _ = start(one, program, "--restartable", status=75)
+    assert (job.communicate("", timeout=60), job.returncode) == (("", ""), 75)
+
+
+def test_a_folder_that_cannot_be_made(one):
+    result = one.run("agarun", "--restartable", "--checkpoints-topdir", "/dev/null/x", "true")
+    assert result.returncode == 1 and "--checkpoints-topdir" in one_line(result.stderr)
