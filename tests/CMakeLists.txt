@@ -16,5 +16,6 @@ aga_unit_test(sched_model aga_sched)
 
 # These are built against the installed product. They are here for the warnings and the linters.
 add_library(programs OBJECT
-  programs/puppet.c programs/tenant.c programs/threads.c ../samples/lock_gpu.c ../bench/bench.c)
+  programs/chained.c programs/puppet.c programs/routes.c
+  programs/tenant.c programs/threads.c ../samples/lock_gpu.c ../bench/bench.c)
 target_link_libraries(programs PRIVATE aga nvidia_headers)

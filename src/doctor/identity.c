@@ -89,6 +89,13 @@ static enum verdict check_library(struct exam *exam)
     return VERDICT_PASS;
 }
 
+static enum verdict check_resolver(struct exam *exam)
+{
+    if (exam_start(exam, 0, exam_gpu(exam)->uuid) < 0 || exam_order(exam, 0, ORDER_RESOLVE, 0) < 0)
+        return VERDICT_FAIL;
+    return VERDICT_PASS;
+}
+
 const struct check identity_checks[] = {
     {"uuids", "CUDA and NVML know each GPU by the same UUID", check_uuids},
     {"mask-uuid", "a UUID in CUDA_VISIBLE_DEVICES shows that GPU alone", check_mask_by_uuid},
@@ -97,5 +104,6 @@ const struct check identity_checks[] = {
     {"mask-latch", "what a process sees is fixed at cuInit", check_latch},
     {"fork", "a child forked after cuInit cannot use a GPU", check_fork},
     {"library", "a CUDA process can be told by its memory map", check_library},
+    {"resolver", "the interposer knows how this driver makes contexts", check_resolver},
     {0},
 };

@@ -11,6 +11,7 @@ enum order_type {
     ORDER_ALLOCATE,     /* `bytes`, and see that data survive at both ends */
     ORDER_FREE,         /* that allocation */
     ORDER_DROP_CONTEXT, /* release the context */
+    ORDER_RESOLVE,      /* see that each hooked function has one address for all its versions */
     ORDER_FORK,         /* succeeds if a forked child can use the driver */
 };
 

@@ -2,13 +2,16 @@
  * kill it, and survive whatever the driver does to it. */
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/array.h"
 #include "common/variables.h"
 #include "doctor/order.h"
+#include "preload/hooks.h"
 
 #define CHECK(call) driver_check(&driver, driver.call, #call, problem)
 
@@ -55,6 +58,35 @@ static int use_in_child(struct problem *problem)
     return 0;
 }
 
+/* The interposer wraps a function only if the driver gives the address that it gives for the first
+ * version with the same parameters. */
+static int resolve_hooked(struct problem *problem)
+{
+#define VERSION(symbol, name, since) {#name, since},
+    static const struct {
+        const char *name;
+        int since;
+    } hooks[] = {HOOKS(VERSION)};
+    int newest;
+
+    if (CHECK(cuDriverGetVersion(&newest)) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
+        bool superseded = i + 1 < COUNT_OF(hooks) && hooks[i + 1].since <= newest &&
+                          strcmp(hooks[i + 1].name, hooks[i].name) == 0;
+        void *first = NULL;
+        void *latest = NULL;
+
+        if (superseded || hooks[i].since > newest)
+            continue;
+        driver.cuGetProcAddress(hooks[i].name, &first, hooks[i].since, 0);
+        driver.cuGetProcAddress(hooks[i].name, &latest, newest, 0);
+        if (!first || first != latest)
+            return problem_set(problem, "%s has a version that AGA does not know", hooks[i].name);
+    }
+    return 0;
+}
+
 static int obey(const struct order *order, struct order_result *result)
 {
     struct problem *problem = &result->problem;
@@ -75,6 +107,8 @@ static int obey(const struct order *order, struct order_result *result)
         return CHECK(cuMemFree_v2(block));
     case ORDER_DROP_CONTEXT:
         return CHECK(cuDevicePrimaryCtxRelease_v2(device));
+    case ORDER_RESOLVE:
+        return resolve_hooked(problem);
     case ORDER_FORK:
         return use_in_child(problem);
     }

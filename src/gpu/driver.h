@@ -8,8 +8,14 @@
 #include "common/gpu_set.h"
 #include "gpu/symbols.h"
 
+/* The first version, which cuda.h shows to NVIDIA's own build alone. */
+#undef cuGetProcAddress
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags);
+
 #define DRIVER_FUNCTIONS(X)         \
     X(cuInit)                       \
+    X(cuDriverGetVersion)           \
+    X(cuGetProcAddress)             \
     X(cuGetErrorName)               \
     X(cuDeviceGetCount)             \
     X(cuDeviceGet)                  \

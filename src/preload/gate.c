@@ -9,7 +9,6 @@
 #include <stdatomic.h>
 
 #include "common/text.h"
-#include "gpu/driver.h"
 #include "preload/binding.h"
 #include "preload/real.h"
 #include "preload/wrappers.h"

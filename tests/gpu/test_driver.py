@@ -19,7 +19,7 @@ def test_each_held_job_lands_on_the_gpu_that_it_was_granted(gpu_broker, program)
     for number in range(len(uuids)):
         job = gpu_broker.spawn("agarun", "--name", f"job{number}", program("tenant"))
         assert [read_line(job.stdout).split()[1]] == gpu_broker.job(f"job{number}")["gpus"]
-    assert gpu_broker.run("agarun", "--max-wait", 0, "true").returncode == 75
+    assert gpu_broker.run("agarun", "--hold", "--max-wait", 0, "true").returncode == 75
 
 
 def test_a_killed_jobs_gpu_goes_to_the_next(gpu_broker, program):
@@ -35,7 +35,7 @@ def test_a_child_left_on_the_gpu_keeps_it(gpu_broker, program):
     on = ("--on", gpu_broker.uuids()[0])
     job = gpu_broker.spawn("agarun", *on, "sh", "-c", 'exec 3<&0; "$0" <&3 &', program("tenant"))
     read_line(job.stdout)
-    assert gpu_broker.run("agarun", *on, "--max-wait", 3, "true").returncode == 75
+    assert gpu_broker.run("agarun", "--hold", *on, "--max-wait", 3, "true").returncode == 75
     job.stdin.close()
     gpu_broker.wait_until_empty()
 
@@ -47,3 +47,10 @@ def test_libaga_finds_the_ordinal_of_every_gpu(gpu_broker, program):
         ordinals.add(puppet.does("open", "try", "touch")("ordinal"))
     assert ordinals == set(range(len(gpu_broker.uuids())))
     assert Puppet(gpu_broker.spawn("agarun", program("puppet"))).does("open")("try") == BUSY
+
+
+def test_the_gate_stops_pytorchs_own_runtime_from_making_a_context(gpu_broker):
+    """On hardware, this is what shows that NVIDIA's runtime goes through the interposer."""
+    reach_round = "import torch; torch._C._cuda_init(); torch._C._cuda_synchronize()"
+    result = gpu_broker.run("agarun", "python", "-c", reach_round)
+    assert result.returncode == 1 and "which it was not granted" in result.stderr

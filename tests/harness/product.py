@@ -31,9 +31,9 @@ def cuda_include():
     return found[0].parent
 
 
-def compile_c(source, output):
+def compile_c(source, output, *flags):
     """The simulator's libcuda only stands in at link time; the real one has the same name."""
-    command = ["cc", "-std=c11", "-D_GNU_SOURCE", "-O1", "-g", "-pthread", *CFLAGS]
+    command = ["cc", "-std=c11", "-D_GNU_SOURCE", "-O1", "-g", "-pthread", *CFLAGS, *flags]
     command += ["-I", PREFIX / "include", "-isystem", cuda_include(), source, "-o", output]
     command += ["-Wl,--as-needed", f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib", "-laga"]
     subprocess.run([*command, PREFIX / "lib/aga/sim/libcuda.so.1"], check=True)

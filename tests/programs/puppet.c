@@ -30,16 +30,17 @@ static int ordinal(void)
     return result < 0 ? result : aga_cuda_ordinal(text);
 }
 
-/* Makes a context on the granted GPU, and leaves it there. */
-static int touch(void)
+/* Makes a context on a GPU, by default the granted one, and leaves it there. */
+static int touch(const char *uuid)
 {
     CUcontext context;
     CUdevice device;
-    int result = ordinal();
+    int result = *uuid ? aga_cuda_ordinal(uuid) : ordinal();
 
     if (result < 0)
         return result;
-    return cuDeviceGet(&device, result) || cuDevicePrimaryCtxRetain(&context, device);
+    cuDeviceGet(&device, result);
+    return (int)cuDevicePrimaryCtxRetain(&context, device);
 }
 
 /* Returns the pid of a child that stays until it is killed. */
@@ -101,7 +102,7 @@ static int call(const char *verb, const char *argument)
     CALL("stay", aga_must_stay(aga));
     CALL("describe", aga_describe(aga, text, sizeof text));
     CALL("ordinal", *argument ? aga_cuda_ordinal(argument) : ordinal());
-    CALL("touch", touch());
+    CALL("touch", touch(argument));
     CALL("fork", fork_idle_child());
     CALL("child", use_in_child());
     CALL("pid", getpid());

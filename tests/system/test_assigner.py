@@ -38,7 +38,7 @@ def test_start_status_and_stop_say_what_scripts_match(new_broker):
 def test_status_shows_each_gpu_who_has_it_and_who_waits(broker):
     broker.hold(name="whole")
     broker.hold("--mem", "2G", name="part")
-    broker.spawn("agarun", "--gpus", 2, "--name", "pair", "true")
+    broker.spawn("agarun", "--hold", "--gpus", 2, "--name", "pair", "true")
     broker.wait_for("pair", "waiting")
     status = broker.status()
     first, second = broker.uuids()
@@ -72,7 +72,7 @@ def test_a_jobs_name_stays_text(broker):
     shown = r'a"b,\x0a\x1b[2J%s%n\xe2\x80\xae\xc2\x9b日本'
     assert shown in broker.output("gpu_assigner", "status")
     assert shown in (broker.folder / "state/gpu-assigner.log").read_text()
-    broker.spawn("agarun", "--name", "not\udcffutf8", "cat")
+    broker.spawn("agarun", "--hold", "--name", "not\udcffutf8", "cat")
     broker.wait_for("not\ufffdutf8", "gpu")
 
 
@@ -97,7 +97,7 @@ def test_with_no_driver_there_are_no_gpus_and_jobs_run_on_the_cpu(new_broker, tm
 def test_the_daemon_ignores_hangups_and_interrupts_but_not_sigterm(broker):
     os.kill(broker.pid, signal.SIGHUP)
     os.kill(broker.pid, signal.SIGINT)
-    broker.output("agarun", "true")
+    broker.output("agarun", "--hold", "true")
     os.kill(broker.pid, signal.SIGTERM)
     wait_until(lambda: has_ended(broker.pid), "it has stopped")
     assert not (broker.home / ".acb/gpu-assigner.pid").exists()
@@ -129,7 +129,7 @@ def test_the_originals_flags_are_accepted(new_broker, tmp_path):
     assert [gpu["index"] for gpu in broker.status()["gpus"]] == [0, 2]
     assert (broker.folder / "logs/my.log").read_text()
     assert Path(f"/proc/{broker.pid}/cwd").readlink() == tmp_path
-    assert "does not manage '1'" in broker.run("agarun", "--on", 1, "true").stderr
+    assert "does not manage '1'" in broker.run("agarun", "--hold", "--on", 1, "true").stderr
 
     # The pid file alone names the broker.
     elsewhere = {"AGA_GPU_ALLOC_SERVER_PORT": str(new_broker().port)}
@@ -152,7 +152,7 @@ def test_a_second_broker_leaves_the_first_ones_gpus_alone(new_broker):
     assert f"GPU 0 is left to the broker on port {first.port}" in started.stderr
     assert second.status()["simulated"]
     assert first.uuids() + second.uuids() == [gpu["uuid"] for gpu in first.devices()]
-    assert second.output("agarun", *SHOW) == second.uuids()[0]
+    assert second.output("agarun", "--hold", *SHOW) == second.uuids()[0]
 
     start_third = ("gpu_assigner", "--port", third.port, "start", "--state-dir", "state")
     for flags in ((), ("--gpu-list", "0")):
@@ -175,10 +175,12 @@ def test_a_restarted_broker_does_not_grant_what_an_earlier_job_still_has(broker,
         assert "Jobs still running: 1" in broker.output("gpu_assigner", "stop")
     broker.start("--simulate", "2x8G")
     assert [gpu["state"] for gpu in broker.status()["gpus"]] == ["inherited", "free"]
-    assert broker.output("agarun", *SHOW) != busy
+    assert broker.output("agarun", "--hold", *SHOW) != busy
     successor = broker.spawn("agarun", "--on", 0, "--name", "next", program("tenant"), 0)
     assert "earlier broker" in broker.wait_for("next", "waiting")["reason"]
-    assert broker.run("agarun", "--on", 0, "--max-wait", "1500ms", "true").returncode == 75
+    assert (
+        broker.run("agarun", "--hold", "--on", 0, "--max-wait", "1500ms", "true").returncode == 75
+    )
     job.stdin.close()
     assert job.wait(timeout=60) == successor.wait(timeout=60) == 0
     assert broker.devices()[0]["most_processes"] == 1
@@ -186,7 +188,7 @@ def test_a_restarted_broker_does_not_grant_what_an_earlier_job_still_has(broker,
 
 def test_a_waiting_job_is_told_when_the_broker_stops(broker):
     broker.hold("--gpus", 2)
-    waiter = broker.spawn("agarun", "--quiet", "true")
+    waiter = broker.spawn("agarun", "--hold", "--quiet", "true")
     broker.wait_for("true", "waiting")
     assert "were waiting, and now fail: 1" in broker.output("gpu_assigner", "stop")
     assert "has stopped" in one_line(waiter.communicate(timeout=60)[1])
@@ -204,14 +206,14 @@ def test_tcp_needs_the_token(simulate):
     assert token.stat().st_mode & 0o777 == 0o600
     remote = {"AGA_TOKEN_FILE": str(token)}
     # Nothing proves that it numbers the cards as the broker does.
-    mask = broker.output("agarun", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES", env=remote)
+    mask = broker.output("agarun", "--hold", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES", env=remote)
     assert mask == broker.uuids()[0]
     broker.wait_until_empty()
     assert broker.run("gpu_assigner", "stop", env=remote).returncode == 77
 
     wrong = broker.folder / "wrong"
     wrong.write_text("0" * 64)
-    refused = broker.run("agarun", "true", env={"AGA_TOKEN_FILE": str(wrong)})
+    refused = broker.run("agarun", "--hold", "true", env={"AGA_TOKEN_FILE": str(wrong)})
     assert refused.returncode == 1 and "refused the token" in one_line(refused.stderr)
 
 
@@ -242,4 +244,4 @@ def test_a_confused_client_is_told_so_and_harms_nobody(broker, sent, complaint):
         silent.sendall(hello(1)[:9])
         client.sendall(sent)
         assert complaint in client.makefile("rb").read()
-        broker.output("agarun", "true")
+        broker.output("agarun", "--hold", "true")

@@ -28,7 +28,10 @@ def test_a_held_job_sees_its_gpu_and_no_other(simulate, program, index):
     uuid = broker.uuids()[index]
     assert broker.output("agarun", "--hold", "--on", index, program("tenant"), "list") == uuid
     show = 'echo "$AGA_GPU_UUIDS $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"'
-    assert broker.output("agarun", "--on", index, "sh", "-c", show) == f"{uuid} {index} PCI_BUS_ID"
+    assert (
+        broker.output("agarun", "--hold", "--on", index, "sh", "-c", show)
+        == f"{uuid} {index} PCI_BUS_ID"
+    )
 
 
 def test_300_jobs_on_3_gpus_all_finish_and_never_overlap(simulate, program):
@@ -90,7 +93,7 @@ def test_a_set_of_gpus_is_granted_whole_and_is_not_overtaken(broker):
 def test_a_job_passes_one_that_waits_for_other_cards(broker):
     broker.hold("--on", "0")
     queue(broker, "choosy", "--on", "0")
-    assert broker.output("agarun", *SHOW) == broker.uuids()[1]
+    assert broker.output("agarun", "--hold", *SHOW) == broker.uuids()[1]
 
 
 @pytest.mark.parametrize(
@@ -132,17 +135,24 @@ def test_cards_can_be_named_in_every_way(simulate):
     broker = simulate("3")
     uuids = broker.uuids()
     for name in (uuids[2], uuids[2][:14], uuids[2].upper(), " 2"):
-        assert broker.output("agarun", "--on", name, *SHOW) == uuids[2]
-    assert broker.output("agarun", "--gpus", 2, "--on", "2, 0", *SHOW) == f"{uuids[0]},{uuids[2]}"
-    assert broker.output("agarun", "--gpus", 3, "--on", "simulated", *SHOW) == ",".join(uuids)
+        assert broker.output("agarun", "--hold", "--on", name, *SHOW) == uuids[2]
+    assert (
+        broker.output("agarun", "--hold", "--gpus", 2, "--on", "2, 0", *SHOW)
+        == f"{uuids[0]},{uuids[2]}"
+    )
+    assert broker.output("agarun", "--hold", "--gpus", 3, "--on", "simulated", *SHOW) == ",".join(
+        uuids
+    )
 
 
 def test_an_inherited_mask_limits_the_cards(simulate):
     broker = simulate("3")
     uuids = broker.uuids()
     for mask in ("2", uuids[2], "2,-1,0"):
-        assert broker.output("agarun", *SHOW, env={"CUDA_VISIBLE_DEVICES": mask}) == uuids[2]
-    refused = broker.run("agarun", "--on", "0", "true", env={"CUDA_VISIBLE_DEVICES": "2"})
+        assert (
+            broker.output("agarun", "--hold", *SHOW, env={"CUDA_VISIBLE_DEVICES": mask}) == uuids[2]
+        )
+    refused = broker.run("agarun", "--hold", "--on", "0", "true", env={"CUDA_VISIBLE_DEVICES": "2"})
     assert "CUDA_VISIBLE_DEVICES hides '0'" in one_line(refused.stderr)
 
 
@@ -163,9 +173,9 @@ def test_a_cpu_job_sees_no_gpu_and_holds_none(broker, program, flags, env):
 @pytest.mark.parametrize("limit", ["0", "200ms"])
 def test_max_wait_gives_up_with_status_75(simulate, limit):
     broker = simulate("1")
-    assert broker.run("agarun", "--max-wait", limit, "true").returncode == 0
+    assert broker.run("agarun", "--hold", "--max-wait", limit, "true").returncode == 0
     broker.hold()
-    result = broker.run("agarun", "--max-wait", limit, "echo", "ran")
+    result = broker.run("agarun", "--hold", "--max-wait", limit, "echo", "ran")
     assert (result.returncode, result.stdout) == (75, "")
     assert "gave up" in result.stderr and "--max-wait" in result.stderr
     wait_until(lambda: not broker.job("echo"), "it has left the queue")

@@ -32,7 +32,7 @@ def queue_successor(broker, program):
 
 def assert_still_kept(broker):
     """For longer than the keeper gives leftovers, and than the broker takes between surveys."""
-    assert broker.run("agarun", "--max-wait", "2500ms", "true").returncode == 75
+    assert broker.run("agarun", "--hold", "--max-wait", "2500ms", "true").returncode == 75
     assert broker.job("next")["state"] == "waiting"
 
 
@@ -123,7 +123,9 @@ def test_a_dead_jobs_environment_binds_nobody(simulate, flags):
     stale = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
     broker.wait_until_empty()
     show = ("sh", "-c", 'echo "$AGA_GPU_UUIDS"')
-    assert broker.output("agarun", "--gpus", 2, *show, env=stale) == ",".join(broker.uuids())
+    assert broker.output("agarun", "--hold", "--gpus", 2, *show, env=stale) == ",".join(
+        broker.uuids()
+    )
 
 
 def test_a_hung_nvml_stops_neither_status_nor_release_nor_stop(broker, program):
@@ -173,6 +175,6 @@ def test_a_nested_agarun_can_narrow_the_grant(simulate, program):
 )
 def test_a_larger_nested_request_is_refused_at_once(simulate, outer, inner):
     broker = simulate("2")
-    result = broker.run("agarun", outer, "agarun", inner, "echo", "ran")
+    result = broker.run("agarun", "--hold", outer, "agarun", inner, "echo", "ran")
     assert (result.returncode, result.stdout) == (1, "")
     assert "ask for more when you start the job" in result.stderr

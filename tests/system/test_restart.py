@@ -40,7 +40,9 @@ def step(job):
     return read_line(job.stdout)
 
 
-@pytest.mark.parametrize(("flags", "env"), [(["--restartable"], {}), ([], {"AGA_USE_RESTART": "1"})])
+@pytest.mark.parametrize(
+    ("flags", "env"), [(["--restartable"], {}), ([], {"AGA_USE_RESTART": "1"})]
+)
 def test_it_starts_on_the_cpu_and_goes_on_from_its_checkpoint_on_the_gpu(one, program, flags, env):
     holder = one.hold()
     job, notice = start(one, program, *flags, env=env)

@@ -23,7 +23,7 @@ while True:
 """
 
 
-@pytest.fixture(params=[(), ("agarun", "--hold")], ids=["plain", "agarun"])
+@pytest.fixture(params=[(), ("agarun",), ("agarun", "--hold")], ids=["plain", "agarun", "held"])
 def launcher(request):
     return request.param
 
@@ -151,7 +151,7 @@ def test_pipes_and_death_by_sigpipe_on_a_terminal(terminal):
 
 def test_ctrl_c_while_waiting_for_a_gpu(broker):
     broker.hold("--gpus", 2)
-    terminal = Terminal(broker, ("agarun",))
+    terminal = Terminal(broker, ("agarun", "--hold"))
     terminal.launch("true")
     terminal.expect("number 1 in the queue")
     terminal.type("\x03")

@@ -79,15 +79,17 @@ def test_only_its_owner_may_stop_it(shared):
 
 
 def test_another_users_job_cannot_be_joined(shared):
-    job = shared.spawn("agarun", "sh", "-c", "echo $AGA_JOB_KEY; cat", **FIRST)
+    job = shared.spawn("agarun", "--hold", "sh", "-c", "echo $AGA_JOB_KEY; cat", **FIRST)
     key = {"AGA_JOB_KEY": read_line(job.stdout)}
-    assert shared.run("agarun", "--max-wait", 0, "true", env=key, **SECOND).returncode == 75
-    assert shared.run("agarun", "--max-wait", 0, "true", env=key, **FIRST).returncode == 0
+    assert (
+        shared.run("agarun", "--hold", "--max-wait", 0, "true", env=key, **SECOND).returncode == 75
+    )
+    assert shared.run("agarun", "--hold", "--max-wait", 0, "true", env=key, **FIRST).returncode == 0
 
 
 def test_a_read_only_home_fails_no_broker_and_no_job(shared):
     assert shared.home.stat().st_uid == 0
-    result = shared.run("agarun", "echo", "ran", **FIRST)
+    result = shared.run("agarun", "--hold", "echo", "ran", **FIRST)
     assert (result.returncode, result.stdout, result.stderr) == (0, "ran\n", "")
     assert list(shared.home.iterdir()) == []
 
@@ -112,6 +114,6 @@ def test_a_hung_home_holds_up_no_job(broker):
     # Opening a FIFO that nobody reads blocks, as any call does on a dead file server.
     history = broker.home / ".acb/job-history.log"
     os.mkfifo(history)
-    assert broker.output("agarun", "echo", "ran") == "ran"
+    assert broker.output("agarun", "--hold", "echo", "ran") == "ran"
     broker.wait_until_empty()
     assert json.loads(history.read_text())["command"] == ["echo", "ran"]
