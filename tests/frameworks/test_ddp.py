@@ -1,0 +1,86 @@
+"""DistributedDataParallel under torchrun, with gloo on the loopback interface."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from harness.broker import free_port
+from harness.waiting import DEADLINE
+
+PROGRAMS = Path(__file__).parent / "programs"
+ROUNDING = 1e-6
+
+
+def start(broker, flags, program, env=None):
+    torchrun = ["python", "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    env = {"GLOO_SOCKET_IFNAME": "lo", **(env or {})}
+    return broker.spawn("agarun", "--name", "ddp", *flags, *torchrun, PROGRAMS / program, env=env)
+
+
+def reports_of(job):
+    out, err = job.communicate(timeout=2 * DEADLINE)
+    assert job.returncode == 0, err
+    first, second = sorted(map(json.loads, out.splitlines()), key=lambda report: report["rank"])
+    return first, second
+
+
+def places_of_styles(job):
+    """Checks that every style trained correctly, and returns where each rank did so."""
+    places = []
+    for report in reports_of(job):
+        place = report["own"]["places"][0]
+        assert report["own"]["places"] == report["registered"]["places"] == [place] * 3
+        assert report["hooked"]["places"] == [place, "CPU", place]
+        assert report["hooked"]["hook_calls"] == 3
+        for style in ("own", "registered", "hooked"):
+            assert report[style]["error"] < ROUNDING, style
+        places.append(place)
+    return places
+
+
+def most_processes(broker):
+    return [gpu["most_processes"] for gpu in broker.devices()]
+
+
+def test_a_plain_program_waits_until_it_can_have_both_gpus(broker):
+    holder = broker.hold()
+    job = start(broker, ["--gpus", 2], "ddp_plain.py")
+    assert broker.wait_for("ddp", "waiting")["gpus"] == []
+    holder.stdin.close()
+    first, second = reports_of(job)
+    assert sorted(first["places"] + second["places"]) == sorted(broker.uuids())
+    assert max(first["error"], second["error"]) < ROUNDING
+
+
+def test_each_rank_trains_on_its_own_of_the_granted_gpus(simulate):
+    broker = simulate("3x8G")
+    taken, *free = broker.uuids()
+    broker.hold("--on", taken)
+    assert sorted(places_of_styles(start(broker, ["--gpus", 2], "ddp_styles.py"))) == sorted(free)
+    assert most_processes(broker)[0] == 0
+
+
+def test_on_the_cpu(broker):
+    assert places_of_styles(start(broker, ["--device", "cpu"], "ddp_styles.py")) == ["CPU"] * 2
+    assert most_processes(broker) == [0, 0]
+
+
+def test_without_aga_the_ranks_take_the_gpus_that_they_see(broker):
+    broker.hold("--gpus", 2)
+    job = start(broker, ["--without-aga"], "ddp_styles.py", env=broker.exports())
+    assert sorted(places_of_styles(job)) == sorted(broker.uuids())
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [([], "GPUs that are held for them"), (["--hold"], "a GPU each, and the job has 1")],
+)
+def test_without_a_gpu_for_each_rank_the_error_names_the_command(broker, flags, complaint):
+    job = start(broker, flags, "ddp_styles.py")
+    err = job.communicate(timeout=2 * DEADLINE)[1]
+    assert job.returncode == 1
+    assert f"{complaint}; start the job with: agarun --gpus 2 torchrun --nproc-per-node 2" in err
+    assert most_processes(broker) == [0, 0]
+    broker.wait_until_empty()
