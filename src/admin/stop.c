@@ -1,10 +1,13 @@
 /* gpu_assigner stop. */
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sysexits.h>
 
 #include "admin/contact.h"
 #include "common/clock.h"
+#include "common/process.h"
 
 static size_t count_jobs(const json_t *status, bool waiting)
 {
@@ -33,26 +36,49 @@ static void print_outcome(const struct admin *admin, const json_t *status)
         printf("Jobs that were waiting, and now fail: %zu.\n", waiting);
 }
 
+static struct process_id peer_of(const struct link *link)
+{
+    struct ucred peer = {0};
+    socklen_t size = sizeof peer;
+
+    getsockopt(link->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return process_identify(peer.pid);
+}
+
+/* The socket closes as the broker's process ends, by when its port and GPUs are free. Scripts may
+ * look for the process too, which takes a moment longer, where /proc shows it. */
+static int await_end(struct link *link, struct process_id broker)
+{
+    int64_t deadline = clock_deadline(LINK_ANSWER_MS);
+    struct wire_message message;
+    struct problem problem;
+
+    if (link_receive(link, deadline, &message, &problem) == 0) {
+        link_silent(link, &problem);
+        return command_fail(EX_TEMPFAIL, &problem);
+    }
+    while (broker.started && process_is_running(broker) && clock_left(deadline))
+        poll(NULL, 0, 1);
+    return EX_OK;
+}
+
 int command_stop(struct admin *admin, char **words)
 {
     static const struct option_spec options[] = {{0}};
-    struct wire_message message;
-    struct problem problem;
+    struct wire_message welcome;
     struct link link;
     json_t *status = NULL;
 
     command_parse("stop", options, words, NULL);
 
-    int code = contact_open(admin, &link, &message);
+    int code = contact_open(admin, &link, &welcome);
     if (code != EX_OK)
         return code;
+
+    struct process_id broker = peer_of(&link);
     code = contact_request(&link, WIRE_STOP, EX_NOPERM, &status);
-    /* The socket closes when the broker's process ends, by when its port and GPUs are free. */
-    if (code == EX_OK &&
-        link_receive(&link, clock_deadline(LINK_ANSWER_MS), &message, &problem) == 0) {
-        link_silent(&link, &problem);
-        code = command_fail(EX_TEMPFAIL, &problem);
-    }
+    if (code == EX_OK)
+        code = await_end(&link, broker);
     if (code == EX_OK)
         print_outcome(admin, status);
     json_decref(status);

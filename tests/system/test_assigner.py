@@ -29,7 +29,7 @@ def test_start_status_and_stop_say_what_scripts_match(new_broker):
     assert "serves on port" in (broker.home / ".acb/gpu-assigner.log").read_text()
 
     broker.output("gpu_assigner", "stop")
-    assert not pid_file.exists()
+    assert has_ended(broker.pid) and not pid_file.exists()
     for command in ("status", "stop", "env"):
         assert broker.run("gpu_assigner", command).returncode == 69
     broker.start("--simulate", "2")
