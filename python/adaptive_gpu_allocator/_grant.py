@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ class Gpu(NamedTuple):
 class Grant:
     """One process's request. `memory` is the share that it wants in bytes, or WHOLE_GPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, find_ordinal: Callable[[str], int] = _libaga.cuda_ordinal) -> None:
+        self._find_ordinal = find_ordinal
         self._handle: _libaga.Handle | None = None
         self._queued_for: float | None = None
 
@@ -64,6 +66,19 @@ class Grant:
             self.release()
             raise
         return self._granted()
+
+    def is_on_offer(self) -> bool:
+        """Takes a place in the queue for what agarun was told, if the process has none."""
+        if self._queued_for is None:
+            self.connect().enqueue()
+            self._queued_for = math.inf
+        return self.connect().should_move()
+
+    def is_wanted_back(self) -> bool:
+        try:
+            return self.connect().should_move()
+        except NoBrokerError:
+            return False
 
     def must_stay(self) -> bool:
         return self.connect().must_stay()
@@ -120,7 +135,7 @@ class Grant:
         self._queued_for = None
         uuid = self.connect().gpu_uuid()
         try:
-            return Gpu(_libaga.cuda_ordinal(uuid), uuid)
+            return Gpu(self._find_ordinal(uuid), uuid)
         except BaseException:
             self.release()
             raise

@@ -96,6 +96,9 @@ class Handle:
     def enqueue(self) -> None:
         _call("aga_enqueue", self._aga)
 
+    def should_move(self) -> bool:
+        return bool(_call("aga_should_move", self._aga))
+
     def release(self) -> None:
         _call("aga_release", self._aga)
 

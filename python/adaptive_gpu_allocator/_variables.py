@@ -6,6 +6,7 @@ from typing import Literal
 Request = Literal["any", "gpu", "cpu"]
 
 _REQUESTS: dict[str, Request] = {"any": "any", "gpu": "gpu", "cuda": "gpu", "cpu": "cpu"}
+_MILLIONTHS = 1_000_000
 
 
 def is_set(name: str) -> bool:
@@ -42,6 +43,23 @@ def starts_on_cpu() -> bool:
 
 def agarun_gave_size() -> bool:
     return is_set("AGA_JOB_GPUS") or is_set("AGA_JOB_MEMORY")
+
+
+def _number(name: str) -> int | None:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() and int(value) else None
+
+
+def job_memory() -> int | None:
+    return _number("AGA_JOB_MEMORY")
+
+
+def job_threads() -> int | None:
+    return _number("AGA_JOB_THREADS")
+
+
+def job_has_several_gpus() -> bool:
+    return (_number("AGA_JOB_GPUS") or 0) > _MILLIONTHS
 
 
 def agarun_found_no_gpu() -> bool:

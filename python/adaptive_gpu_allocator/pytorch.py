@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from . import _variables
+from ._automatic import activation
 from ._pytorch import followers, placement
 from ._pytorch.device import CPU, Device, means_gpu
 from ._pytorch.job import Job
@@ -20,6 +21,7 @@ __all__ = ["PyTorchAdaptiveGPUAllocator"]
 _Data = TypeVar("_Data")
 _Self = TypeVar("_Self", bound="PyTorchAdaptiveGPUAllocator")
 
+activation.retire()
 # Made on import, because a program may ask for "cuda" before it makes an allocator.
 _job = Job()
 

@@ -1,5 +1,6 @@
 """Where a process's GPU comes from: the broker, or simply PyTorch."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -60,6 +61,27 @@ class Scheduled:
             return None
         return self._try(memory())
 
+    def connect(self) -> None:
+        with contextlib.suppress(NoBrokerError):
+            self._grant.connect()
+
+    def has_offer(self) -> bool:
+        """Whether take() should succeed now. Costs no round trip to the broker."""
+        if time.monotonic() < self._paused_until:
+            return False
+        self._asked_at = time.monotonic()
+        try:
+            return self._grant.is_on_offer()
+        except (NoBrokerError, RefusedError) as error:
+            self._give_up_for_now(error)
+            return False
+
+    def wants_gpu_back(self) -> bool:
+        if time.monotonic() < self._paused_until:
+            return False
+        self._asked_at = time.monotonic()
+        return self._grant.is_wanted_back() and not self.must_stay()
+
     def must_stay(self) -> bool:
         return self._grant.must_stay()
 
@@ -86,9 +108,12 @@ class Scheduled:
         try:
             return self._grant.take_or_enqueue(memory)
         except (NoBrokerError, NoDeviceError, RefusedError) as error:
-            say_once(type(error).__name__, f"running on the CPU: {error}")
-            self.back_off()
+            self._give_up_for_now(error)
             return None
+
+    def _give_up_for_now(self, error: Exception) -> None:
+        say_once(type(error).__name__, f"running on the CPU: {error}")
+        self.back_off()
 
 
 Source = Scheduled | Unscheduled

@@ -1,6 +1,5 @@
 """Sends tensors that are asked for on "cuda" to the granted GPU, or else to the CPU."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,8 +10,8 @@ from torch.utils import _device as default_device
 
 from . import followers
 from .device import STAND_IN, Device, means_gpu
+from .patching import Function
 
-Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 

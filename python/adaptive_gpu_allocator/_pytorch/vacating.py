@@ -27,7 +27,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def vacate(gpu: Device, residents: list[Allocator]) -> None:
     """Moves every tensor to the CPU, to follow the job to its next GPU, or else moves none."""
     device = torch.device(gpu)
-    _check_addresses_are_free_to_change(device)
+    check_addresses_are_free_to_change(device)
     # With no memory there may be no context either, and no room to make one.
     if torch.cuda.memory_reserved(device):
         torch.cuda.synchronize(device)
@@ -46,7 +46,7 @@ def vacate(gpu: Device, residents: list[Allocator]) -> None:
     followers.add_all(placement.tensors_of(*residents))
 
 
-def _check_addresses_are_free_to_change(gpu: torch.device) -> None:
+def check_addresses_are_free_to_change(gpu: torch.device) -> None:
     """A CUDA graph, which has a pool of its own, would replay on memory that has moved away."""
     if torch.cuda.get_allocator_backend() == "native" and any(
         segment["device"] == gpu.index and tuple(segment["segment_pool_id"]) != _DEFAULT_POOL
@@ -56,13 +56,17 @@ def _check_addresses_are_free_to_change(gpu: torch.device) -> None:
 
 
 def _move_the_rest(gpu: torch.device, move: Move) -> None:
-    _drop_library_memory(gpu)
+    drop_library_memory(gpu)
     _carry(gpu, move, followers.living())
     # A search of all objects takes a tenth of a second, but the last loss is among the young.
     if torch.cuda.memory_allocated(gpu):
         _carry(gpu, move, gc.get_objects(0) + gc.get_objects(1))
     if torch.cuda.memory_allocated(gpu):
         _carry(gpu, move, gc.get_objects())
+    check_nothing_is_left(gpu)
+
+
+def check_nothing_is_left(gpu: torch.device) -> None:
     if torch.cuda.memory_allocated(gpu):
         gc.collect()  # a cycle of garbage may hold an autograd graph
     if left := torch.cuda.memory_allocated(gpu):
@@ -72,9 +76,9 @@ def _move_the_rest(gpu: torch.device, move: Move) -> None:
         )
 
 
-def _drop_library_memory(gpu: torch.device) -> None:
+def drop_library_memory(gpu: torch.device) -> None:
     torch._C._cuda_clearCublasWorkspaces()
-    torch.backends.cuda.cufft_plan_cache[gpu].clear()
+    torch._cufft_clear_plan_cache(gpu.index)
     torch.clear_autocast_cache()
 
 
@@ -82,12 +86,12 @@ def _carry(gpu: torch.device, move: Move, objects: Iterable[Any]) -> None:
     # isinstance() would wake lazy modules and proxies, by asking them for their class.
     tensors = [each for each in objects if issubclass(type(each), Tensor)]
     try:
-        move.carry(state.on_device(gpu, filter(_is_real, tensors)))
+        move.carry(state.on_device(gpu, filter(is_real, tensors)))
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise StuckError(f"a tensor cannot be moved: {reason}") from error
 
 
-def _is_real(tensor: Tensor) -> bool:
+def is_real(tensor: Tensor) -> bool:
     """torch.compile() leaves fake tensors about, which name a device but have no memory."""
     return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ or is_wrapper(tensor)

@@ -14,40 +14,29 @@ from torch import Tensor, UntypedStorage
 
 from . import followers
 from .device import means_gpu
-from .steering import Function, Steering
+from .patching import Function, Patches
+from .steering import Steering
 
-_BEFORE_PYTORCHS_OWN_LOADERS = 5
+BEFORE_PYTORCHS_OWN_LOADERS = 5
 
 
 def install(steering: Steering) -> None:
+    wrap = Patches().wrap
     accelerator = getattr(torch, "accelerator", None)
     for module in (torch.cuda, accelerator):
         for name, without_gpu in _WITHOUT_GPU.items():
-            _wrap(module, name, functools.partial(_on_device, steering, without_gpu))
-    _wrap(torch.cuda.device, "__init__", functools.partial(_select_device, steering, -1))
+            wrap(module, name, _on_device, steering, without_gpu)
+    wrap(torch.cuda.device, "__init__", _select_device, steering, -1)
     if selector := getattr(accelerator, "device_index", None):
-        _wrap(selector, "__init__", functools.partial(_select_device, steering, None))
-    _wrap(torch.cuda.Stream, "__new__", functools.partial(_new_stream, steering))
+        wrap(selector, "__init__", _select_device, steering, None)
+    wrap(torch.cuda.Stream, "__new__", _new_stream, steering)
     for name in ("record", "wait"):
-        _wrap(torch.cuda.Event, name, functools.partial(_use_event, steering))
-    _wrap(Tensor, "pin_memory", functools.partial(_pin_memory, steering))
-    _wrap(torch.nn.Parameter, "__new__", _new_parameter)
+        wrap(torch.cuda.Event, name, _use_event, steering)
+    wrap(Tensor, "pin_memory", _pin_memory, steering)
+    wrap(torch.nn.Parameter, "__new__", _new_parameter)
     torch.serialization.register_package(
-        _BEFORE_PYTORCHS_OWN_LOADERS, lambda _: None, functools.partial(_load_storage, steering)
+        BEFORE_PYTORCHS_OWN_LOADERS, lambda _: None, functools.partial(_load_storage, steering)
     )
-
-
-def _wrap(owner: object, name: str, replacement: Function) -> None:
-    """`replacement` gets the original first. Not every version of PyTorch has every name."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return replacement(original, *args, **kwargs)
-
-    setattr(owner, name, staticmethod(wrapper) if name == "__new__" else wrapper)
 
 
 def _nothing() -> None:
@@ -58,7 +47,7 @@ def _cpu_stream() -> torch.Stream:
     return torch.Stream(device=torch.device("cpu"))
 
 
-def _host_memory() -> tuple[int, int]:
+def host_memory() -> tuple[int, int]:
     page = os.sysconf("SC_PAGE_SIZE")
     return page * os.sysconf("SC_AVPHYS_PAGES"), page * os.sysconf("SC_PHYS_PAGES")
 
@@ -67,8 +56,8 @@ def _host_memory() -> tuple[int, int]:
 _WITHOUT_GPU: dict[str, Callable[[], object]] = {
     "current_stream": _cpu_stream,
     "default_stream": _cpu_stream,
-    "get_memory_info": _host_memory,
-    "mem_get_info": _host_memory,
+    "get_memory_info": host_memory,
+    "mem_get_info": host_memory,
     "set_device": _nothing,
     "set_device_idx": _nothing,
     "set_device_index": _nothing,

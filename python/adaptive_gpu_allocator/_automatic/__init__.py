@@ -1,0 +1,1 @@
+"""Migrates a PyTorch program that knows nothing of AGA. docs/migration.md describes it."""

@@ -1,0 +1,69 @@
+"""Decides whether a process may migrate, and hands over to the explicit API.
+
+A process that is left alone opens no handle, so the gate makes it wait for a GPU.
+"""
+
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+import torch
+
+from .. import _variables
+from .._grant import Grant
+from .._notices import say
+from . import libraries
+
+if TYPE_CHECKING:
+    from .installation import Installation
+
+# Migration leans on PyTorch's internals, so a version is added here once the tests pass on it.
+OLDEST_PYTORCH = (2, 16)
+NEWEST_PYTORCH = (2, 16)
+
+_EXPLICIT_API = "adaptive_gpu_allocator.pytorch"
+
+installation: "Installation | None" = None
+
+
+def activate() -> None:
+    """Called once, at the end of `import torch`."""
+    global installation
+    if _is_spoken_for() or not torch.version.cuda:
+        return
+    if obstacle := _obstacle():
+        say(f"this program waits for a GPU when it needs one, and stays there: {obstacle}")
+        # The driver will show one GPU, and NVML would count them all.
+        torch.cuda._device_count_nvml = lambda: -1
+        return
+    from .installation import Installation
+
+    installation = Installation()
+
+
+def retire() -> None:
+    global installation
+    if installation:
+        installation.remove()
+        installation = None
+
+
+def _is_spoken_for() -> bool:
+    return (
+        _EXPLICIT_API in sys.modules
+        or _variables.is_on("AGA_DISABLED")
+        or _variables.is_on("AGA_USE_RESTART")
+        or _variables.job_has_several_gpus()
+        or Grant().is_held_by_agarun()
+    )
+
+
+def _obstacle() -> str | None:
+    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if not OLDEST_PYTORCH <= version <= NEWEST_PYTORCH:
+        return f"migration does not support PyTorch {torch.__version__}"
+    if threading.current_thread() is not threading.main_thread():
+        return "it imports PyTorch outside its main thread"
+    if library := libraries.already_imported():
+        return f"it uses {library}"
+    return None

@@ -1,0 +1,61 @@
+"""Finds every live tensor, whoever holds it, and says whether they may move now."""
+
+import gc
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._pytorch.vacating import is_real
+from .graphs import Graphs
+
+_WANTED = (Tensor, torch.nn.RNNBase, torch.optim.Optimizer)
+
+
+class Census:
+    """Take it, and use it, with torch functions disabled."""
+
+    def __init__(self, objects: list[Any]) -> None:
+        # isinstance() would wake lazy modules and proxies, by asking them for their class.
+        kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _WANTED)}
+        found = [each for each in objects if type(each) in kinds]
+        self.has_optimizer = any(issubclass(kind, torch.optim.Optimizer) for kind in kinds)
+        self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
+        self.tensors = [each for each in found if isinstance(each, Tensor) and is_real(each)]
+        # A view's base may have no Python object yet.
+        self.tensors += [each._base for each in self.tensors if each._base is not None]
+
+
+def take_unless_graph_waits(graphs: Graphs) -> Census | None:
+    # A search of all objects takes a tenth of a second, but a new graph is among the young.
+    if not graphs.are_never_used and graphs.any_awaits_backward(Census(gc.get_objects(0)).tensors):
+        return None
+    census = Census(_all_objects())
+    if graphs.are_never_used and not census.has_optimizer:
+        return census
+    return None if graphs.any_awaits_backward(census.tensors) else census
+
+
+def is_inside_transform() -> bool:
+    """Whether PyTorch has noted devices where no search can find them."""
+    state = torch._C
+    # Only a custom Function's forward() and inference mode turn forward gradients off.
+    in_function = not state._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return bool(
+        in_function
+        or state._current_graph_task_id() != -1
+        or state._autograd._top_saved_tensors_default_hooks(True)
+        or state._are_functorch_transforms_active()
+        or state._len_torch_dispatch_stack()
+        or state._get_tracing_state()
+    )
+
+
+def _all_objects() -> list[Any]:
+    if not gc.get_freeze_count():
+        return gc.get_objects()
+    gc.unfreeze()
+    try:
+        return gc.get_objects()
+    finally:
+        gc.freeze()

@@ -1,0 +1,64 @@
+"""Offers the job a move before top-level module calls, and after backward() and optimizer steps."""
+
+import time
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from .._pytorch.patching import Function, Patches
+from . import threads
+from .job import Job
+
+# A job that is this slow on the CPU gains little there, and would miss most offers.
+LONGEST_PASS_SECONDS = 30.0
+
+
+def install(patches: Patches, job: Job) -> None:
+    if job.has_gpus:
+        patches.wrap(torch.nn.Module, "__call__", _call_module, job)
+        patches.wrap(torch.Tensor, "backward", _backward, job)
+        register_optimizer_step_post_hook(lambda *_: _reach(job))
+
+
+def _reach(job: Job) -> None:
+    if is_dynamo_compiling() or job.is_retired:
+        return
+    watch = threads.current()
+    if watch and not watch.calls and not watch.modules:
+        job.reach_safe_point(watch)
+
+
+def _call_module(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if is_dynamo_compiling():
+        return original(*args, **kwargs)
+    watch = threads.current()
+    if watch is None and torch._C._current_graph_task_id() == -1:
+        job.stay("it computes in a thread that began before PyTorch was imported")
+    if watch is None or watch.modules:
+        return original(*args, **kwargs)
+    _reach(job)
+    watch.modules += 1
+    try:
+        return _timed(job, original, args, kwargs)
+    finally:
+        watch.modules -= 1
+
+
+def _backward(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> None:
+    if is_dynamo_compiling():
+        original(*args, **kwargs)
+    else:
+        _timed(job, original, args, kwargs)
+        _reach(job)
+
+
+def _timed(job: Job, function: Function, args: Any, kwargs: Any) -> Any:
+    if not job.stands_in:
+        return function(*args, **kwargs)
+    began = time.monotonic()
+    result = function(*args, **kwargs)
+    if time.monotonic() - began > LONGEST_PASS_SECONDS:
+        job.stay(f"one pass takes over {LONGEST_PASS_SECONDS:g}s on the CPU")
+    return result

@@ -1,0 +1,31 @@
+"""Which GPUs the driver shows, which is fixed when it is initialised."""
+
+import os
+
+from .. import _libaga, _variables
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def job_has_gpus() -> bool:
+    return not _variables.agarun_found_no_gpu() and _variables.requested_device() != "cpu"
+
+
+def program_hid_gpus() -> bool:
+    return job_has_gpus() and os.environ.get(_VISIBLE, "0").partition(",")[0] in ("", "-1")
+
+
+def make_first(uuid: str, alone: bool) -> int:
+    """Returns the GPU's ordinal. That is 0, and needs no steering, unless it is too late."""
+    visible = os.environ.get(_VISIBLE, "")
+    if uuid not in visible.split(","):
+        return _libaga.cuda_ordinal(uuid)
+    others = [] if alone else [each for each in visible.split(",") if each != uuid]
+    os.environ[_VISIBLE] = ",".join([uuid, *others])
+    ordinal = None
+    try:
+        ordinal = _libaga.cuda_ordinal(uuid)
+    finally:
+        if ordinal != 0:
+            os.environ[_VISIBLE] = visible
+    return ordinal

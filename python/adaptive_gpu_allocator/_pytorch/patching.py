@@ -1,0 +1,48 @@
+"""Replaces functions of other packages, in a way that can be undone."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[..., Any]
+
+_INHERITED = object()
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._originals: list[tuple[object, str, object]] = []
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        self._originals.append((owner, name, vars(owner).get(name, _INHERITED)))
+        setattr(owner, name, value)
+
+    def wrap(self, owner: object, name: str, replacement: Function, *first: object) -> None:
+        """`replacement` gets `first`, the original, and the call's arguments.
+
+        Not every version of PyTorch has every name.
+        """
+        found = inspect.getattr_static(owner, name, None)
+        if found is None:
+            return
+        takes_class = isinstance(found, (classmethod, types.ClassMethodDescriptorType))
+        original = getattr(found, "__func__", found) if takes_class else getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return replacement(*first, original, *args, **kwargs)
+
+        if takes_class:
+            self.set(owner, name, classmethod(wrapper))
+        else:
+            self.set(owner, name, staticmethod(wrapper) if name == "__new__" else wrapper)
+
+    def undo(self) -> None:
+        while self._originals:
+            owner, name, original = self._originals.pop()
+            if original is _INHERITED:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
