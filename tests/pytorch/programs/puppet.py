@@ -1,11 +1,7 @@
-"""Runs the code that a test sends, one JSON string a line, and answers each with a line."""
-
-import ast
-import json
-import sys
-import traceback
+"""Runs the code that a test sends, in a program that uses the explicit API."""
 
 import torch
+from serve import serve
 from torch import nn
 
 from adaptive_gpu_allocator.adaptive_gpu_allocator import ReleasePolicy
@@ -33,23 +29,5 @@ def places(*things):
     return " ".join(sorted({tensor.device.type for tensor in tensors}))
 
 
-def run(code, names):
-    """Returns the value of the last statement, if that is an expression."""
-    tree = ast.parse(code)
-    last = tree.body.pop() if isinstance(tree.body[-1], ast.Expr) else None
-    exec(compile(tree, "<test>", "exec"), names)
-    return eval(compile(ast.Expression(last.value), "<test>", "eval"), names) if last else None
-
-
-def main():
-    torch.manual_seed(0)
-    names = {**globals(), "Allocator": PyTorchAdaptiveGPUAllocator, "ReleasePolicy": ReleasePolicy}
-    for line in sys.stdin:
-        try:
-            answer = {"value": run(json.loads(line), names)}
-        except (Exception, KeyboardInterrupt) as error:
-            answer = {"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}
-        print(json.dumps(answer, default=str), flush=True)
-
-
-main()
+torch.manual_seed(0)
+serve({**globals(), "Allocator": PyTorchAdaptiveGPUAllocator, "ReleasePolicy": ReleasePolicy})

@@ -1,0 +1,78 @@
+"""Which processes migrate."""
+
+import pytest
+
+LOADED = "import sys; print(sorted(name for name in sys.modules if 'adaptive_gpu' in name))"
+
+OTHER_VERSION = """
+    import importlib.machinery
+
+    run = importlib.machinery.SourceFileLoader.exec_module
+    def exec_module(loader, module):
+        run(loader, module)
+        if module.__name__ == "torch.version":
+            module.__version__ = "2.99.0"
+    importlib.machinery.SourceFileLoader.exec_module = exec_module
+"""
+
+CUPY = "import sys, types; sys.modules['cupy'] = types.ModuleType('cupy')"
+EXPLICIT = "from adaptive_gpu_allocator.pytorch import PyTorchAdaptiveGPUAllocator as Allocator"
+
+
+def test_a_process_without_torch_loads_nothing(broker):
+    assert broker.output("agarun", "python", "-c", LOADED) == "[]"
+
+
+@pytest.mark.parametrize(
+    ("first", "reason"),
+    [(OTHER_VERSION, "PyTorch 2.99.0"), pytest.param(CUPY, "cupy", marks=pytest.mark.full)],
+    ids=["version", "library"],
+)
+def test_a_program_that_cannot_migrate_waits_for_a_gpu(broker, gate, start, first, reason):
+    gate.close()
+    job = start(broker, first=first)
+    assert reason in job.said()[0]
+    job.send("torch.cuda.device_count(), where(torch.ones(1, device='cuda'))")
+    broker.wait_for("program", "waiting")
+    gate.leave_free(gate.uuids[0])
+    assert job.value() == [1, "cuda"]
+    assert gate.ever_used() == [gate.uuids[0]]
+
+
+@pytest.mark.parametrize("begins_on", ["cpu", "cuda"])
+def test_the_explicit_api_takes_over_when_it_is_imported_late(broker, gate, start, begins_on):
+    gate.leave_free(gate.uuids[0] if begins_on == "cuda" else None)
+    job = start(broker)
+    assert job.begin() == begins_on
+    job("extra = torch.ones(1).cuda()")
+
+    job(EXPLICIT)
+    gate.leave_free(gate.uuids[1])
+    assert job("step(), extra.device") == ["cpu", "cpu"]
+    assert job.holds_nothing()
+    job("allocator = Allocator(model); allocator.on_device_begin()")
+    assert job("step(), where(extra), allocator.get_device_label()") == [
+        *("cuda", "cuda"),
+        gate.uuids[1],
+    ]
+
+
+def test_threads_are_the_jobs_share_on_the_cpu_unless_the_program_chooses(broker, gate, start):
+    gate.close()
+    share = "os.environ['AGA_JOB_THREADS'] = '37'"
+    job, chooser = (start(broker, name=name, first=share) for name in ("job", "chooser"))
+    chooser("torch.set_num_threads(3)")
+    for each, uuid, expected in ((job, gate.uuids[0], 37), (chooser, gate.uuids[1], 3)):
+        assert each.begin() == "cpu"
+        assert each("torch.get_num_threads()") == expected
+        gate.holders.pop(uuid).communicate()
+        each.wait_for_offer()
+        assert each("step()") == "cuda"
+    assert job("torch.get_num_threads()") != 37
+    assert chooser("torch.get_num_threads()") == 3
+
+
+def test_a_program_that_hides_the_gpus_sees_none(broker, start):
+    job = start(broker, first="os.environ['CUDA_VISIBLE_DEVICES'] = ''")
+    assert job("torch.cuda.is_available(), torch.cuda.device_count()") == [False, 0]
+    assert "No CUDA GPUs" in job.error("torch.ones(1).cuda()")

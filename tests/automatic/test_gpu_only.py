@@ -1,0 +1,110 @@
+"""What cannot or should not run on the CPU waits for a GPU, says why, and stays."""
+
+import subprocess
+
+import pytest
+
+KERNEL = """
+import triton
+
+@triton.jit
+def add_one(pointer):
+    pass
+"""
+
+NO_CPU_KERNEL = """
+    library = torch.library.Library("example", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: x * 2, "CUDA")
+    assert torch.ops.example.twice(torch.ones(1, device="cuda")).item() == 2
+"""
+
+SLOW = """
+    from adaptive_gpu_allocator._automatic import safe_points
+    safe_points.LONGEST_PASS_SECONDS = 0
+    step()
+"""
+
+COMPILE = """
+    @torch.compile(backend="eager")
+    def compiled(x):
+        return model(x.cuda()) + torch.ones(4, device="cuda")
+
+    compiled(torch.ones(4)).sum().backward()
+    torch.compile(model, backend="eager", fullgraph=True)(torch.ones(4).cuda()).sum().backward()
+"""
+
+SCRIPT = "torch.jit.CompilationUnit('def sine(x): return x.sin()').sine(torch.ones(1).cuda())"
+
+DISTRIBUTED = """
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+"""
+
+
+def rare(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+@pytest.mark.parametrize(
+    ("reason", "code"),
+    [
+        ("float16", "half = nn.Linear(4, 4).cuda().half()"),
+        ("CUDA extension kernels.so", "torch.ops.load_library('kernels.so')"),
+        ("it uses cupy", "import cupy"),
+        ("twice does not run on the CPU", NO_CPU_KERNEL),
+        ("torch.compile", COMPILE),
+        ("cannot stand in", "assert torch.cuda.FloatTensor([1, 2]).add(model.bias[0]).is_cuda"),
+        rare("torch.distributed", DISTRIBUTED),
+        rare("Triton kernel add_one", "import kernel"),
+        rare("address", "assert model.bias.detach().__cuda_array_interface__['data'][0]"),
+        rare("CUDA graph", "torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)"),
+        rare("TorchScript", SCRIPT),
+        rare("one pass takes", SLOW),
+    ],
+    ids=lambda value: value.split()[-1] if "(" not in value else "",
+)
+def test_it_waits_for_a_gpu_and_goes_on_there(broker, gate, start, reason, code):
+    (broker.folder / "kernel.py").write_text(KERNEL)
+    (broker.folder / "cupy.py").touch()
+    source = 'const char code[] __attribute__((section(".nv_fatbin"))) = "kernel";'
+    command = ["cc", "-shared", "-xc", "-", "-o", broker.folder / "kernels.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    gate.close()
+    job = start(broker, "--mem", "512M")
+    job("sys.path.insert(0, '')")
+    assert job.begin() == "cpu"
+
+    job.send(code)
+    job.wait_until_said("aga: waiting")
+    assert [line for line in job.said() if reason in line and "only on a GPU" in line]
+    assert gate.ever_used() == []
+    granted = gate.uuids[0]  # which is not CUDA's first
+    gate.leave_free(granted)
+    job.value()
+    assert job("step()") == "cuda"
+    assert gate.ever_used() == [granted]
+
+
+def test_a_job_that_outgrows_its_memory_on_the_cpu_waits_for_its_share(broker, gate, start):
+    gate.close()
+    job = start(broker, "--mem", "512M")
+    job.begin()
+    job("for _ in range(3): torch.empty(100 << 20, device='cuda')")
+    job.send("large = torch.empty(129 << 20, device='cuda')")
+    job.wait_until_said("more than 512 MiB")
+    job.wait_until_said("aga: waiting")
+    gate.leave_free(gate.uuids[0])
+    job.answer()  # the share may refuse it too
+    assert job("large = None; step()") == "cuda"
+
+
+def test_device_gpu_waits_at_the_first_need(broker, gate, start):
+    gate.close()
+    job = start(broker, "--device", "gpu")
+    job("layer = nn.Linear(4, 4); layer(torch.ones(4)).sum().backward()")
+    job("torch.optim.Adam(layer.parameters()).step()")
+    job.send("model = layer.cuda(); step()")
+    job.wait_until_said("aga: waiting")
+    gate.leave_free(gate.uuids[0])
+    assert job.value() == "cuda"
