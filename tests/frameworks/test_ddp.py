@@ -75,7 +75,10 @@ def test_without_aga_the_ranks_take_the_gpus_that_they_see(broker):
 
 @pytest.mark.parametrize(
     ("flags", "complaint"),
-    [([], "GPUs that are held for them"), (["--hold"], "a GPU each, and the job has 1")],
+    [
+        ([], "GPUs that are held for them"),
+        pytest.param(["--hold"], "a GPU each, and the job has 1", marks=pytest.mark.full),
+    ],
 )
 def test_without_a_gpu_for_each_rank_the_error_names_the_command(broker, flags, complaint):
     job = start(broker, flags, "ddp_styles.py")

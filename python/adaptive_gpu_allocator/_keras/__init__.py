@@ -1,0 +1,1 @@
+"""Restart mode for Keras 3, behind `adaptive_gpu_allocator.tensorflow`."""
