@@ -123,18 +123,25 @@ def _rebuild(wrapper: Any) -> None:
         wrapper.register_comm_hook(state, hook)
 
 
-def _give_default_groups_a_cpu_backend() -> None:
-    """Programs wrap their model while it is on the CPU, which NCCL alone cannot serve."""
+def _prepare_group(backends: dict[str, str], is_default: bool) -> None:
+    if is_default:
+        # Programs wrap their model while it is on the CPU, which NCCL alone cannot serve.
+        backends.setdefault("cpu", dist.Backend.GLOO)
+    if backends.get("cuda", "").startswith("nccl") and torch.cuda.is_available():
+        # NCCL may take its GPUs as the group is made, before there is an allocator to object.
+        _require_own_gpus(_local_world_size())
+
+
+def _prepare_every_group() -> None:
     config = cast("Any", dist.distributed_c10d.BackendConfig)
     initialize = config.__init__
 
     @functools.wraps(initialize)
-    def with_gloo(self: Any, backend: str) -> None:
+    def initialize_and_prepare(self: Any, backend: str) -> None:
         initialize(self, backend)
-        if backend == dist.Backend.UNDEFINED:
-            self.device_backend_map.setdefault("cpu", dist.Backend.GLOO)
+        _prepare_group(self.device_backend_map, is_default=backend == dist.Backend.UNDEFINED)
 
-    config.__init__ = with_gloo
+    config.__init__ = initialize_and_prepare
 
 
-_give_default_groups_a_cpu_backend()
+_prepare_every_group()

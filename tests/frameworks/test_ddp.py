@@ -10,6 +10,7 @@ from harness.waiting import DEADLINE
 
 PROGRAMS = Path(__file__).parent / "programs"
 ROUNDING = 1e-6
+REMEDY = "start the job with: agarun --gpus 2 torchrun --nproc-per-node 2"
 
 
 def start(broker, flags, program, env=None):
@@ -67,23 +68,32 @@ def test_on_the_cpu(broker):
     assert most_processes(broker) == [0, 0]
 
 
+@pytest.mark.full
 def test_without_aga_the_ranks_take_the_gpus_that_they_see(broker):
     broker.hold("--gpus", 2)
     job = start(broker, ["--without-aga"], "ddp_styles.py", env=broker.exports())
     assert sorted(places_of_styles(job)) == sorted(broker.uuids())
 
 
-@pytest.mark.parametrize(
-    ("flags", "complaint"),
-    [
-        ([], "GPUs that are held for them"),
-        pytest.param(["--hold"], "a GPU each, and the job has 1", marks=pytest.mark.full),
-    ],
-)
-def test_without_a_gpu_for_each_rank_the_error_names_the_command(broker, flags, complaint):
-    job = start(broker, flags, "ddp_styles.py")
+def test_nccl_is_kept_off_gpus_that_are_not_held(broker):
+    job = start(broker, [], "ddp_nccl.py")
     err = job.communicate(timeout=2 * DEADLINE)[1]
-    assert job.returncode == 1
-    assert f"{complaint}; start the job with: agarun --gpus 2 torchrun --nproc-per-node 2" in err
+    assert job.returncode == 1 and f"GPUs that are held for them; {REMEDY}" in err
     assert most_processes(broker) == [0, 0]
     broker.wait_until_empty()
+
+
+@pytest.mark.parametrize(
+    ("flags", "rank", "complaint"),
+    [
+        ([], 0, f"GPUs that are held for them; {REMEDY}"),
+        (["--hold"], 0, f"2 ranks need a GPU each, and the job has 1; {REMEDY}"),
+        (["--gpus", 2], 2, "there is no rank 2 in a world_size of 2"),
+    ],
+)
+def test_a_rank_that_has_no_gpu_is_told_why(broker, flags, rank, complaint):
+    code = "from adaptive_gpu_allocator.pytorch_ddp import *; "
+    code += f"PyTorchDDPAdaptiveGPUAllocator(world_size=2, rank={rank})"
+    result = broker.run("agarun", *flags, "python", "-c", code)
+    assert result.returncode == 1 and complaint in result.stderr
+    assert most_processes(broker) == [0, 0]
