@@ -5,11 +5,12 @@ its kernels, which are machine code for real GPUs, are replaced: at the dispatch
 kernels working on the device's memory.
 """
 
+import functools
 import warnings
 
 import torch
 
-from . import attention, copying
+from . import attention, copying, sparse
 from .kernel import Kernel
 from .substitutes import SUBSTITUTES
 
@@ -67,5 +68,7 @@ def install() -> None:
         for name in (*_ops_with_kernels(), *WHOLE):
             _library.impl(name, "CUDA", Kernel(name, SUBSTITUTES.get(name)))
         _library.impl("copy_", "CUDA", copying.copy)
+        for name in sparse.OPS:
+            _library.impl(name, "SparseCUDA", functools.partial(sparse.run_on_cpu, name))
         for key in ("CUDA", "AutogradCUDA"):
             _library.impl("scaled_dot_product_attention", key, attention.attend)

@@ -48,5 +48,6 @@ def copy(
     with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(UPPER_KEYS):
         if not isinstance(source, torch.Tensor):
             source = torch.tensor(source, dtype=target.dtype, device="cpu")
-        _copy(target, source, non_blocking)
+        if target.numel():  # a lazy module's parameter has no shape to ask for
+            _copy(target, source, non_blocking)
     return target
