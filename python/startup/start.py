@@ -53,5 +53,6 @@ class TorchFinder:
 
 # Last, so that a copy in the environment wins. Importing pathlib would slow every start.
 sys.path.append(__file__.rsplit("/", 2)[0] + "/python")
-if os.environ.get("AGA_JOB_ID") and sys.version_info >= OLDEST_PYTHON:
+may_migrate = os.environ.get("AGA_JOB_ID") and not os.environ.get("AGA_GPU_UUIDS")
+if may_migrate and sys.version_info >= OLDEST_PYTHON:
     sys.meta_path.insert(0, TorchFinder())

@@ -72,6 +72,12 @@ def test_threads_are_the_jobs_share_on_the_cpu_unless_the_program_chooses(broker
     assert chooser("torch.get_num_threads()") == 3
 
 
+def test_lightnings_trainer_is_there_under_the_old_name(broker):
+    code = "from adaptive_gpu_allocator.lightning import Trainer\n"
+    code += "print(Trainer().strategy.root_device)"
+    assert broker.output("agarun", "python", "-c", code) == "cuda:0"
+
+
 def test_a_program_that_hides_the_gpus_sees_none(broker, start):
     job = start(broker, first="os.environ['CUDA_VISIBLE_DEVICES'] = ''")
     assert job("torch.cuda.is_available(), torch.cuda.device_count()") == [False, 0]

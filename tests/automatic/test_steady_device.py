@@ -3,7 +3,7 @@
 import pytest
 
 TENSORS = """
-    import copy, io
+    import copy, torch.nn.attention
     source = torch.ones(3)
 
     def by_default():
@@ -21,10 +21,16 @@ TENSORS = """
         torch.save(tensor, "tensor.pt")
         return torch.load("tensor.pt", **options)
 
+    def attention(x):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+            return nn.functional.scaled_dot_product_attention(x, x, x) if where(x) == "cpu" else x
+
+    @torch.enable_grad()
     def gradient():
         weight = torch.ones(3, device="cuda", requires_grad=True)
         return torch.autograd.grad(weight.sin().sum(), weight)[0]
 
+    @torch.no_grad()
     def for_gpu():
         made = source.cuda()
         return {
@@ -45,6 +51,8 @@ TENSORS = """
             "vmap": torch.vmap(torch.sin)(made),
             "copy": copy.deepcopy(made),
             "parameter": nn.Linear(3, 3, device="cuda").weight,
+            "lazy": nn.LazyLinear(3).cuda()(made),
+            "attention": attention(made.view(1, 1, 1, 3)),
             "thread": in_thread(),
             "loaded": reloaded(made),
             "mapped": reloaded(source, map_location="cuda"),
@@ -96,6 +104,7 @@ CALLS = """
         cuda.synchronize()
         torch.accelerator.synchronize()
         cuda.empty_cache()
+        cuda.memory_summary()
         cuda.reset_peak_memory_stats()
         before = cuda.memory_allocated()
         with cuda.device(0), cuda.stream(stream):

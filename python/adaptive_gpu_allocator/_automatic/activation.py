@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import torch
 
 from .. import _variables
-from .._grant import Grant
 from .._notices import say
 from . import libraries
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from .installation import Installation
 
 # Migration leans on PyTorch's internals, so a version is added here once the tests pass on it.
-OLDEST_PYTORCH = (2, 16)
+OLDEST_PYTORCH = (2, 11)
 NEWEST_PYTORCH = (2, 16)
 
 _EXPLICIT_API = "adaptive_gpu_allocator.pytorch"
@@ -28,17 +27,24 @@ installation: "Installation | None" = None
 
 def activate() -> None:
     """Called once, at the end of `import torch`."""
-    global installation
     if _is_spoken_for() or not torch.version.cuda:
         return
-    if obstacle := _obstacle():
+    if obstacle := _obstacle() or _install():
         say(f"this program waits for a GPU when it needs one, and stays there: {obstacle}")
         # The driver will show one GPU, and NVML would count them all.
         torch.cuda._device_count_nvml = lambda: -1
-        return
-    from .installation import Installation
 
-    installation = Installation()
+
+def _install() -> str | None:
+    """Returns what went wrong."""
+    global installation
+    try:
+        from .installation import Installation
+
+        installation = Installation()
+    except (AttributeError, ImportError, KeyError) as error:
+        return f"migration does not support this build of PyTorch ({error})"
+    return None
 
 
 def retire() -> None:
@@ -54,7 +60,6 @@ def _is_spoken_for() -> bool:
         or _variables.is_on("AGA_DISABLED")
         or _variables.is_on("AGA_USE_RESTART")
         or _variables.job_has_several_gpus()
-        or Grant().is_held_by_agarun()
     )
 
 

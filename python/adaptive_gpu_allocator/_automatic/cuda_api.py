@@ -85,6 +85,7 @@ _WITHOUT_GPU: dict[str, Callable[[Job], object]] = {
     "mem_get_info": _memory_info,
     "memory_stats": _memory_stats,
     "memory_stats_as_nested_dict": lambda job: {},
+    "memory_summary": lambda job: f"On the CPU, tensors take {marks.bytes_in_use():,} bytes\n",
     "reset_accumulated_memory_stats": _nothing,
     "reset_peak_memory_stats": _nothing,
     "set_device": _nothing,

@@ -1,11 +1,13 @@
 """The calls of PyTorch that name a device, report one, or draw random numbers."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.utils import _device as default_device
 
 from .._pytorch.device import means_gpu
@@ -101,6 +103,17 @@ def _draw(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     return draws.on_stand_in(lambda: create(job, func, args, kwargs), generator)
 
 
+def _attend(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """A program may allow only back ends that the CPU lacks."""
+    if not job.stands_in or torch._C._get_math_sdp_enabled():
+        return _draw(job, func, args, kwargs)
+    torch._C._set_sdp_use_math(True)
+    try:
+        return _draw(job, func, args, kwargs)
+    finally:
+        torch._C._set_sdp_use_math(False)
+
+
 def _is_cuda_generator(value: object) -> bool:
     return isinstance(value, torch.Generator) and value.device.type == "cuda"
 
@@ -112,7 +125,8 @@ def _settle(job: Job, result: Tensor, source: object, to_gpu: bool) -> Tensor:
     """A transfer between the host and the stand-in copies, as a real one does."""
     is_alias = isinstance(source, Tensor) and (result is source or marks.share(result, source))
     if is_alias and marks.has(result) != to_gpu:
-        result = result.clone()
+        with torch._C.DisableTorchFunction() if is_lazy(result) else contextlib.nullcontext():
+            result = result.clone()
     if to_gpu:
         stand_in.admit(job, result)
     return result
@@ -261,5 +275,7 @@ _HANDLERS: dict[Function, Handler] = {
     torch._pack_padded_sequence: _with_host_lengths,
     torch._pad_packed_sequence: _with_host_lengths,
     torch.autograd.grad: _gradients,
+    torch.nn.functional.scaled_dot_product_attention: _attend,
+    torch.nn.functional.multi_head_attention_forward: _attend,
     Tensor.register_hook: _register_hook,
 }

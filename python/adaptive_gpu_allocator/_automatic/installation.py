@@ -20,8 +20,15 @@ from .mode import Mode
 
 class Installation:
     def __init__(self) -> None:
-        self.job = job = Job()
-        self._patches = patches = Patches()
+        self.job = Job()
+        self._patches = Patches()
+        try:
+            self._install(self._patches, self.job)
+        except BaseException:
+            self.remove()
+            raise
+
+    def _install(self, patches: Patches, job: Job) -> None:
         for part in (cuda_api, streams, checkpoints, autograd, safe_points, gpu_only):
             part.install(patches, job)
         if not job.has_gpus:

@@ -86,6 +86,8 @@ class Job:
             )
 
     def reach_safe_point(self, watch: threads.Watch) -> None:
+        if census.is_inside_transform():
+            return
         if self._should_move():
             self._migrate(_BRIEF_PATIENCE)
         if self.gpu and self.gpu.index == 0 and not self.names_other_gpus:

@@ -26,7 +26,7 @@ def _reach(job: Job) -> None:
     if is_dynamo_compiling() or job.is_retired:
         return
     watch = threads.current()
-    if watch and not watch.calls and not watch.modules:
+    if watch and not watch.calls and not watch.passes:
         job.reach_safe_point(watch)
 
 
@@ -36,29 +36,36 @@ def _call_module(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> 
     watch = threads.current()
     if watch is None and torch._C._current_graph_task_id() == -1:
         job.stay("it computes in a thread that began before PyTorch was imported")
-    if watch is None or watch.modules:
+    if watch is None or watch.passes:
         return original(*args, **kwargs)
     _reach(job)
-    watch.modules += 1
-    try:
-        return _timed(job, original, args, kwargs)
-    finally:
-        watch.modules -= 1
+    with _Pass(job, watch):
+        return original(*args, **kwargs)
 
 
 def _backward(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> None:
-    if is_dynamo_compiling():
+    """Each mode on the stack calls this again."""
+    watch = None if is_dynamo_compiling() else threads.current()
+    if watch is None or watch.passes:
         original(*args, **kwargs)
-    else:
-        _timed(job, original, args, kwargs)
-        _reach(job)
+        return
+    with _Pass(job, watch):
+        original(*args, **kwargs)
+    _reach(job)
 
 
-def _timed(job: Job, function: Function, args: Any, kwargs: Any) -> Any:
-    if not job.stands_in:
-        return function(*args, **kwargs)
-    began = time.monotonic()
-    result = function(*args, **kwargs)
-    if time.monotonic() - began > LONGEST_PASS_SECONDS:
-        job.stay(f"one pass takes over {LONGEST_PASS_SECONDS:g}s on the CPU")
-    return result
+class _Pass:
+    """A top-level forward or backward pass, which has no safe point inside it."""
+
+    def __init__(self, job: Job, watch: threads.Watch) -> None:
+        self._job, self._watch = job, watch
+        self._began = time.monotonic()
+
+    def __enter__(self) -> None:
+        self._watch.passes += 1
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._watch.passes -= 1
+        is_slow = time.monotonic() - self._began > LONGEST_PASS_SECONDS
+        if is_slow and self._job.stands_in and error is None:
+            self._job.stay(f"one pass takes over {LONGEST_PASS_SECONDS:g}s on the CPU")

@@ -11,12 +11,7 @@ from .._pytorch.steering import Arguments, Keywords
 from . import marks
 from .job import Job
 
-_NO_CPU_KERNEL = (
-    "'CPU' backend",
-    "not implemented for '",
-    "No viable backend",
-    "No available kern",
-)
+_NO_CPU_KERNEL = ("'CPU' backend", "not implemented for '")
 
 
 def compute(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:

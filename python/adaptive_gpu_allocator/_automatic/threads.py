@@ -21,17 +21,17 @@ class Watch(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls = 0  # of PyTorch, under way
-        self.modules = 0  # likewise
+        self.passes = 0  # forward or backward, likewise
         self.halt = False
         self.is_parked = False
         self.is_out = True
 
     @property
     def may_be_using_tensors(self) -> bool:
-        return not self.is_parked and (self.is_out or self.calls + self.modules > 0)
+        return not self.is_parked and (self.is_out or self.calls + self.passes > 0)
 
     def give_way(self) -> None:
-        if self.calls == 1 and not self.modules:  # an outer call must finish first
+        if self.calls == 1 and not self.passes:  # an outer call must finish first
             with turn():
                 self.halt = False
 

@@ -14,6 +14,8 @@ for name in torch.optim.__all__:
     if inspect.isclass(kind) and name not in ("Optimizer", "SparseAdam"):
         accepted = inspect.signature(kind).parameters
         for switch in [None, *sorted({"fused", "capturable"} & set(accepted))]:
+            if (name, switch) == ("Adagrad", "fused") and torch.__version__ < "2.16":
+                continue  # it had no CUDA kernel
             options = {"lr": 0.01, "momentum": 0.9, "max_iter": 2, switch: True}
             weight = nn.Parameter(torch.randn(4, 4, dtype=torch.float64).cuda())
             runs.append(
