@@ -82,12 +82,14 @@ def test_the_wheel(wheel, new_broker, tmp_path):
     assert list(prefix.glob("lib/aga/bundled/libglib*.copyright"))
 
 
+@pytest.mark.full
 def test_pip_install_from_git(source, new_broker, tmp_path):
     prefix = new_environment(tmp_path / "venv")
     run(prefix / "bin/pip", "install", f"git+file://{source}")
     assert_main_job_runs(new_broker, prefix, prefix / "bin/python", prefix)
 
 
+@pytest.mark.full
 def test_pip_install_editable(source, new_broker, tmp_path):
     prefix = new_environment(tmp_path / "venv")
     run(prefix / "bin/pip", "install", "-e", ".", cwd=source)
