@@ -34,7 +34,7 @@ COMPILE = """
     torch.compile(model, backend="eager", fullgraph=True)(torch.ones(4).cuda()).sum().backward()
 """
 
-SCRIPT = "torch.jit.CompilationUnit('def sine(x): return x.sin()').sine(torch.ones(1).cuda())"
+SCRIPT = "torch.jit.CompilationUnit('def sine(x): return x.sin()\\n').sine(torch.ones(1).cuda())"
 
 DISTRIBUTED = """
     store = torch.distributed.HashStore()
