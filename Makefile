@@ -50,7 +50,7 @@ demo: product $(VENV)/torch.stamp
 demo-quick: product
 	@scripts/demo-quick
 
-bench: product
+bench: product $(VENV)/torch.stamp
 	@bench/run
 
 wheel: $(VENV)/build.stamp $(VENV)/dev.stamp

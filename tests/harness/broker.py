@@ -26,7 +26,9 @@ def free_port():
                 local.bind(f"\0aga/broker/{port}")
             except OSError:
                 continue
-        return port
+        # An interrupted run may have left a machine, which a broker on that port would adopt.
+        if not any(Path("/dev/shm").glob(f"aga-sim-*-{port}")):
+            return port
 
 
 def one_line(text):
@@ -150,4 +152,5 @@ class Broker:
             stopped = self.run("gpu_assigner", "stop")
             assert stopped.returncode == 0, stopped.stderr
         if self.machine:
-            self.sim("destroy")
+            # `destroy` would spare it for a process that is still dying.
+            Path(f"/dev/shm/aga-sim-{self.machine}").unlink(missing_ok=True)

@@ -38,7 +38,6 @@ def shared(public, new_broker):
     broker.start("--simulate", "1", umask=0o077, **OWNER)
     yield broker
     broker.close()
-    broker.machine = None
 
 
 def test_two_users_share_a_broker_that_a_third_started(shared, public, program):
