@@ -72,7 +72,9 @@ def per_op(ordinal: int) -> bool:
         with holding(others) if others else contextlib.nullcontext():
             ours, theirs = job.ask("op")
     what = f"Time added to an op on GPU {ordinal}"
-    return report(what, (ours - theirs) * 1e6, " us", 2, f"{ours / theirs:.2f}x a bare view")
+    return report(
+        what, (ours - theirs) * 1e6, " us", 2, f"{ours / theirs:.2f}x the op with no hook"
+    )
 
 
 def move_once() -> tuple[float, float, float]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-LOADED = "import sys; print(sorted(name for name in sys.modules if 'adaptive_gpu' in name))"
+LOADED = "import sys; print([name for name in sys.modules if name.startswith('adaptive_gpu')])"
 
 OTHER_VERSION = """
     import importlib.machinery
