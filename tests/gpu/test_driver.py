@@ -51,6 +51,8 @@ def test_libaga_finds_the_ordinal_of_every_gpu(gpu_broker, program):
 
 def test_the_gate_stops_pytorchs_own_runtime_from_making_a_context(gpu_broker):
     """On hardware, this is what shows that NVIDIA's runtime goes through the interposer."""
-    reach_round = "import torch; torch._C._cuda_init(); torch._C._cuda_synchronize()"
+    # The explicit API has no GPU outside a section, and does not steer these private calls.
+    reach_round = "import torch, adaptive_gpu_allocator.pytorch; "
+    reach_round += "torch._C._cuda_init(); torch._C._cuda_synchronize()"
     result = gpu_broker.run("agarun", "python", "-c", reach_round)
     assert result.returncode == 1 and "which it was not granted" in result.stderr
