@@ -15,7 +15,7 @@ for _ in range(4):
     output, state = lstm(packed, state)
     state = tuple(each.detach() for each in state)
     output, lengths = rnn.pad_packed_sequence(output)
-    loss = (output - 1).square().sum() / lengths.numpy().sum()
+    loss = (output - 1).square().sum() / sum(lengths.tolist())
     optimizer.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(lstm.parameters(), 0.5)
