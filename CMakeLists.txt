@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 3.21...3.31)
 project(aga VERSION 0.1.0 LANGUAGES C)
 
 option(AGA_WERROR "Treat warnings as errors" OFF)

@@ -1,6 +1,18 @@
 # One library for each folder. Each uses only those above it.
 
+# Sets `variable` to the sources in a folder, less those of its programs.
+function(aga_sources variable folder)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "main\\.c$")
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Builds the folder of that name, or else the sources that follow.
 function(aga_library name)
+  if(NOT ARGN)
+    string(REPLACE aga_ "" folder ${name})
+    aga_sources(ARGN ${folder})
+  endif()
   add_library(${name} STATIC ${ARGN})
   target_include_directories(${name} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_options(${name} PRIVATE -ffunction-sections -fdata-sections)
@@ -10,15 +22,12 @@ add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 
 # ---- libc alone: these start often, or live in other people's processes ----
 
-aga_library(aga_common
-  common/demand.c common/descriptors.c common/errand.c common/helper.c common/options.c
-  common/paths.c common/problem.c common/process.c common/quantity.c common/simulation.c
-  common/text.c common/variables.c)
+aga_library(aga_common)
 
-aga_library(aga_wire wire/message.c wire/names.c wire/token.c wire/view.c)
+aga_library(aga_wire)
 target_link_libraries(aga_wire PUBLIC aga_common)
 
-aga_library(aga_gpu gpu/driver.c gpu/probe.c gpu/survey.c gpu/symbols.c)
+aga_library(aga_gpu)
 target_link_libraries(aga_gpu PUBLIC aga_common nvidia_headers ${CMAKE_DL_LIBS})
 
 add_executable(aga-probe gpu/probe_main.c)
@@ -36,9 +45,8 @@ set_target_properties(aga PROPERTIES SUFFIX .so.0)
 
 # It is loaded into every program of a job, so it has its own copies of the code above, which are
 # built without sanitizers.
-add_library(aga-preload MODULE
-  preload/binding.c preload/gate.c preload/hooks.c preload/lookup.c preload/real.c
-  preload/sanitizer.c)
+aga_sources(preload_sources preload)
+add_library(aga-preload MODULE ${preload_sources})
 foreach(part aga_common aga_wire aga_gpu aga_session)
   target_sources(aga-preload PRIVATE $<TARGET_PROPERTY:${part},SOURCES>)
 endforeach()
@@ -48,9 +56,7 @@ target_link_libraries(aga-preload PRIVATE nvidia_headers Threads::Threads ${CMAK
 target_link_options(aga-preload PRIVATE -fno-sanitize=all -Wl,-Bsymbolic -Wl,--no-undefined
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map")
 
-aga_library(aga_run
-  run/admission.c run/command.c run/environment.c run/history.c run/keeper.c
-  run/launcher.c run/leftovers.c run/restart.c run/settings.c)
+aga_library(aga_run)
 target_link_libraries(aga_run PUBLIC aga_session)
 
 add_executable(agarun run/main.c)
@@ -72,25 +78,19 @@ if(NOT (glib_FOUND AND libevent_FOUND AND jansson_FOUND))
     "  conda install -c conda-forge pkg-config glib libevent jansson")
 endif()
 
-aga_library(aga_sched sched/host.c sched/pool.c sched/sched.c)
+aga_library(aga_sched)
 target_link_libraries(aga_sched PUBLIC aga_common PkgConfig::glib)
 
-aga_library(aga_assigner
-  assigner/assigner.c assigner/cards.c assigner/census.c assigner/connection.c
-  assigner/departures.c assigner/eligibility.c assigner/grants.c assigner/jobs.c
-  assigner/listener.c assigner/log.c assigner/report.c assigner/requests.c assigner/seats.c
-  assigner/selection.c assigner/standing.c assigner/usage.c assigner/watch.c)
+aga_library(aga_assigner)
 target_link_libraries(aga_assigner
   PUBLIC aga_sched aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
 
-aga_library(aga_doctor doctor/doctor.c doctor/exam.c doctor/identity.c doctor/memory.c)
+aga_library(aga_doctor)
 target_link_libraries(aga_doctor PUBLIC aga_gpu aga_wire PkgConfig::glib PkgConfig::jansson)
 
 add_executable(aga-subject doctor/subject_main.c)
 target_link_libraries(aga-subject PRIVATE aga_gpu)
 
-add_executable(gpu_assigner
-  admin/contact.c admin/daemon.c admin/doctor.c admin/env.c admin/machine.c admin/main.c
-  admin/pid_file.c admin/start.c admin/start_options.c admin/state_dir.c admin/status.c
-  admin/stop.c admin/table.c)
+aga_sources(admin_sources admin)
+add_executable(gpu_assigner admin/main.c ${admin_sources})
 target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_doctor aga_session)

@@ -15,7 +15,6 @@ aga_unit_test(sched aga_sched)
 aga_unit_test(sched_model aga_sched)
 
 # These are built against the installed product. They are here for the warnings and the linters.
-add_library(programs OBJECT
-  programs/chained.c programs/puppet.c programs/routes.c
-  programs/tenant.c programs/threads.c ../samples/lock_gpu.c ../bench/bench.c)
+file(GLOB programs CONFIGURE_DEPENDS programs/*.c ../samples/*.c ../bench/*.c)
+add_library(programs OBJECT ${programs})
 target_link_libraries(programs PRIVATE aga nvidia_headers)
