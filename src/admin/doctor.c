@@ -71,7 +71,8 @@ static void print_summary(const json_t *report)
 static int ask_broker(struct session *session, const struct admin *admin,
                       const struct doctor_options *options, struct problem *problem)
 {
-    struct session_request request = {{.gpus = DEMAND_ONE_GPU}, options->on, session_visible()};
+    struct session_request request = {
+        .demand.gpus = DEMAND_ONE_GPU, .on = options->on, .visible = session_visible()};
 
     if (session_open(session, &admin->endpoint, "doctor", SESSION_PROGRAM, problem) < 0)
         return errno == ECONNREFUSED && !options->on ? EX_OK : EX_UNAVAILABLE;

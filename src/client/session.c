@@ -58,6 +58,7 @@ int session_ask(struct session *session, enum wire_manner manner,
         .demand = request->demand,
         .on = request->on,
         .visible = request->visible,
+        .mps = request->mps,
     };
 
     if (link_send(&session->link, &message, problem) < 0)

@@ -16,6 +16,7 @@ struct session_request {
     struct demand demand;
     const char *on;
     const char *visible;
+    bool mps;
 };
 
 struct session {

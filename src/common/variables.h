@@ -21,6 +21,9 @@
 #define VAR_JOB_THREADS "AGA_JOB_THREADS" /* to use while on the CPU */
 #define VAR_JOB_VISIBLE "AGA_JOB_VISIBLE" /* what agarun put in CUDA_VISIBLE_DEVICES */
 #define VAR_JOB_DEVICE "AGA_JOB_DEVICE"   /* and in AGA_REQUEST_DEVICE */
+#define VAR_JOB_SWAP "AGA_JOB_SWAP"
+#define VAR_JOB_MPS "AGA_JOB_MPS"
+#define VAR_JOB_LEDGER "AGA_JOB_LEDGER" /* the file in which a share's processes count memory */
 #define VAR_DISABLED "AGA_DISABLED"
 
 #define VAR_INITIAL_DEVICE "AGA_INITIAL_DEVICE"

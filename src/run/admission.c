@@ -22,8 +22,9 @@ struct session_request admission_request(const struct session *session,
      */
     bool stale = !session->joined && variables_equal(VAR_CUDA_VISIBLE, getenv(VAR_JOB_VISIBLE));
 
-    return (struct session_request){settings->demand, settings->on,
-                                    stale ? NULL : session_visible()};
+    return (struct session_request){.demand = settings->demand,
+                                    .on = settings->on,
+                                    .visible = stale ? NULL : session_visible()};
 }
 
 static bool must_hold(const struct seeking *seeking)

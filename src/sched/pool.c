@@ -17,17 +17,19 @@ void pool_update(struct pool *pool, int index, const struct sched_gpu *spec)
         pool->open |= gpu_set_of(index);
 }
 
-struct portion pool_portion(const struct pool *pool, int index, struct demand demand)
+struct portion pool_portion(const struct pool *pool, int index, const struct sched_request *request)
 {
     const struct sched_gpu *spec = &pool->gpus[index].spec;
     uint64_t grantable = spec->memory - spec->reserve;
-    struct portion share = {.fraction = demand_fraction(demand)};
+    struct demand demand = request->demand;
+    struct portion share = {.fraction = demand_fraction(demand), .club = request->club};
+    bool divisible = !spec->indivisible || request->club;
 
     /* Rounded down, so that fractions that add up to 1 fit together. */
     share.memory = grantable * share.fraction / DEMAND_ONE_GPU;
     if (demand.memory > share.memory)
         share.memory = demand.memory;
-    if (!demand_is_share(demand) || spec->indivisible || share.memory >= grantable)
+    if (!demand_is_share(demand) || !divisible || share.memory >= grantable)
         return (struct portion){.memory = grantable, .fraction = DEMAND_ONE_GPU, .whole = true};
     return share;
 }
@@ -48,19 +50,19 @@ gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand 
 
 static bool has_room(const struct pool_gpu *gpu, struct portion portion)
 {
-    if (portion.whole || gpu->used.whole)
+    if (portion.whole || gpu->used.whole || portion.club != gpu->used.club)
         return gpu->tenants == 0;
     return gpu->used.fraction + portion.fraction <= DEMAND_ONE_GPU &&
            gpu->used.memory + gpu->spec.resident + portion.memory <= gpu->spec.memory;
 }
 
-gpu_set pool_with_room(const struct pool *pool, gpu_set among, struct demand demand)
+gpu_set pool_with_room(const struct pool *pool, gpu_set among, const struct sched_request *request)
 {
-    gpu_set candidates = pool_large_enough(pool, among & pool->open, demand);
+    gpu_set candidates = pool_large_enough(pool, among & pool->open, request->demand);
     gpu_set found = 0;
 
     GPU_SET_FOREACH (index, candidates) {
-        if (has_room(&pool->gpus[index], pool_portion(pool, index, demand)))
+        if (has_room(&pool->gpus[index], pool_portion(pool, index, request)))
             found |= gpu_set_of(index);
     }
     return found;
@@ -71,12 +73,13 @@ static void add(struct pool_gpu *gpu, struct portion portion)
     gpu->used.memory += portion.memory;
     gpu->used.fraction += portion.fraction;
     gpu->used.whole = portion.whole;
+    gpu->used.club = portion.club;
     gpu->tenants++;
 }
 
-unsigned pool_room(const struct pool *pool, int index, struct demand demand)
+unsigned pool_room(const struct pool *pool, int index, const struct sched_request *request)
 {
-    struct portion portion = pool_portion(pool, index, demand);
+    struct portion portion = pool_portion(pool, index, request);
     struct pool_gpu gpu = pool->gpus[index];
     unsigned room = 0;
 
@@ -99,7 +102,7 @@ static int fullest(const struct pool *pool, gpu_set among)
 
 gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_request *request)
 {
-    gpu_set left = pool_with_room(pool, among, request->demand);
+    gpu_set left = pool_with_room(pool, among, request);
     unsigned count = demand_count(request->demand);
     gpu_set chosen = 0;
 
@@ -130,5 +133,6 @@ void pool_give_back(struct pool *pool, int index, struct portion portion)
     gpu->used.memory -= portion.memory;
     gpu->used.fraction -= portion.fraction;
     gpu->used.whole = false;
-    gpu->tenants--;
+    if (--gpu->tenants == 0)
+        gpu->used.club = 0;
 }

@@ -9,6 +9,7 @@ struct portion {
     uint64_t memory;
     uint64_t fraction; /* millionths; counted apart, so that fractions never add up to over 1 */
     bool whole;
+    uint64_t club;
 };
 
 struct pool_gpu {
@@ -24,14 +25,15 @@ struct pool {
 
 void pool_update(struct pool *pool, int index, const struct sched_gpu *spec);
 
-struct portion pool_portion(const struct pool *pool, int index, struct demand demand);
+struct portion pool_portion(const struct pool *pool, int index,
+                            const struct sched_request *request);
 
 /* Which of the GPUs could ever hold the demand, and which can now. */
 gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand demand);
-gpu_set pool_with_room(const struct pool *pool, gpu_set among, struct demand demand);
+gpu_set pool_with_room(const struct pool *pool, gpu_set among, const struct sched_request *request);
 
 /* How many times the demand fits on a GPU now, up to a hundred. */
-unsigned pool_room(const struct pool *pool, int index, struct demand demand);
+unsigned pool_room(const struct pool *pool, int index, const struct sched_request *request);
 
 /* Returns the best GPUs for the request among those given, or none if it does not fit. */
 gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_request *request);

@@ -94,17 +94,22 @@ static void take_gpus(struct sched *sched, struct ticket *ticket, gpu_set gpus)
     ticket->gpus = gpus;
     ticket->portions = portion;
     GPU_SET_FOREACH (index, gpus) {
-        *portion = pool_portion(&sched->pool, index, ticket->request.demand);
+        *portion = pool_portion(&sched->pool, index, &ticket->request);
         pool_take(&sched->pool, index, *portion++);
     }
 }
 
-static void give_gpus_back(struct sched *sched, struct ticket *ticket)
+static void return_portions(struct pool *pool, const struct ticket *ticket)
 {
     const struct portion *portion = ticket->portions;
 
     GPU_SET_FOREACH (index, ticket->gpus)
-        pool_give_back(&sched->pool, index, *portion++);
+        pool_give_back(pool, index, *portion++);
+}
+
+static void give_gpus_back(struct sched *sched, struct ticket *ticket)
+{
+    return_portions(&sched->pool, ticket);
     ticket->gpus = 0;
     g_free(ticket->portions);
     ticket->portions = NULL;
@@ -260,7 +265,7 @@ bool sched_could_fit(const struct sched *sched, const struct sched_request *requ
 
 unsigned sched_room_for(const struct sched *sched, const struct sched_request *request)
 {
-    gpu_set gpus = pool_with_room(&sched->pool, request->eligible, request->demand);
+    gpu_set gpus = pool_with_room(&sched->pool, request->eligible, request);
     const struct ticket *ticket;
     unsigned room = 0;
 
@@ -270,8 +275,33 @@ unsigned sched_room_for(const struct sched *sched, const struct sched_request *r
         gpus &= ~claimed_by(sched, ticket);
     }
     GPU_SET_FOREACH (index, gpus)
-        room += pool_room(&sched->pool, index, request->demand);
+        room += pool_room(&sched->pool, index, request);
     return room / demand_count(request->demand);
+}
+
+size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t count,
+                      uint64_t *gainers, size_t room)
+{
+    struct pool pool = sched->pool;
+    gpu_set unclaimed = pool.open;
+    const struct ticket *ticket;
+    size_t found = 0;
+
+    for (size_t i = 0; i < count; i++)
+        return_portions(&pool, find(sched, leavers[i]));
+    QUEUE_FOREACH (ticket, &sched->queue) {
+        if (!unclaimed || found == room)
+            break;
+
+        gpu_set gpus = pool_choose(&pool, ticket->request.eligible & unclaimed, &ticket->request);
+        if (gpus)
+            gainers[found++] = ticket->job;
+        else
+            unclaimed &= ~claimed_by(sched, ticket);
+        GPU_SET_FOREACH (index, gpus)
+            pool_take(&pool, index, pool_portion(&pool, index, &ticket->request));
+    }
+    return found;
 }
 
 bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request)
@@ -284,7 +314,7 @@ bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_re
     if (!demand_is_stated(request->demand) || ticket->portions->whole)
         return true;
 
-    struct portion wanted = pool_portion(&sched->pool, gpu_set_next(gpus, -1), request->demand);
+    struct portion wanted = pool_portion(&sched->pool, gpu_set_next(gpus, -1), request);
     return !wanted.whole && wanted.memory <= ticket->portions->memory;
 }
 
@@ -308,7 +338,7 @@ enum sched_reason sched_reason(const struct sched *sched, uint64_t job)
     assert(ticket && ticket->state == SCHED_QUEUED);
 
     struct demand demand = ticket->request.demand;
-    gpu_set with_room = pool_with_room(&sched->pool, ticket->request.eligible, demand);
+    gpu_set with_room = pool_with_room(&sched->pool, ticket->request.eligible, &ticket->request);
 
     if (!claimed_by(sched, ticket))
         return SCHED_CLOSED;

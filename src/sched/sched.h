@@ -30,6 +30,7 @@ struct sched_request {
     struct demand demand;
     gpu_set eligible;
     gpu_set preferred;
+    uint64_t club; /* shares a GPU only within its club, and then even an indivisible one */
 };
 
 enum sched_event_type {
@@ -95,6 +96,11 @@ bool sched_could_fit(const struct sched *sched, const struct sched_request *requ
 
 /* How many such requests would be granted now, if they joined the queue. */
 unsigned sched_room_for(const struct sched *sched, const struct sched_request *request);
+
+/* Says which queued jobs would be granted or offered GPUs if these holders left. Writes up to
+ * `room` of them, in order, and returns how many it wrote. */
+size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t count,
+                      uint64_t *gainers, size_t room);
 
 /* Whether a job's grant is as large as a further request of the same job. */
 bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request);

@@ -35,6 +35,7 @@ static const struct field {
     [19] = FIELD(TEXT, machine),      [20] = FIELD(TEXT, gpus),
     [21] = FIELD(TEXT, indices),      [22] = FIELD(TEXT, text),
     [23] = FIELD(NUMBER, joined),     [24] = FIELD(NUMBER, threads),
+    [25] = FIELD(NUMBER, mps),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

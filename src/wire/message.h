@@ -21,7 +21,7 @@
 enum wire_type {
     /* To the broker. */
     WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, stay */
-    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible */
+    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible, mps */
     WIRE_RELEASE = 3, /* sequence */
     WIRE_STARTED = 4, /* pid, keeper */
     WIRE_ENDED = 5,
@@ -70,6 +70,7 @@ struct wire_message {
     uint64_t keeper;
     uint64_t on_cpu;  /* the job starts on the CPU, even if a GPU is free */
     uint64_t threads; /* for the job to use on the CPU */
+    uint64_t mps;     /* the job runs under its user's MPS server */
     const char *token;
     const char *name;
     const char *on;      /* as for agarun --on */

@@ -9,8 +9,8 @@
 
 static const struct sched_gpu card = {.memory = 16 * GIB, .reserve = GIB};
 static const struct sched_request whole = {.eligible = BOTH};
-static const struct sched_request pair = {{.gpus = 2000000}, BOTH, 0};
-static const struct sched_request half = {{.gpus = 500000}, BOTH, 0};
+static const struct sched_request pair = {.demand = {.gpus = 2000000}, .eligible = BOTH};
+static const struct sched_request half = {.demand = {.gpus = 500000}, .eligible = BOTH};
 static const struct sched_request only_first = {.eligible = 0x1};
 
 static struct sched *sched;
@@ -132,7 +132,7 @@ TEST(a_job_returns_to_where_it_has_a_context)
 
 TEST(contexts_left_behind_count_against_memory_shares_but_not_fractions)
 {
-    struct sched_request eight = {{.memory = 8 * GIB}, 0x1, 0};
+    struct sched_request eight = {.demand = {.memory = 8 * GIB}, .eligible = 0x1};
     struct sched_gpu crowded = card;
 
     crowded.resident = GIB;
