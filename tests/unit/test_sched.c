@@ -150,8 +150,9 @@ TEST(contexts_left_behind_count_against_memory_shares_but_not_fractions)
 TEST(a_gpu_with_no_memory_figures_is_granted_whole)
 {
     update(0, (struct sched_gpu){0});
-    assert_string_equal(ask(SCHED_WAIT, 1, (struct sched_request){{.memory = GIB}, 0x1, 0}),
-                        "1 granted 0");
+    assert_string_equal(
+        ask(SCHED_WAIT, 1, (struct sched_request){.demand.memory = GIB, .eligible = 0x1}),
+        "1 granted 0");
     assert_string_equal(ask(SCHED_WAIT, 2, half), "2 granted 1");
 }
 
