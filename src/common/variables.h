@@ -26,6 +26,7 @@
 #define VAR_JOB_LEDGER "AGA_JOB_LEDGER" /* the file in which a share's processes count memory */
 #define VAR_DISABLED "AGA_DISABLED"
 
+#define VAR_ENABLE_AUTO "AGA_ENABLE_AUTO" /* as --swap */
 #define VAR_INITIAL_DEVICE "AGA_INITIAL_DEVICE"
 
 /* Restart mode. */

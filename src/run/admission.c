@@ -31,6 +31,8 @@ static bool must_hold(const struct seeking *seeking)
 {
     const struct run_settings *settings = seeking->settings;
 
+    if (settings->swap)
+        return false;
     if (settings->hold || seeking->session->inside_grant)
         return true;
     if (settings->restartable)

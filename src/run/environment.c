@@ -1,13 +1,18 @@
 #include "run/environment.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/descriptors.h"
 #include "common/paths.h"
+#include "common/text.h"
 #include "common/variables.h"
+#include "run/command.h"
 
 #define PRELOAD_LIBRARY "libaga-preload.so"
 
@@ -53,7 +58,7 @@ static void set_visibility(const struct session *session, enum admission admissi
     set_text(VAR_GPU_UUIDS, admission == ADMITTED_TO_HOLD ? session->gpus : NULL);
 }
 
-/* Without the interposer, the job could use any GPU that it sees. */
+/* Without the interposer, the job could use any GPU that it sees, and all of its memory. */
 static int preload(struct problem *problem)
 {
     struct path library = paths_installed("preload/" PRELOAD_LIBRARY);
@@ -61,7 +66,7 @@ static int preload(struct problem *problem)
     if (access(library.text, R_OK) < 0 || strchr(library.text, ':'))
         return problem_set(problem,
                            "cannot preload %s; install AGA again, in a folder with no "
-                           "colon in its name, or use --hold",
+                           "colon in its name, or hold whole GPUs",
                            library.text);
     /* A space would split a path in LD_PRELOAD. */
     if (strchr(library.text, ' ')) {
@@ -73,22 +78,73 @@ static int preload(struct problem *problem)
     return 0;
 }
 
+static bool inherits_ledger(const struct session *session)
+{
+    return session->joined && variables_get(VAR_JOB_LEDGER);
+}
+
+static bool has_share(const struct run_settings *settings, enum admission admission)
+{
+    return demand_is_share(settings->demand) &&
+           (admission == ADMITTED_TO_ASK || admission == ADMITTED_TO_HOLD);
+}
+
+bool environment_needs_ledger(const struct run_settings *settings, const struct session *session,
+                              enum admission admission)
+{
+    return has_share(settings, admission) && !inherits_ledger(session) &&
+           !command_drops_preload(settings->command);
+}
+
+int environment_open_ledger(uint64_t job, struct problem *problem)
+{
+    char text[64];
+
+    snprintf(text, sizeof text, "aga-ledger-%" PRIu64, job);
+
+    int fd = descriptors_lift(memfd_create(text, MFD_CLOEXEC));
+    if (fd < 0)
+        return problem_set(problem, "cannot keep count of the job's GPU memory: %s",
+                           strerror(errno));
+    snprintf(text, sizeof text, "/proc/%d/fd/%d", (int)getpid(), fd);
+    set_text(VAR_JOB_LEDGER, text);
+    return fd;
+}
+
+static void set_demand(const struct run_settings *settings, const struct session *session,
+                       enum admission admission)
+{
+    struct demand demand = settings->demand;
+
+    if (has_share(settings, admission) && command_drops_preload(settings->command) &&
+        !settings->quiet)
+        text_say("the share of %s is not enforced on what %s starts; keep the program within it",
+                 demand_describe(demand).text, text_base_name(settings->command[0]));
+    /* The outer cap holds for the whole job. */
+    if (inherits_ledger(session))
+        return;
+    set_number(VAR_JOB_GPUS, demand.gpus, demand.gpus);
+    set_number(VAR_JOB_MEMORY, demand.memory, demand.memory);
+    set_text(VAR_JOB_LEDGER, NULL);
+}
+
 int environment_set_for_job(const struct run_settings *settings, const struct session *session,
                             enum admission admission, struct problem *problem)
 {
-    struct demand demand = settings->demand;
+    bool interposed =
+        admission == ADMITTED_TO_ASK || environment_needs_ledger(settings, session, admission);
 
     set_for_python(settings);
     set_visibility(session, admission);
     set_number(VAR_JOB_ID, true, session->job);
     set_number(VAR_JOB_KEY, true, session->key);
-    set_number(VAR_JOB_GPUS, demand.gpus, demand.gpus);
-    set_number(VAR_JOB_MEMORY, demand.memory, demand.memory);
+    set_demand(settings, session, admission);
+    set_number(VAR_JOB_SWAP, settings->swap && admission == ADMITTED_TO_ASK, 1);
     set_number(VAR_JOB_MAX_WAIT, settings->max_wait_ms >= 0, (uint64_t)settings->max_wait_ms);
     set_number(VAR_JOB_QUIET, settings->quiet, 1);
     if (!session->joined)
         set_number(VAR_JOB_THREADS, session->threads, session->threads);
-    if (admission == ADMITTED_TO_ASK && preload(problem) < 0)
+    if (interposed && preload(problem) < 0)
         return -1;
     return *session->machine ? simulation_enter(session->machine, problem) : 0;
 }

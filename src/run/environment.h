@@ -8,4 +8,12 @@ int environment_set_for_job(const struct run_settings *settings, const struct se
                             enum admission admission, struct problem *problem);
 void environment_set_without_broker(const struct run_settings *settings);
 
+/* Whether the job has a share to enforce, and no ledger yet in which to count its memory. */
+bool environment_needs_ledger(const struct run_settings *settings, const struct session *session,
+                              enum admission admission);
+
+/* Makes the ledger, which the interposer fills in, and names it in the environment. It lasts while
+ * the calling process keeps the returned descriptor. */
+int environment_open_ledger(uint64_t job, struct problem *problem);
+
 #endif

@@ -15,6 +15,7 @@
 #include "common/descriptors.h"
 #include "common/text.h"
 #include "run/command.h"
+#include "run/environment.h"
 #include "run/leftovers.h"
 
 #define KEEPER_NAME "aga-keeper"
@@ -41,6 +42,18 @@ void keeper_close_others(const struct session *session, int first, int second)
     for (size_t i = 0; session && i < session->mark_count; i++)
         keep[count++] = session->marks[i];
     descriptors_close_except(keep, count);
+}
+
+static int open_ledger(const struct keeper_job *job)
+{
+    struct problem problem;
+    int ledger = environment_open_ledger(job->session->job, &problem);
+
+    if (ledger < 0) {
+        text_say("%s", problem.text);
+        _exit(EXIT_FAILURE);
+    }
+    return ledger;
 }
 
 /* The child runs the command once *go has been closed. */
@@ -217,6 +230,7 @@ static void await_release(struct session *session)
 void keeper_run(const struct keeper_job *job, int channel)
 {
     struct keeper keeper = {.launcher = getppid(), .channel = channel};
+    int ledger = job->needs_ledger ? open_ledger(job) : -1;
     int go;
 
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -229,7 +243,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     close(go);
     take_name(job->arguments);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */
-    keeper_close_others(job->session, channel, -1);
+    keeper_close_others(job->session, channel, ledger);
 
     int status = await_program(&keeper);
     bool stays_on = job->session && !job->on_cpu && !job->may_run_again && leftovers_exist();

@@ -31,6 +31,7 @@ struct keeper_job {
     char **command;
     struct session *session; /* NULL with no broker */
     bool on_cpu;
+    bool needs_ledger;
     bool may_run_again;            /* so this keeper's end is not the job's */
     sigset_t mask;                 /* as agarun was started, for the program */
     struct sigaction child_action; /* likewise */

@@ -39,10 +39,7 @@ static void connect_to_broker(struct run *run)
     if (endpoint_complete(&endpoint, &problem) < 0 ||
         session_open(&run->session, &endpoint, settings->name, SESSION_LAUNCHER, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
-    if (settings->device_is_inherited && !run->session.joined)
-        settings->device = DEVICE_ANY;
-    /* Only the outermost agarun can run the job again. */
-    settings->restartable &= !run->session.joined;
+    settings_settle(settings, run->session.joined);
     if (settings->restartable &&
         restart_open(&run->restart, &run->session, settings->checkpoints, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
@@ -62,6 +59,7 @@ static enum admission enter(struct run *run, const struct session_request *reque
     if (admission == ADMISSION_FAILED ||
         environment_set_for_job(&run->settings, &run->session, admission, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
+    run->job.needs_ledger = environment_needs_ledger(&run->settings, &run->session, admission);
     run->job.on_cpu = admission == ADMITTED_TO_CPU;
     run->job.may_run_again = admission == ADMITTED_TO_STAND_BY;
     run->entry.gpus = admission == ADMITTED_TO_HOLD ? run->session.gpus : "";

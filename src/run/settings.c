@@ -6,6 +6,7 @@
 #include "common/array.h"
 #include "common/options.h"
 #include "common/variables.h"
+#include "run/command.h"
 #include "wire/message.h"
 
 static int parse_gpus(const char *text, void *field, struct problem *problem)
@@ -42,6 +43,7 @@ static int parse_name(const char *text, void *field, struct problem *problem)
 
 static const struct option_spec options[] = {
     {"--hold", NULL, option_flag, FIELD(hold), "wait for the GPUs, and keep them to the end"},
+    {"--swap", NULL, option_flag, FIELD(swap), "lend the GPU's memory to other jobs while idle"},
     {"--restartable", NULL, option_flag, FIELD(restartable),
      "start on the CPU, and run again when a GPU is free"},
     {"--gpus", "N", parse_gpus, FIELD(demand.gpus), "N whole GPUs, or a fraction of one (1)"},
@@ -76,7 +78,7 @@ static int read_variables(struct run_settings *settings, struct problem *problem
         const char *name;
         const char *const *values;
     } variables[] = {
-        {"AGA_ENABLE_AUTO", switches},
+        {VAR_ENABLE_AUTO, switches},
         {VAR_USE_RESTART, switches},
         {VAR_INITIAL_DEVICE, places},
     };
@@ -93,6 +95,21 @@ static int read_variables(struct run_settings *settings, struct problem *problem
     if (device && !settings->device && parse_device(device, &settings->device, problem) < 0)
         return problem_set(problem, VAR_DEVICE ": %s", problem->text);
     return 0;
+}
+
+/* What keeps the job from being swapped, or NULL. */
+static const char *swap_obstacle(const struct run_settings *settings)
+{
+    if (settings->hold)
+        return "--hold";
+    if (settings->restartable)
+        return "--restartable";
+    if (settings->device == DEVICE_CPU && !settings->device_is_inherited)
+        return "--device cpu";
+    if (demand_count(settings->demand) > 1)
+        return "several GPUs";
+    return command_drops_preload(settings->command) ? "a container or another user's command"
+                                                    : NULL;
 }
 
 int settings_parse(char **words, struct run_settings *settings, struct problem *problem)
@@ -114,7 +131,24 @@ int settings_parse(char **words, struct run_settings *settings, struct problem *
     if (!settings->device)
         settings->device = DEVICE_ANY;
     settings->command = words;
+    if (settings->swap && swap_obstacle(settings))
+        return problem_set(problem, "--swap does not work with %s; drop one",
+                           swap_obstacle(settings));
     return 0;
+}
+
+void settings_settle(struct run_settings *settings, bool joined)
+{
+    if (joined) {
+        /* Only the outermost agarun can run the job again, or choose its allocator. */
+        settings->restartable = false;
+        settings->swap = variables_equal(VAR_JOB_SWAP, "1");
+    } else {
+        if (settings->device_is_inherited)
+            settings->device = DEVICE_ANY;
+        settings->swap |= variables_equal(VAR_ENABLE_AUTO, "1");
+    }
+    settings->swap &= !swap_obstacle(settings);
 }
 
 bool settings_need_gpu(const struct run_settings *settings)

@@ -17,6 +17,7 @@ struct run_settings {
     enum device device;       /* never DEVICE_UNSAID once parsed */
     bool device_is_inherited; /* from an agarun above, or one long gone */
     bool hold;
+    bool swap;
     int64_t max_wait_ms; /* -1 for no limit */
     const char *name;
     bool quiet;
@@ -31,6 +32,9 @@ struct run_settings {
 /* Returns 0, -1 or OPTIONS_HELP. */
 int settings_parse(char **words, struct run_settings *settings, struct problem *problem);
 void settings_print_help(void);
+
+/* Settles what depends on whether this agarun has joined a job, whose terms then hold. */
+void settings_settle(struct run_settings *settings, bool joined);
 
 /* Whether running on the CPU, on a machine with no GPU, would be other than what was asked. */
 bool settings_need_gpu(const struct run_settings *settings);
