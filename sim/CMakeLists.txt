@@ -39,10 +39,8 @@ function(sim_library target soname folder)
   install(TARGETS ${target} DESTINATION "${SIM_DIR}")
 endfunction()
 
-sim_library(sim_cuda libcuda.so.1 driver
-  context.c copy.c device.c driver.c errors.c event.c launch.c memory.c module.c object.c older.c
-  perform.c pointer.c primary.c ptx.c queue.c region.c resolve.c stream.c unsupported.c
-  visibility.c)
+file(GLOB driver_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/driver" driver/*.c)
+sim_library(sim_cuda libcuda.so.1 driver ${driver_sources})
 target_compile_definitions(sim_cuda PRIVATE ${all_abis})
 target_link_libraries(sim_cuda PRIVATE sim_machine)
 

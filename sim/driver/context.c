@@ -43,6 +43,8 @@ void context_deactivate(CUcontext context)
     if (!context->active)
         return;
     object_destroy_all(context);
+    work_drop(context->barrier);
+    context->barrier = NULL;
     ledger_remove_context(context_account(context));
     context->active = false;
 }

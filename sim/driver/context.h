@@ -13,9 +13,10 @@ struct CUctx_st {
     unsigned retains; /* of a primary context */
     unsigned flags;
     uint64_t id;
-    CUresult fault;   /* once set, every use fails with it */
-    uint64_t peers;   /* a bit for each device whose memory its kernels may touch */
-    CUstream streams; /* a list, which includes the implicit ones and those still draining */
+    CUresult fault;       /* once set, every use fails with it */
+    uint64_t peers;       /* a bit for each device whose memory its kernels may touch */
+    CUstream streams;     /* a list, which includes the implicit ones and those still draining */
+    struct work *barrier; /* what cuCtxWaitEvent has made all new work wait for, or NULL */
 };
 
 CUcontext context_new(CUdevice device);
@@ -29,6 +30,13 @@ CUresult context_check(CUcontext context);
 
 /* Finds the calling thread's context, and checks it likewise. */
 CUresult context_current(CUcontext *context);
+
+/* Ruins the context, as work does that touches memory which it may not. */
+static inline void context_stray(CUcontext context)
+{
+    if (context->fault == CUDA_SUCCESS)
+        context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
 
 static inline struct ledger_account *context_account(CUcontext context)
 {

@@ -4,6 +4,8 @@
  * Whether the caller waits follows NVIDIA's "API synchronization behavior": it does if pageable
  * memory is involved, or any host memory in a call without a stream. All else is only queued.
  */
+#include "driver/copy.h"
+
 #include "driver/context.h"
 #include "driver/region.h"
 #include "driver/stream.h"
@@ -13,67 +15,122 @@ enum {
     ON_CARD_SPEEDUP = 32, /* a card's own memory against the link to the host */
 };
 
-enum side {
-    HOST,
-    DEVICE, /* which includes pinned memory, since the device can address it */
-    EITHER,
-};
-
-struct end {
-    uintptr_t address;
-    enum side side;
-};
-
-#define ON(side, address) ((struct end){(uintptr_t)(address), side})
-
 enum call {
     SYNCHRONOUS,
     ASYNCHRONOUS,
 };
 
-static bool is_on_device(const struct region *region)
+#define ON(side, address) ((struct operand){(uintptr_t)(address), side, 0})
+
+/* The region if the end is on a device, or NULL. */
+static const struct region *on_device(struct end end)
 {
-    return region && region->type == REGION_DEVICE;
+    const struct region *region = region_at(end.address);
+    return region && region->on_device ? region : NULL;
 }
 
-static CUresult locate(struct end end, size_t size, struct region **region, char **data)
+static CUresult check_end(CUcontext context, struct operand operand, const struct work *work,
+                          unsigned use, struct end *end)
 {
-    *region = region_at(end.address);
-    REQUIRE(end.side != DEVICE || *region);
-    REQUIRE(end.side != HOST || !is_on_device(*region));
-    *data = *region ? region_data(*region, end.address, size) : (char *)end.address;
-    REQUIRE(*data);
-    return is_on_device(*region) ? context_check((*region)->object.context) : CUDA_SUCCESS;
+    size_t extent;
+    const struct region *region = region_at(operand.address);
+    *end = (struct end){operand.address, operand.pitch, .pageable = !region};
+    REQUIRE(work->memory.rows == 1 || operand.pitch >= work->memory.size);
+    REQUIRE(!__builtin_mul_overflow(work->memory.rows - 1, operand.pitch, &extent));
+    REQUIRE(!__builtin_add_overflow(extent, work->memory.size, &extent));
+    if (!region) {
+        REQUIRE(operand.side != DEVICE && operand.address);
+        REQUIRE(!object_find_reservation(operand.address, 1));
+        return CUDA_SUCCESS;
+    }
+    REQUIRE(operand.side != HOST || !region->on_device);
+    REQUIRE(region_reach(context, end->address, extent, use | USE_BY_COPY | USE_LATER, UINT64_MAX));
+    return region->on_device && region->object.context ? context_check(region->object.context)
+                                                       : CUDA_SUCCESS;
 }
 
 static uint64_t duration(size_t size, const struct region *to, const struct region *from)
 {
     double seconds = (double)size / (double)driver.machine.state->bandwidth;
-    if (!is_on_device(to) && !is_on_device(from))
+    if (!to && !from)
         return 0;
-    if (is_on_device(to) && is_on_device(from) &&
-        to->object.context->device == from->object.context->device)
+    if (to && from && to->device == from->device)
         seconds /= ON_CARD_SPEEDUP;
     return (uint64_t)(seconds * NS_PER_S);
 }
 
-static CUresult copy(struct end to, struct end from, size_t size, CUstream stream, enum call call)
+CUresult copy_prepare(CUcontext context, struct operand to, struct operand from, size_t size,
+                      size_t rows, struct work *work)
 {
-    struct work work = {.kind = WORK_COPY, .memory.size = size};
-    struct region **regions = work.memory.regions;
-    char *source;
-    TRY(stream_resolve(&stream));
-    if (size == 0)
-        return CUDA_SUCCESS;
-    TRY(locate(to, size, &regions[0], &work.memory.to));
-    TRY(locate(from, size, &regions[1], &source));
-    work.memory.from = source;
-    work.duration = duration(size, regions[0], regions[1]);
+    *work = (struct work){.kind = WORK_COPY, .memory = {.size = size, .rows = rows}};
+    REQUIRE(size > 0 && rows > 0);
+    TRY(check_end(context, to, work, USE_WRITE, &work->memory.to));
+    TRY(check_end(context, from, work, USE_READ, &work->memory.from));
+    work->duration =
+        duration(size * rows, on_device(work->memory.to), on_device(work->memory.from));
+    return CUDA_SUCCESS;
+}
 
-    int device_ends = is_on_device(regions[0]) + is_on_device(regions[1]);
-    bool pageable = !regions[0] || !regions[1];
+CUresult fill_prepare(CUcontext context, const CUDA_MEMSET_NODE_PARAMS *fill, struct work *work)
+{
+    static const uint32_t spread[] = {[1] = 0x01010101, [2] = 0x00010001, [4] = 1};
+    unsigned unit = fill->elementSize;
+    REQUIRE((unit == 1 || unit == 2 || unit == 4) && fill->width > 0 && fill->height > 0);
+    REQUIRE(fill->dst % unit == 0 && (fill->height == 1 || fill->pitch % unit == 0));
+    uint32_t value = fill->value & (UINT32_MAX >> (32 - 8 * unit));
+    *work = (struct work){.kind = WORK_FILL,
+                          .memory = {.rows = fill->height, .pattern = value * spread[unit]}};
+    REQUIRE(!__builtin_mul_overflow(unit, fill->width, &work->memory.size));
+    TRY(check_end(context, (struct operand){fill->dst, DEVICE, fill->pitch}, work, USE_WRITE,
+                  &work->memory.to));
+    const struct region *region = on_device(work->memory.to);
+    work->duration = duration(work->memory.size * fill->height, region, region);
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_rows(struct operand to, struct operand from, size_t size, size_t rows,
+                          CUstream stream, enum call call)
+{
+    struct work work;
+    TRY(stream_resolve(&stream));
+    if (size == 0 || rows == 0)
+        return CUDA_SUCCESS;
+    TRY(copy_prepare(stream->object.context, to, from, size, rows, &work));
+    int device_ends = !!on_device(work.memory.to) + !!on_device(work.memory.from);
+    bool pageable = work.memory.to.pageable || work.memory.from.pageable;
     bool wait = pageable || device_ends == 0 || (device_ends == 1 && call == SYNCHRONOUS);
     return queue_submit(stream, &work, wait ? SUBMIT_AND_WAIT : SUBMIT_ASYNC);
+}
+
+static CUresult copy(struct operand to, struct operand from, size_t size, CUstream stream,
+                     enum call call)
+{
+    return copy_rows(to, from, size, 1, stream, call);
+}
+
+CUresult copy_operand(CUmemorytype type, const void *host, CUdeviceptr device, size_t pitch,
+                      size_t x, size_t y, struct operand *operand)
+{
+    if (type == CU_MEMORYTYPE_ARRAY)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    REQUIRE(type >= CU_MEMORYTYPE_HOST && type <= CU_MEMORYTYPE_UNIFIED);
+    if (type == CU_MEMORYTYPE_HOST)
+        *operand = ON(HOST, host);
+    else
+        *operand = ON(type == CU_MEMORYTYPE_DEVICE ? DEVICE : EITHER, device);
+    operand->address += y * pitch + x;
+    operand->pitch = pitch;
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_2d(const CUDA_MEMCPY2D *request, CUstream stream, enum call call)
+{
+    struct operand to;
+    struct operand from;
+    REQUIRE(request);
+    TRY(COPY_OPERAND(request, dst, &to));
+    TRY(COPY_OPERAND(request, src, &from));
+    return copy_rows(to, from, request->WidthInBytes, request->Height, stream, call);
 }
 
 /* Without a stream, a peer copy is ordered against all work of both contexts. */
@@ -93,19 +150,16 @@ static CUresult copy_peer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from
     return queue_submit(stream, &(struct work){.kind = WORK_MARK}, SUBMIT_AND_WAIT);
 }
 
-static CUresult fill(CUdeviceptr to, uint32_t value, size_t width, size_t count, CUstream stream,
-                     enum call call)
+static CUresult fill(CUdeviceptr to, size_t pitch, uint32_t value, unsigned unit, size_t count,
+                     size_t rows, CUstream stream, enum call call)
 {
-    static const uint32_t spread[] = {[1] = 0x01010101, [2] = 0x00010001, [4] = 1};
-    struct work work = {.kind = WORK_FILL, .memory.pattern = value * spread[width]};
-    struct region **region = &work.memory.regions[0];
+    struct work work;
     TRY(stream_resolve(&stream));
-    if (count == 0)
+    if (count == 0 || rows == 0)
         return CUDA_SUCCESS;
-    REQUIRE(to % width == 0 && !__builtin_mul_overflow(width, count, &work.memory.size));
-    TRY(locate(ON(DEVICE, to), work.memory.size, region, &work.memory.to));
-    work.duration = duration(work.memory.size, *region, *region);
-    bool wait = call == SYNCHRONOUS && !is_on_device(*region);
+    TRY(fill_prepare(stream->object.context,
+                     &(CUDA_MEMSET_NODE_PARAMS){to, pitch, value, unit, count, rows}, &work));
+    bool wait = call == SYNCHRONOUS && !on_device(work.memory.to);
     return queue_submit(stream, &work, wait ? SUBMIT_AND_WAIT : SUBMIT_ASYNC);
 }
 
@@ -118,9 +172,18 @@ static CUresult fill(CUdeviceptr to, uint32_t value, size_t width, size_t count,
 
 #define FILL(name, async_name, type)                                                              \
     BOTH_FLAVOURS(name, _ptds, (CUdeviceptr to, type value, size_t count),                        \
-                  fill(to, value, sizeof value, count, null_stream, SYNCHRONOUS))                 \
+                  fill(to, 0, value, sizeof value, count, 1, null_stream, SYNCHRONOUS))           \
     BOTH_FLAVOURS(async_name, _ptsz, (CUdeviceptr to, type value, size_t count, CUstream stream), \
-                  fill(to, value, sizeof value, count, STREAM(stream), ASYNCHRONOUS))
+                  fill(to, 0, value, sizeof value, count, 1, STREAM(stream), ASYNCHRONOUS))
+
+#define FILL_2D(name, async_name, type)                                                         \
+    BOTH_FLAVOURS(name, _ptds,                                                                  \
+                  (CUdeviceptr to, size_t pitch, type value, size_t count, size_t rows),        \
+                  fill(to, pitch, value, sizeof value, count, rows, null_stream, SYNCHRONOUS))  \
+    BOTH_FLAVOURS(                                                                              \
+        async_name, _ptsz,                                                                      \
+        (CUdeviceptr to, size_t pitch, type value, size_t count, size_t rows, CUstream stream), \
+        fill(to, pitch, value, sizeof value, count, rows, STREAM(stream), ASYNCHRONOUS))
 
 COPY(cuMemcpy, cuMemcpyAsync, EITHER, CUdeviceptr, EITHER, CUdeviceptr)
 COPY(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, DEVICE, CUdeviceptr, HOST, const void *)
@@ -130,6 +193,17 @@ COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, DEVICE, CUdeviceptr, DEVICE, CUdevic
 FILL(cuMemsetD8_v2, cuMemsetD8Async, unsigned char)
 FILL(cuMemsetD16_v2, cuMemsetD16Async, unsigned short)
 FILL(cuMemsetD32_v2, cuMemsetD32Async, unsigned int)
+
+FILL_2D(cuMemsetD2D8_v2, cuMemsetD2D8Async, unsigned char)
+FILL_2D(cuMemsetD2D16_v2, cuMemsetD2D16Async, unsigned short)
+FILL_2D(cuMemsetD2D32_v2, cuMemsetD2D32Async, unsigned int)
+
+BOTH_FLAVOURS(cuMemcpy2D_v2, _ptds, (const CUDA_MEMCPY2D *request),
+              copy_2d(request, null_stream, SYNCHRONOUS))
+BOTH_FLAVOURS(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D *request),
+              copy_2d(request, null_stream, SYNCHRONOUS))
+BOTH_FLAVOURS(cuMemcpy2DAsync_v2, _ptsz, (const CUDA_MEMCPY2D *request, CUstream stream),
+              copy_2d(request, STREAM(stream), ASYNCHRONOUS))
 
 BOTH_FLAVOURS(cuMemcpyPeer, _ptds,
               (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,

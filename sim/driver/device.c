@@ -39,6 +39,10 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     [CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED] = 1,
     [CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM] = 1,
     [CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+    [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
 };
 
 CUresult device_check(CUdevice ordinal)
@@ -59,6 +63,40 @@ struct gpu *device_gpu(CUdevice ordinal)
 bool device_is_lost(CUdevice ordinal)
 {
     return machine_gpu_is_lost(&driver.machine, index_of(ordinal));
+}
+
+CUresult device_with_uuid(const uint8_t *uuid, CUdevice *ordinal)
+{
+    for (*ordinal = 0; *ordinal < driver.device_count; ++*ordinal)
+        if (memcmp(device_gpu(*ordinal)->uuid, uuid, GPU_UUID_BYTES) == 0)
+            return CUDA_SUCCESS;
+    return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult device_check_placement(CUmemLocation location, CUmemAllocationHandleType handles)
+{
+    if (handles & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        return device_check(location.id);
+    REQUIRE((location.type == CU_MEM_LOCATION_TYPE_HOST && !handles) ||
+            (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id == 0));
+    return CUDA_SUCCESS;
+}
+
+CUresult device_charge(CUdevice ordinal, size_t bytes)
+{
+    if (device_is_lost(ordinal))
+        return CUDA_ERROR_UNKNOWN;
+    return ledger_charge(&driver.devices[ordinal].account, bytes) == LEDGER_OK
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void device_refund(CUdevice ordinal, size_t bytes)
+{
+    if (bytes > 0)
+        ledger_refund(&driver.devices[ordinal].account, bytes);
 }
 
 int device_attribute(CUdevice ordinal, CUdevice_attribute attribute)

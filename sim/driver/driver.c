@@ -33,6 +33,21 @@ uint64_t driver_next_id(void)
     return ++last;
 }
 
+uint64_t driver_thread(void)
+{
+    static _Thread_local uint64_t id;
+    if (id == 0)
+        id = driver_next_id();
+    return id;
+}
+
+int driver_version(void)
+{
+    const char *text = getenv("AGA_SIM_DRIVER_VERSION");
+    long version = text ? strtol(text, NULL, 10) : 0;
+    return version > 0 && version < IDENTITY_CUDA_VERSION ? (int)version : IDENTITY_CUDA_VERSION;
+}
+
 static void before_fork(void)
 {
     pthread_mutex_lock(&driver.mutex);
@@ -86,6 +101,6 @@ CUresult cuInit(unsigned int Flags)
 CUresult cuDriverGetVersion(int *driverVersion)
 {
     REQUIRE(driverVersion);
-    *driverVersion = IDENTITY_CUDA_VERSION;
+    *driverVersion = driver_version();
     return CUDA_SUCCESS;
 }

@@ -72,7 +72,21 @@ void driver_leave(const CUresult *entry);
 /* A number that nothing else in this process has had. Later ones are greater. */
 uint64_t driver_next_id(void);
 
+/* Such a number for the calling thread. */
+uint64_t driver_thread(void);
+
+/* The version of CUDA that the driver claims. It needs no mutex. */
+int driver_version(void);
+
 CUresult device_check(CUdevice ordinal);
+CUresult device_with_uuid(const uint8_t *uuid, CUdevice *ordinal);
+
+/* Checks that memory can be at the location, and be shared by those kinds of handle. */
+CUresult device_check_placement(CUmemLocation location, CUmemAllocationHandleType handles);
+
+CUresult device_charge(CUdevice ordinal, size_t bytes);
+void device_refund(CUdevice ordinal, size_t bytes);
+
 struct gpu *device_gpu(CUdevice ordinal);
 bool device_is_lost(CUdevice ordinal);
 int device_attribute(CUdevice ordinal, CUdevice_attribute attribute);

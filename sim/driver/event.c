@@ -119,6 +119,28 @@ static CUresult wait_for(CUevent event, CUstream stream, unsigned flags)
                         SUBMIT_ASYNC);
 }
 
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
+{
+    struct work *mark;
+    DRIVER_ENTER();
+    TRY(context_check(hCtx));
+    TRY(check(hEvent));
+    if (hEvent->object.context != hCtx)
+        return CUDA_ERROR_INVALID_HANDLE;
+    TRY(queue_mark_context(hCtx, &mark));
+    work_drop(hEvent->mark);
+    hEvent->mark = mark;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
+{
+    DRIVER_ENTER();
+    TRY(context_check(hCtx));
+    TRY(check(hEvent));
+    return is_pending(hEvent) ? queue_bar_context(hCtx, hEvent->mark) : CUDA_SUCCESS;
+}
+
 BOTH_FLAVOURS(cuEventRecord, _ptsz, (CUevent hEvent, CUstream hStream),
               record(hEvent, STREAM(hStream), 0))
 BOTH_FLAVOURS(cuEventRecordWithFlags, _ptsz, (CUevent hEvent, CUstream hStream, unsigned flags),

@@ -2,17 +2,12 @@
 #include <string.h>
 
 #include "driver/context.h"
+#include "driver/locate.h"
 #include "driver/module.h"
-#include "driver/region.h"
 #include "driver/stream.h"
 
 enum {
-    MOST_WORDS = 2, /* the parameters of the kernels that read theirs */
-};
-
-struct range {
-    uint64_t address;
-    uint64_t size;
+    MOST_WORDS = 3, /* the parameters of the kernels that read theirs */
 };
 
 static bool within(CUdevice device, unsigned value, CUdevice_attribute limit)
@@ -67,32 +62,16 @@ static CUresult read_words(CUfunction function, void **parameters, void **extra,
     return CUDA_SUCCESS;
 }
 
-static char *reach(CUcontext context, struct range range)
+static struct work work_of(CUfunction function, const uint64_t *words)
 {
-    const struct region *region = region_at(range.address);
-    if (!region)
-        return NULL;
-    CUcontext owner = region->object.context;
-    if (region->type == REGION_DEVICE && owner != context && !(context->peers >> owner->device & 1))
-        return NULL;
-    return region_data(region, range.address, range.size);
+    if (function->behaviour == KERNEL_TOUCH)
+        return (struct work){.kind = WORK_KERNEL, .duration = words[1], .kernel = {true, words[0]}};
+    return (struct work){.kind = WORK_KERNEL, .duration = words[0]};
 }
 
-/*
- * The kernel that lets the CPU stand in for a GPU. It waits for its stream, then replaces the
- * address of each range by that of its bytes, for the caller to compute on. A range that a real
- * kernel could not touch is an illegal address.
- */
-static CUresult locate(CUstream stream, struct range *ranges, uint64_t count)
+static bool lends_memory(CUfunction function)
 {
-    CUcontext context = stream->object.context;
-    TRY(queue_submit(stream, &(struct work){.kind = WORK_KERNEL}, SUBMIT_AND_WAIT));
-    for (uint64_t i = 0; i < count; i++) {
-        ranges[i].address = (uintptr_t)reach(context, ranges[i]);
-        if (!ranges[i].address)
-            context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
-    return context->fault;
+    return function->behaviour == KERNEL_LOCATE || function->behaviour == KERNEL_BORROW;
 }
 
 static CUresult launch(const CUlaunchConfig *config, CUstream stream, CUfunction function,
@@ -105,12 +84,10 @@ static CUresult launch(const CUlaunchConfig *config, CUstream stream, CUfunction
         return CUDA_ERROR_INVALID_HANDLE;
     TRY(check_shape(stream->object.context->device, config));
     TRY(read_words(function, parameters, extra, words));
-    if (function->behaviour == KERNEL_LOCATE) {
-        REQUIRE(words[0] || words[1] == 0);
-        return locate(stream, (struct range *)words[0], words[1]);
-    }
-    return queue_submit(stream, &(struct work){.kind = WORK_KERNEL, .duration = words[0]},
-                        SUBMIT_ASYNC);
+    if (lends_memory(function))
+        return locate(stream, (struct range *)words[0], words[1], (struct receipt *)words[2]);
+    struct work work = work_of(function, words);
+    return queue_submit(stream, &work, SUBMIT_ASYNC);
 }
 
 static CUresult launch_ex(const CUlaunchConfig *config, CUstream null_stream, CUfunction function,

@@ -53,7 +53,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
     DRIVER_ENTER();
     TRY(context_current(&context));
     REQUIRE(dptr && bytesize > 0);
-    TRY(region_allocate(context, REGION_DEVICE, bytesize, &region));
+    TRY(region_allocate(REGION_DEVICE, context, location_of(context->device), bytesize, &region));
     *dptr = region->object.start;
     return CUDA_SUCCESS;
 }
@@ -85,7 +85,7 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     *pp = NULL;
     if (bytesize == 0)
         return CUDA_SUCCESS;
-    TRY(region_allocate(context, REGION_HOST, bytesize, &region));
+    TRY(region_allocate(REGION_HOST, context, IN_HOST, bytesize, &region));
     region->flags = Flags;
     *pp = region->data;
     return CUDA_SUCCESS;

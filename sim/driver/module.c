@@ -21,6 +21,10 @@ static enum behaviour behaviour_of(const char *name, const struct ptx_kernel *ke
         return KERNEL_SPIN;
     if (kernel->parameters == 2 && strcmp(name, "aga_sim_locate") == 0)
         return KERNEL_LOCATE;
+    if (kernel->parameters == 3 && strcmp(name, "aga_sim_borrow") == 0)
+        return KERNEL_BORROW;
+    if (kernel->parameters == 2 && strcmp(name, "touch") == 0)
+        return KERNEL_TOUCH;
     return KERNEL_EMPTY;
 }
 

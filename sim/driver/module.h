@@ -7,7 +7,9 @@
 enum behaviour {
     KERNEL_EMPTY,
     KERNEL_SPIN,   /* spin(u64 nanoseconds) */
-    KERNEL_LOCATE, /* aga_sim_locate(u64 ranges, u64 count); see launch.c */
+    KERNEL_TOUCH,  /* touch(u64 address, u64 nanoseconds) */
+    KERNEL_LOCATE, /* aga_sim_locate(u64 ranges, u64 count); see locate.h */
+    KERNEL_BORROW, /* aga_sim_borrow(u64 ranges, u64 count, u64 receipt); likewise */
 };
 
 struct CUfunc_st {

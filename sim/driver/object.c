@@ -1,4 +1,4 @@
-/* Two arrays sorted by address: one of handles, one of regions. Lookups far outnumber changes. */
+/* Arrays sorted by address: handles, regions and reservations. Lookups far outnumber changes. */
 #include "driver/object.h"
 
 #include <stdlib.h>
@@ -10,10 +10,12 @@ struct table {
     size_t capacity;
 };
 
-static struct table handles, regions;
+static struct table handles, regions, reservations;
 
 static struct table *table_for(const struct object *object)
 {
+    if (object->kind == OBJECT_RESERVATION)
+        return &reservations;
     return object->kind == OBJECT_REGION ? &regions : &handles;
 }
 
@@ -53,21 +55,29 @@ static CUresult make_room(struct table *table)
     return CUDA_SUCCESS;
 }
 
-CUresult object_record(struct object *object)
+static void insert(struct table *table, struct object *object)
 {
-    struct table *table = table_for(object);
-    TRY(make_room(table));
     size_t at = search(table, object->start);
     memmove(&table->objects[at + 1], &table->objects[at],
             (table->count++ - at) * sizeof(struct object *));
     table->objects[at] = object;
+}
+
+CUresult object_record(struct object *object)
+{
+    struct table *table = table_for(object);
+    if (make_room(table) != CUDA_SUCCESS) {
+        object->dispose(object);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    insert(table, object);
     return CUDA_SUCCESS;
 }
 
 void *object_new(size_t size, enum object_kind kind, CUcontext context,
                  void (*dispose)(struct object *object))
 {
-    struct object *object = calloc(1, size);
+    struct object *object = make_room(&handles) == CUDA_SUCCESS ? calloc(1, size) : NULL;
     if (!object)
         return NULL;
     *object = (struct object){.kind = kind,
@@ -75,10 +85,8 @@ void *object_new(size_t size, enum object_kind kind, CUcontext context,
                               .size = 1,
                               .context = context,
                               .dispose = dispose};
-    if (object_record(object) == CUDA_SUCCESS)
-        return object;
-    free(object);
-    return NULL;
+    insert(&handles, object);
+    return object;
 }
 
 void object_free(struct object *object)
@@ -95,6 +103,11 @@ void *object_find(const void *handle, enum object_kind kind)
 void *object_find_region(uintptr_t start, size_t size)
 {
     return find_overlap(&regions, start, size);
+}
+
+void *object_find_reservation(uintptr_t start, size_t size)
+{
+    return find_overlap(&reservations, start, size);
 }
 
 static void destroy_at(struct table *table, size_t at)

@@ -13,7 +13,9 @@ enum object_kind {
     OBJECT_EVENT,
     OBJECT_MODULE,
     OBJECT_FUNCTION,
+    OBJECT_PHYSICAL,
     OBJECT_REGION,
+    OBJECT_RESERVATION,
 };
 
 /* The first member of each such thing. */
@@ -33,13 +35,14 @@ void *object_new(size_t size, enum object_kind kind, CUcontext context,
 /* A `dispose` for objects that own nothing. */
 void object_free(struct object *object);
 
-/* Records an object that the caller has filled in. */
+/* Records an object that the caller has filled in, or disposes of it if it cannot. */
 CUresult object_record(struct object *object);
 
 /* Returns the object with this handle and kind, or NULL. */
 void *object_find(const void *handle, enum object_kind kind);
 
-/* Returns a region that overlaps the range, or NULL. */
+/* Both return the first that overlaps the range, or NULL. */
+void *object_find_reservation(uintptr_t start, size_t size);
 void *object_find_region(uintptr_t start, size_t size);
 
 /* Forgets the object and disposes of it, with its children. */

@@ -7,7 +7,9 @@
 #include <string.h>
 
 #include "driver/context.h"
+#include "driver/pages.h"
 #include "driver/queue.h"
+#include "driver/region.h"
 #include "machine/timeline.h"
 
 static uint64_t least(uint64_t a, uint64_t b)
@@ -54,29 +56,85 @@ static void fill(char *to, size_t size, uint32_t pattern)
         memcpy(to + done, to, least(done, size - done));
 }
 
-static void call(const struct work *work, CUresult status)
+static void touch(CUcontext context, uintptr_t address)
 {
+    uint64_t *word = (void *)region_reach(context, address, sizeof *word, USE_WRITE, UINT64_MAX);
+    if (!word)
+        context_stray(context);
+    else if (address % sizeof *word != 0)
+        context->fault = CUDA_ERROR_MISALIGNED_ADDRESS;
+    else
+        __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
+}
+
+static void call(CUstream stream, const struct work *work)
+{
+    CUresult status = stream->object.context->fault;
+    pthread_mutex_unlock(&driver.mutex);
     driver_in_callback = true;
     if (work->call.callback)
         work->call.callback(work->call.handle, status, work->call.data);
     else if (status == CUDA_SUCCESS)
         work->call.function(work->call.data);
     driver_in_callback = false;
+    pthread_mutex_lock(&driver.mutex);
+    stream->clock = clock_now();
 }
 
-static void occupy_host(CUstream stream, const struct work *work)
+static char *reach(CUcontext context, const struct work *work, const struct end *end,
+                   uint64_t before)
 {
-    CUresult status = stream->object.context->fault;
+    size_t extent = (work->memory.rows - 1) * end->pitch + work->memory.size;
+    unsigned use = USE_BY_COPY | (end == &work->memory.to ? USE_WRITE : USE_READ);
+    return end->pageable ? (char *)end->address
+                         : region_reach(context, end->address, extent, use, before);
+}
+
+/* Finds the bytes at both ends. A fill has no source. */
+static bool reach_both(CUcontext context, const struct work *work, uint64_t before, char **to,
+                       char **from)
+{
+    *to = reach(context, work, &work->memory.to, before);
+    *from = work->kind == WORK_COPY ? reach(context, work, &work->memory.from, before) : NULL;
+    if (!*to || (work->kind == WORK_COPY && !*from))
+        context_stray(context);
+    return *to && context->fault == CUDA_SUCCESS;
+}
+
+static void move_rows(const struct work *work, char *to, const char *from)
+{
+    for (size_t row = 0; row < work->memory.rows; row++) {
+        char *target = to + row * work->memory.to.pitch;
+        if (from)
+            memmove(target, from + row * work->memory.from.pitch, work->memory.size);
+        else
+            fill(target, work->memory.size, work->memory.pattern);
+    }
+}
+
+/* The memory must be there from beginning to end, so unmapping under a copy is caught. */
+static void move_bytes(CUstream stream, const struct work *work)
+{
+    CUcontext context = stream->object.context;
+    uint64_t begun = driver_next_id();
     uint64_t end = clock_now() + work->duration;
+    char *to;
+    char *from;
+    if (!reach_both(context, work, begun, &to, &from))
+        return;
+    struct region *target = region_at(work->memory.to.address);
+    struct region *source = region_at(work->memory.from.address);
+    region_hold(target);
+    region_hold(source);
+    pages_movers++;
     pthread_mutex_unlock(&driver.mutex);
-    if (work->kind == WORK_COPY)
-        memmove(work->memory.to, work->memory.from, work->memory.size);
-    else if (work->kind == WORK_FILL)
-        fill(work->memory.to, work->memory.size, work->memory.pattern);
-    else
-        call(work, status);
+    move_rows(work, to, from);
+    pages_movers--;
     clock_sleep_until(end);
     pthread_mutex_lock(&driver.mutex);
+    region_drop(target);
+    region_drop(source);
+    reach_both(context, work, begun, &to, &from);
     stream->clock = clock_now();
 }
 
@@ -93,11 +151,15 @@ void perform(CUstream stream)
         break;
     case WORK_KERNEL:
         occupy_gpu(stream, work);
+        if (work->kernel.touches && stream->object.context->fault == CUDA_SUCCESS)
+            touch(stream->object.context, work->kernel.address);
         break;
     case WORK_COPY:
     case WORK_FILL:
+        move_bytes(stream, work);
+        break;
     case WORK_CALL:
-        occupy_host(stream, work);
+        call(stream, work);
         break;
     }
 }

@@ -2,42 +2,75 @@
 #include <string.h>
 
 #include "driver/context.h"
+#include "driver/physical.h"
 #include "driver/region.h"
 
 #define ANSWER(type, value) (memcpy(data, &(type){value}, sizeof(type)), CUDA_SUCCESS)
 
 /* What cuPointerGetAttributes says of an address that the driver does not know. */
-static const struct region nowhere = {.type = REGION_DEVICE};
+static const struct region nowhere = {.on_device = true, .device = CU_DEVICE_INVALID};
+
+/* For a mapping, the driver reports the whole reservation. */
+static const struct object *range_of(const struct region *region, CUdeviceptr address)
+{
+    return region->type == REGION_MAPPED ? object_find_reservation(address, 1) : &region->object;
+}
+
+static unsigned access_flags(const struct region *region)
+{
+    CUcontext context;
+    if (region == &nowhere || context_current(&context) != CUDA_SUCCESS ||
+        !region_allows(region, context, USE_READ))
+        return CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+    return region_allows(region, context, USE_WRITE) ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
+                                                     : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ;
+}
 
 static CUresult describe(const struct region *region, CUdeviceptr address,
                          CUpointer_attribute attribute, void *data)
 {
     CUcontext context = region->object.context;
-    bool on_host = region->type != REGION_DEVICE;
-    unsigned type = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    bool known = region != &nowhere;
+    bool on_host = !region->on_device;
+    bool managed = region->type == REGION_MANAGED;
+    unsigned type = on_host && !managed ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     REQUIRE(data);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return ANSWER(CUcontext, context);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(unsigned, context ? type : 0);
+        return ANSWER(unsigned, known ? type : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(CUdeviceptr, context ? address : 0);
+        return ANSWER(CUdeviceptr, known ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return ANSWER(uintptr_t, on_host ? address : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, context ? context->device : CU_DEVICE_INVALID);
+        return ANSWER(int, region->device);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         return ANSWER(unsigned long long, region->id);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(CUdeviceptr, region->object.start);
+        return ANSWER(CUdeviceptr, range_of(region, address)->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, range_of(region, address)->size);
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return ANSWER(CUdeviceptr, region->object.start);
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         return ANSWER(size_t, region->object.size);
     case CU_POINTER_ATTRIBUTE_MAPPED:
-        return ANSWER(unsigned, context != NULL);
+        return ANSWER(unsigned, known);
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+        return ANSWER(unsigned, access_flags(region));
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return ANSWER(unsigned,
+                      region->physical ? region->physical->properties.requestedHandleTypes : 0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return ANSWER(CUmemoryPool, region->type == REGION_POOLED ? region->pool : NULL);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return ANSWER(unsigned, managed);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return ANSWER(unsigned, known && region->type == REGION_DEVICE);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
         return ANSWER(unsigned, 0);
     default:
         return CUDA_ERROR_NOT_SUPPORTED;
@@ -49,7 +82,7 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
     DRIVER_ENTER();
     const struct region *region = region_at(ptr);
     REQUIRE(region);
-    REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->type != REGION_DEVICE);
+    REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || !region->on_device);
     return describe(region, ptr, attribute, data);
 }
 
@@ -83,7 +116,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *pdptr, void *p, unsigned int 
 {
     DRIVER_ENTER();
     const struct region *region = region_at((uintptr_t)p);
-    REQUIRE(pdptr && Flags == 0 && region && region->type != REGION_DEVICE);
+    REQUIRE(pdptr && Flags == 0 && region && !region->on_device);
     *pdptr = (uintptr_t)p;
     return CUDA_SUCCESS;
 }
@@ -92,7 +125,7 @@ CUresult cuMemHostGetFlags(unsigned int *pFlags, void *p)
 {
     DRIVER_ENTER();
     const struct region *region = region_at((uintptr_t)p);
-    REQUIRE(pFlags && region && region->type != REGION_DEVICE);
+    REQUIRE(pFlags && region && !region->on_device);
     *pFlags = region->flags;
     return CUDA_SUCCESS;
 }

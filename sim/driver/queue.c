@@ -66,11 +66,6 @@ CUstream queue_new(CUcontext context)
     return stream;
 }
 
-static bool uses_memory(const struct work *work)
-{
-    return work->kind == WORK_COPY || work->kind == WORK_FILL;
-}
-
 static struct work *append(CUstream stream, const struct work *model)
 {
     struct work *work = malloc(sizeof *work);
@@ -82,8 +77,6 @@ static struct work *append(CUstream stream, const struct work *model)
     work->submitted_at = clock_now();
     if (work->kind == WORK_WAIT)
         work->awaited->references++;
-    for (int i = 0; uses_memory(work) && i < 2; i++)
-        region_hold(work->memory.regions[i]);
     *(stream->tail ? &stream->tail->next : &stream->head) = work;
     stream->tail = work;
     stream->length++;
@@ -100,8 +93,6 @@ static void do_first(CUstream stream)
         stream->tail = NULL;
     if (work->kind == WORK_WAIT)
         work_drop(work->awaited);
-    for (int i = 0; uses_memory(work) && i < 2; i++)
-        region_drop(work->memory.regions[i]);
     work_drop(work);
     pthread_cond_broadcast(&progress);
 }
@@ -162,13 +153,20 @@ static bool must_follow(CUstream stream, CUstream other)
            !((stream->flags | other->flags) & CU_STREAM_NON_BLOCKING);
 }
 
+/* `awaited` may be NULL. */
+static bool append_wait(CUstream stream, struct work *awaited)
+{
+    return !awaited || awaited->finished_at ||
+           append(stream, &(struct work){.kind = WORK_WAIT, .awaited = awaited});
+}
+
 static struct work *append_in_order(CUstream stream, const struct work *model)
 {
-    for (CUstream other = stream->object.context->streams; other; other = other->next)
-        if (must_follow(stream, other) &&
-            !append(stream, &(struct work){.kind = WORK_WAIT, .awaited = other->tail}))
+    CUcontext context = stream->object.context;
+    for (CUstream other = context->streams; other; other = other->next)
+        if (must_follow(stream, other) && !append_wait(stream, other->tail))
             return NULL;
-    return append(stream, model);
+    return append_wait(stream, context->barrier) ? append(stream, model) : NULL;
 }
 
 /* Returns the queued work with a reference for the caller, or NULL. */
@@ -202,6 +200,64 @@ CUresult queue_mark(CUstream stream, struct work **mark)
     return *mark ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+static CUstream side_stream(CUcontext context)
+{
+    CUstream stream = queue_new(context);
+    if (stream)
+        stream->flags = CU_STREAM_NON_BLOCKING;
+    return stream;
+}
+
+/* Marks the end of a side stream's waits, and lets it go. */
+static CUresult conclude(CUstream side, bool complete, struct work **mark)
+{
+    CUresult result = complete ? queue_mark(side, mark) : CUDA_ERROR_OUT_OF_MEMORY;
+    run(side, SUBMIT_ASYNC);
+    object_destroy(&side->object);
+    return result;
+}
+
+CUresult queue_mark_context(CUcontext context, struct work **mark)
+{
+    CUstream side = side_stream(context);
+    if (!side)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    bool complete = true;
+    for (CUstream other = side->next; other && complete; other = other->next)
+        complete = append_wait(side, other->tail);
+    return conclude(side, complete, mark);
+}
+
+CUresult queue_bar_context(CUcontext context, struct work *awaited)
+{
+    struct work *barrier;
+    CUstream side = side_stream(context);
+    if (!side)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    TRY(conclude(side, append_wait(side, awaited), &barrier));
+    work_drop(context->barrier);
+    context->barrier = barrier;
+    return CUDA_SUCCESS;
+}
+
+CUstream queue_begin_loan(CUcontext context)
+{
+    CUstream loan = side_stream(context);
+    if (!loan)
+        return NULL;
+    loan->role = STREAM_LOAN;
+    loan->thread = driver_thread();
+    bool begun = loan->running = append(loan, &(struct work){.kind = WORK_MARK}) != NULL;
+    object_destroy(&loan->object); /* it lasts for as long as it runs */
+    return begun ? loan : NULL;
+}
+
+void queue_end_loan(CUstream loan)
+{
+    loan->clock = clock_now();
+    do_all(loan);
+}
+
 bool queue_is_idle(CUstream stream)
 {
     for (CUstream other = stream->object.context->streams; other; other = other->next)
@@ -213,7 +269,8 @@ bool queue_is_idle(CUstream stream)
 static bool has_work_before(CUcontext context, uint64_t id)
 {
     for (CUstream stream = context->streams; stream; stream = stream->next)
-        if (stream->head && stream->head->id < id)
+        if (stream->head && stream->head->id < id &&
+            (stream->role != STREAM_LOAN || stream->thread != driver_thread()))
             return true;
     return false;
 }

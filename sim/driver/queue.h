@@ -13,16 +13,26 @@ enum work_kind {
     WORK_CALL,
 };
 
+/* One end of a copy or fill. Its address is looked up when the work is done. */
+struct end {
+    uintptr_t address;
+    size_t pitch;
+    bool pageable;
+};
+
 struct work {
     enum work_kind kind;
     uint64_t duration; /* in nanoseconds */
     union {
         struct work *awaited;
         struct {
-            struct region *regions[2]; /* NULL for pageable memory */
-            char *to;
-            const char *from;
-            size_t size;
+            bool touches; /* adds 1 to the word at `address` when it ends */
+            uintptr_t address;
+        } kernel;
+        struct {
+            struct end to, from;
+            size_t size; /* of a row */
+            size_t rows;
             uint32_t pattern; /* repeats every four bytes */
         } memory;
         struct {
@@ -45,12 +55,13 @@ enum stream_role {
     STREAM_CREATED,
     STREAM_LEGACY,
     STREAM_PER_THREAD,
+    STREAM_LOAN,
 };
 
 struct CUstream_st {
     struct object object;
     enum stream_role role;
-    uint64_t thread; /* whose per-thread stream it is */
+    uint64_t thread; /* whose per-thread stream or loan it is */
     unsigned flags;
     int priority;
     uint64_t id;
@@ -76,6 +87,19 @@ CUresult queue_submit(CUstream stream, const struct work *work, enum submit_mode
 
 /* Queues a mark, and returns it with a reference for the caller. */
 CUresult queue_mark(CUstream stream, struct work **mark);
+
+/* Likewise, but the mark follows all the work that the context has now. */
+CUresult queue_mark_context(CUcontext context, struct work **mark);
+
+/* Makes all later work of the context wait for `awaited`. */
+CUresult queue_bar_context(CUcontext context, struct work *awaited);
+
+/*
+ * A loan is work that the calling thread does itself. The context is busy until it ends, except to
+ * that thread, and no stream waits for it. Returns NULL if it cannot begin.
+ */
+CUstream queue_begin_loan(CUcontext context);
+void queue_end_loan(CUstream loan);
 
 void work_wait(struct work *work);
 void work_drop(struct work *work); /* accepts NULL */

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "driver/context.h"
+#include "driver/pages.h"
 
 void region_hold(struct region *region)
 {
@@ -24,35 +25,43 @@ void region_drop(struct region *region)
         return;
     if (region->mapping)
         munmap(region->mapping, region->mapping_size);
+    if (region->file >= 0)
+        close(region->file);
     free(region);
 }
 
 static void dispose(struct object *object)
 {
     struct region *region = (struct region *)object;
-    if (region->type == REGION_DEVICE)
-        ledger_refund(context_account(object->context), object->size);
+    if (region->charged)
+        device_refund(region->device, object->size);
     region_drop(region);
 }
 
-static struct region *region_new(CUcontext context, enum region_type type, size_t size)
+struct region *region_new(enum region_type type, CUcontext context, CUmemLocation location,
+                          size_t size)
 {
     struct region *region = malloc(sizeof *region);
-    if (region)
-        *region = (struct region){
-            .object = {.kind = OBJECT_REGION, .size = size, .context = context, .dispose = dispose},
-            .type = type,
-            .id = driver_next_id(),
-            .references = 1,
-        };
+    if (!region)
+        return NULL;
+    *region = (struct region){
+        .object = {.kind = OBJECT_REGION, .size = size, .context = context, .dispose = dispose},
+        .type = type,
+        .on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE,
+        .device = context ? context->device : 0,
+        .id = driver_next_id(),
+        .references = 1,
+        .file = -1,
+    };
+    if (region->on_device)
+        region->device = location.id;
     return region;
 }
 
 static CUresult map(struct region *region)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t length = (region->object.size + page - 1) / page * page;
-    size_t faulting = region->type == REGION_DEVICE ? length : 0;
+    size_t length = round_up(region->object.size, pages_size());
+    size_t faulting = region->on_device ? length : 0;
     char *mapping = mmap(NULL, faulting + length, PROT_NONE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED)
@@ -67,22 +76,20 @@ static CUresult map(struct region *region)
     return CUDA_SUCCESS;
 }
 
-CUresult region_allocate(CUcontext context, enum region_type type, size_t size,
-                         struct region **region)
+CUresult region_allocate(enum region_type type, CUcontext context, CUmemLocation location,
+                         size_t size, struct region **region)
 {
-    struct region *made = region_new(context, type, size);
+    struct region *made =
+        size <= MACHINE_MAX_MEMORY ? region_new(type, context, location, size) : NULL;
     if (!made)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (type == REGION_DEVICE && ledger_charge(context_account(context), size) != LEDGER_OK) {
-        region_drop(made);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    if (map(made) != CUDA_SUCCESS || object_record(&made->object) != CUDA_SUCCESS) {
+    made->charged = type == REGION_DEVICE && device_charge(made->device, size) == CUDA_SUCCESS;
+    if ((type == REGION_DEVICE && !made->charged) || map(made) != CUDA_SUCCESS) {
         dispose(&made->object);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     *region = made;
-    return CUDA_SUCCESS;
+    return object_record(&made->object);
 }
 
 CUresult region_register(CUcontext context, void *memory, size_t size, struct region **region)
@@ -91,21 +98,45 @@ CUresult region_register(CUcontext context, void *memory, size_t size, struct re
     if (known)
         return known->type == REGION_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                                                 : CUDA_ERROR_INVALID_VALUE;
-    struct region *made = region_new(context, REGION_REGISTERED, size);
+    struct region *made = region_new(REGION_REGISTERED, context, IN_HOST, size);
     if (!made)
         return CUDA_ERROR_OUT_OF_MEMORY;
     made->object.start = (uintptr_t)memory;
     made->data = memory;
-    if (object_record(&made->object) != CUDA_SUCCESS) {
-        region_drop(made);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
     *region = made;
-    return CUDA_SUCCESS;
+    return object_record(&made->object);
 }
 
-char *region_data(const struct region *region, uintptr_t address, size_t size)
+bool region_allows(const struct region *region, CUcontext context, unsigned use)
 {
-    size_t offset = address - region->object.start;
-    return size <= region->object.size - offset ? region->data + offset : NULL;
+    CUcontext owner = region->object.context;
+    if (owner)
+        return !region->on_device || use & USE_BY_COPY || owner == context ||
+               context->peers >> region->device & 1;
+    /* A copy may name a graph's memory before the graph has allocated it. */
+    if (region->type == REGION_GRAPH && use & USE_LATER)
+        return true;
+    uint64_t devices = use & USE_WRITE ? region->access.writers : region->access.readers;
+    if (devices >> context->device & 1)
+        return true;
+    CUmemAccess_flags needed =
+        use & USE_WRITE ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
+    return use & USE_BY_COPY &&
+           (region->on_device ? devices >> region->device & 1 : region->host_access >= needed);
+}
+
+char *region_reach(CUcontext context, uintptr_t address, size_t size, unsigned use, uint64_t before)
+{
+    const struct region *first = region_at(address);
+    for (const struct region *region = first; region;) {
+        if (region->id > before || !region_allows(region, context, use))
+            return NULL;
+        uintptr_t end = region->object.start + region->object.size;
+        if (size <= end - address)
+            return first->data + (address - first->object.start);
+        region = region_at(end);
+        if (first->type != REGION_MAPPED || (region && region->type != REGION_MAPPED))
+            return NULL;
+    }
+    return NULL;
 }

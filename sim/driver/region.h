@@ -1,28 +1,66 @@
-/* Regions: the ranges of addresses that the driver knows, on a device or pinned in the host. */
+/* Regions: the ranges of addresses that the driver knows, on a device or in the host. */
 #ifndef SIM_DRIVER_REGION_H
 #define SIM_DRIVER_REGION_H
 
+#include "driver/access.h"
 #include "driver/object.h"
 
 enum region_type {
-    REGION_DEVICE,
+    REGION_DEVICE,     /* from cuMemAlloc */
     REGION_HOST,       /* from cuMemHostAlloc */
     REGION_REGISTERED, /* the program's own memory */
+    REGION_MANAGED,
+    REGION_IMPORTED, /* another process's, through legacy IPC */
+
+    /* These belong to no context, and `access` says who may touch them. */
+    REGION_MAPPED,
+    REGION_POOLED,
+    REGION_GRAPH,
 };
 
 struct region {
     struct object object;
     enum region_type type;
-    char *data; /* where the CPU finds the bytes */
+    bool on_device;
+    CUdevice device; /* where it is, or for the host's memory who allocated it */
+    char *data;      /* where the CPU finds the bytes */
     uint64_t id;
     unsigned flags;
-    unsigned references; /* its record, and each queued copy or fill */
+    unsigned references; /* its record, and work that is using it */
     void *mapping;       /* unmapped with the last reference */
     size_t mapping_size;
+    int file;     /* holds the pages once they are shared, and is -1 before */
+    bool charged; /* by itself, rather than through a pool or a handle */
+
+    struct access access;
+    CUmemAccess_flags host_access; /* of a mapping */
+    struct physical *physical;     /* likewise */
+
+    CUmemoryPool pool;
+    bool allocated;  /* from its pool, once all queued work is done */
+    unsigned owners; /* the allocations not yet freed, and the graphs that name it */
 };
 
-CUresult region_allocate(CUcontext context, enum region_type type, size_t size,
-                         struct region **region);
+enum use {
+    USE_READ = 0,
+    USE_WRITE = 1,
+    USE_BY_COPY = 2, /* which, unlike a kernel, needs no peer access */
+    USE_LATER = 4,   /* by work that is only being queued */
+};
+
+static inline CUmemLocation location_of(CUdevice device)
+{
+    return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+}
+
+#define IN_HOST ((CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST})
+
+/* Returns a region with no address yet, or NULL. */
+struct region *region_new(enum region_type type, CUcontext context, CUmemLocation location,
+                          size_t size);
+
+CUresult region_allocate(enum region_type type, CUcontext context, CUmemLocation location,
+                         size_t size, struct region **region);
 CUresult region_register(CUcontext context, void *memory, size_t size, struct region **region);
 
 /* Both accept NULL. */
@@ -34,7 +72,13 @@ static inline struct region *region_at(uintptr_t address)
     return object_find_region(address, 1);
 }
 
-/* Returns the data for a range that starts in the region, or NULL if it runs past the end. */
-char *region_data(const struct region *region, uintptr_t address, size_t size);
+bool region_allows(const struct region *region, CUcontext context, unsigned use);
+
+/*
+ * Returns the bytes of a range, or NULL unless the context may use all of them. Regions made since
+ * the id `before` do not count.
+ */
+char *region_reach(CUcontext context, uintptr_t address, size_t size, unsigned use,
+                   uint64_t before);
 
 #endif

@@ -9,7 +9,6 @@
 #include <string.h>
 
 #include "driver/driver.h"
-#include "machine/identity.h"
 
 typedef void (*function)(void);
 
@@ -70,14 +69,14 @@ static function find_function(const struct abi *abi)
 
 static CUdriverProcAddressQueryResult why_missing(const char *name)
 {
-    return find_abi(name, IDENTITY_CUDA_VERSION, false) ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
-                                                        : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    return find_abi(name, driver_version(), false) ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+                                                   : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }
 
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus)
 {
-    REQUIRE(symbol && pfn && cudaVersion <= IDENTITY_CUDA_VERSION);
+    REQUIRE(symbol && pfn && cudaVersion <= driver_version());
     REQUIRE(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
     const struct abi *abi = NULL;
     if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)

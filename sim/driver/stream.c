@@ -8,20 +8,12 @@ enum {
     GREATEST_PRIORITY = -5,
 };
 
-static uint64_t this_thread(void)
-{
-    static _Thread_local uint64_t id;
-    if (id == 0)
-        id = driver_next_id();
-    return id;
-}
-
 /* A context's default streams are made on first use. */
 static CUresult find_implicit(enum stream_role role, CUstream *found)
 {
     CUcontext context;
     TRY(context_current(&context));
-    uint64_t thread = role == STREAM_PER_THREAD ? this_thread() : 0;
+    uint64_t thread = role == STREAM_PER_THREAD ? driver_thread() : 0;
     CUstream stream = context->streams;
     while (stream && (stream->role != role || stream->thread != thread))
         stream = stream->next;

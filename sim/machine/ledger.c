@@ -93,7 +93,7 @@ static void summarise(const struct machine *machine, const struct snapshot *snap
     report->count = 0;
     for (unsigned i = 0; i < GPU_SEATS; i++) {
         union entry entry = snapshot->entries[i];
-        if (entry.contexts == 0)
+        if (entry.contexts == 0 && entry.pages == 0)
             continue;
         struct ledger_process process = {
             .pid = (pid_t)snapshot->owners[i].pid,
@@ -170,6 +170,19 @@ static void record_crowd(struct gpu *gpu, unsigned processes)
         continue;
 }
 
+static bool is_seated(const struct ledger_account *account)
+{
+    return account->contexts > 0 || account->pages > 0;
+}
+
+static bool has_a_context(const struct ledger_report *report)
+{
+    for (unsigned i = 0; i < report->count; i++)
+        if (report->processes[i].context_bytes > 0)
+            return true;
+    return false;
+}
+
 static enum ledger_result grow(struct ledger_account *account, unsigned contexts, uint64_t pages)
 {
     const struct machine *machine = account->machine;
@@ -184,13 +197,13 @@ static enum ledger_result grow(struct ledger_account *account, unsigned contexts
     do {
         take_snapshot(gpu, &snapshot);
         summarise(machine, &snapshot, &report);
-        if (contexts > 0 && gpu->exclusive && report.count > 0)
+        if (contexts > 0 && gpu->exclusive && has_a_context(&report))
             return LEDGER_TAKEN;
         if (gpu->out_of_memory || report.used + bytes > machine->state->gpu_memory)
             return LEDGER_FULL;
     } while (!post(gpu, snapshot.version, entry_of(&grown)));
 
-    record_crowd(gpu, report.count + (account->contexts == 0));
+    record_crowd(gpu, report.count + !is_seated(account));
     *account = grown;
     return LEDGER_OK;
 }
@@ -220,18 +233,24 @@ static bool take_seat(struct ledger_account *account)
 
 static void leave_unused_seat(const struct ledger_account *account)
 {
-    if (account->contexts == 0)
+    if (!is_seated(account))
         gpu_of(account)->seats[account->seat].owner = 0;
+}
+
+static enum ledger_result sweep_and_grow(struct ledger_account *account, unsigned contexts,
+                                         uint64_t pages)
+{
+    sweep(account->machine, account->gpu);
+    if (!is_seated(account) && !take_seat(account))
+        return LEDGER_FULL;
+    enum ledger_result result = grow(account, contexts, pages);
+    leave_unused_seat(account);
+    return result;
 }
 
 enum ledger_result ledger_add_context(struct ledger_account *account)
 {
-    sweep(account->machine, account->gpu);
-    if (account->contexts == 0 && !take_seat(account))
-        return LEDGER_FULL;
-    enum ledger_result result = grow(account, 1, 0);
-    leave_unused_seat(account);
-    return result;
+    return sweep_and_grow(account, 1, 0);
 }
 
 void ledger_remove_context(struct ledger_account *account)
@@ -244,13 +263,13 @@ enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes)
 {
     if (bytes > MACHINE_MAX_MEMORY)
         return LEDGER_FULL;
-    if (grow(account, 0, pages_for(bytes)) == LEDGER_OK)
+    if (is_seated(account) && grow(account, 0, pages_for(bytes)) == LEDGER_OK)
         return LEDGER_OK;
-    sweep(account->machine, account->gpu);
-    return grow(account, 0, pages_for(bytes));
+    return sweep_and_grow(account, 0, pages_for(bytes));
 }
 
 void ledger_refund(struct ledger_account *account, uint64_t bytes)
 {
     shrink(account, 0, pages_for(bytes));
+    leave_unused_seat(account);
 }

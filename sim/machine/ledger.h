@@ -26,7 +26,7 @@ struct ledger_account {
     const struct machine *machine;
     unsigned gpu;
     uint64_t ticket; /* the process's lifeline */
-    unsigned seat;   /* meaningful while it has a context */
+    unsigned seat;   /* meaningful while it has a context or memory */
     unsigned contexts;
     uint64_t pages;
 };
@@ -40,7 +40,7 @@ enum ledger_result {
 enum ledger_result ledger_add_context(struct ledger_account *account);
 void ledger_remove_context(struct ledger_account *account);
 
-/* Memory needs a context, and must be returned before the last one is. */
+/* Memory needs no context, and may outlive the last one. */
 enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes);
 void ledger_refund(struct ledger_account *account, uint64_t bytes);
 

@@ -13,6 +13,7 @@ endfunction()
 
 sim_test(driver)
 sim_test(ledger)
+sim_test(mapping)
 sim_test(nvml)
 sim_test(resolve)
 sim_test(runtime)

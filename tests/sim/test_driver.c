@@ -1,58 +1,5 @@
 /* The simulated driver within one process. Each test has a fresh context on GPU 0. */
-#include <cuda.h>
-
-#include "fixture.h"
-
-static CUcontext context;
-static atomic_bool gate_open;
-
-static int enter(void **state)
-{
-    (void)state;
-    return cuInit(0) || cuCtxCreate(&context, NULL, 0, 0);
-}
-
-static int leave(void **state)
-{
-    (void)state;
-    gate_open = true;
-    return cuCtxDestroy(context) || used(0) != 0 || used(1) != 0;
-}
-
-static void wait_at_gate(void *unused)
-{
-    (void)unused;
-    while (!gate_open)
-        clock_sleep_until(clock_now() + NS_PER_MS);
-}
-
-/* Holds up the stream until gate_open is set, so that no test depends on timing. */
-static void block(CUstream stream)
-{
-    gate_open = false;
-    OK(cuLaunchHostFunc(stream, wait_at_gate, NULL));
-}
-
-static CUfunction load(const char *ptx, const char *name)
-{
-    CUmodule module;
-    CUfunction function;
-    OK(cuModuleLoadData(&module, ptx));
-    OK(cuModuleGetFunction(&function, module, name));
-    return function;
-}
-
-static CUresult spin(CUfunction function, uint64_t ns, CUstream stream)
-{
-    return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL);
-}
-
-static CUdeviceptr allocate(size_t size)
-{
-    CUdeviceptr address;
-    OK(cuMemAlloc(&address, size));
-    return address;
-}
+#include "in_a_context.h"
 
 TEST(a_primary_context_lasts_until_its_last_release)
 {
@@ -133,6 +80,50 @@ TEST(copies_and_fills_stay_in_bounds)
     FAILS(cuMemsetD32(address, 0, SIZE_MAX / 4 + 2), CUDA_ERROR_INVALID_VALUE);
 }
 
+TEST(rows_are_copied_and_filled_at_their_pitch)
+{
+    char bytes[13] = "";
+    CUdeviceptr address = allocate(12);
+    CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                          .srcHost = "wxyz",
+                          .srcPitch = 2,
+                          .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                          .dstDevice = address,
+                          .dstPitch = 4,
+                          .dstXInBytes = 2,
+                          .dstY = 1,
+                          .WidthInBytes = 2,
+                          .Height = 2};
+    OK(cuMemsetD8(address, '.', 12));
+    OK(cuMemsetD2D8(address, 4, 'a', 1, 3));
+    OK(cuMemcpy2D(&rows));
+    OK(cuMemcpyDtoH(bytes, address, 12));
+    assert_string_equal(bytes, "a...a.wxa.yz");
+    rows.dstY = 2;
+    INVALID(cuMemcpy2D(&rows));
+    INVALID(cuMemsetD2D8(address, 4, 'a', 5, 2));
+}
+
+TEST(a_context_event_covers_every_stream_and_can_bar_a_context)
+{
+    CUevent event;
+    CUcontext other;
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    OK(cuEventCreate(&event, CU_EVENT_BLOCKING_SYNC));
+    block(stream);
+    OK(cuCtxRecordEvent(context, event));
+    FAILS(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+    OK(cuCtxCreate(&other, NULL, 0, 1));
+    FAILS(cuCtxRecordEvent(other, event), CUDA_ERROR_INVALID_HANDLE);
+    OK(cuCtxWaitEvent(other, event));
+    CUevent later = record(new_stream(CU_STREAM_NON_BLOCKING));
+    FAILS(cuEventQuery(later), CUDA_ERROR_NOT_READY);
+    gate_open = true;
+    OK(cuEventSynchronize(later));
+    OK(cuEventQuery(event));
+    OK(cuCtxDestroy(other));
+}
+
 TEST(peer_copies_cross_devices)
 {
     CUcontext peer;
@@ -187,14 +178,6 @@ TEST(a_pinned_copy_lands_only_when_its_turn_comes)
     gate_open = true;
     OK(cuStreamSynchronize(NULL));
     assert_int_equal(*pinned, 9);
-}
-
-static CUevent record(CUstream stream)
-{
-    CUevent event;
-    OK(cuEventCreate(&event, 0));
-    OK(cuEventRecord(event, stream));
-    return event;
 }
 
 TEST(only_blocking_streams_wait_for_the_legacy_stream)
@@ -297,19 +280,6 @@ TEST(bad_launches_are_refused)
     OK(cuCtxDestroy(other));
 }
 
-static CUresult locate(CUdeviceptr address, uint64_t size, char **data)
-{
-    CUfunction function =
-        load(".version 7.0 .target sm_52 .entry aga_sim_locate(.param .u64 a, .param .u64 b) {}",
-             "aga_sim_locate");
-    uint64_t range[] = {address, size};
-    uint64_t words[] = {(uintptr_t)range, 1};
-    CUresult result =
-        cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&words[0], &words[1]}, NULL);
-    *data = (char *)range[0];
-    return result;
-}
-
 TEST(a_kernel_that_strays_ruins_its_context)
 {
     CUcontext other;
@@ -339,8 +309,6 @@ TEST(errors_have_names)
     assert_null(text);
 }
 
-#define IN_A_CONTEXT(test) cmocka_unit_test_setup_teardown(test, enter, leave)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -349,6 +317,8 @@ int main(void)
         IN_A_CONTEXT(work_needs_a_current_context),
         IN_A_CONTEXT(allocation_is_exact_and_checked),
         IN_A_CONTEXT(copies_and_fills_stay_in_bounds),
+        IN_A_CONTEXT(rows_are_copied_and_filled_at_their_pitch),
+        IN_A_CONTEXT(a_context_event_covers_every_stream_and_can_bar_a_context),
         IN_A_CONTEXT(peer_copies_cross_devices),
         IN_A_CONTEXT(pointers_say_where_they_are),
         IN_A_CONTEXT(a_pinned_copy_lands_only_when_its_turn_comes),

@@ -63,13 +63,24 @@ TEST(a_version_above_the_drivers_is_refused)
     FAILS(cuGetProcAddress("cuInit", &found, 13030, 0, NULL), CUDA_ERROR_INVALID_VALUE);
 }
 
+TEST(an_old_driver_lacks_what_came_later)
+{
+    int version;
+    void *found;
+    setenv("AGA_SIM_DRIVER_VERSION", "12020", 1);
+    OK(cuDriverGetVersion(&version));
+    assert_int_equal(version, 12020);
+    FAILS(cuGetProcAddress("cuCtxRecordEvent", &found, 12050, 0, NULL), CUDA_ERROR_INVALID_VALUE);
+    FAILS(why_null("cuCtxRecordEvent", 12020), CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+    unsetenv("AGA_SIM_DRIVER_VERSION");
+}
+
 TEST(what_is_not_simulated_resolves_and_fails)
 {
-    __typeof__(cuGraphCreate) *create;
-    CUgraph graph;
-    OK(cuGetProcAddress("cuGraphCreate", (void **)&create, 13020, 0, NULL));
-    FAILS(create(&graph, 0), CUDA_ERROR_NOT_SUPPORTED);
-    FAILS(cuGraphCreate(&graph, 0), CUDA_ERROR_NOT_SUPPORTED);
+    __typeof__(cuTexObjectDestroy) *destroy;
+    OK(cuGetProcAddress("cuTexObjectDestroy", (void **)&destroy, 13020, 0, NULL));
+    FAILS(destroy(0), CUDA_ERROR_NOT_SUPPORTED);
+    FAILS(cuTexObjectDestroy(0), CUDA_ERROR_NOT_SUPPORTED);
 }
 
 TEST(resolving_does_not_initialise)
@@ -84,6 +95,7 @@ int main(void)
         cmocka_unit_test(name_version_and_flags_choose_the_abi),
         cmocka_unit_test(unknown_names_succeed_with_null),
         cmocka_unit_test(a_version_above_the_drivers_is_refused),
+        cmocka_unit_test(an_old_driver_lacks_what_came_later),
         cmocka_unit_test(what_is_not_simulated_resolves_and_fails),
         cmocka_unit_test(resolving_does_not_initialise),
     };

@@ -1,5 +1,6 @@
 """PyTorch's CUDA build on simulated GPUs. Every test here runs in one worker."""
 
+import contextlib
 import copy
 import ctypes
 import gc
@@ -7,6 +8,7 @@ import io
 import itertools
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -386,3 +388,19 @@ def test_kernels_are_invisible_to_function_modes():
         y = torch.outer(x, x).mm(torch.outer(x, x))
     assert seen == ["outer", "outer", "mm"]
     assert y.dtype == torch.float32
+
+
+def test_an_op_keeps_its_context_busy_until_it_ends_even_by_raising():
+    from aga_sim_torch import memory
+
+    x = torch.ones(2, device="cuda")
+    waiter = threading.Thread(target=torch.cuda.synchronize)
+    with contextlib.suppress(ZeroDivisionError), memory.aliases(0, [x]):
+        assert (x + x).sum().item() == 4
+        waiter.start()
+        waiter.join(0.05)
+        assert waiter.is_alive()
+        raise ZeroDivisionError
+    waiter.join(60)
+    assert not waiter.is_alive()
+    assert gc.isenabled()

@@ -133,10 +133,28 @@ class Call:
         return tensor.dim() == 0 or name in MAY_BE_ON_CPU.get(self.signature.base, ())
 
     def run(self, compute: Callable[..., Any]) -> Any:
-        aliases = memory.aliases(self.device.index, self.operands)
-        on_cpu = {id(tensor): alias for tensor, alias in zip(self.operands, aliases, strict=True)}
+        if self.signature.draws:
+            given = self.arguments.get("generator")
+            self.arguments["generator"] = generators.for_draw(self.device.index, given)
+        written = self.tensors_of(self.signature.written)
+        with memory.aliases(self.device.index, self.operands) as aliases:
+            on_cpu = {id(t): alias for t, alias in zip(self.operands, aliases, strict=True)}
+            result = self.compute_on_cpu(compute, on_cpu)
+            originals = {id(on_cpu[id(tensor)]): tensor for tensor in written}
+            # Device memory may move once the block ends, so whatever still lies in it is copied.
+            resized = [
+                (tensor, alias.clone())
+                for tensor in written
+                if (alias := on_cpu[id(tensor)]).shape != tensor.shape
+                or alias.stride() != tensor.stride()
+            ]
+            result = replace_tensors(result, lambda t: originals.get(id(t), t))
+            result = replace_tensors(result, memory.own_bytes)
+        return self.deliver(result, resized)
+
+    def compute_on_cpu(self, compute: Callable[..., Any], on_cpu: dict[int, torch.Tensor]) -> Any:
         try:
-            result = compute(**self.cpu_arguments(on_cpu))
+            return compute(**self.cpu_arguments(on_cpu))
         except RuntimeError as error:
             if "can't allocate memory" in str(error):
                 raise torch.OutOfMemoryError(f"CUDA out of memory. {error}") from None
@@ -144,8 +162,7 @@ class Call:
             if not outs or "not resizable" not in str(error):
                 raise
             on_cpu.update({id(t): torch.empty(0, dtype=t.dtype, device="cpu") for t in outs})
-            result = compute(**self.cpu_arguments(on_cpu))
-        return self.deliver(result, on_cpu)
+            return compute(**self.cpu_arguments(on_cpu))
 
     def cpu_arguments(self, on_cpu: dict[int, torch.Tensor]) -> dict[str, Any]:
         arguments = dict(self.arguments)
@@ -159,27 +176,16 @@ class Call:
                 arguments[name] = replace_tensors(value, lambda t: on_cpu.get(id(t), t))
         if "device" in arguments:
             arguments["device"] = memory.CPU
-        if self.signature.draws:
-            given = arguments.get("generator")
-            arguments["generator"] = generators.for_draw(self.device.index, given)
         return arguments
 
-    def deliver(self, result: Any, on_cpu: dict[int, torch.Tensor]) -> Any:
+    def deliver(self, result: Any, pending: list[tuple[torch.Tensor, torch.Tensor]]) -> Any:
         """Moves new and resized tensors to the device. The rest were written in place."""
-        written = self.tensors_of(self.signature.written)
-        originals = {id(on_cpu[id(tensor)]): tensor for tensor in written}
-        pending = []
-        for tensor in written:
-            alias = on_cpu[id(tensor)]
-            if alias.shape != tensor.shape or alias.stride() != tensor.stride():
-                # A copy, since the alias may be of the very memory that a resize gives up.
-                value = alias.clone()
-                tensor.resize_(value.shape).as_strided_(value.shape, value.stride())
-                pending.append((tensor, value))
+        for tensor, value in pending:
+            tensor.resize_(value.shape).as_strided_(value.shape, value.stride())
 
         def to_device(tensor: torch.Tensor) -> torch.Tensor:
-            if id(tensor) in originals:
-                return originals[id(tensor)]
+            if tensor.is_cuda:
+                return tensor
             if tensor.layout != torch.strided or tensor.is_quantized:
                 return tensor.to(self.device)
             pending.append((torch.empty_like(tensor, device=self.device), tensor))
@@ -188,5 +194,5 @@ class Call:
         result = replace_tensors(result, to_device)
         memory.store(self.device.index, pending)
         if self.signature.is_foreach:
-            torch._C._increment_version(written)
+            torch._C._increment_version(self.tensors_of(self.signature.written))
         return result

@@ -1,0 +1,34 @@
+/* Kernels that do the same on a real GPU and on the simulator. Launch them with one thread. */
+#ifndef TESTS_PROGRAMS_KERNELS_H
+#define TESTS_PROGRAMS_KERNELS_H
+
+#define KERNELS_WAIT_PTX                  \
+    "  .reg .u64 %length, %end, %now;\n"  \
+    "  .reg .pred %early;\n"              \
+    "  ld.param.u64 %length, [ns];\n"     \
+    "  mov.u64 %end, %globaltimer;\n"     \
+    "  add.u64 %end, %end, %length;\n"    \
+    "again:\n"                            \
+    "  mov.u64 %now, %globaltimer;\n"     \
+    "  setp.lt.u64 %early, %now, %end;\n" \
+    "  @%early bra again;\n"
+
+/*
+ * spin(u64 nanoseconds) occupies the GPU for that long.
+ * touch(u64 address, u64 nanoseconds) does so too, then adds 1 to the 64-bit word at the address.
+ */
+#define KERNELS_PTX                                                              \
+    ".version 7.0\n"                                                             \
+    ".target sm_52\n"                                                            \
+    ".address_size 64\n"                                                         \
+    ".visible .entry spin(.param .u64 ns)\n"                                     \
+    "{\n" KERNELS_WAIT_PTX "  ret;\n"                                            \
+    "}\n"                                                                        \
+    ".visible .entry touch(.param .u64 address, .param .u64 ns)\n"               \
+    "{\n"                                                                        \
+    "  .reg .u64 %word;\n" KERNELS_WAIT_PTX "  ld.param.u64 %word, [address];\n" \
+    "  red.add.u64 [%word], 1;\n"                                                \
+    "  ret;\n"                                                                   \
+    "}\n"
+
+#endif
