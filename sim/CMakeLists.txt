@@ -49,7 +49,8 @@ sim_library(sim_nvml libnvidia-ml.so.1 nvml
 target_link_libraries(sim_nvml PRIVATE sim_machine)
 
 sim_library(sim_cudart libcudart.so.13 runtime
-  compiled.c context.c copy.c device.c errors.c launch.c loader.c memory.c stream.c unsupported.c)
+  compiled.c context.c copy.c device.c errors.c launch.c loader.c memory.c pool.c stream.c
+  unsupported.c)
 target_link_libraries(sim_cudart PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(aga-sim tool/create.c tool/main.c tool/set.c tool/show.c)

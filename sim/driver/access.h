@@ -26,6 +26,19 @@ static inline void access_set(struct access *access, const CUmemAccessDesc *wish
     access->writers = (access->writers & ~bit) | (writes ? bit : 0);
 }
 
+/* Checks and applies a list of wishes, which may name only devices. */
+static inline CUresult access_grant(struct access *access, const CUmemAccessDesc *wishes,
+                                    size_t count)
+{
+    REQUIRE(wishes || count == 0);
+    for (size_t i = 0; i < count; i++) {
+        TRY(access_check(&wishes[i]));
+        REQUIRE(wishes[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+        access_set(access, &wishes[i]);
+    }
+    return CUDA_SUCCESS;
+}
+
 static inline CUmemAccess_flags access_get(const struct access *access, CUdevice device)
 {
     if (access->writers >> device & 1)

@@ -1,7 +1,7 @@
 /* The life of a context, and each thread's stack of them. */
 #include "driver/context.h"
 
-#include "driver/queue.h"
+#include "driver/capture.h"
 
 enum {
     STACK_LIMIT = 64,
@@ -42,7 +42,12 @@ void context_deactivate(CUcontext context)
 {
     if (!context->active)
         return;
+    for (CUstream stream = context->streams; stream; stream = stream->next)
+        capture_leave(stream);
     object_destroy_all(context);
+    device_refund(context->device, context->growth);
+    context->growth = 0;
+    memset(context->limits, 0, sizeof context->limits);
     work_drop(context->barrier);
     context->barrier = NULL;
     ledger_remove_context(context_account(context));
@@ -202,7 +207,9 @@ CUresult cuCtxSynchronize_v2(CUcontext ctx)
 {
     DRIVER_ENTER();
     TRY(given_or_current(&ctx));
+    TRY(capture_forbid_context(ctx));
     queue_synchronize(ctx);
+    pool_trim_all();
     return context_check(ctx);
 }
 

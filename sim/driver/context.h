@@ -4,6 +4,10 @@
 
 #include "driver/object.h"
 
+enum {
+    CONTEXT_LIMITS = CU_LIMIT_MALLOC_HEAP_SIZE + 1,
+};
+
 /* Never freed, since a destroyed context may stay current to other threads. */
 struct CUctx_st {
     struct object object;
@@ -17,6 +21,8 @@ struct CUctx_st {
     uint64_t peers;       /* a bit for each device whose memory its kernels may touch */
     CUstream streams;     /* a list, which includes the implicit ones and those still draining */
     struct work *barrier; /* what cuCtxWaitEvent has made all new work wait for, or NULL */
+    size_t limits[CONTEXT_LIMITS]; /* 0 for the default */
+    size_t growth;                 /* what they are charged */
 };
 
 CUcontext context_new(CUdevice device);

@@ -6,6 +6,7 @@
  */
 #include "driver/copy.h"
 
+#include "driver/capture.h"
 #include "driver/context.h"
 #include "driver/region.h"
 #include "driver/stream.h"
@@ -88,18 +89,28 @@ CUresult fill_prepare(CUcontext context, const CUDA_MEMSET_NODE_PARAMS *fill, st
     return CUDA_SUCCESS;
 }
 
+/* A call without a stream cannot be captured. */
+static CUresult resolve(CUstream *stream, enum call call)
+{
+    TRY(stream_resolve_for_work(stream));
+    if (call == ASYNCHRONOUS)
+        return CUDA_SUCCESS;
+    TRY(capture_forbid(*stream));
+    return capture_check_unsafe();
+}
+
 static CUresult copy_rows(struct operand to, struct operand from, size_t size, size_t rows,
                           CUstream stream, enum call call)
 {
     struct work work;
-    TRY(stream_resolve(&stream));
+    TRY(resolve(&stream, call));
     if (size == 0 || rows == 0)
         return CUDA_SUCCESS;
     TRY(copy_prepare(stream->object.context, to, from, size, rows, &work));
     int device_ends = !!on_device(work.memory.to) + !!on_device(work.memory.from);
     bool pageable = work.memory.to.pageable || work.memory.from.pageable;
     bool wait = pageable || device_ends == 0 || (device_ends == 1 && call == SYNCHRONOUS);
-    return queue_submit(stream, &work, wait ? SUBMIT_AND_WAIT : SUBMIT_ASYNC);
+    return stream_submit(stream, &work, wait ? SUBMIT_AND_WAIT : SUBMIT_ASYNC);
 }
 
 static CUresult copy(struct operand to, struct operand from, size_t size, CUstream stream,
@@ -154,13 +165,13 @@ static CUresult fill(CUdeviceptr to, size_t pitch, uint32_t value, unsigned unit
                      size_t rows, CUstream stream, enum call call)
 {
     struct work work;
-    TRY(stream_resolve(&stream));
+    TRY(resolve(&stream, call));
     if (count == 0 || rows == 0)
         return CUDA_SUCCESS;
     TRY(fill_prepare(stream->object.context,
                      &(CUDA_MEMSET_NODE_PARAMS){to, pitch, value, unit, count, rows}, &work));
     bool wait = call == SYNCHRONOUS && !on_device(work.memory.to);
-    return queue_submit(stream, &work, wait ? SUBMIT_AND_WAIT : SUBMIT_ASYNC);
+    return stream_submit(stream, &work, wait ? SUBMIT_AND_WAIT : SUBMIT_ASYNC);
 }
 
 /* Each of these defines four entry points: with and without a stream, in both flavours. */

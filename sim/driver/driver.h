@@ -9,6 +9,7 @@
 
 #include <cuda.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "machine/ledger.h"
 
@@ -26,6 +27,9 @@
         if (!(condition))                    \
             return CUDA_ERROR_INVALID_VALUE; \
     } while (0)
+
+/* Writes an attribute of that type, and succeeds. */
+#define ANSWER(to, type, value) (memcpy(to, &(type){value}, sizeof(type)), CUDA_SUCCESS)
 
 /* Takes the mutex until the calling function returns, and returns if the driver is unusable. */
 #define DRIVER_ENTER()                                                            \
@@ -51,7 +55,12 @@
 /* A GPU that this process can see. */
 struct device {
     struct ledger_account account;
-    CUcontext primary; /* NULL until first asked for */
+
+    /* Each is NULL until it is first needed. */
+    CUcontext primary;
+    CUmemoryPool default_pool;
+    CUmemoryPool chosen_pool;
+    CUmemoryPool graph_pool;
 };
 
 struct driver {

@@ -1,6 +1,7 @@
 /* Events. Each remembers the mark that its latest recording put in a stream. */
 #include <stdlib.h>
 
+#include "driver/capture.h"
 #include "driver/context.h"
 #include "driver/stream.h"
 #include "machine/clock.h"
@@ -8,12 +9,14 @@
 struct CUevent_st {
     struct object object;
     unsigned flags;
-    struct work *mark; /* NULL until recorded */
+    struct work *mark; /* NULL until recorded outside a capture */
+    struct capture_point point;
 };
 
 static void dispose(struct object *object)
 {
     work_drop(((CUevent)object)->mark);
+    nodes_clear(&((CUevent)object)->point.nodes);
     free(object);
 }
 
@@ -22,6 +25,20 @@ static CUresult check(CUevent event)
     if (!object_find(event, OBJECT_EVENT))
         return CUDA_ERROR_INVALID_HANDLE;
     return context_check(event->object.context);
+}
+
+static CUresult check_observable(CUevent event)
+{
+    TRY(check(event));
+    TRY(capture_forbid_point(&event->point, CUDA_ERROR_CAPTURED_EVENT));
+    return capture_check_unsafe();
+}
+
+static void set_mark(CUevent event, struct work *mark)
+{
+    work_drop(event->mark);
+    event->mark = mark;
+    event->point.capture = 0;
 }
 
 static bool is_pending(CUevent event)
@@ -57,23 +74,25 @@ CUresult cuEventDestroy_v2(CUevent hEvent)
 CUresult cuEventQuery(CUevent hEvent)
 {
     DRIVER_ENTER();
-    TRY(check(hEvent));
+    TRY(check_observable(hEvent));
     return is_pending(hEvent) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent hEvent)
 {
     DRIVER_ENTER();
-    TRY(check(hEvent));
+    TRY(check_observable(hEvent));
     CUcontext context = hEvent->object.context;
     if (is_pending(hEvent))
         work_wait(hEvent->mark);
+    pool_trim_all();
     return context_check(context);
 }
 
 static CUresult check_timed(CUevent event)
 {
     TRY(check(event));
+    TRY(capture_forbid_point(&event->point, CUDA_ERROR_CAPTURED_EVENT));
     return event->mark && !(event->flags & CU_EVENT_DISABLE_TIMING) ? CUDA_SUCCESS
                                                                     : CUDA_ERROR_INVALID_HANDLE;
 }
@@ -93,26 +112,35 @@ CUresult cuEventElapsedTime_v2(float *pMilliseconds, CUevent hStart, CUevent hEn
     return CUDA_SUCCESS;
 }
 
-/* The only flags, here and in wait_for(), are for stream capture. */
+/* The only flags ask a capture for a node that records or waits, which is not simulated. */
+static CUresult check_use(CUevent event, CUstream *stream, unsigned flags)
+{
+    TRY(stream_resolve_for_work(stream));
+    TRY(check(event));
+    if (flags != 0)
+        return (*stream)->branch ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
 static CUresult record(CUevent event, CUstream stream, unsigned flags)
 {
-    struct work *mark;
-    TRY(stream_resolve(&stream));
-    TRY(check(event));
-    REQUIRE(flags == 0);
+    struct work *mark = NULL;
+    TRY(check_use(event, &stream, flags));
     if (event->object.context != stream->object.context)
         return CUDA_ERROR_INVALID_HANDLE;
-    TRY(queue_mark(stream, &mark));
-    work_drop(event->mark);
-    event->mark = mark;
-    return CUDA_SUCCESS;
+    if (!stream->branch)
+        TRY(queue_mark(stream, &mark));
+    set_mark(event, mark);
+    return stream->branch ? capture_record(stream, &event->point) : CUDA_SUCCESS;
 }
 
 static CUresult wait_for(CUevent event, CUstream stream, unsigned flags)
 {
-    TRY(stream_resolve(&stream));
-    TRY(check(event));
-    REQUIRE(flags == 0);
+    TRY(check_use(event, &stream, flags));
+    if (event->point.capture)
+        return capture_wait(stream, &event->point);
+    if (stream->branch && event->mark)
+        return capture_ruin(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
     if (!is_pending(event))
         return CUDA_SUCCESS;
     return queue_submit(stream, &(struct work){.kind = WORK_WAIT, .awaited = event->mark},
@@ -127,9 +155,9 @@ CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
     TRY(check(hEvent));
     if (hEvent->object.context != hCtx)
         return CUDA_ERROR_INVALID_HANDLE;
+    TRY(capture_forbid_context(hCtx));
     TRY(queue_mark_context(hCtx, &mark));
-    work_drop(hEvent->mark);
-    hEvent->mark = mark;
+    set_mark(hEvent, mark);
     return CUDA_SUCCESS;
 }
 
@@ -138,6 +166,8 @@ CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
     DRIVER_ENTER();
     TRY(context_check(hCtx));
     TRY(check(hEvent));
+    TRY(capture_forbid_context(hCtx));
+    TRY(capture_forbid_point(&hEvent->point, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
     return is_pending(hEvent) ? queue_bar_context(hCtx, hEvent->mark) : CUDA_SUCCESS;
 }
 

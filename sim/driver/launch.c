@@ -1,6 +1,9 @@
 /* Launching kernels and host functions. */
+#include "driver/launch.h"
+
 #include <string.h>
 
+#include "driver/capture.h"
 #include "driver/context.h"
 #include "driver/locate.h"
 #include "driver/module.h"
@@ -74,20 +77,57 @@ static bool lends_memory(CUfunction function)
     return function->behaviour == KERNEL_LOCATE || function->behaviour == KERNEL_BORROW;
 }
 
+static CUresult check(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                      void **extra, uint64_t *words)
+{
+    if (!object_find(function, OBJECT_FUNCTION))
+        return CUDA_ERROR_INVALID_HANDLE;
+    TRY(check_shape(function->object.context->device, config));
+    return read_words(function, parameters, extra, words);
+}
+
+CUresult launch_prepare(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                        void **extra, struct work *work)
+{
+    uint64_t words[MOST_WORDS] = {0};
+    TRY(check(config, function, parameters, extra, words));
+    *work = work_of(function, words);
+    return lends_memory(function) ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
 static CUresult launch(const CUlaunchConfig *config, CUstream stream, CUfunction function,
                        void **parameters, void **extra)
 {
     uint64_t words[MOST_WORDS] = {0};
-    TRY(stream_resolve(&stream));
-    if (!object_find(function, OBJECT_FUNCTION) ||
-        function->object.context != stream->object.context)
+    TRY(stream_resolve_for_work(&stream));
+    TRY(check(config, function, parameters, extra, words));
+    if (function->object.context != stream->object.context)
         return CUDA_ERROR_INVALID_HANDLE;
-    TRY(check_shape(stream->object.context->device, config));
-    TRY(read_words(function, parameters, extra, words));
-    if (lends_memory(function))
+    if (lends_memory(function)) {
+        TRY(capture_forbid(stream));
         return locate(stream, (struct range *)words[0], words[1], (struct receipt *)words[2]);
+    }
     struct work work = work_of(function, words);
-    return queue_submit(stream, &work, SUBMIT_ASYNC);
+    return stream_submit(stream, &work, SUBMIT_ASYNC);
+}
+
+/* All its blocks must be resident at once. */
+static CUresult launch_cooperative(const CUlaunchConfig *config, CUstream stream,
+                                   CUfunction function, void **parameters)
+{
+    TRY(stream_resolve(&stream));
+    CUdevice device = stream->object.context->device;
+    TRY(check_shape(device, config));
+    unsigned each =
+        (unsigned)device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) /
+        (config->blockDimX * config->blockDimY * config->blockDimZ);
+    if (!within(device, each, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR))
+        each =
+            (unsigned)device_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR);
+    if ((uint64_t)config->gridDimX * config->gridDimY * config->gridDimZ >
+        each * (uint64_t)device_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT))
+        return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+    return launch(config, stream, function, parameters, NULL);
 }
 
 static CUresult launch_ex(const CUlaunchConfig *config, CUstream null_stream, CUfunction function,
@@ -104,6 +144,12 @@ BOTH_FLAVOURS(cuLaunchKernel, _ptsz,
               launch(&(CUlaunchConfig){grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
                                        NULL, NULL, 0},
                      STREAM(stream), f, parameters, extra))
+BOTH_FLAVOURS(cuLaunchCooperativeKernel, _ptsz,
+              (CUfunction f, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+               unsigned block_z, unsigned shared, CUstream stream, void **parameters),
+              launch_cooperative(&(CUlaunchConfig){x, y, z, block_x, block_y, block_z, shared, NULL,
+                                                   NULL, 0},
+                                 STREAM(stream), f, parameters))
 BOTH_FLAVOURS(cuLaunchKernelEx, _ptsz,
               (const CUlaunchConfig *config, CUfunction f, void **parameters, void **extra),
               launch_ex(config, null_stream, f, parameters, extra))
@@ -113,7 +159,7 @@ static CUresult call_later(CUstream stream, CUhostFn function, void *data)
     TRY(stream_resolve(&stream));
     REQUIRE(function);
     struct work work = {.kind = WORK_CALL, .call = {.function = function, .data = data}};
-    return queue_submit(stream, &work, SUBMIT_ASYNC);
+    return stream_submit(stream, &work, SUBMIT_ASYNC);
 }
 
 static CUresult add_callback(CUstream handle, CUstream stream, CUstreamCallback callback,
@@ -121,9 +167,10 @@ static CUresult add_callback(CUstream handle, CUstream stream, CUstreamCallback 
 {
     TRY(stream_resolve(&stream));
     REQUIRE(callback && flags == 0);
+    TRY(capture_forbid(stream));
     struct work work = {.kind = WORK_CALL,
                         .call = {.callback = callback, .handle = handle, .data = data}};
-    return queue_submit(stream, &work, SUBMIT_ASYNC);
+    return stream_submit(stream, &work, SUBMIT_ASYNC);
 }
 
 BOTH_FLAVOURS(cuLaunchHostFunc, _ptsz, (CUstream stream, CUhostFn function, void *data),

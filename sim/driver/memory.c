@@ -1,7 +1,6 @@
 /* Allocating and freeing, on the device and in the host. */
+#include "driver/capture.h"
 #include "driver/context.h"
-#include "driver/queue.h"
-#include "driver/region.h"
 
 enum {
     PITCH_ALIGNMENT = 512,
@@ -24,6 +23,7 @@ static CUresult release(uintptr_t address, enum region_type type, CUresult if_un
     if (!region)
         return if_unknown;
     TRY(context_check(region->object.context));
+    TRY(capture_check_unsafe());
     queue_synchronize(region->object.context);
     region = region_starting_at(address, type); /* another thread may have freed it meanwhile */
     if (!region)
@@ -53,6 +53,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *dptr, size_t bytesize)
     DRIVER_ENTER();
     TRY(context_current(&context));
     REQUIRE(dptr && bytesize > 0);
+    TRY(capture_check_unsafe());
     TRY(region_allocate(REGION_DEVICE, context, location_of(context->device), bytesize, &region));
     *dptr = region->object.start;
     return CUDA_SUCCESS;
@@ -69,10 +70,37 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInByt
     return CUDA_SUCCESS;
 }
 
+/* Its pages stay in the host, as they may on a card that is oversubscribed. */
+CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned int flags)
+{
+    CUcontext context;
+    struct region *region;
+    DRIVER_ENTER();
+    TRY(context_current(&context));
+    REQUIRE(dptr && bytesize > 0 && (flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST));
+    TRY(capture_check_unsafe());
+    TRY(region_allocate(REGION_MANAGED, context, IN_HOST, bytesize, &region));
+    *dptr = region->object.start;
+    return CUDA_SUCCESS;
+}
+
+/* Unlike other frees, this does not wait for work. */
+static CUresult return_to_pool(struct region *region)
+{
+    TRY(capture_check_unsafe());
+    TRY(pool_free(region, NULL));
+    pool_trim_all();
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree_v2(CUdeviceptr dptr)
 {
     DRIVER_ENTER();
-    return dptr ? release(dptr, REGION_DEVICE, CUDA_ERROR_INVALID_VALUE) : CUDA_SUCCESS;
+    if (pool_region(dptr))
+        return return_to_pool(pool_region(dptr));
+    enum region_type type =
+        region_starting_at(dptr, REGION_MANAGED) ? REGION_MANAGED : REGION_DEVICE;
+    return dptr ? release(dptr, type, CUDA_ERROR_INVALID_VALUE) : CUDA_SUCCESS;
 }
 
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
@@ -85,6 +113,7 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
     *pp = NULL;
     if (bytesize == 0)
         return CUDA_SUCCESS;
+    TRY(capture_check_unsafe());
     TRY(region_allocate(REGION_HOST, context, IN_HOST, bytesize, &region));
     region->flags = Flags;
     *pp = region->data;
@@ -110,6 +139,7 @@ CUresult cuMemHostRegister_v2(void *p, size_t bytesize, unsigned int Flags)
     TRY(context_current(&context));
     REQUIRE(p && bytesize > 0 && bytesize <= UINTPTR_MAX - (uintptr_t)p);
     REQUIRE(!(Flags & ~HOST_REGISTER_FLAGS));
+    TRY(capture_check_unsafe());
     TRY(region_register(context, p, bytesize, &region));
     region->flags = Flags;
     return CUDA_SUCCESS;

@@ -11,7 +11,14 @@
 struct CUmod_st {
     struct object object;
     CUfunction functions;
+    size_t charged; /* for its variables */
 };
+
+static void dispose(struct object *object)
+{
+    device_refund(object->context->device, ((CUmodule)object)->charged);
+    free(object);
+}
 
 static enum behaviour behaviour_of(const char *name, const struct ptx_kernel *kernel)
 {
@@ -53,16 +60,26 @@ static CUresult add_functions(CUmodule module, const char *text)
     return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
 }
 
+static CUresult fill_module(CUmodule module, const char *text)
+{
+    TRY(add_functions(module, text));
+    uint64_t bytes = ptx_global_bytes(text);
+    if (bytes > 0)
+        TRY(device_charge(module->object.context->device, bytes));
+    module->charged = bytes;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     CUcontext context;
     DRIVER_ENTER();
     TRY(context_current(&context));
     REQUIRE(module && image);
-    CUmodule loaded = object_new(sizeof *loaded, OBJECT_MODULE, context, object_free);
+    CUmodule loaded = object_new(sizeof *loaded, OBJECT_MODULE, context, dispose);
     if (!loaded)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = add_functions(loaded, image);
+    CUresult result = fill_module(loaded, image);
     if (result == CUDA_SUCCESS)
         *module = loaded;
     else

@@ -120,7 +120,7 @@ static void destroy_at(struct table *table, size_t at)
 
 void object_destroy(struct object *object)
 {
-    if (object->kind == OBJECT_MODULE)
+    if (object->kind == OBJECT_MODULE || object->kind == OBJECT_MIPMAP)
         for (size_t at = handles.count; at-- > 0;)
             if (handles.objects[at]->parent == object)
                 destroy_at(&handles, at);

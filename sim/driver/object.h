@@ -14,6 +14,12 @@ enum object_kind {
     OBJECT_MODULE,
     OBJECT_FUNCTION,
     OBJECT_PHYSICAL,
+    OBJECT_POOL,
+    OBJECT_ARRAY,
+    OBJECT_MIPMAP,
+    OBJECT_GRAPH,
+    OBJECT_NODE,
+    OBJECT_EXEC,
     OBJECT_REGION,
     OBJECT_RESERVATION,
 };
@@ -24,7 +30,7 @@ struct object {
     uintptr_t start; /* the handle, or a region's first address */
     size_t size;     /* 1 for a handle */
     CUcontext context;
-    struct object *parent; /* a function's module */
+    struct object *parent; /* a function's module, or a level's mipmapped array */
     void (*dispose)(struct object *object);
 };
 

@@ -52,3 +52,8 @@ SAME_AS(cuStreamDestroy, (CUstream stream), cuStreamDestroy_v2(stream))
 SAME_AS(cuEventDestroy, (CUevent event), cuEventDestroy_v2(event))
 SAME_AS(cuEventElapsedTime, (float *elapsed, CUevent start, CUevent end),
         cuEventElapsedTime_v2(elapsed, start, end))
+SAME_AS(cuIpcOpenMemHandle, (CUdeviceptr * address, CUipcMemHandle handle, unsigned flags),
+        cuIpcOpenMemHandle_v2(address, handle, flags))
+SAME_AS(cuGraphInstantiate,
+        (CUgraphExec * exec, CUgraph graph, CUgraphNode *culprit, char *log, size_t size),
+        cuGraphInstantiate_v2(exec, graph, culprit, log, size))

@@ -138,6 +138,50 @@ static void move_bytes(CUstream stream, const struct work *work)
     stream->clock = clock_now();
 }
 
+static bool is_met(const struct value *value, uint64_t found)
+{
+    unsigned unused_bits = 64 - 8 * (unsigned)value->size;
+    uint64_t wanted = value->word << unused_bits;
+    found <<= unused_bits;
+    switch (value->condition) {
+    case CU_STREAM_WAIT_VALUE_GEQ:
+        return (int64_t)(found - wanted) >= 0;
+    case CU_STREAM_WAIT_VALUE_EQ:
+        return found == wanted;
+    case CU_STREAM_WAIT_VALUE_AND:
+        return (found & wanted) != 0;
+    default:
+        return ~(found | wanted) >> unused_bits != 0;
+    }
+}
+
+/* Returns whether the work is over. */
+static bool try_value(CUcontext context, const struct value *value)
+{
+    uint64_t found = 0;
+    char *bytes = region_reach(context, value->address, value->size,
+                               value->waits ? USE_READ : USE_WRITE, UINT64_MAX);
+    if (!bytes)
+        context_stray(context);
+    if (!bytes || context_check(context) != CUDA_SUCCESS)
+        return true;
+    if (!value->waits)
+        memcpy(bytes, &value->word, value->size);
+    memcpy(&found, bytes, value->size);
+    return !value->waits || is_met(value, found);
+}
+
+/* It polls, since the CPU can write the word without a call. */
+static void settle_value(CUstream stream, const struct value *value)
+{
+    while (!try_value(stream->object.context, value)) {
+        pthread_mutex_unlock(&driver.mutex);
+        clock_sleep_until(clock_now() + NS_PER_MS / 4);
+        pthread_mutex_lock(&driver.mutex);
+        stream->clock = clock_now();
+    }
+}
+
 void perform(CUstream stream)
 {
     const struct work *work = stream->head;
@@ -160,6 +204,12 @@ void perform(CUstream stream)
         break;
     case WORK_CALL:
         call(stream, work);
+        break;
+    case WORK_VALUE:
+        settle_value(stream, &work->value);
+        break;
+    case WORK_STEP:
+        work->step.act(work);
         break;
     }
 }

@@ -1,11 +1,7 @@
 /* Questions about an address. */
-#include <string.h>
-
 #include "driver/context.h"
 #include "driver/physical.h"
 #include "driver/region.h"
-
-#define ANSWER(type, value) (memcpy(data, &(type){value}, sizeof(type)), CUDA_SUCCESS)
 
 /* What cuPointerGetAttributes says of an address that the driver does not know. */
 static const struct region nowhere = {.on_device = true, .device = CU_DEVICE_INVALID};
@@ -37,41 +33,41 @@ static CUresult describe(const struct region *region, CUdeviceptr address,
     REQUIRE(data);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return ANSWER(CUcontext, context);
+        return ANSWER(data, CUcontext, context);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(unsigned, known ? type : 0);
+        return ANSWER(data, unsigned, known ? type : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(CUdeviceptr, known ? address : 0);
+        return ANSWER(data, CUdeviceptr, known ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return ANSWER(uintptr_t, on_host ? address : 0);
+        return ANSWER(data, uintptr_t, on_host ? address : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, region->device);
+        return ANSWER(data, int, region->device);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        return ANSWER(unsigned long long, region->id);
+        return ANSWER(data, unsigned long long, region->id);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(CUdeviceptr, range_of(region, address)->start);
+        return ANSWER(data, CUdeviceptr, range_of(region, address)->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return ANSWER(size_t, range_of(region, address)->size);
+        return ANSWER(data, size_t, range_of(region, address)->size);
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
-        return ANSWER(CUdeviceptr, region->object.start);
+        return ANSWER(data, CUdeviceptr, region->object.start);
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
-        return ANSWER(size_t, region->object.size);
+        return ANSWER(data, size_t, region->object.size);
     case CU_POINTER_ATTRIBUTE_MAPPED:
-        return ANSWER(unsigned, known);
+        return ANSWER(data, unsigned, known);
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        return ANSWER(unsigned, access_flags(region));
+        return ANSWER(data, unsigned, access_flags(region));
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        return ANSWER(unsigned,
+        return ANSWER(data, unsigned,
                       region->physical ? region->physical->properties.requestedHandleTypes : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return ANSWER(CUmemoryPool, region->type == REGION_POOLED ? region->pool : NULL);
+        return ANSWER(data, CUmemoryPool, region->type == REGION_POOLED ? region->pool : NULL);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(unsigned, managed);
+        return ANSWER(data, unsigned, managed);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        return ANSWER(unsigned, known && region->type == REGION_DEVICE);
+        return ANSWER(data, unsigned, known && region->type == REGION_DEVICE);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-        return ANSWER(unsigned, 0);
+        return ANSWER(data, unsigned, 0);
     default:
         return CUDA_ERROR_NOT_SUPPORTED;
     }

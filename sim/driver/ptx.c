@@ -114,3 +114,29 @@ CUresult ptx_next_kernel(const char **text, struct ptx_kernel *kernel)
     TRY(read_parameters(text, kernel));
     return skip_body(text);
 }
+
+/* Reads a declaration such as `.align 4 .b8 name[16][2];`, up to its end or its initialiser. */
+static uint64_t variable_bytes(const char **text)
+{
+    uint64_t bytes = 0;
+    for (struct token token = next(text); token.length > 0 && !is(token, ";") && !is(token, "=");
+         token = next(text)) {
+        if (token.length > 2 && token.start[0] == '.' && strchr("bsuf", token.start[1]))
+            bytes = strtoull(token.start + 2, NULL, 10) / 8;
+        else if (is(token, "[") && __builtin_mul_overflow(bytes, strtoull(*text, NULL, 0), &bytes))
+            return MACHINE_MAX_MEMORY;
+    }
+    return bytes < MACHINE_MAX_MEMORY ? bytes : MACHINE_MAX_MEMORY;
+}
+
+uint64_t ptx_global_bytes(const char *text)
+{
+    uint64_t bytes = 0;
+    int depth = 0;
+    for (struct token token = next(&text); token.length > 0; token = next(&text)) {
+        depth += is(token, "{") + is(token, "(") - is(token, "}") - is(token, ")");
+        if (depth == 0 && is(token, ".global"))
+            bytes += variable_bytes(&text);
+    }
+    return bytes;
+}

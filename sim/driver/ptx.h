@@ -1,4 +1,4 @@
-/* Reads just enough PTX to learn which kernels it declares. Their bodies are skipped. */
+/* Reads just enough PTX to learn its kernels and variables. The kernels' bodies are skipped. */
 #ifndef SIM_DRIVER_PTX_H
 #define SIM_DRIVER_PTX_H
 
@@ -16,5 +16,8 @@ CUresult ptx_begin(const char **text);
 
 /* Moves `*text` past the next kernel. Returns NOT_FOUND at the end, or INVALID_PTX. */
 CUresult ptx_next_kernel(const char **text, struct ptx_kernel *kernel);
+
+/* The bytes of the .global variables that the text declares. */
+uint64_t ptx_global_bytes(const char *text);
 
 #endif

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #include "driver/context.h"
-#include "driver/region.h"
 #include "machine/clock.h"
 
 enum {
@@ -131,7 +130,8 @@ static bool start_worker(CUstream stream)
 
 static bool is_instant(const struct work *work)
 {
-    return work->kind == WORK_MARK || (work->kind == WORK_KERNEL && work->duration == 0) ||
+    return work->kind == WORK_MARK || work->kind == WORK_STEP ||
+           (work->kind == WORK_KERNEL && work->duration == 0) ||
            (work->kind == WORK_WAIT && work->awaited->finished_at);
 }
 

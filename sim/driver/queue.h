@@ -2,6 +2,7 @@
 #ifndef SIM_DRIVER_QUEUE_H
 #define SIM_DRIVER_QUEUE_H
 
+#include "driver/access.h"
 #include "driver/object.h"
 
 enum work_kind {
@@ -11,6 +12,8 @@ enum work_kind {
     WORK_COPY,
     WORK_FILL,
     WORK_CALL,
+    WORK_VALUE,
+    WORK_STEP, /* a change to the driver's own state */
 };
 
 /* One end of a copy or fill. Its address is looked up when the work is done. */
@@ -18,6 +21,15 @@ struct end {
     uintptr_t address;
     size_t pitch;
     bool pageable;
+};
+
+/* A word to write or to wait for. */
+struct value {
+    uintptr_t address;
+    uint64_t word;
+    size_t size;
+    bool waits;
+    unsigned condition;
 };
 
 struct work {
@@ -41,6 +53,12 @@ struct work {
             CUstream handle;
             void *data;
         } call;
+        struct value value;
+        struct {
+            void (*act)(const struct work *work);
+            struct region *region;
+            struct access access;
+        } step;
     };
 
     /* The queue fills in the rest. */
@@ -65,7 +83,8 @@ struct CUstream_st {
     unsigned flags;
     int priority;
     uint64_t id;
-    CUstream next; /* in its context */
+    CUstream next;         /* in its context */
+    struct branch *branch; /* its part in a capture, or NULL */
 
     struct work *head, *tail;
     unsigned length;

@@ -33,8 +33,8 @@ struct region {
     bool charged; /* by itself, rather than through a pool or a handle */
 
     struct access access;
-    CUmemAccess_flags host_access; /* of a mapping */
-    struct physical *physical;     /* likewise */
+    CUmemAccess_flags host_access; /* what the CPU may do */
+    struct physical *physical;     /* of a mapping */
 
     CUmemoryPool pool;
     bool allocated;  /* from its pool, once all queued work is done */

@@ -1,6 +1,7 @@
 /* Streams as programs see them. Priorities are remembered, and change nothing. */
 #include "driver/stream.h"
 
+#include "driver/capture.h"
 #include "driver/context.h"
 
 enum {
@@ -36,6 +37,18 @@ CUresult stream_resolve(CUstream *stream)
     if (!object_find(*stream, OBJECT_STREAM))
         return CUDA_ERROR_INVALID_HANDLE;
     return context_check((*stream)->object.context);
+}
+
+CUresult stream_resolve_for_work(CUstream *stream)
+{
+    TRY(stream_resolve(stream));
+    return capture_check_legacy(*stream);
+}
+
+CUresult stream_submit(CUstream stream, const struct work *work, enum submit_mode mode)
+{
+    TRY(capture_check_legacy(stream));
+    return stream->branch ? capture_work(stream, work) : queue_submit(stream, work, mode);
 }
 
 CUresult cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
@@ -76,22 +89,31 @@ CUresult cuStreamDestroy_v2(CUstream hStream)
     DRIVER_ENTER();
     if (!object_find(hStream, OBJECT_STREAM))
         return CUDA_ERROR_INVALID_HANDLE;
+    capture_leave(hStream);
     object_destroy(&hStream->object);
     return CUDA_SUCCESS;
 }
 
+static CUresult resolve_to_observe(CUstream *stream)
+{
+    TRY(stream_resolve_for_work(stream));
+    TRY(capture_forbid(*stream));
+    return capture_check_unsafe();
+}
+
 static CUresult query(CUstream stream)
 {
-    TRY(stream_resolve(&stream));
+    TRY(resolve_to_observe(&stream));
     return queue_is_idle(stream) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 static CUresult synchronize(CUstream stream)
 {
-    TRY(stream_resolve(&stream));
-    if (queue_is_idle(stream))
-        return CUDA_SUCCESS;
-    return queue_submit(stream, &(struct work){.kind = WORK_MARK}, SUBMIT_AND_WAIT);
+    TRY(resolve_to_observe(&stream));
+    if (!queue_is_idle(stream))
+        TRY(queue_submit(stream, &(struct work){.kind = WORK_MARK}, SUBMIT_AND_WAIT));
+    pool_trim_all();
+    return CUDA_SUCCESS;
 }
 
 BOTH_FLAVOURS(cuStreamQuery, _ptsz, (CUstream hStream), query(STREAM(hStream)))
@@ -114,7 +136,6 @@ STREAM_PROPERTY(cuStreamGetFlags, unsigned, stream->flags)
 STREAM_PROPERTY(cuStreamGetId, unsigned long long, stream->id)
 STREAM_PROPERTY(cuStreamGetCtx, CUcontext, stream->object.context)
 STREAM_PROPERTY(cuStreamGetDevice, CUdevice, stream->object.context->device)
-STREAM_PROPERTY(cuStreamIsCapturing, CUstreamCaptureStatus, CU_STREAM_CAPTURE_STATUS_NONE)
 
 static CUresult read_contexts(CUstream stream, CUcontext *context, CUgreenCtx *green)
 {
@@ -125,14 +146,3 @@ static CUresult read_contexts(CUstream stream, CUcontext *context, CUgreenCtx *g
 
 BOTH_FLAVOURS(cuStreamGetCtx_v2, _ptsz, (CUstream hStream, CUcontext *pCtx, CUgreenCtx *pGreenCtx),
               read_contexts(STREAM(hStream), pCtx, pGreenCtx))
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    static _Thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
-    DRIVER_ENTER();
-    REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
-    CUstreamCaptureMode previous = current;
-    current = *mode;
-    *mode = previous;
-    return CUDA_SUCCESS;
-}

@@ -46,6 +46,10 @@ static const struct property {
     PROPERTY(hostRegisterSupported, HOST_REGISTER_SUPPORTED),
     PROPERTY(canUseHostPointerForRegisteredMem, CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
     PROPERTY(streamPrioritiesSupported, STREAM_PRIORITIES_SUPPORTED),
+    PROPERTY(memoryPoolsSupported, MEMORY_POOLS_SUPPORTED),
+    PROPERTY(managedMemory, MANAGED_MEMORY),
+    PROPERTY(concurrentManagedAccess, CONCURRENT_MANAGED_ACCESS),
+    PROPERTY(cooperativeLaunch, COOPERATIVE_LAUNCH),
 };
 
 static cudaError_t read_property(char *base, const struct property *property, int device)

@@ -1,4 +1,6 @@
 /* Allocating and freeing, and questions about memory. */
+#include <string.h>
+
 #include "runtime/runtime.h"
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
@@ -10,6 +12,12 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
         TRY(driver.cuMemAlloc(&address, size));
     *devPtr = (void *)address;
     return cudaSuccess;
+}
+
+cudaError_t cudaMallocManaged(void **devPtr, size_t size, unsigned int flags)
+{
+    TRY(context_bind());
+    return report(driver.cuMemAllocManaged((CUdeviceptr *)devPtr, size, flags));
 }
 
 cudaError_t cudaFree(void *devPtr)
@@ -65,13 +73,36 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
     REQUIRE(attributes);
     *attributes = (struct cudaPointerAttributes){0};
     CUpointer_attribute questions[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-        CU_POINTER_ATTRIBUTE_HOST_POINTER,
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_HOST_POINTER,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,
     };
+    unsigned managed;
     void *answers[] = {&attributes->type, &attributes->device, &attributes->devicePointer,
-                       &attributes->hostPointer};
-    return report(driver.cuPointerGetAttributes(sizeof questions / sizeof *questions, questions,
-                                                answers, (CUdeviceptr)ptr));
+                       &attributes->hostPointer, &managed};
+    TRY(driver.cuPointerGetAttributes(sizeof questions / sizeof *questions, questions, answers,
+                                      (CUdeviceptr)ptr));
+    if (managed)
+        attributes->type = cudaMemoryTypeManaged;
+    return cudaSuccess;
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *devPtr)
+{
+    TRY(context_bind());
+    return report(driver.cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)devPtr));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsigned int flags)
+{
+    CUipcMemHandle same;
+    memcpy(&same, &handle, sizeof same);
+    TRY(context_bind());
+    return report(driver.cuIpcOpenMemHandle((CUdeviceptr *)devPtr, same, flags));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *devPtr)
+{
+    TRY(context_bind());
+    return report(driver.cuIpcCloseMemHandle((CUdeviceptr)devPtr));
 }

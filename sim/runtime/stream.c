@@ -65,7 +65,6 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureSta
     return report(driver.cuStreamIsCapturing(stream, (CUstreamCaptureStatus *)pCaptureStatus));
 }
 
-/* The other outputs are defined only during a capture, and none can begin. */
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      enum cudaStreamCaptureStatus *captureStatus_out,
                                      unsigned long long *id_out, cudaGraph_t *graph_out,
@@ -73,9 +72,10 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      const cudaGraphEdgeData **edgeData_out,
                                      size_t *numDependencies_out)
 {
-    (void)id_out, (void)graph_out, (void)dependencies_out, (void)edgeData_out,
-        (void)numDependencies_out;
-    return cudaStreamIsCapturing(stream, captureStatus_out);
+    TRY(context_bind_for(stream));
+    return report(driver.cuStreamGetCaptureInfo(
+        stream, (CUstreamCaptureStatus *)captureStatus_out, (cuuint64_t *)id_out, graph_out,
+        dependencies_out, (const CUgraphEdgeData **)edgeData_out, numDependencies_out));
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)

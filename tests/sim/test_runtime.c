@@ -61,10 +61,9 @@ TEST(a_kernel_runs_in_every_context)
 
 TEST(what_is_not_simulated_fails_and_is_remembered)
 {
-    void *memory;
     FAILS(cudaLaunchKernel(&one, one, one, NULL, 0, NULL), cudaErrorNoKernelImageForDevice);
     FAILS(cudaSetDevice(2), cudaErrorInvalidDevice);
-    FAILS(cudaMallocManaged(&memory, 1, 0), cudaErrorNotSupported);
+    FAILS(cudaDestroyTextureObject(0), cudaErrorNotSupported);
     OK(cudaDeviceSynchronize());
     assert_string_equal(cudaGetErrorName(cudaPeekAtLastError()), "cudaErrorNotSupported");
     FAILS(cudaGetLastError(), cudaErrorNotSupported);

@@ -286,3 +286,68 @@ def test_processes_take_turns_and_a_stopped_one_loses_its_own(machine):
     os.kill(hog.pid, signal.SIGSTOP)
     assert other.call(timed_spins, 100, MS)[0] >= 0.1
     machine.wait_for(lambda: other.call(ask, "nvmlDeviceGetUtilizationRates")["gpu"] == 0)
+
+
+def export_bytes(data):
+    address = ok(cu.cuMemAlloc(MIB))
+    ok(cu.cuMemcpyHtoD(address, data, len(data)))
+    handle = ok(cu.cuIpcGetMemHandle(address))
+    return int(address), ctypes.string_at(handle.getPtr(), 64)
+
+
+def read_bytes(address, size):
+    data = bytearray(size)
+    ok(cu.cuMemcpyDtoH(data, address, size))
+    return data
+
+
+def overwrite_first_byte(exported):
+    handle = cu.CUipcMemHandle()
+    ctypes.memmove(handle.getPtr(), exported, 64)
+    address = ok(cu.cuIpcOpenMemHandle(handle, 1))
+    before = read_bytes(address, 3)
+    ok(cu.cuMemsetD8(address, ord("x"), 1))
+    ok(cu.cuIpcCloseMemHandle(address))
+    return before
+
+
+def test_legacy_ipc_shares_bytes_and_charges_the_exporter(machine):
+    exporter, importer = machine.worker(), machine.worker()
+    exporter.call(join)
+    importer.call(join)
+    address, handle = exporter.call(export_bytes, b"abc")
+    assert importer.call(overwrite_first_byte, handle) == b"abc"
+    assert exporter.call(read_bytes, address, 3) == b"xbc"
+    assert machine.gpus()[0]["memory_used"] == 2 * CONTEXT + MIB
+
+
+def park_and_restore(data):
+    """Returns what the bytes are afterwards, and the card's free memory at each stage."""
+    properties, access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
+    properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    for location in (properties.location, access.location):
+        location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        location.id = int(ok(cu.cuCtxGetDevice()))
+    address = ok(cu.cuMemAddressReserve(len(data), 0, 0, 0))
+    free = []
+    for _ in range(2):
+        handle = ok(cu.cuMemCreate(len(data), properties, 0))
+        ok(cu.cuMemMap(address, len(data), 0, handle, 0))
+        ok(cu.cuMemSetAccess(address, len(data), [access], 1))
+        ok(cu.cuMemcpyHtoD(address, data, len(data)))
+        free.append(ok(cu.cuMemGetInfo()))
+        data = read_bytes(address, len(data))
+        ok(cu.cuMemUnmap(address, len(data)))
+        ok(cu.cuMemRelease(handle))
+        free.append(ok(cu.cuMemGetInfo()))
+    return data, free
+
+
+def test_virtual_memory_can_be_parked_and_restored(machine):
+    worker, data = machine.worker(), os.urandom(4 * MIB)
+    worker.call(join)
+    assert worker.call(park_and_restore, data) == (
+        data,
+        [CARD - CONTEXT - len(data), CARD - CONTEXT] * 2,
+    )
