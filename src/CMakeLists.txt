@@ -57,7 +57,7 @@ target_link_options(aga-preload PRIVATE -fno-sanitize=all -Wl,-Bsymbolic -Wl,--n
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map")
 
 aga_library(aga_run)
-target_link_libraries(aga_run PUBLIC aga_session)
+target_link_libraries(aga_run PUBLIC aga_session aga_gpu)
 
 add_executable(agarun run/main.c)
 target_link_libraries(agarun PRIVATE aga_run)

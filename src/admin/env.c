@@ -26,6 +26,7 @@ static int print_exports(const struct endpoint *endpoint, const char *machine)
     print_export("PYTHONPATH");
     if (*machine) {
         print_export("LD_LIBRARY_PATH");
+        print_export("PATH");
         print_export(VAR_SIM_MACHINE);
     }
     return EX_OK;

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "gpu/assumptions.h"
+#include "gpu/mps.h"
 
 /* In a container NVML may give the host's pids, which look like those of ended processes. One that
  * was of no job, and stays listed for this long, is taken to be such a stranger. */
@@ -120,6 +121,38 @@ static struct occupant recall(const struct count *count, struct process_id id, i
         .id = id, .uid = CONNECTION_NO_UID, .gpu = gpu, .first_seen = clock_ns()};
 }
 
+const struct member *census_mps_member(const struct jobs *jobs, const struct sched *sched, int gpu,
+                                       const struct member *except)
+{
+    const struct job *job;
+
+    QUEUE_FOREACH (job, &jobs->all) {
+        for (const GList *link = job->members.head; link; link = link->next) {
+            const struct member *member = link->data;
+
+            if (member != except && member->request.club &&
+                (member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING) &&
+                gpu_set_has(sched_ticket(sched, job->id).gpus, gpu))
+                return member;
+        }
+    }
+    return NULL;
+}
+
+/* An MPS server is below no job's keeper. Its warden may be killed, so it is remembered. */
+static bool claim_mps_server(const struct count *count, struct process process,
+                             struct occupant *occupant)
+{
+    const struct member *member = NULL;
+
+    occupant->mps_server = occupant->mps_server || mps_is_under_warden(process);
+    if (occupant->mps_server)
+        member = census_mps_member(count->jobs, count->sched, occupant->gpu, NULL);
+    if (member)
+        occupant->job = member->job->id;
+    return member;
+}
+
 static struct occupant classify(struct count *count, const struct survey_process *listed)
 {
     struct process process;
@@ -133,7 +166,8 @@ static struct occupant classify(struct count *count, const struct survey_process
     }
     if (readable)
         occupant.uid = process.uid;
-    find_owner(count, process, &occupant);
+    if (!claim_mps_server(count, process, &occupant))
+        find_owner(count, process, &occupant);
     occupant.kind = process.ended ? OCCUPANT_DEPARTED : kind_of_living(count, &occupant);
     return occupant;
 }

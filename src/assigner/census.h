@@ -18,6 +18,7 @@ struct occupant {
     uid_t uid;
     int gpu;
     uint64_t memory;
+    bool mps_server; /* that agarun started; it is a tenant for all the MPS jobs on its GPU */
 
     /* Whose it is, or was when that could last be told. */
     uint64_t job;            /* 0 for none */
@@ -37,6 +38,10 @@ struct census {
 void census_update(struct census *census, const struct survey *survey, gpu_set gpus,
                    int64_t asked_at, const struct jobs *jobs, const struct sched *sched);
 void census_clear(struct census *census);
+
+/* Returns a member other than `except` that has the GPU under MPS, or is leaving it; or NULL. */
+const struct member *census_mps_member(const struct jobs *jobs, const struct sched *sched, int gpu,
+                                       const struct member *except);
 
 /* The GPUs that have an occupant of this kind. */
 gpu_set census_gpus_with(const struct census *census, enum occupant_kind kind);

@@ -33,8 +33,13 @@ static bool may_be_orphan_of(const struct occupant *occupant, const struct membe
            occupant->uid == member->job->uid && occupant->id.started >= member->peer.started;
 }
 
-static bool is_in_the_way(const struct occupant *occupant, const struct member *member)
+static bool is_in_the_way(const struct broker *broker, const struct occupant *occupant,
+                          const struct member *member)
 {
+    /* It ends with the last of those that use it. */
+    if (occupant->mps_server)
+        return member->request.club &&
+               !census_mps_member(&broker->jobs, broker->sched, occupant->gpu, member);
     if (occupant->kind == OCCUPANT_DEPARTED)
         return !occupant->job || occupant->job == member->job->id;
     return belongs_to(occupant, member) ||
@@ -58,7 +63,7 @@ static bool find_blocker(const struct broker *broker, struct member *member)
             (broker->watch.stalled && !process_is_running(occupant->id)))
             continue;
         member->blocker = occupant->id;
-        if (is_in_the_way(occupant, member))
+        if (is_in_the_way(broker, occupant, member))
             return true;
     }
     return false;

@@ -20,4 +20,7 @@ struct path paths_absolute(const char *path);
 /* Creates the folders that lead to `path`. */
 int paths_make_parents(const char *path);
 
+/* Removes what it can of a folder, and follows no link or mount. */
+void paths_remove_tree(const char *path);
+
 #endif

@@ -74,6 +74,15 @@ bool process_ascend(struct process *process)
            process->id.started <= child_started;
 }
 
+bool process_is_below(struct process process, pid_t ancestor)
+{
+    while (process.parent != ancestor) {
+        if (!process_ascend(&process))
+            return false;
+    }
+    return true;
+}
+
 bool process_exists(pid_t pid)
 {
     return pid > 0 && (kill(pid, 0) == 0 || errno == EPERM);

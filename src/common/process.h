@@ -31,6 +31,7 @@ int process_read(pid_t pid, struct process *process);
 
 /* Moves on to the parent. Returns false at the top of the tree. */
 bool process_ascend(struct process *process);
+bool process_is_below(struct process process, pid_t ancestor);
 
 /* True for hidden processes and zombies too. */
 bool process_exists(pid_t pid);

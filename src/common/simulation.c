@@ -16,6 +16,7 @@ int simulation_enter(const char *machine, struct problem *problem)
         return problem_set(problem, "'%s' cannot be the name of a simulated machine", machine);
     setenv(VAR_SIM_MACHINE, machine, 1);
     variables_prepend("LD_LIBRARY_PATH", paths_installed("sim").text);
+    variables_prepend("PATH", paths_installed("sim/bin").text);
     variables_prepend("PYTHONPATH", paths_installed("sim/python").text);
     return 0;
 }

@@ -1,5 +1,5 @@
 /* Putting a process on a simulated machine. This is all that the product knows of the simulator:
- * which libraries its children will find first. */
+ * which libraries and programs its children will find first. */
 #ifndef COMMON_SIMULATION_H
 #define COMMON_SIMULATION_H
 

@@ -30,9 +30,14 @@
 
 #define NVML_SYMBOL(name) {#name, offsetof(struct nvml, name)},
 
+typedef nvmlReturn_t process_lister(nvmlDevice_t, unsigned *, nvmlProcessInfo_v2_t *);
+
 static struct nvml {
     NVML_FUNCTIONS(SYMBOL_MEMBER)
 } nvml;
+
+/* Not every driver has this one. */
+static process_lister *list_mps_clients;
 
 static nvmlDevice_t devices[GPU_MAX];
 
@@ -74,11 +79,14 @@ static void read_gpu(unsigned index, struct survey_gpu *gpu)
 static int find_gpus(struct survey *survey)
 {
     static const struct symbol symbols[] = {NVML_FUNCTIONS(NVML_SYMBOL)};
+    static const struct symbol optional = {"nvmlDeviceGetMPSComputeRunningProcesses_v2", 0};
     struct problem *problem = &survey->problem;
+    struct problem ignored;
     unsigned count = 0;
 
     if (symbols_load("libnvidia-ml.so.1", symbols, COUNT_OF(symbols), &nvml, problem) < 0)
         return -1;
+    symbols_load("libnvidia-ml.so.1", &optional, 1, (void *)&list_mps_clients, &ignored);
     survey->installed = true;
 
     nvmlReturn_t result = nvml.nvmlInit_v2();
@@ -95,21 +103,18 @@ static int find_gpus(struct survey *survey)
     return 0;
 }
 
-static bool list_processes(struct survey *survey, int gpu, bool computing)
+static bool list_processes(struct survey *survey, int gpu, process_lister *list, bool computing)
 {
     static nvmlProcessInfo_v2_t found[SURVEY_PROCESS_MAX];
     unsigned count = COUNT_OF(found);
-    nvmlReturn_t result =
-        computing ? nvml.nvmlDeviceGetComputeRunningProcesses_v2(devices[gpu], &count, found)
-                  : nvml.nvmlDeviceGetGraphicsRunningProcesses_v2(devices[gpu], &count, found);
 
-    if (result != NVML_SUCCESS)
+    if (!list || list(devices[gpu], &count, found) != NVML_SUCCESS)
         return false;
     for (unsigned i = 0; i < count && survey->process_count < SURVEY_PROCESS_MAX; i++) {
         bool known = found[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
         pid_t pid = (pid_t)found[i].pid;
 
-        /* A process that both computes and draws is in both lists. */
+        /* A process may be in several lists. */
         if (!survey_find(survey, gpu, pid))
             survey->processes[survey->process_count++] =
                 (struct survey_process){pid, gpu, known ? found[i].usedGpuMemory : 0, computing};
@@ -125,9 +130,10 @@ static void refresh(struct survey *survey, gpu_set wanted)
         if (!*survey->gpus[gpu].uuid)
             continue;
         read_compute_mode(devices[gpu], &survey->gpus[gpu]);
-        if (list_processes(survey, gpu, true))
+        if (list_processes(survey, gpu, nvml.nvmlDeviceGetComputeRunningProcesses_v2, true))
             survey->listed |= gpu_set_of(gpu);
-        list_processes(survey, gpu, false);
+        list_processes(survey, gpu, list_mps_clients, true);
+        list_processes(survey, gpu, nvml.nvmlDeviceGetGraphicsRunningProcesses_v2, false);
     }
 }
 

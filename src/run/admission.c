@@ -24,7 +24,8 @@ struct session_request admission_request(const struct session *session,
 
     return (struct session_request){.demand = settings->demand,
                                     .on = settings->on,
-                                    .visible = stale ? NULL : session_visible()};
+                                    .visible = stale ? NULL : session_visible(),
+                                    .mps = settings->mps};
 }
 
 static bool must_hold(const struct seeking *seeking)

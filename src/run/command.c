@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -104,6 +105,17 @@ const char *command_name(char *const *words)
             return text_base_name(program);
     }
     return text_base_name(words[0]);
+}
+
+void command_rename_self(char **arguments, const char *name)
+{
+    char *end = arguments[0];
+
+    for (char **word = arguments; *word == end; word++)
+        end += strlen(end) + 1;
+    memset(arguments[0], 0, (size_t)(end - arguments[0]));
+    text_copy(arguments[0], (size_t)(end - arguments[0]), name);
+    prctl(PR_SET_NAME, name);
 }
 
 void command_execute(char *const *words)

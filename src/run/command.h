@@ -16,6 +16,10 @@ bool command_drops_preload(char *const *words);
 /* A name for the job that gives away none of its arguments. */
 const char *command_name(char *const *words);
 
+/* For a child of agarun, so that `pkill agarun` and `pkill -f train.py` leave it to its work.
+ * Overwrites `arguments`, which are all of agarun's own. */
+void command_rename_self(char **arguments, const char *name);
+
 /* Returns only by ending the process, with a message. */
 _Noreturn void command_execute(char *const *words);
 

@@ -43,13 +43,14 @@ static void set_for_python(const struct run_settings *settings)
     variables_prepend("PYTHONPATH", paths_installed("startup").text);
 }
 
-/* Indices where they are safe, because some frameworks cannot parse a UUID here. */
-static void set_visibility(const struct session *session, enum admission admission)
+/* Indices where they are safe, because some frameworks cannot parse a UUID here. An MPS
+ * server numbers its GPUs afresh. */
+static void set_visibility(const struct session *session, enum admission admission, bool mps)
 {
     const char *visible =
         admission == ADMITTED_TO_ASK || admission == ADMITTED_TO_HOLD ? session->gpus : "";
 
-    if (admission == ADMITTED_TO_HOLD && *session->indices) {
+    if (admission == ADMITTED_TO_HOLD && *session->indices && !mps) {
         visible = session->indices;
         set_text(VAR_CUDA_ORDER, CUDA_ORDER_PCI);
     }
@@ -135,7 +136,7 @@ int environment_set_for_job(const struct run_settings *settings, const struct se
         admission == ADMITTED_TO_ASK || environment_needs_ledger(settings, session, admission);
 
     set_for_python(settings);
-    set_visibility(session, admission);
+    set_visibility(session, admission, settings->mps);
     set_number(VAR_JOB_ID, true, session->job);
     set_number(VAR_JOB_KEY, true, session->key);
     set_demand(settings, session, admission);

@@ -14,6 +14,7 @@
 #include "common/clock.h"
 #include "common/descriptors.h"
 #include "common/text.h"
+#include "run/casualties.h"
 #include "run/command.h"
 #include "run/environment.h"
 #include "run/leftovers.h"
@@ -22,6 +23,7 @@
 #define WITNESS_MS 1000
 
 struct keeper {
+    const struct keeper_job *job;
     pid_t launcher;
     pid_t program;
     int channel; /* -1 once agarun has gone */
@@ -34,14 +36,21 @@ struct keeper {
 
 static const struct timespec at_once;
 
-void keeper_close_others(const struct session *session, int first, int second)
+void keeper_close_others(const struct keeper_job *job, int first, int second)
 {
-    int keep[GPU_MAX + 3] = {first, second, session ? session->link.fd : -1};
-    size_t count = 3;
+    const struct session *session = job->session;
+    int keep[GPU_MAX + 4] = {first, second, job->mps.fd, session ? session->link.fd : -1};
+    size_t count = 4;
 
     for (size_t i = 0; session && i < session->mark_count; i++)
         keep[count++] = session->marks[i];
     descriptors_close_except(keep, count);
+}
+
+void keeper_prepare_signal(const struct keeper_job *job, pid_t program, int number, bool to_group)
+{
+    if (job->mps.fd >= 0)
+        casualties_detach((struct blow){number, program, to_group, job->is_mpi});
 }
 
 static int open_ledger(const struct keeper_job *job)
@@ -77,18 +86,6 @@ static pid_t start_program(const struct keeper_job *job, int *go)
     }
     *go = ends[1];
     return program;
-}
-
-/* So that `pkill agarun` and `pkill -f train.py` leave the keeper to its work. */
-static void take_name(char **arguments)
-{
-    char *end = arguments[0];
-
-    for (char **word = arguments; *word == end; word++)
-        end += strlen(end) + 1;
-    memset(arguments[0], 0, (size_t)(end - arguments[0]));
-    text_copy(arguments[0], (size_t)(end - arguments[0]), KEEPER_NAME);
-    prctl(PR_SET_NAME, KEEPER_NAME);
 }
 
 static void tell_broker(const struct keeper_job *job, struct wire_message message)
@@ -142,7 +139,12 @@ static void pass_signal_on(struct keeper *keeper)
     if (recv(keeper->channel, &signal, sizeof signal, 0) != sizeof signal) {
         close(keeper->channel);
         keeper->channel = -1;
-    } else if (!went_to_group(keeper, &signal)) {
+        return;
+    }
+
+    bool to_group = went_to_group(keeper, &signal);
+    keeper_prepare_signal(keeper->job, keeper->program, signal.number, to_group);
+    if (!to_group) {
         kill(keeper->program, signal.number);
     } else if (getpgid(keeper->program) == keeper->program) {
         /* It has left for a group of its own, as timeout(1) does. */
@@ -229,7 +231,7 @@ static void await_release(struct session *session)
 
 void keeper_run(const struct keeper_job *job, int channel)
 {
-    struct keeper keeper = {.launcher = getppid(), .channel = channel};
+    struct keeper keeper = {.job = job, .launcher = getppid(), .channel = channel};
     int ledger = job->needs_ledger ? open_ledger(job) : -1;
     int go;
 
@@ -239,11 +241,12 @@ void keeper_run(const struct keeper_job *job, int channel)
     tell_broker(job, (struct wire_message){.type = WIRE_STARTED,
                                            .pid = (uint64_t)keeper.program,
                                            .keeper = (uint64_t)getpid()});
+    mps_job_started(&job->mps, keeper.program);
     tell_launcher(&keeper, 0, false);
     close(go);
-    take_name(job->arguments);
+    command_rename_self(job->arguments, KEEPER_NAME);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */
-    keeper_close_others(job->session, channel, ledger);
+    keeper_close_others(job, channel, ledger);
 
     int status = await_program(&keeper);
     bool stays_on = job->session && !job->on_cpu && !job->may_run_again && leftovers_exist();
@@ -254,9 +257,11 @@ void keeper_run(const struct keeper_job *job, int channel)
     }
     if (!job->may_run_again)
         tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
+    if (!stays_on)
+        mirror(&keeper, status, false);
+    /* The release may be waiting for the MPS server to end. */
+    mps_job_leave(&job->mps);
     if (stays_on)
         await_release(job->session);
-    else
-        mirror(&keeper, status, false);
     _exit(EXIT_SUCCESS);
 }

@@ -11,6 +11,7 @@
 #include <signal.h>
 
 #include "client/session.h"
+#include "run/mps_job.h"
 
 /* What the keeper tells agarun, over a packet socket. The first says only that it has started. */
 struct keeper_news {
@@ -30,6 +31,8 @@ struct keeper_job {
     char **arguments; /* all of agarun's own, which the keeper overwrites with its name */
     char **command;
     struct session *session; /* NULL with no broker */
+    struct mps_job mps;
+    bool is_mpi; /* the program is mpirun or its like */
     bool on_cpu;
     bool needs_ledger;
     bool may_run_again;            /* so this keeper's end is not the job's */
@@ -37,8 +40,11 @@ struct keeper_job {
     struct sigaction child_action; /* likewise */
 };
 
-/* Closes every descriptor but the session's and these two, of which one may be -1. */
-void keeper_close_others(const struct session *session, int first, int second);
+/* Closes every descriptor but the job's connections and these two, of which one may be -1. */
+void keeper_close_others(const struct keeper_job *job, int first, int second);
+
+/* Makes it safe for others that the program gets this signal, alone or with its process group. */
+void keeper_prepare_signal(const struct keeper_job *job, pid_t program, int number, bool to_group);
 
 /* Runs in a child of agarun, with every signal blocked. */
 _Noreturn void keeper_run(const struct keeper_job *job, int channel);

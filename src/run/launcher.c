@@ -12,11 +12,14 @@
 
 #include "common/array.h"
 #include "common/descriptors.h"
+#include "common/text.h"
 
 struct launcher {
+    const struct keeper_job *job;
     pid_t keeper;
     int channel; /* -1 if the keeper has been killed, which makes the program this one's child */
     int signals;
+    int warden;              /* -1 without MPS, or once the warden has gone */
     struct keeper_news news; /* the latest */
     bool ended;
 };
@@ -104,8 +107,17 @@ static void take_signal(struct launcher *launcher)
     } else if (signal.number == SIGCHLD) {
         follow_own_child(launcher);
     } else if (!signal.from_kernel) {
+        keeper_prepare_signal(launcher->job, launcher->news.program, signal.number, false);
         kill(launcher->news.program, signal.number);
     }
+}
+
+static void heed_warden(struct launcher *launcher)
+{
+    if (mps_job_heed(&launcher->job->mps))
+        return;
+    launcher->warden = -1;
+    text_say(MPS_WARDEN_NAME " was killed, so programs that start CUDA from now on go without MPS");
 }
 
 static int start_keeper(struct launcher *launcher, struct keeper_job *job)
@@ -135,6 +147,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
             {launcher->signals, POLLIN, 0},
             {launcher->channel, POLLIN, 0},
             {duties->heed_broker ? job->session->link.fd : -1, POLLIN, 0},
+            {launcher->warden, POLLIN, 0},
         };
 
         poll(ready, COUNT_OF(ready), -1);
@@ -142,7 +155,11 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
             take_signal(launcher);
         else if (ready[1].revents)
             take_news(launcher);
+        else if (ready[3].revents && !is_readable(launcher->channel))
+            heed_warden(launcher);
     }
+    if (launcher->warden >= 0)
+        mps_job_heed(&job->mps);
     if (launcher->channel >= 0 && !launcher->news.stays_on)
         waitpid(launcher->keeper, NULL, 0);
 }
@@ -150,7 +167,8 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
 int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, int *status,
                  struct problem *problem)
 {
-    struct launcher launcher = {.news.status = W_EXITCODE(EXIT_FAILURE, 0)};
+    struct launcher launcher = {
+        .job = job, .warden = job->mps.fd, .news.status = W_EXITCODE(EXIT_FAILURE, 0)};
     sigset_t all;
 
     sigfillset(&all);
@@ -159,8 +177,7 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
     if (start_keeper(&launcher, job) < 0)
         return problem_set(problem, "cannot start a process: %s", strerror(errno));
     if (!job->may_run_again)
-        keeper_close_others(job->session, launcher.channel,
-                            duties->keeps_stderr ? STDERR_FILENO : -1);
+        keeper_close_others(job, launcher.channel, duties->keeps_stderr ? STDERR_FILENO : -1);
     launcher.signals = descriptors_lift(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
 
     /* A keeper that could not start the program has said why. */

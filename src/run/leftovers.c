@@ -28,15 +28,6 @@ bool leftovers_exist(void)
     return reaped == 0;
 }
 
-static bool is_descendant(struct process process, pid_t self)
-{
-    while (process.parent != self) {
-        if (!process_ascend(&process))
-            return false;
-    }
-    return true;
-}
-
 static struct search search_descendants(void)
 {
     struct search search = {0};
@@ -49,7 +40,7 @@ static struct search search_descendants(void)
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct process process;
 
-        if (pid <= 0 || process_read(pid, &process) < 0 || !is_descendant(process, self))
+        if (pid <= 0 || process_read(pid, &process) < 0 || !process_is_below(process, self))
             continue;
         search.activity += process.cpu_ticks + (uint64_t)pid;
         if (process_has_loaded_driver(pid))

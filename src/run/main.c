@@ -11,6 +11,7 @@
 #include "run/environment.h"
 #include "run/history.h"
 #include "run/launcher.h"
+#include "run/ranks.h"
 #include "run/restart.h"
 
 struct run {
@@ -40,12 +41,26 @@ static void connect_to_broker(struct run *run)
         session_open(&run->session, &endpoint, settings->name, SESSION_LAUNCHER, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
     settings_settle(settings, run->session.joined);
+    if ((!run->session.joined &&
+         ranks_check_alone(run->job.arguments, settings->command, &problem) < 0) ||
+        (settings->mps && mps_job_check(&run->session, &problem) < 0))
+        fail(run, EXIT_FAILURE, &problem);
     if (settings->restartable &&
         restart_open(&run->restart, &run->session, settings->checkpoints, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
     run->restarts = settings->restartable;
     run->job.session = &run->session;
     run->entry.job = run->session.job;
+}
+
+static int prepare(struct run *run, enum admission admission, struct problem *problem)
+{
+    if (!run->settings.mps)
+        mps_job_forget();
+    else if (mps_job_join(&run->job.mps, &run->session, &run->settings, run->job.arguments,
+                          problem) < 0)
+        return -1;
+    return environment_set_for_job(&run->settings, &run->session, admission, problem);
 }
 
 static enum admission enter(struct run *run, const struct session_request *request)
@@ -56,8 +71,7 @@ static enum admission enter(struct run *run, const struct session_request *reque
 
     if (admission == ADMISSION_TIMED_OUT)
         fail(run, EX_TEMPFAIL, &problem);
-    if (admission == ADMISSION_FAILED ||
-        environment_set_for_job(&run->settings, &run->session, admission, &problem) < 0)
+    if (admission == ADMISSION_FAILED || prepare(run, admission, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
     run->job.needs_ledger = environment_needs_ledger(&run->settings, &run->session, admission);
     run->job.on_cpu = admission == ADMITTED_TO_CPU;
@@ -70,7 +84,7 @@ static enum admission enter(struct run *run, const struct session_request *reque
 static void launch(struct run *run)
 {
     struct launcher_duties duties = {
-        .keeps_stderr = run->settings.history_path || run->restarts,
+        .keeps_stderr = run->settings.history_path || run->restarts || run->job.mps.fd >= 0,
         .heed_broker = run->job.may_run_again ? restart_heed_broker : NULL,
         .context = &run->restart,
     };
@@ -125,7 +139,10 @@ int main(int count, char **arguments)
         fail(&run, EXIT_FAILURE, &problem);
     if (!settings->name)
         settings->name = command_name(settings->command);
-    run.job = (struct keeper_job){.arguments = arguments, .command = settings->command};
+    run.job = (struct keeper_job){.arguments = arguments,
+                                  .command = settings->command,
+                                  .mps.fd = -1,
+                                  .is_mpi = ranks_is_launcher(settings->command[0])};
     run.entry = (struct history_entry){
         .name = settings->name, .command = settings->command, .gpus = "", .began = time(NULL)};
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,19 +58,10 @@ bool restart_is_wanted(struct restart *restart, int status)
     return restart->told && WIFEXITED(status) && WEXITSTATUS(status) == EX_TEMPFAIL;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
-{
-    (void)info;
-    (void)type;
-    (void)place;
-    remove(path);
-    return 0;
-}
-
 void restart_close(struct restart *restart, int status)
 {
     if (status == 0)
-        nftw(restart->folder.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        paths_remove_tree(restart->folder.text);
     else if (rmdir(restart->folder.text) < 0 && errno == ENOTEMPTY)
         text_say("the job's checkpoints are kept in %s", restart->folder.text);
 }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/array.h"
 #include "common/options.h"
@@ -39,11 +40,14 @@ static int parse_name(const char *text, void *field, struct problem *problem)
     return option_text(text, field, problem);
 }
 
+#define VAR_CRAY_MPS "CRAY_CUDA_MPS"
+
 #define FIELD(name) offsetof(struct run_settings, name)
 
 static const struct option_spec options[] = {
     {"--hold", NULL, option_flag, FIELD(hold), "wait for the GPUs, and keep them to the end"},
     {"--swap", NULL, option_flag, FIELD(swap), "lend the GPU's memory to other jobs while idle"},
+    {"--mps", NULL, option_flag, FIELD(mps), "as --hold, and let kernels overlap under MPS"},
     {"--restartable", NULL, option_flag, FIELD(restartable),
      "start on the CPU, and run again when a GPU is free"},
     {"--gpus", "N", parse_gpus, FIELD(demand.gpus), "N whole GPUs, or a fraction of one (1)"},
@@ -73,6 +77,7 @@ void settings_print_help(void)
 static int read_variables(struct run_settings *settings, struct problem *problem)
 {
     static const char *const switches[] = {"0", "1", NULL};
+    static const char *const cray_switches[] = {"0", "1", "off", "on", NULL};
     static const char *const places[] = {"gpu", "cuda", "cpu", NULL};
     static const struct {
         const char *name;
@@ -81,6 +86,7 @@ static int read_variables(struct run_settings *settings, struct problem *problem
         {VAR_ENABLE_AUTO, switches},
         {VAR_USE_RESTART, switches},
         {VAR_INITIAL_DEVICE, places},
+        {VAR_CRAY_MPS, cray_switches},
     };
     const char *device = variables_get(VAR_DEVICE);
 
@@ -97,9 +103,18 @@ static int read_variables(struct run_settings *settings, struct problem *problem
     return 0;
 }
 
+static bool cray_asks_for_mps(void)
+{
+    const char *value = variables_get(VAR_CRAY_MPS);
+
+    return value && (strcmp(value, "1") == 0 || strcasecmp(value, "on") == 0);
+}
+
 /* What keeps the job from being swapped, or NULL. */
 static const char *swap_obstacle(const struct run_settings *settings)
 {
+    if (settings->mps)
+        return "--mps";
     if (settings->hold)
         return "--hold";
     if (settings->restartable)
@@ -121,9 +136,12 @@ int settings_parse(char **words, struct run_settings *settings, struct problem *
         return result;
     if (!*words)
         return problem_set(problem, "no command to run; write it like 'agarun python train.py'");
+    settings->hold |= settings->mps;
     if (settings->hold && settings->device == DEVICE_CPU)
-        return problem_set(problem,
-                           "--hold waits for a GPU, which --device cpu rules out; drop one");
+        return problem_set(problem, "%s waits for a GPU, which --device cpu rules out; drop one",
+                           settings->mps ? "--mps" : "--hold");
+    if (settings->mps && settings->without_aga)
+        return problem_set(problem, "--mps needs a grant, which --without-aga rules out; drop one");
     if (settings->hold && !settings->device)
         settings->device = DEVICE_GPU;
     if (demand_check(settings->demand, problem) < 0 || read_variables(settings, problem) < 0)
@@ -134,6 +152,9 @@ int settings_parse(char **words, struct run_settings *settings, struct problem *
     if (settings->swap && swap_obstacle(settings))
         return problem_set(problem, "--swap does not work with %s; drop one",
                            swap_obstacle(settings));
+    if (settings->swap && cray_asks_for_mps())
+        return problem_set(problem,
+                           "--swap does not work with MPS; drop it, or unset " VAR_CRAY_MPS);
     return 0;
 }
 
@@ -147,6 +168,11 @@ void settings_settle(struct run_settings *settings, bool joined)
         if (settings->device_is_inherited)
             settings->device = DEVICE_ANY;
         settings->swap |= variables_equal(VAR_ENABLE_AUTO, "1");
+    }
+    if (settings->device != DEVICE_CPU &&
+        (cray_asks_for_mps() || (joined && variables_equal(VAR_JOB_MPS, "1")))) {
+        settings->mps = settings->hold = true;
+        settings->device = DEVICE_GPU;
     }
     settings->swap &= !swap_obstacle(settings);
 }

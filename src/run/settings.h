@@ -18,6 +18,7 @@ struct run_settings {
     bool device_is_inherited; /* from an agarun above, or one long gone */
     bool hold;
     bool swap;
+    bool mps;
     int64_t max_wait_ms; /* -1 for no limit */
     const char *name;
     bool quiet;

@@ -1,0 +1,34 @@
+/* A job's use of MPS: its place at the warden of its GPUs' instance. */
+#ifndef RUN_MPS_JOB_H
+#define RUN_MPS_JOB_H
+
+#include "client/session.h"
+#include "run/settings.h"
+#include "run/warden.h"
+
+struct mps_job {
+    int fd; /* to the warden; -1 in a job without MPS */
+};
+
+/* Refuses, before the job queues, what would fail once it had its GPUs. */
+int mps_job_check(const struct session *session, struct problem *problem);
+
+/* For a job that has its GPUs: joins or starts the instance, and sets the environment for it.
+ * `arguments` are all of agarun's own. */
+int mps_job_join(struct mps_job *job, const struct session *session,
+                 const struct run_settings *settings, char **arguments, struct problem *problem);
+
+/* For any other job: drops what an enclosing or dead job has left in the environment. */
+void mps_job_forget(void);
+
+/* Keeps the instance for the program, even if agarun and the keeper, which calls this, are killed.
+ */
+void mps_job_started(const struct mps_job *job, pid_t program);
+
+/* Lets the instance go, for agarun too. */
+void mps_job_leave(const struct mps_job *job);
+
+/* Passes on the warden's news, without waiting. Returns false if the connection has ended. */
+bool mps_job_heed(const struct mps_job *job);
+
+#endif

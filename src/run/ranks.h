@@ -1,0 +1,16 @@
+/* agarun and MPI. Ranks wait for each other, so those of one machine have to be one job: as jobs of
+ * their own, some would hold GPUs while waiting for others that are in the queue. */
+#ifndef RUN_RANKS_H
+#define RUN_RANKS_H
+
+#include <stdbool.h>
+
+#include "common/problem.h"
+
+bool ranks_is_launcher(const char *command);
+
+/* For an agarun that has begun a job: fails, with the command to use instead, if it is one of
+ * several ranks on this machine. `command` points into `arguments`, which are all of its own. */
+int ranks_check_alone(char *const *arguments, char *const *command, struct problem *problem);
+
+#endif
