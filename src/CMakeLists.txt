@@ -79,7 +79,7 @@ if(NOT (glib_FOUND AND libevent_FOUND AND jansson_FOUND))
 endif()
 
 aga_library(aga_sched)
-target_link_libraries(aga_sched PUBLIC aga_common PkgConfig::glib)
+target_link_libraries(aga_sched PUBLIC aga_common PkgConfig::glib m)
 
 aga_library(aga_assigner)
 target_link_libraries(aga_assigner

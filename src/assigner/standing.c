@@ -4,15 +4,7 @@
 
 const char *standing_reason(const struct broker *broker, const struct job *job)
 {
-    static const char *const words[] = {
-        [SCHED_TAKEN] = "every GPU that it can use is taken",
-        [SCHED_TOO_FEW] = "too few GPUs are free",
-        [SCHED_NO_ROOM] = "no GPU has that much room",
-        [SCHED_CLOSED] = "its GPUs are out of service, or have an earlier broker's jobs",
-        [SCHED_BEHIND] = "an earlier job is first",
-    };
-
-    return words[sched_reason(broker->sched, job->id)];
+    return sched_reason_words(sched_reason(broker->sched, job->id));
 }
 
 static void answer(struct member *member, struct wire_message message)

@@ -1,6 +1,7 @@
 #include "sched/pool.h"
 
 #include <assert.h>
+#include <limits.h>
 
 void pool_update(struct pool *pool, int index, const struct sched_gpu *spec)
 {
@@ -34,10 +35,20 @@ struct portion pool_portion(const struct pool *pool, int index, const struct sch
     return share;
 }
 
+int64_t pool_weight(const struct pool *pool, int index, struct portion portion)
+{
+    if (portion.fraction)
+        return (int64_t)portion.fraction;
+    return (int64_t)((double)portion.memory * DEMAND_ONE_GPU /
+                     (double)pool->gpus[index].spec.memory);
+}
+
 gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand demand)
 {
     gpu_set found = 0;
 
+    if (!demand.memory)
+        return among;
     GPU_SET_FOREACH (index, among) {
         uint64_t memory = pool->gpus[index].spec.memory;
 
@@ -58,7 +69,10 @@ static bool has_room(const struct pool_gpu *gpu, struct portion portion)
 
 gpu_set pool_with_room(const struct pool *pool, gpu_set among, const struct sched_request *request)
 {
-    gpu_set candidates = pool_large_enough(pool, among & pool->open, request->demand);
+    if (!demand_is_share(request->demand))
+        return among & pool_empty(pool);
+
+    gpu_set candidates = pool_large_enough(pool, among & pool_not_full(pool), request->demand);
     gpu_set found = 0;
 
     GPU_SET_FOREACH (index, candidates) {
@@ -100,29 +114,86 @@ static int fullest(const struct pool *pool, gpu_set among)
     return best;
 }
 
+static unsigned distance_to(const struct pool *pool, int index, gpu_set others)
+{
+    unsigned sum = 0;
+
+    GPU_SET_FOREACH (other, others)
+        sum += pool->distances ? pool->distances[index][other] : 0;
+    return sum;
+}
+
+/* Grows a set by the nearest GPU each time, and adds up the distances within it. */
+static gpu_set gather(const struct pool *pool, gpu_set chosen, gpu_set among, unsigned count,
+                      unsigned *spread)
+{
+    for (*spread = 0; gpu_set_count(chosen) < count;) {
+        unsigned least = UINT_MAX;
+        gpu_set nearest = 0;
+
+        GPU_SET_FOREACH (index, among & ~chosen) {
+            unsigned distance = distance_to(pool, index, chosen);
+
+            if (distance < least) {
+                least = distance;
+                nearest = gpu_set_of(index);
+            }
+        }
+        chosen |= nearest;
+        *spread += least;
+    }
+    return chosen;
+}
+
+/* The best of the sets that grow from each GPU, with `fixed` in all of them. */
+static gpu_set best_connected(const struct pool *pool, gpu_set fixed, gpu_set among, unsigned count)
+{
+    unsigned least = UINT_MAX;
+    gpu_set best = 0;
+
+    GPU_SET_FOREACH (seed, fixed ? gpu_set_of(gpu_set_next(fixed, -1)) : among) {
+        unsigned spread;
+        gpu_set set = gather(pool, fixed | gpu_set_of(seed), among, count, &spread);
+
+        if (spread < least) {
+            least = spread;
+            best = set;
+        }
+        if (!least)
+            break;
+    }
+    return best;
+}
+
 gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_request *request)
 {
     gpu_set left = pool_with_room(pool, among, request);
+    gpu_set preferred = left & request->preferred;
     unsigned count = demand_count(request->demand);
-    gpu_set chosen = 0;
 
-    if (gpu_set_count(left) < count)
+    if (!left || gpu_set_count(left) < count)
         return 0;
-    while (count--) {
-        gpu_set preferred = left & request->preferred;
-        int best = fullest(pool, preferred ? preferred : left);
+    if (count == 1)
+        return gpu_set_of(fullest(pool, preferred ? preferred : left));
+    if (gpu_set_count(preferred) >= count)
+        return best_connected(pool, 0, preferred, count);
+    return best_connected(pool, preferred, left, count);
+}
 
-        assert(best >= 0);
-        chosen |= gpu_set_of(best);
-        left &= ~chosen;
-    }
-    return chosen;
+static void mark(struct pool *pool, int index)
+{
+    const struct pool_gpu *gpu = &pool->gpus[index];
+    gpu_set bit = gpu_set_of(index);
+
+    pool->occupied = gpu->tenants ? pool->occupied | bit : pool->occupied & ~bit;
+    pool->full = gpu->used.whole ? pool->full | bit : pool->full & ~bit;
 }
 
 void pool_take(struct pool *pool, int index, struct portion portion)
 {
     assert(has_room(&pool->gpus[index], portion));
     add(&pool->gpus[index], portion);
+    mark(pool, index);
 }
 
 void pool_give_back(struct pool *pool, int index, struct portion portion)
@@ -135,4 +206,21 @@ void pool_give_back(struct pool *pool, int index, struct portion portion)
     gpu->used.whole = false;
     if (--gpu->tenants == 0)
         gpu->used.club = 0;
+    mark(pool, index);
+}
+
+void pool_give_back_all(struct pool *pool, gpu_set gpus, const struct portion *portions)
+{
+    GPU_SET_FOREACH (index, gpus)
+        pool_give_back(pool, index, *portions++);
+}
+
+bool pool_exchange(struct pool *pool, int index, struct portion from, struct portion to)
+{
+    pool_give_back(pool, index, from);
+
+    bool fits = (!to.whole && to.memory <= from.memory) || has_room(&pool->gpus[index], to);
+    add(&pool->gpus[index], fits ? to : from);
+    mark(pool, index);
+    return fits;
 }

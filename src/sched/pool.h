@@ -21,12 +21,28 @@ struct pool_gpu {
 struct pool {
     struct pool_gpu gpus[GPU_MAX];
     gpu_set open;
+    gpu_set occupied;
+    gpu_set full;
+    uint8_t (*distances)[GPU_MAX]; /* between GPUs; may be NULL */
 };
+
+static inline gpu_set pool_empty(const struct pool *pool)
+{
+    return pool->open & ~pool->occupied;
+}
+
+static inline gpu_set pool_not_full(const struct pool *pool)
+{
+    return pool->open & ~pool->full;
+}
 
 void pool_update(struct pool *pool, int index, const struct sched_gpu *spec);
 
 struct portion pool_portion(const struct pool *pool, int index,
                             const struct sched_request *request);
+
+/* How much of the GPU that is, in millionths. */
+int64_t pool_weight(const struct pool *pool, int index, struct portion portion);
 
 /* Which of the GPUs could ever hold the demand, and which can now. */
 gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand demand);
@@ -40,5 +56,9 @@ gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_r
 
 void pool_take(struct pool *pool, int index, struct portion portion);
 void pool_give_back(struct pool *pool, int index, struct portion portion);
+void pool_give_back_all(struct pool *pool, gpu_set gpus, const struct portion *portions);
+
+/* Changes a tenant's portion, unless the new one does not fit. A closed GPU allows it too. */
+bool pool_exchange(struct pool *pool, int index, struct portion from, struct portion to);
 
 #endif

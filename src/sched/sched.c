@@ -1,33 +1,20 @@
-/* Tickets and the queue. A step first applies its event, then hands out whatever has come free.
- *
- * The pass over the queue ends once every GPU is spoken for by a job that does not fit, which is
- * usually at its head, so the cost of a step does not grow with the queue. */
+/* Tickets and their states. A step applies its event, hands out whatever has come free, and then
+ * reviews the holders if that is due. */
 #include "sched/sched.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "common/queue.h"
-#include "sched/pool.h"
-
-struct ticket {
-    uint64_t job;
-    enum sched_state state;
-    struct sched_request request;
-    bool standby; /* is offered its GPUs, not granted them */
-    gpu_set gpus;
-    struct portion *portions; /* one for each of the GPUs, in order */
-    int64_t offer_ends;
-    GList link; /* in the queue or among the offers */
-};
-
-struct sched {
-    struct pool pool;
-    GHashTable *tickets; /* by job */
-    GQueue queue;
-    GQueue offers; /* oldest first */
-    GArray *actions;
-    int64_t now;
-};
+#include "sched/claims.h"
+#include "sched/displace.h"
+#include "sched/history.h"
+#include "sched/learn.h"
+#include "sched/needs.h"
+#include "sched/plan.h"
+#include "sched/queue.h"
+#include "sched/resize.h"
+#include "sched/users.h"
 
 static void ticket_free(void *data)
 {
@@ -41,8 +28,15 @@ struct sched *sched_new(void)
 {
     struct sched *sched = g_new0(struct sched, 1);
 
+    sched->settings = sched_settings_for(SCHED_FIRST_COME);
+    sched->pool.distances = sched->distances;
     sched->tickets = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, ticket_free);
+    sched->histories = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, history_free);
+    sched->users = g_hash_table_new(g_int64_hash, g_int64_equal);
+    sched->user_list = g_ptr_array_new_with_free_func(g_free);
     sched->actions = g_array_new(FALSE, FALSE, sizeof(struct sched_action));
+    sched->plan = plan_new();
+    queue_open(sched);
     return sched;
 }
 
@@ -50,111 +44,106 @@ void sched_free(struct sched *sched)
 {
     if (!sched)
         return;
+    queue_close(sched);
+    plan_free(sched->plan);
     g_hash_table_destroy(sched->tickets);
-    g_array_free(sched->actions, TRUE);
+    g_hash_table_destroy(sched->histories);
+    g_hash_table_destroy(sched->users);
+    g_ptr_array_unref(sched->user_list);
+    g_array_unref(sched->actions);
     g_free(sched);
 }
 
-static struct ticket *find(const struct sched *sched, uint64_t job)
+static void exit_state(struct sched *sched, struct ticket *ticket)
 {
-    return g_hash_table_lookup(sched->tickets, &job);
-}
-
-static GQueue *list_for(struct sched *sched, enum sched_state state)
-{
-    if (state == SCHED_QUEUED)
-        return &sched->queue;
-    return state == SCHED_OFFERED ? &sched->offers : NULL;
+    if (ticket->state == SCHED_QUEUED) {
+        claims_drop(sched, ticket);
+        queue_remove(sched, ticket);
+    } else if (ticket->state == SCHED_OFFERED) {
+        g_queue_unlink(&sched->offers, &ticket->link);
+    } else if (ticket->state == SCHED_GRANTED) {
+        learn_from_grant(sched, ticket);
+        claims_release(ticket);
+        displace_exempt(sched, ticket);
+        g_queue_unlink(&sched->holders, &ticket->link);
+    }
 }
 
 static void set_state(struct sched *sched, struct ticket *ticket, enum sched_state state)
 {
-    GQueue *from = list_for(sched, ticket->state);
-    GQueue *to = list_for(sched, state);
-
-    if (from)
-        g_queue_unlink(from, &ticket->link);
-    if (to)
-        g_queue_push_tail_link(to, &ticket->link);
+    learn_count_time(sched, ticket);
+    exit_state(sched, ticket);
     ticket->state = state;
-}
-
-static void announce(struct sched *sched, struct ticket *ticket, enum sched_state state)
-{
-    struct sched_action action = {ticket->job, state};
-
-    set_state(sched, ticket, state);
-    g_array_append_val(sched->actions, action);
-}
-
-static void take_gpus(struct sched *sched, struct ticket *ticket, gpu_set gpus)
-{
-    struct portion *portion = g_new(struct portion, gpu_set_count(gpus));
-
-    ticket->gpus = gpus;
-    ticket->portions = portion;
-    GPU_SET_FOREACH (index, gpus) {
-        *portion = pool_portion(&sched->pool, index, &ticket->request);
-        pool_take(&sched->pool, index, *portion++);
+    ticket->granted_at = sched->now;
+    if (state == SCHED_QUEUED) {
+        queue_add(sched, ticket);
+    } else if (state == SCHED_OFFERED) {
+        g_queue_push_tail_link(&sched->offers, &ticket->link);
+    } else if (state == SCHED_GRANTED) {
+        ticket->figures.peak = 0;
+        ticket->shrinking = false;
+        g_queue_push_tail_link(&sched->holders, &ticket->link);
+        displace_begin_tenure(sched, ticket);
     }
 }
 
-static void return_portions(struct pool *pool, const struct ticket *ticket)
+static void announce(struct sched *sched, struct ticket *ticket, enum sched_state state,
+                     enum sched_reason reason)
 {
-    const struct portion *portion = ticket->portions;
+    ticket->reason = reason;
+    set_state(sched, ticket, state);
+    ticket_tell(sched, ticket, (struct sched_action){.verb = SCHED_ENTER, .reason = reason});
+}
 
-    GPU_SET_FOREACH (index, ticket->gpus)
-        pool_give_back(pool, index, *portion++);
+static void take_gpus(struct sched *sched, const struct placement *placement)
+{
+    struct ticket *ticket = placement->ticket;
+    struct portion *portion = g_new(struct portion, gpu_set_count(placement->gpus));
+
+    if (placement->demand.memory != ticket->need.demand.memory)
+        ticket->weight = DEMAND_ONE_GPU;
+    ticket->need.demand = placement->demand;
+    ticket->gpus = placement->gpus;
+    ticket->portions = portion;
+    GPU_SET_FOREACH (index, ticket->gpus) {
+        *portion = pool_portion(&sched->pool, index, &ticket->need);
+        pool_take(&sched->pool, index, *portion++);
+    }
+    users_charge(sched, ticket->user, ticket->weight);
 }
 
 static void give_gpus_back(struct sched *sched, struct ticket *ticket)
 {
-    return_portions(&sched->pool, ticket);
+    if (!ticket->gpus)
+        return;
+    pool_give_back_all(&sched->pool, ticket->gpus, ticket->portions);
+    users_charge(sched, ticket->user, -ticket->weight);
     ticket->gpus = 0;
-    g_free(ticket->portions);
-    ticket->portions = NULL;
-}
-
-static gpu_set usable_by(const struct sched *sched, const struct sched_request *request)
-{
-    return pool_large_enough(&sched->pool, request->eligible, request->demand);
-}
-
-/* The GPUs that a queued job keeps later jobs off: none, while too few are open for it to run. */
-static gpu_set claimed_by(const struct sched *sched, const struct ticket *ticket)
-{
-    gpu_set open = usable_by(sched, &ticket->request) & sched->pool.open;
-
-    return gpu_set_count(open) >= demand_count(ticket->request.demand) ? open : 0;
+    g_clear_pointer(&ticket->portions, g_free);
 }
 
 static void serve_queue(struct sched *sched)
 {
-    gpu_set unclaimed = sched->pool.open;
-    struct ticket *ticket;
+    if (!plan_is_needed(sched))
+        return;
 
-    QUEUE_FOREACH (ticket, &sched->queue) {
-        if (!unclaimed)
-            break;
+    const struct plan *plan = plan_make(sched, NULL, 0);
 
-        gpu_set gpus =
-            pool_choose(&sched->pool, ticket->request.eligible & unclaimed, &ticket->request);
-        if (!gpus) {
-            unclaimed &= ~claimed_by(sched, ticket);
-            continue;
-        }
-        take_gpus(sched, ticket, gpus);
-        ticket->offer_ends = sched->now + SCHED_OFFER_MS;
-        announce(sched, ticket, ticket->standby ? SCHED_OFFERED : SCHED_GRANTED);
+    sched->gathering = sched->settings.reserves ? plan->gathering : 0;
+    for (unsigned i = 0; i < plan->placements->len; i++) {
+        const struct placement *placement = &g_array_index(plan->placements, struct placement, i);
+        struct ticket *ticket = placement->ticket;
+
+        queue_note_served(sched, ticket);
+        take_gpus(sched, placement);
+        announce(sched, ticket, ticket->standby ? SCHED_OFFERED : SCHED_GRANTED, placement->reason);
     }
 }
 
 static bool is_wanted(const struct sched *sched, gpu_set gpus)
 {
-    const struct ticket *ticket;
-
-    QUEUE_FOREACH (ticket, &sched->queue) {
-        if (claimed_by(sched, ticket) & gpus)
+    for (unsigned i = 0; i < sched->shape_list->len; i++) {
+        if (needs_usable(sched, &((struct shape *)sched->shape_list->pdata[i])->need) & gpus)
             return true;
     }
     return false;
@@ -167,7 +156,9 @@ static struct ticket *find_lapsed_offer(const struct sched *sched)
     struct ticket *ticket;
 
     QUEUE_FOREACH (ticket, &sched->offers) {
-        if (ticket->offer_ends <= sched->now && is_wanted(sched, ticket->gpus))
+        if (ticket->granted_at + SCHED_OFFER_MS > sched->now)
+            break;
+        if (is_wanted(sched, ticket->gpus))
             return ticket;
     }
     return NULL;
@@ -178,47 +169,172 @@ static void hand_out(struct sched *sched)
     serve_queue(sched);
     for (struct ticket *ticket; (ticket = find_lapsed_offer(sched));) {
         give_gpus_back(sched, ticket);
-        announce(sched, ticket, SCHED_QUEUED);
+        ticket->drowsy = true;
+        announce(sched, ticket, SCHED_QUEUED, SCHED_LAPSED);
         serve_queue(sched);
     }
+    claims_tidy(sched);
+}
+
+static struct ticket *enrol(struct sched *sched, const struct sched_event *event)
+{
+    struct ticket *ticket = g_new0(struct ticket, 1);
+
+    ticket->job = event->job;
+    ticket->born = sched->now;
+    ticket->user = users_get(sched, event->request.user);
+    ticket->figures.history = history_open(sched, event->request.command);
+    ticket->link.data = ticket->review_link.data = ticket;
+    g_hash_table_insert(sched->tickets, &ticket->job, ticket);
+    return ticket;
 }
 
 static void leave(struct sched *sched, struct ticket *ticket)
 {
+    struct user *user = ticket->user;
+
+    if (ticket->state != SCHED_ABSENT && ticket_is_automatic(ticket) && !--user->automatic_jobs)
+        user->sweep_memory = 0;
     give_gpus_back(sched, ticket);
     set_state(sched, ticket, SCHED_ABSENT);
+    if (ticket->begun)
+        return;
+    history_close(sched, ticket->figures.history);
     g_hash_table_remove(sched->tickets, &ticket->job);
 }
 
-static struct ticket *join(struct sched *sched, const struct sched_event *event)
+static void join(struct sched *sched, struct ticket *ticket, const struct sched_event *event)
 {
-    struct ticket *ticket = g_new0(struct ticket, 1);
-
-    assert(sched_could_fit(sched, &event->request));
-    ticket->job = event->job;
     ticket->request = event->request;
-    ticket->link.data = ticket;
-    g_hash_table_insert(sched->tickets, &ticket->job, ticket);
+    ticket->standby = event->type == SCHED_STANDBY;
+    ticket->drowsy = false;
+    ticket->user->automatic_jobs += ticket_is_automatic(ticket);
     set_state(sched, ticket, SCHED_QUEUED);
-    return ticket;
 }
 
-static void ask(struct sched *sched, const struct sched_event *event)
+/* The job has been heard from. */
+static void set_manner(struct sched *sched, struct ticket *ticket, bool standby)
 {
-    struct ticket *known = find(sched, event->job);
-    struct ticket *ticket = known ? known : join(sched, event);
+    learn_count_time(sched, ticket);
+    ticket->standby = standby;
+    ticket->drowsy = false;
+    queue_refile(sched, ticket);
+}
+
+static void ask(struct sched *sched, struct ticket *ticket, const struct sched_event *event)
+{
+    bool joins = ticket->state == SCHED_ABSENT;
     bool was_standby = ticket->standby;
 
-    ticket->standby = event->type == SCHED_STANDBY;
-    if (ticket->state == SCHED_OFFERED && !ticket->standby)
-        announce(sched, ticket, SCHED_GRANTED);
-    hand_out(sched);
-    if (event->type != SCHED_TRY || ticket->state != SCHED_QUEUED)
-        return;
-    if (known)
-        ticket->standby = was_standby;
+    if (joins)
+        join(sched, ticket, event);
     else
+        set_manner(sched, ticket, event->type == SCHED_STANDBY);
+    if (ticket->state == SCHED_OFFERED && !ticket->standby)
+        announce(sched, ticket, SCHED_GRANTED, ticket->reason);
+    if (event->type != SCHED_TRY)
+        return;
+    hand_out(sched);
+    if (ticket->state != SCHED_QUEUED)
+        return;
+    if (joins)
         leave(sched, ticket);
+    else
+        set_manner(sched, ticket, was_standby);
+}
+
+static void apply_to_holder(struct sched *sched, struct ticket *ticket,
+                            const struct sched_event *event)
+{
+    if (event->type == SCHED_PEAK)
+        resize_note_peak(sched, ticket, event->memory);
+    else if (event->type == SCHED_RESIZE)
+        resize_to(sched, ticket, event->memory);
+    else
+        claims_refuse(sched, ticket);
+    if (event->type == SCHED_PIN)
+        displace_exempt(sched, ticket);
+}
+
+static void apply_to_job(struct sched *sched, struct ticket *ticket,
+                         const struct sched_event *event)
+{
+    switch (event->type) {
+    case SCHED_TRY:
+    case SCHED_WAIT:
+    case SCHED_STANDBY:
+        ask(sched, ticket, event);
+        break;
+    case SCHED_BEGIN:
+        ticket->begun = true;
+        break;
+    case SCHED_END:
+        if (event->completed)
+            learn_from_completion(sched, ticket);
+        ticket->begun = false;
+        leave(sched, ticket);
+        break;
+    case SCHED_LEAVE:
+        leave(sched, ticket);
+        break;
+    case SCHED_STEP:
+    case SCHED_MOVED:
+        learn_report(ticket, event);
+        set_manner(sched, ticket, ticket->standby);
+        break;
+    case SCHED_PRIORITY:
+        ticket->request.priority = event->request.priority;
+        queue_refile(sched, ticket);
+        break;
+    default:
+        if (ticket->state == SCHED_GRANTED)
+            apply_to_holder(sched, ticket, event);
+    }
+}
+
+static struct ticket *subject_of(struct sched *sched, const struct sched_event *event)
+{
+    struct ticket *ticket = ticket_find(sched, event->job);
+    bool enrols = event->type == SCHED_TRY || event->type == SCHED_WAIT ||
+                  event->type == SCHED_STANDBY || event->type == SCHED_BEGIN;
+
+    return ticket || !enrols ? ticket : enrol(sched, event);
+}
+
+static void update_gpu(struct sched *sched, const struct sched_event *event)
+{
+    double threshold = (double)sched->settings.resident_threshold / QUANTITY_MILLION;
+    gpu_set crowded = sched->crowded & ~gpu_set_of(event->index);
+    gpu_set open = sched->pool.open;
+
+    assert(event->index >= 0 && event->index < GPU_MAX);
+    pool_update(&sched->pool, event->index, &event->gpu);
+    if (event->distances)
+        memcpy(sched->distances[event->index], event->distances, GPU_MAX);
+    if ((double)event->gpu.resident >= threshold * (double)event->gpu.memory)
+        crowded |= gpu_set_of(event->index);
+    if (crowded == sched->crowded && open == sched->pool.open)
+        return;
+    sched->crowded = crowded;
+    queue_refile_all(sched);
+}
+
+static void apply(struct sched *sched, const struct sched_event *event)
+{
+    if (event->type == SCHED_UPDATE) {
+        update_gpu(sched, event);
+    } else if (event->type == SCHED_CONFIGURE) {
+        sched->settings = *event->settings;
+        queue_refile_all(sched);
+    } else if (event->type == SCHED_LIMIT_USER) {
+        users_get(sched, event->request.user)->limit = (int64_t)event->request.demand.gpus;
+    } else if (event->type != SCHED_TICK) {
+        struct ticket *ticket = subject_of(sched, event);
+
+        displace_note_news(sched, ticket);
+        if (ticket)
+            apply_to_job(sched, ticket, event);
+    }
 }
 
 size_t sched_step(struct sched *sched, const struct sched_event *event,
@@ -226,150 +342,23 @@ size_t sched_step(struct sched *sched, const struct sched_event *event,
 {
     g_array_set_size(sched->actions, 0);
     sched->now = event->now;
-    switch (event->type) {
-    case SCHED_TRY:
-    case SCHED_WAIT:
-    case SCHED_STANDBY:
-        ask(sched, event);
-        break;
-    case SCHED_LEAVE:
-        if (find(sched, event->job))
-            leave(sched, find(sched, event->job));
-        break;
-    case SCHED_UPDATE:
-        pool_update(&sched->pool, event->index, &event->gpu);
-        break;
-    case SCHED_TICK:
-        break;
-    }
+    users_age(sched);
+    apply(sched, event);
+    claims_expire(sched);
     hand_out(sched);
+    displace_review(sched);
     *actions = (const struct sched_action *)sched->actions->data;
     return sched->actions->len;
 }
 
 int64_t sched_deadline(const struct sched *sched)
 {
+    int64_t deadline = MIN(claims_deadline(sched), displace_deadline(sched));
     const struct ticket *ticket;
 
     QUEUE_FOREACH (ticket, &sched->offers) {
-        if (ticket->offer_ends > sched->now)
-            return ticket->offer_ends;
+        if (ticket->granted_at + SCHED_OFFER_MS > sched->now)
+            return MIN(deadline, ticket->granted_at + SCHED_OFFER_MS);
     }
-    return INT64_MAX;
-}
-
-bool sched_could_fit(const struct sched *sched, const struct sched_request *request)
-{
-    return gpu_set_count(usable_by(sched, request)) >= demand_count(request->demand);
-}
-
-unsigned sched_room_for(const struct sched *sched, const struct sched_request *request)
-{
-    gpu_set gpus = pool_with_room(&sched->pool, request->eligible, request);
-    const struct ticket *ticket;
-    unsigned room = 0;
-
-    QUEUE_FOREACH (ticket, &sched->queue) {
-        if (!gpus)
-            break;
-        gpus &= ~claimed_by(sched, ticket);
-    }
-    GPU_SET_FOREACH (index, gpus)
-        room += pool_room(&sched->pool, index, request);
-    return room / demand_count(request->demand);
-}
-
-size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t count,
-                      uint64_t *gainers, size_t room)
-{
-    struct pool pool = sched->pool;
-    gpu_set unclaimed = pool.open;
-    const struct ticket *ticket;
-    size_t found = 0;
-
-    for (size_t i = 0; i < count; i++)
-        return_portions(&pool, find(sched, leavers[i]));
-    QUEUE_FOREACH (ticket, &sched->queue) {
-        if (!unclaimed || found == room)
-            break;
-
-        gpu_set gpus = pool_choose(&pool, ticket->request.eligible & unclaimed, &ticket->request);
-        if (gpus)
-            gainers[found++] = ticket->job;
-        else
-            unclaimed &= ~claimed_by(sched, ticket);
-        GPU_SET_FOREACH (index, gpus)
-            pool_take(&pool, index, pool_portion(&pool, index, &ticket->request));
-    }
-    return found;
-}
-
-bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request)
-{
-    const struct ticket *ticket = find(sched, job);
-    gpu_set gpus = ticket ? ticket->gpus & usable_by(sched, request) : 0;
-
-    if (!gpus || gpu_set_count(gpus) < demand_count(request->demand))
-        return false;
-    if (!demand_is_stated(request->demand) || ticket->portions->whole)
-        return true;
-
-    struct portion wanted = pool_portion(&sched->pool, gpu_set_next(gpus, -1), request);
-    return !wanted.whole && wanted.memory <= ticket->portions->memory;
-}
-
-struct sched_ticket sched_ticket(const struct sched *sched, uint64_t job)
-{
-    const struct ticket *ticket = find(sched, job);
-
-    if (!ticket)
-        return (struct sched_ticket){.state = SCHED_ABSENT};
-
-    struct sched_ticket copy = {ticket->state, ticket->request, ticket->gpus, 0};
-    for (unsigned i = 0; i < gpu_set_count(ticket->gpus); i++)
-        copy.memory += ticket->portions[i].memory;
-    return copy;
-}
-
-enum sched_reason sched_reason(const struct sched *sched, uint64_t job)
-{
-    const struct ticket *ticket = find(sched, job);
-
-    assert(ticket && ticket->state == SCHED_QUEUED);
-
-    struct demand demand = ticket->request.demand;
-    gpu_set with_room = pool_with_room(&sched->pool, ticket->request.eligible, &ticket->request);
-
-    if (!claimed_by(sched, ticket))
-        return SCHED_CLOSED;
-    if (gpu_set_count(with_room) >= demand_count(demand))
-        return SCHED_BEHIND;
-    if (with_room)
-        return SCHED_TOO_FEW;
-    return demand_is_share(demand) ? SCHED_NO_ROOM : SCHED_TAKEN;
-}
-
-uint64_t sched_memory_granted(const struct sched *sched, int index)
-{
-    return sched->pool.gpus[index].used.memory;
-}
-
-unsigned sched_tenants(const struct sched *sched, int index)
-{
-    return sched->pool.gpus[index].tenants;
-}
-
-size_t sched_queue_length(const struct sched *sched)
-{
-    return sched->queue.length;
-}
-
-void sched_visit_queue(const struct sched *sched,
-                       void (*visit)(uint64_t job, size_t place, void *context), void *context)
-{
-    const struct ticket *ticket;
-    size_t place = 0;
-
-    QUEUE_FOREACH (ticket, &sched->queue)
-        visit(ticket->job, ++place, context);
+    return deadline;
 }

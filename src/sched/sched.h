@@ -1,11 +1,24 @@
-/* The scheduler: who gets which GPU, and when.
+/* The scheduler: who gets which GPU, and when. docs/scheduling.md explains the policies.
  *
  * It is a pure state machine. Events carry the time, actions say what the caller must do, and
- * nothing here reads a clock, does I/O or knows of NVIDIA, so tests drive the code that the broker
- * runs.
+ * nothing here reads a clock, does I/O or knows of NVIDIA, so tests and `replay` drive the code
+ * that the broker runs. Times are in milliseconds, and memory is in bytes.
  *
- * The policy is first come, first served: a job that does not fit keeps later jobs off every GPU
- * that it could use, so a large request cannot starve. */
+ * Until SCHED_CONFIGURE says otherwise the policy is first come, first served: a job that does not
+ * fit keeps later jobs off every GPU that it could use, so a large request cannot starve.
+ *
+ * A job's life, of which only the middle line is required:
+ *
+ *     BEGIN
+ *         TRY, WAIT or STANDBY ... LEAVE      any number of times
+ *         STEP, MOVED, PEAK                   whenever there is a figure
+ *     END
+ *
+ * Without BEGIN, all that is known of a job is forgotten at LEAVE. An event about a job that is
+ * unknown, or in no state for it, is ignored, so late news from a client does no harm.
+ *
+ * The scheduler never takes anything back. It asks, with SCHED_MOVE_OFF and SCHED_SHRINK, and its
+ * books change only when the caller says that the job has complied. */
 #ifndef SCHED_SCHED_H
 #define SCHED_SCHED_H
 
@@ -15,8 +28,11 @@
 
 #include "common/demand.h"
 #include "common/gpu_set.h"
+#include "sched/settings.h"
 
-#define SCHED_OFFER_MS 10000 /* how long an offer stands while another job wants the GPU */
+#define SCHED_OFFER_MS 10000  /* how long an offer stands while another job wants the GPU */
+#define SCHED_ANSWER_MS 60000 /* how long a holder has to move off, besides the move itself */
+#define SCHED_UNKNOWN INT64_C(-1)
 
 struct sched_gpu {
     uint64_t memory;
@@ -26,11 +42,26 @@ struct sched_gpu {
     bool closed;       /* nothing new is granted on it */
 };
 
+enum sched_priority {
+    SCHED_LOW = -1,
+    SCHED_NORMAL,
+    SCHED_HIGH /* the caller decides who may ask for this */
+};
+
+/* Zero is the default of every field but `eligible`. */
 struct sched_request {
     struct demand demand;
     gpu_set eligible;
-    gpu_set preferred;
-    uint64_t club; /* shares a GPU only within its club, and then even an indivisible one */
+    gpu_set preferred; /* where the job has been before */
+    uint64_t club;     /* shares a GPU only within its club, and then even an indivisible one */
+    uint64_t user;
+    /* A hash of the user and the command, under which history is kept; 0 for none. Jobs with the
+     * same one count as equal until each has been timed on both the CPU and a GPU. */
+    uint64_t command;
+    enum sched_priority priority;
+    int64_t limit;  /* the longest that it may still run; the caller enforces it */
+    bool movable;   /* it can be asked to move off; counts for one GPU or less */
+    bool automatic; /* --gpus auto; counts if the demand is not stated */
 };
 
 enum sched_event_type {
@@ -38,17 +69,43 @@ enum sched_event_type {
     SCHED_WAIT,    /* join the queue, or keep the place, and be granted the GPUs */
     SCHED_STANDBY, /* likewise, but the job is busy on the CPU, so offer them */
     SCHED_LEAVE,   /* give up the grant, the offer or the place */
-    SCHED_UPDATE,  /* a GPU appeared or changed */
+    SCHED_UPDATE,  /* GPU `index` appeared or changed: `gpu`, `distances` */
     SCHED_TICK,    /* sched_deadline() has passed */
+
+    SCHED_BEGIN, /* remember the job between its requests: request.user and request.command */
+    SCHED_END,   /* leave, and forget the job; if `completed`, its length goes into history */
+
+    SCHED_STEP,  /* a step takes `microseconds` on the CPU or, if `on_gpu`, on a GPU; send a mean
+                  * of recent steps that leaves out warm-up, soon after each move */
+    SCHED_MOVED, /* a move, either way, took `microseconds` */
+    SCHED_PEAK,  /* the holder has used up to `memory` on one GPU, its context included; send it
+                  * every few seconds, changed or not, for an automatic job */
+
+    SCHED_PRIORITY, /* change to request.priority, keeping the time already waited */
+    SCHED_REFUSE,   /* the holder cannot move off now; it is left alone for a while */
+    SCHED_PIN,      /* the holder cannot move off for the rest of this grant */
+    /* An automatic holder is now capped at `memory`, after SCHED_SHRINK, or needs that much. It is
+     * answered in the same step by SCHED_RESIZED, and never waits. */
+    SCHED_RESIZE,
+
+    SCHED_CONFIGURE,  /* take `settings`, at any time; grants stand, and so does time waited */
+    SCHED_LIMIT_USER, /* request.user may hold request.demand.gpus; 0 for the settings' limit */
 };
 
 struct sched_event {
     enum sched_event_type type;
     int64_t now; /* milliseconds; never goes back */
     uint64_t job;
-    struct sched_request request; /* counts when the job joins; must pass sched_could_fit() */
+    struct sched_request request; /* counts when the job joins; should pass sched_could_fit() */
     int index;                    /* of the GPU to update */
     struct sched_gpu gpu;
+    /* From that GPU to each of GPU_MAX; less is better connected. NULL leaves them as they are. */
+    const uint8_t *distances;
+    int64_t microseconds;
+    uint64_t memory;
+    bool on_gpu;
+    bool completed;
+    const struct sched_settings *settings;
 };
 
 enum sched_state {
@@ -58,18 +115,63 @@ enum sched_state {
     SCHED_GRANTED
 };
 
-/* Tell the job that it is now in this state. SCHED_QUEUED means that its offer has lapsed. */
+enum sched_reason {
+    /* Why a job waits. */
+    SCHED_TAKEN,      /* every GPU that it could use is in use */
+    SCHED_TOO_FEW,    /* some are free, but not all that it needs */
+    SCHED_NO_ROOM,    /* no GPU has room for its share */
+    SCHED_CLOSED,     /* too few of its GPUs are open */
+    SCHED_BEHIND,     /* it would fit, but an earlier job is first */
+    SCHED_RESERVED,   /* likewise, and that job is gathering several GPUs */
+    SCHED_USER_LIMIT, /* its user holds all that one user may */
+    SCHED_KEPT,       /* it would fit only on GPUs that are kept for short jobs */
+    SCHED_NO_GAIN,    /* it is on the CPU, and a move would not repay its cost */
+    SCHED_CLEARING,   /* holders have been asked to move off for it */
+
+    /* Why a job was given GPUs. The last six also say why a holder is asked to move off. */
+    SCHED_ITS_TURN,
+    SCHED_BACKFILL,
+    SCHED_OVERDUE,
+    SCHED_BY_PRIORITY,
+    SCHED_BY_FAIR_SHARE,
+    SCHED_BY_GAIN,
+    SCHED_BY_LENGTH,
+    SCHED_TRIAL,
+    SCHED_TRIAL_OVER,
+
+    /* The other actions. */
+    SCHED_LAPSED,
+    SCHED_NOT_NEEDED,
+    SCHED_NO_ANSWER,
+    SCHED_MEASURED,
+    SCHED_OUTGROWN,
+    SCHED_CANNOT_GROW,
+    SCHED_REASON_COUNT
+};
+
+/* Only a movable or automatic job is sent any but the first. */
+enum sched_verb {
+    /* Tell the job that it is now in `state`. SCHED_QUEUED means that its offer has lapsed. */
+    SCHED_ENTER,
+    /* Ask the holder to move off, for job `other`. Once it has, send LEAVE and then STANDBY or
+     * WAIT. It may also REFUSE, or say nothing. */
+    SCHED_MOVE_OFF,
+    /* That request is withdrawn. A holder that has begun to move may finish. */
+    SCHED_STAY,
+    /* Cap the holder at `memory`, and once that is in force send SCHED_RESIZE. If it has meanwhile
+     * taken more, send SCHED_PEAK instead. */
+    SCHED_SHRINK,
+    /* The holder's grant is now `memory`: unchanged if the reason is SCHED_CANNOT_GROW. */
+    SCHED_RESIZED,
+};
+
 struct sched_action {
     uint64_t job;
     enum sched_state state;
-};
-
-enum sched_reason {
-    SCHED_TAKEN,   /* every GPU that it could use is in use */
-    SCHED_TOO_FEW, /* some are free, but not all that it needs */
-    SCHED_NO_ROOM, /* no GPU has room for its share */
-    SCHED_CLOSED,  /* too few of its GPUs are open */
-    SCHED_BEHIND,  /* it would fit, but an earlier job is first */
+    enum sched_verb verb;
+    enum sched_reason reason;
+    uint64_t other;
+    uint64_t memory;
 };
 
 struct sched_ticket {
@@ -77,6 +179,15 @@ struct sched_ticket {
     struct sched_request request;
     gpu_set gpus;    /* granted or offered */
     uint64_t memory; /* on all of them together */
+    bool whole;      /* it has them to itself; if not, `memory` is its cap, whatever it asked for */
+    bool asked;      /* to move off */
+};
+
+/* What has been learnt of a job, from itself or from its command's history. Zero is unknown. */
+struct sched_estimate {
+    double speed_up;   /* of a GPU over the CPU */
+    uint64_t memory;   /* at its peak */
+    int64_t remaining; /* time on a GPU until it ends */
 };
 
 struct sched;
@@ -88,13 +199,16 @@ void sched_free(struct sched *sched);
 size_t sched_step(struct sched *sched, const struct sched_event *event,
                   const struct sched_action **actions);
 
-/* When a SCHED_TICK is next due, or INT64_MAX. */
+/* When a SCHED_TICK is next due, or INT64_MAX. Any step may change it. */
 int64_t sched_deadline(const struct sched *sched);
 
 /* Whether the request would be granted on an empty machine. */
 bool sched_could_fit(const struct sched *sched, const struct sched_request *request);
 
-/* How many such requests would be granted now, if they joined the queue. */
+/* Why not: SCHED_USER_LIMIT, SCHED_KEPT, or SCHED_TOO_FEW if the machine is too small. */
+enum sched_reason sched_why_never(const struct sched *sched, const struct sched_request *request);
+
+/* How many such requests would be granted now, if they joined the end of the queue. */
 unsigned sched_room_for(const struct sched *sched, const struct sched_request *request);
 
 /* Says which queued jobs would be granted or offered GPUs if these holders left. Writes up to
@@ -106,15 +220,29 @@ size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t
 bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request);
 
 struct sched_ticket sched_ticket(const struct sched *sched, uint64_t job);
+struct sched_estimate sched_estimate(const struct sched *sched, uint64_t job);
+
+/* Why a queued job waits, or why any other that is not absent was given its GPUs. */
 enum sched_reason sched_reason(const struct sched *sched, uint64_t job);
+
+/* A clause about the job, such as "an earlier job is first". */
+const char *sched_reason_words(enum sched_reason reason);
+/* The same for SCHED_MOVE_OFF, whose reason is about the other job. */
+const char *sched_move_off_words(enum sched_reason reason);
 
 /* What is granted or offered on a GPU, and to how many jobs. */
 uint64_t sched_memory_granted(const struct sched *sched, int index);
 unsigned sched_tenants(const struct sched *sched, int index);
 
 size_t sched_queue_length(const struct sched *sched);
-/* Calls `visit` for the queued jobs in order. Places count from 1. */
+/* Calls `visit` for the queued jobs in order. Places count from 1. Under `adaptive` this sorts the
+ * queue, and a job that joins need not be last. */
 void sched_visit_queue(const struct sched *sched,
                        void (*visit)(uint64_t job, size_t place, void *context), void *context);
+
+/* Likewise, with the time at which each should start if nobody overtook, by declared limits and
+ * history. It is SCHED_UNKNOWN where that depends on a job of unknown length. */
+void sched_visit_starts(const struct sched *sched,
+                        void (*visit)(uint64_t job, int64_t start, void *context), void *context);
 
 #endif

@@ -1,0 +1,25 @@
+/* Requests to move off, from when they are made until they are met, refused or withdrawn. */
+#ifndef SCHED_CLAIMS_H
+#define SCHED_CLAIMS_H
+
+#include "sched/state.h"
+
+/* Earmarks `gpus` for a queued job, and asks the holders to leave. */
+void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus, enum sched_reason reason,
+                 struct ticket *const *holders, unsigned count);
+
+/* Ends a job's claim, if it has one, and tells the holders that they may stay. */
+void claims_drop(struct sched *sched, struct ticket *ticket);
+
+/* The holder has left, asked or not. */
+void claims_release(struct ticket *holder);
+/* The holder will not leave. The claim that it stood in the way of ends. */
+void claims_refuse(struct sched *sched, struct ticket *holder);
+
+/* Takes silence for refusal, once the time is up. */
+void claims_expire(struct sched *sched);
+/* Drops the claims that have nobody left to wait for. */
+void claims_tidy(struct sched *sched);
+int64_t claims_deadline(const struct sched *sched);
+
+#endif

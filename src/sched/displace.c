@@ -1,0 +1,219 @@
+#include "sched/displace.h"
+
+#include "common/queue.h"
+#include "sched/claims.h"
+#include "sched/grounds.h"
+#include "sched/learn.h"
+#include "sched/needs.h"
+#include "sched/plan.h"
+#include "sched/queue.h"
+
+#define REVIEWED_MAX 32
+#define SHORTEST_GAP 1000
+#define LONGEST_GAP 30000
+#define TRIAL_MS 15000
+#define TENURE_MOVES 10 /* a holder stays at least this many times as long as a move takes */
+
+struct candidate {
+    struct ticket *holder;
+    enum sched_reason reason;
+    double loss; /* what it would give up */
+};
+
+void displace_note_news(struct sched *sched, struct ticket *ticket)
+{
+    if (ticket && ticket->state == SCHED_QUEUED) {
+        g_queue_unlink(&sched->review, &ticket->review_link);
+        g_queue_push_head_link(&sched->review, &ticket->review_link);
+    }
+    sched->review_at -= sched->review_gap - SHORTEST_GAP;
+    sched->review_gap = SHORTEST_GAP;
+}
+
+void displace_begin_tenure(struct sched *sched, struct ticket *ticket)
+{
+    int64_t move = learn_move_cost(sched, ticket);
+    int64_t stay = MAX(SCHED_MINUTE, TENURE_MOVES * move);
+    /* A job that stood still is owed time in proportion, or newcomers could starve it. */
+    int64_t owed = ticket->figures.cpu_time ? 0 : (sched->now - ticket->queued_at) / 4;
+
+    ticket->tenure = (struct tenure){
+        .movable = ticket->request.movable && gpu_set_count(ticket->gpus) == 1,
+        .safe_until = sched->now + MAX(stay, MIN(owed, sched->settings.ageing)),
+    };
+    if (ticket->reason == SCHED_TRIAL) {
+        ticket->tried = true;
+        ticket->tenure.trial_ends = sched->now + 2 * move + TRIAL_MS;
+    }
+    sched->movable += ticket->tenure.movable;
+}
+
+void displace_exempt(struct sched *sched, struct ticket *ticket)
+{
+    sched->movable -= ticket->tenure.movable;
+    ticket->tenure.movable = false;
+}
+
+static bool may_claim(const struct ticket *ticket)
+{
+    return ticket->line && !ticket->claim.gpus && !ticket->drowsy;
+}
+
+static gpu_set earmarked(const struct sched *sched)
+{
+    const struct ticket *ticket;
+    gpu_set gpus = 0;
+
+    QUEUE_FOREACH (ticket, &sched->claims)
+        gpus |= ticket->claim.gpus;
+    return gpus;
+}
+
+/* The lender has its GPU back, unless the trial showed that the other job gains more. */
+static void end_trial(struct sched *sched, struct ticket *holder)
+{
+    struct ticket *lender = ticket_find(sched, holder->lender);
+
+    holder->tenure.trial_ends = 0;
+    if (!lender || !may_claim(lender) || !holder->tenure.movable || holder->tenure.asked_for ||
+        (holder->gpus & (earmarked(sched) | ~needs_usable(sched, &lender->need))))
+        return;
+    if (learn_speed_up(holder) > 0 && grounds_gains_more(holder, lender))
+        holder->reason = SCHED_BY_GAIN;
+    else
+        claims_make(sched, lender, holder->gpus, SCHED_TRIAL_OVER, &holder, 1);
+}
+
+static int compare_candidates(const void *first, const void *second)
+{
+    const struct candidate *a = first;
+    const struct candidate *b = second;
+
+    if (a->holder->request.priority != b->holder->request.priority)
+        return a->holder->request.priority - b->holder->request.priority;
+    if (a->loss != b->loss)
+        return a->loss < b->loss ? -1 : 1;
+    return (a->holder->born > b->holder->born) - (a->holder->born < b->holder->born);
+}
+
+/* The holders whose places the job may take, those with least to lose first. A trial prefers one
+ * that has never been timed on the CPU, since that measures both. */
+static GArray *find_candidates(const struct sched *sched, const struct ticket *ticket,
+                               gpu_set among)
+{
+    GArray *found = g_array_new(FALSE, FALSE, sizeof(struct candidate));
+    struct ticket *holder;
+
+    QUEUE_FOREACH (holder, &sched->holders) {
+        struct candidate candidate = {.holder = holder};
+
+        if (!holder->tenure.movable || holder->tenure.safe_until > sched->now ||
+            !(holder->gpus & among) || !grounds_for(sched, ticket, holder, &candidate.reason))
+            continue;
+        candidate.loss =
+            candidate.reason == SCHED_TRIAL ? learn_speed_up(holder) : grounds_worth(holder);
+        g_array_append_val(found, candidate);
+    }
+    g_array_sort(found, compare_candidates);
+    return found;
+}
+
+/* Room that is reserved for another job is not to be had by emptying the rest of the GPU. */
+static gpu_set barred_to(const struct plan *plan, const struct ticket *ticket)
+{
+    gpu_set barred = 0;
+
+    GPU_SET_FOREACH (index, plan->reserved & pool_not_full(&plan->pool)) {
+        const struct ticket *owner = plan->reservations[index].ticket;
+
+        if (owner != ticket && owner->level >= ticket->level)
+            barred |= gpu_set_of(index);
+    }
+    return barred;
+}
+
+/* Asks those of the candidates that are on `gpus`. A trial is worth only one holder's moves. */
+static void ask_to_leave(struct sched *sched, struct ticket *ticket, gpu_set gpus,
+                         const struct candidate *candidates, unsigned count)
+{
+    g_autofree struct ticket **holders = g_new(struct ticket *, count);
+    enum sched_reason reason = SCHED_ITS_TURN;
+    bool trial = false;
+    unsigned asked = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        if (!(candidates[i].holder->gpus & gpus))
+            continue;
+        holders[asked++] = candidates[i].holder;
+        reason = candidates[i].reason;
+        trial |= reason == SCHED_TRIAL;
+    }
+    if (asked == 1 || (asked && !trial))
+        claims_make(sched, ticket, gpus, reason, holders, asked);
+}
+
+static void make_room(struct sched *sched, struct ticket *ticket, gpu_set barred)
+{
+    gpu_set among = needs_usable(sched, &ticket->need) & ~barred;
+    g_autoptr(GArray) found = find_candidates(sched, ticket, among);
+
+    if (!found->len)
+        return;
+
+    const struct candidate *candidates = &g_array_index(found, struct candidate, 0);
+    struct pool pool = sched->pool;
+
+    for (unsigned i = 0; i < found->len; i++) {
+        pool_give_back_all(&pool, candidates[i].holder->gpus, candidates[i].holder->portions);
+
+        gpu_set gpus = pool_choose(&pool, among, &ticket->need);
+        if (gpus) {
+            ask_to_leave(sched, ticket, gpus, candidates, i + 1);
+            return;
+        }
+    }
+}
+
+static void review_queue(struct sched *sched)
+{
+    const struct plan *plan = plan_make(sched, NULL, 0);
+    struct rank ranks[REVIEWED_MAX];
+    unsigned count = 0;
+
+    for (unsigned left = MIN(sched->review.length, REVIEWED_MAX); left; left--) {
+        GList *link = g_queue_pop_head_link(&sched->review);
+        struct ticket *ticket = link->data;
+
+        g_queue_push_tail_link(&sched->review, link);
+        if (may_claim(ticket))
+            ranks[count++] = queue_rank(sched, ticket, ticket->user->held);
+    }
+    qsort(ranks, count, sizeof *ranks, queue_compare);
+    for (unsigned i = 0; i < count; i++)
+        make_room(sched, ranks[i].ticket, earmarked(sched) | barred_to(plan, ranks[i].ticket));
+}
+
+int64_t displace_deadline(const struct sched *sched)
+{
+    bool possible = sched->settings.adapts && sched->movable && sched->queue.length;
+
+    return possible ? sched->review_at : INT64_MAX;
+}
+
+void displace_review(struct sched *sched)
+{
+    int64_t gap = MIN(2 * sched->review_gap, LONGEST_GAP);
+    struct ticket *holder;
+
+    if (sched->now < displace_deadline(sched))
+        return;
+    QUEUE_FOREACH (holder, &sched->holders) {
+        if (holder->tenure.trial_ends > sched->now)
+            gap = MIN(gap, holder->tenure.trial_ends - sched->now);
+        else if (holder->tenure.trial_ends)
+            end_trial(sched, holder);
+    }
+    review_queue(sched);
+    sched->review_gap = MAX(gap, SHORTEST_GAP);
+    sched->review_at = sched->now + sched->review_gap;
+}

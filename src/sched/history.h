@@ -1,0 +1,33 @@
+/* What earlier and running jobs of the same user's same command have shown. */
+#ifndef SCHED_HISTORY_H
+#define SCHED_HISTORY_H
+
+#include "sched/state.h"
+
+struct series {
+    GArray *samples; /* the latest, oldest first */
+    uint64_t count;
+    int64_t estimate; /* 0 until there is one */
+};
+
+struct history {
+    uint64_t command;
+    int64_t cpu_step; /* microseconds */
+    int64_t gpu_step;
+    int64_t move;
+    double speed_up;      /* of the last job that was timed on both */
+    struct series grant;  /* how long one lasts */
+    struct series length; /* of a whole job, as time on a GPU */
+    struct series memory;
+    unsigned jobs;
+    GList link; /* among the unused */
+};
+
+/* Returns NULL for command 0. Only the latest few thousand that no job uses are kept. */
+struct history *history_open(struct sched *sched, uint64_t command);
+void history_close(struct sched *sched, struct history *history);
+void history_free(void *history);
+
+void series_add(struct series *series, const struct sched_estimator *estimator, int64_t sample);
+
+#endif

@@ -1,0 +1,92 @@
+#include "sched/needs.h"
+
+#include "sched/learn.h"
+
+struct sched_request needs_of(const struct sched *sched, const struct sched_request *request)
+{
+    const struct sched_settings *settings = &sched->settings;
+    struct sched_request need = *request;
+
+    if (request->limit <= 0 || request->limit > settings->short_time)
+        need.eligible &= ~settings->short_gpus;
+    if (!settings->shares && demand_is_share(need.demand)) {
+        need.eligible = pool_large_enough(&sched->pool, need.eligible, need.demand);
+        need.demand = (struct demand){0};
+    }
+    return need;
+}
+
+gpu_set needs_usable(const struct sched *sched, const struct sched_request *need)
+{
+    gpu_set open = pool_large_enough(&sched->pool, need->eligible & sched->pool.open, need->demand);
+
+    return gpu_set_count(open) >= demand_count(need->demand) ? open : 0;
+}
+
+int64_t needs_weight(const struct sched *sched, const struct sched_request *need)
+{
+    int64_t least = (int64_t)demand_count(need->demand) * DEMAND_ONE_GPU;
+
+    if (!demand_is_share(need->demand))
+        return least;
+    GPU_SET_FOREACH (index, need->eligible) {
+        int64_t weight = pool_weight(&sched->pool, index, pool_portion(&sched->pool, index, need));
+
+        least = MIN(least, weight);
+    }
+    return least;
+}
+
+uint64_t needs_with_margin(const struct sched *sched, uint64_t peak)
+{
+    double size = (double)peak * (double)sched->settings.memory_ratio / QUANTITY_MILLION;
+
+    return MAX(peak, (uint64_t)MIN(size, 0x1p62));
+}
+
+/* Returns 0 to leave the demand as it is. */
+static uint64_t measured_size(const struct sched *sched, struct ticket *ticket)
+{
+    struct demand demand = ticket->request.demand;
+    uint64_t size = needs_with_margin(sched, learn_memory(ticket));
+
+    if (!sched->settings.shares)
+        return 0;
+    if (ticket_is_automatic(ticket)) {
+        size = MAX(size, needs_with_margin(sched, ticket->figures.peak));
+        ticket->guessed = !size && ticket->user->sweep_memory;
+        return size ? size : ticket->user->sweep_memory;
+    }
+    if (!sched->settings.measured || demand.gpus || !size)
+        return 0;
+    if (!demand.memory)
+        return size;
+    return sched->settings.memory_takes_max ? MAX(size, demand.memory) : MIN(size, demand.memory);
+}
+
+static gpu_set home_of(const struct sched *sched, const struct sched_request *need)
+{
+    if (!sched->settings.homing || !need->preferred)
+        return need->eligible;
+    if (demand_count(need->demand) > 1)
+        return need->eligible & need->preferred;
+    return need->eligible & (need->preferred | ~sched->crowded);
+}
+
+/* Neither an estimate nor a home may turn a request into one that cannot be met. */
+void needs_assess(const struct sched *sched, struct ticket *ticket)
+{
+    struct sched_request need = needs_of(sched, &ticket->request);
+    struct sched_request narrower = need;
+
+    ticket->guessed = false;
+    narrower.demand.memory = measured_size(sched, ticket);
+    if (narrower.demand.memory && needs_usable(sched, &narrower))
+        need = narrower;
+    narrower = need;
+    narrower.eligible = home_of(sched, &need);
+    if (narrower.eligible != need.eligible && needs_usable(sched, &narrower))
+        need = narrower;
+    ticket->need = need;
+    ticket->weight = needs_weight(sched, &need);
+}

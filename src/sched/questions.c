@@ -1,0 +1,176 @@
+/* What callers can ask of the scheduler without changing it. */
+#include <assert.h>
+
+#include "sched/learn.h"
+#include "sched/needs.h"
+#include "sched/plan.h"
+#include "sched/queue.h"
+#include "sched/users.h"
+
+static bool are_enough(gpu_set gpus, const struct sched_request *request)
+{
+    return gpu_set_count(gpus) >= demand_count(request->demand);
+}
+
+static gpu_set large_enough(const struct sched *sched, const struct sched_request *request)
+{
+    return pool_large_enough(&sched->pool, request->eligible, request->demand);
+}
+
+static const struct user *user_of(const struct sched *sched, const struct sched_request *request)
+{
+    return g_hash_table_lookup(sched->users, &request->user);
+}
+
+bool sched_could_fit(const struct sched *sched, const struct sched_request *request)
+{
+    struct sched_request need = needs_of(sched, request);
+
+    return are_enough(large_enough(sched, &need), &need) &&
+           needs_weight(sched, &need) <= users_limit(sched, user_of(sched, request));
+}
+
+enum sched_reason sched_why_never(const struct sched *sched, const struct sched_request *request)
+{
+    struct sched_request need = needs_of(sched, request);
+
+    if (!are_enough(large_enough(sched, request), request))
+        return SCHED_TOO_FEW;
+    return are_enough(large_enough(sched, &need), &need) ? SCHED_USER_LIMIT : SCHED_KEPT;
+}
+
+unsigned sched_room_for(const struct sched *sched, const struct sched_request *request)
+{
+    struct sched_request need = needs_of(sched, request);
+    const struct user *user = user_of(sched, request);
+    gpu_set gpus = pool_with_room(&sched->pool, need.eligible, &need);
+    int64_t allowed = users_limit(sched, user) - (user ? user->held : 0);
+    unsigned room = 0;
+
+    if (!gpus || allowed <= 0)
+        return 0;
+    gpus &= ~plan_make(sched, NULL, 0)->reserved;
+    GPU_SET_FOREACH (index, gpus)
+        room += pool_room(&sched->pool, index, &need);
+    allowed /= MAX(needs_weight(sched, &need), 1);
+    return (unsigned)MIN(room / demand_count(need.demand), allowed);
+}
+
+size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t count,
+                      uint64_t *gainers, size_t room)
+{
+    const GArray *placements = plan_make(sched, leavers, count)->placements;
+    size_t found = MIN(placements->len, room);
+
+    for (size_t i = 0; i < found; i++)
+        gainers[i] = g_array_index(placements, struct placement, i).ticket->job;
+    return found;
+}
+
+bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request)
+{
+    const struct ticket *ticket = ticket_find(sched, job);
+    gpu_set gpus = ticket ? ticket->gpus & large_enough(sched, request) : 0;
+
+    if (!gpus || !are_enough(gpus, request))
+        return false;
+    if (!demand_is_stated(request->demand) || ticket->portions->whole)
+        return true;
+    /* What it first asked for, though measurement has made the grant smaller. */
+    if (request->demand.gpus == ticket->request.demand.gpus &&
+        request->demand.memory == ticket->request.demand.memory)
+        return true;
+
+    struct portion wanted = pool_portion(&sched->pool, gpu_set_next(gpus, -1), request);
+    return !wanted.whole && wanted.memory <= ticket->portions->memory;
+}
+
+struct sched_ticket sched_ticket(const struct sched *sched, uint64_t job)
+{
+    const struct ticket *ticket = ticket_find(sched, job);
+
+    if (!ticket || ticket->state == SCHED_ABSENT)
+        return (struct sched_ticket){.state = SCHED_ABSENT};
+
+    struct sched_ticket copy = {
+        .state = ticket->state,
+        .request = ticket->request,
+        .gpus = ticket->gpus,
+        .whole = ticket->gpus && ticket->portions->whole,
+        .asked = ticket->tenure.asked_for,
+    };
+    for (unsigned i = 0; i < gpu_set_count(ticket->gpus); i++)
+        copy.memory += ticket->portions[i].memory;
+    return copy;
+}
+
+struct sched_estimate sched_estimate(const struct sched *sched, uint64_t job)
+{
+    const struct ticket *ticket = ticket_find(sched, job);
+
+    if (!ticket)
+        return (struct sched_estimate){0};
+    return (struct sched_estimate){
+        .speed_up = learn_speed_up(ticket),
+        .memory = ticket->figures.peak ? ticket->figures.peak : learn_memory(ticket),
+        .remaining = learn_remaining(sched, ticket),
+    };
+}
+
+static enum sched_reason why_no_room(const struct sched *sched, const struct ticket *ticket)
+{
+    const struct sched_request *need = &ticket->need;
+    gpu_set kept = ticket->request.eligible & sched->settings.short_gpus;
+    gpu_set with_room = pool_with_room(&sched->pool, need->eligible, need);
+
+    if (are_enough(with_room | pool_with_room(&sched->pool, kept & ~need->eligible, need), need) &&
+        !are_enough(with_room, need))
+        return SCHED_KEPT;
+    if (!needs_usable(sched, need))
+        return SCHED_CLOSED;
+    if (are_enough(with_room, need))
+        return with_room & sched->gathering ? SCHED_RESERVED : SCHED_BEHIND;
+    if (with_room)
+        return SCHED_TOO_FEW;
+    return demand_is_share(need->demand) ? SCHED_NO_ROOM : SCHED_TAKEN;
+}
+
+enum sched_reason sched_reason(const struct sched *sched, uint64_t job)
+{
+    const struct ticket *ticket = ticket_find(sched, job);
+
+    assert(ticket && ticket->state != SCHED_ABSENT);
+    if (ticket->state != SCHED_QUEUED)
+        return ticket->reason;
+    if (!ticket->line)
+        return SCHED_NO_GAIN;
+    if (ticket->claim.gpus)
+        return SCHED_CLEARING;
+    if (ticket->user->held + ticket->weight > users_limit(sched, ticket->user))
+        return SCHED_USER_LIMIT;
+    return why_no_room(sched, ticket);
+}
+
+uint64_t sched_memory_granted(const struct sched *sched, int index)
+{
+    return sched->pool.gpus[index].used.memory;
+}
+
+unsigned sched_tenants(const struct sched *sched, int index)
+{
+    return sched->pool.gpus[index].tenants;
+}
+
+size_t sched_queue_length(const struct sched *sched)
+{
+    return sched->queue.length;
+}
+
+void sched_visit_queue(const struct sched *sched,
+                       void (*visit)(uint64_t job, size_t place, void *context), void *context)
+{
+    g_autoptr(GArray) ranks = queue_ranks(sched);
+
+    for (size_t i = 0; i < ranks->len; i++)
+        visit(g_array_index(ranks, struct rank, i).ticket->job, i + 1, context);
+}

@@ -1,0 +1,282 @@
+#include "sched/queue.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/queue.h"
+#include "sched/learn.h"
+#include "sched/needs.h"
+
+#define PASSES_ALLOWED 8
+#define ELDEST_SEARCH 64
+#define WAIT_WORTH (0.25 * DEMAND_ONE_GPU) /* the most that waiting offsets of a user's load */
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+static guint hash_key(const void *data)
+{
+    const struct shape_key *key = data;
+    uint64_t parts[] = {key->demand.gpus, key->demand.memory, key->eligible, key->club,
+                        key->length_class};
+    uint64_t hash = 0;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        hash = (hash ^ (hash >> 29) ^ parts[i]) * UINT64_C(0x9e3779b97f4a7c15);
+    return (guint)(hash >> 32);
+}
+
+static gboolean keys_are_equal(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct shape_key)) == 0;
+}
+
+static void line_free(void *data)
+{
+    struct line *line = data;
+
+    g_sequence_free(line->tickets);
+    g_free(line);
+}
+
+static void shape_free(void *data)
+{
+    struct shape *shape = data;
+
+    g_ptr_array_unref(shape->lines);
+    g_free(shape);
+}
+
+void queue_open(struct sched *sched)
+{
+    sched->shapes = g_hash_table_new(hash_key, keys_are_equal);
+    sched->shape_list = g_ptr_array_new_with_free_func(shape_free);
+}
+
+void queue_close(struct sched *sched)
+{
+    g_hash_table_destroy(sched->shapes);
+    g_ptr_array_unref(sched->shape_list);
+}
+
+static struct shape *shape_for(struct sched *sched, const struct ticket *ticket)
+{
+    const struct sched_request *need = &ticket->need;
+    int64_t length = learn_grant_length(sched, ticket, sched->settings.guesses);
+    struct shape_key key = {need->demand, need->eligible, need->club,
+                            length ? g_bit_storage((gulong)length) : 0};
+    struct shape *shape = g_hash_table_lookup(sched->shapes, &key);
+
+    if (shape)
+        return shape;
+    shape = g_new(struct shape, 1);
+    *shape = (struct shape){key, *need, g_ptr_array_new_with_free_func(line_free),
+                            sched->shape_list->len};
+    g_hash_table_insert(sched->shapes, &shape->key, shape);
+    g_ptr_array_add(sched->shape_list, shape);
+    return shape;
+}
+
+static struct line *line_for(struct shape *shape, struct user *user)
+{
+    struct line *line;
+
+    for (unsigned i = 0; i < shape->lines->len; i++) {
+        line = shape->lines->pdata[i];
+        if (line->user == user)
+            return line;
+    }
+    line = g_new(struct line, 1);
+    *line = (struct line){.shape = shape, .user = user, .tickets = g_sequence_new(NULL)};
+    g_ptr_array_add(shape->lines, line);
+    return line;
+}
+
+static void drop_line(struct sched *sched, struct line *line)
+{
+    struct shape *shape = line->shape;
+    GPtrArray *list = sched->shape_list;
+
+    g_ptr_array_remove_fast(shape->lines, line);
+    if (shape->lines->len)
+        return;
+    g_hash_table_remove(sched->shapes, &shape->key);
+    ((struct shape *)list->pdata[list->len - 1])->position = shape->position;
+    g_ptr_array_remove_index_fast(list, shape->position);
+}
+
+static int compare_in_line(const void *first, const void *second, void *unused)
+{
+    const struct ticket *a = first;
+    const struct ticket *b = second;
+
+    (void)unused;
+    if (a->level != b->level)
+        return ORDER(b->level, a->level);
+    return a->due != b->due ? ORDER(a->due, b->due) : ORDER(a->sequence, b->sequence);
+}
+
+/* A job on the CPU gains or loses half the ageing time for each doubling of its speed-up. It goes
+ * in steps, so that noise does not reorder equal jobs. */
+static int64_t head_start(const struct sched *sched, const struct ticket *ticket)
+{
+    double speed_up = ticket->standby ? learn_speed_up(ticket) : 0;
+
+    if (speed_up <= 0)
+        return 0;
+
+    double steps = round(2 * log2(speed_up / LEARN_USUAL_SPEED_UP));
+    return (int64_t)CLAMP(steps, -8, 8) * (sched->settings.ageing / 4);
+}
+
+static void file(struct sched *sched, struct ticket *ticket)
+{
+    bool adapts = sched->settings.adapts;
+
+    needs_assess(sched, ticket);
+    ticket->level = !adapts ? 0 : ticket->drowsy ? SCHED_LOW - 1 : ticket->request.priority;
+    ticket->due = ticket->queued_at - (adapts ? head_start(sched, ticket) : 0);
+    if (adapts && ticket->standby && !learn_move_repays(sched, ticket))
+        return;
+
+    struct line *line = line_for(shape_for(sched, ticket), ticket->user);
+    ticket->line = line;
+    ticket->place = g_sequence_insert_sorted(line->tickets, ticket, compare_in_line, NULL);
+    if (!line->first || compare_in_line(ticket, line->first, NULL) < 0)
+        line->first = ticket;
+}
+
+struct ticket *queue_after(const struct ticket *ticket)
+{
+    GSequenceIter *next = g_sequence_iter_next(ticket->place);
+
+    return g_sequence_iter_is_end(next) ? NULL : g_sequence_get(next);
+}
+
+static void unfile(struct sched *sched, struct ticket *ticket)
+{
+    struct line *line = g_steal_pointer(&ticket->line);
+
+    if (!line)
+        return;
+    if (line->first == ticket)
+        line->first = queue_after(ticket);
+    g_sequence_remove(ticket->place);
+    if (!line->first)
+        drop_line(sched, line);
+}
+
+void queue_add(struct sched *sched, struct ticket *ticket)
+{
+    ticket->sequence = ++sched->sequence;
+    ticket->queued_at = sched->now;
+    g_queue_push_tail_link(&sched->queue, &ticket->link);
+    g_queue_push_head_link(&sched->review, &ticket->review_link);
+    file(sched, ticket);
+}
+
+void queue_remove(struct sched *sched, struct ticket *ticket)
+{
+    unfile(sched, ticket);
+    g_queue_unlink(&sched->queue, &ticket->link);
+    g_queue_unlink(&sched->review, &ticket->review_link);
+}
+
+void queue_refile(struct sched *sched, struct ticket *ticket)
+{
+    if (ticket->state != SCHED_QUEUED)
+        return;
+    unfile(sched, ticket);
+    file(sched, ticket);
+}
+
+void queue_refile_all(struct sched *sched)
+{
+    struct ticket *ticket;
+
+    QUEUE_FOREACH (ticket, &sched->queue)
+        queue_refile(sched, ticket);
+}
+
+/* Between users, the one who holds and has lately held least goes first. Waiting counts for a
+ * little, and always for more the earlier a job is due, so one user's jobs keep their order. */
+struct rank queue_rank(const struct sched *sched, struct ticket *ticket, int64_t held)
+{
+    struct rank rank = {ticket->level, 0, ticket->due, ticket->sequence, ticket};
+
+    if (sched->settings.adapts) {
+        double waited = (double)(sched->now - ticket->due);
+
+        rank.standing = (double)held + ticket->user->average -
+                        WAIT_WORTH * waited / (fabs(waited) + (double)sched->settings.ageing + 1);
+    }
+    return rank;
+}
+
+int queue_compare(const void *a, const void *b)
+{
+    const struct rank *x = a;
+    const struct rank *y = b;
+
+    if (x->level != y->level)
+        return ORDER(y->level, x->level);
+    if (x->standing != y->standing)
+        return ORDER(x->standing, y->standing);
+    return x->due != y->due ? ORDER(x->due, y->due) : ORDER(x->sequence, y->sequence);
+}
+
+GArray *queue_ranks(const struct sched *sched)
+{
+    GArray *ranks = g_array_sized_new(FALSE, FALSE, sizeof(struct rank), sched->queue.length);
+    const struct ticket *overdue = queue_overdue(sched);
+    struct ticket *ticket;
+
+    QUEUE_FOREACH (ticket, &sched->queue) {
+        struct rank rank = queue_rank(sched, ticket, ticket->user->held);
+
+        if (ticket == overdue)
+            rank.level = SCHED_HIGH + 1;
+        g_array_append_val(ranks, rank);
+    }
+    if (sched->settings.adapts)
+        g_array_sort(ranks, queue_compare);
+    return ranks;
+}
+
+/* Jobs that no order of service could help must not stop the rest from ageing. */
+static struct ticket *find_eldest(const struct sched *sched)
+{
+    struct ticket *ticket;
+    unsigned looked = 0;
+
+    QUEUE_FOREACH (ticket, &sched->queue) {
+        if (ticket->line && needs_usable(sched, &ticket->need))
+            return ticket;
+        if (++looked == ELDEST_SEARCH)
+            break;
+    }
+    return NULL;
+}
+
+void queue_note_served(struct sched *sched, const struct ticket *ticket)
+{
+    const struct ticket *eldest = sched->settings.adapts ? find_eldest(sched) : NULL;
+
+    if (!eldest || eldest == ticket)
+        return;
+    if (sched->eldest != eldest->sequence) {
+        sched->eldest = eldest->sequence;
+        sched->eldest_since = sched->now;
+        sched->eldest_passed = 0;
+    }
+    sched->eldest_passed += sched->eldest_passed < PASSES_ALLOWED;
+}
+
+struct ticket *queue_overdue(const struct sched *sched)
+{
+    if (!sched->settings.adapts || sched->eldest_passed < PASSES_ALLOWED ||
+        sched->now - sched->eldest_since < sched->settings.ageing)
+        return NULL;
+
+    struct ticket *eldest = find_eldest(sched);
+    return eldest && eldest->sequence == sched->eldest ? eldest : NULL;
+}

@@ -1,0 +1,65 @@
+/* The queue, kept so that a step costs the same however many jobs wait.
+ *
+ * Jobs that need the same have the same shape: if the first does not fit, none does. A shape has a
+ * line for each user, whose order does not change with time. Only the heads of lines are ever
+ * compared, so the cost grows with the number of shapes and users, and not of jobs. */
+#ifndef SCHED_QUEUE_H
+#define SCHED_QUEUE_H
+
+#include "sched/state.h"
+
+struct shape_key {
+    struct demand demand;
+    gpu_set eligible;
+    uint64_t club;
+    uint64_t length_class; /* run times within a factor of two, for backfill */
+};
+
+struct shape {
+    struct shape_key key;
+    struct sched_request need;
+    GPtrArray *lines;
+    unsigned position; /* in the list of shapes */
+};
+
+struct line {
+    struct shape *shape;
+    struct user *user;
+    GSequence *tickets;
+    struct ticket *first;
+    struct ticket *next; /* the first that the plan in the making has not served */
+};
+
+/* A job's place in the order of service. Less comes first. */
+struct rank {
+    int level;
+    double standing;
+    int64_t due;
+    uint64_t sequence;
+    struct ticket *ticket;
+};
+
+void queue_open(struct sched *sched);
+void queue_close(struct sched *sched);
+
+void queue_add(struct sched *sched, struct ticket *ticket);
+void queue_remove(struct sched *sched, struct ticket *ticket);
+/* After anything that may change a queued job's need or order. Time waited is kept. */
+void queue_refile(struct sched *sched, struct ticket *ticket);
+void queue_refile_all(struct sched *sched);
+
+/* The job after this one in its line, or NULL. */
+struct ticket *queue_after(const struct ticket *ticket);
+
+/* `held` is what the job's user is taken to hold. */
+struct rank queue_rank(const struct sched *sched, struct ticket *ticket, int64_t held);
+int queue_compare(const void *a, const void *b);
+
+/* Every queued job's rank, in order. */
+GArray *queue_ranks(const struct sched *sched);
+
+/* Ageing. The eldest job is overdue once it has been passed over often and for long. */
+void queue_note_served(struct sched *sched, const struct ticket *ticket);
+struct ticket *queue_overdue(const struct sched *sched);
+
+#endif

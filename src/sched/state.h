@@ -1,0 +1,146 @@
+/* The scheduler's state, which only this folder sees. */
+#ifndef SCHED_STATE_H
+#define SCHED_STATE_H
+
+#include <glib.h>
+
+#include "sched/pool.h"
+
+#define SCHED_MINUTE INT64_C(60000)
+
+/* Amounts of GPU are in millionths. */
+struct user {
+    uint64_t id;
+    int64_t held;
+    int64_t promised; /* what the requests to move off will add to that, or take from it */
+    int64_t limit;    /* 0 for the settings' */
+    double average;   /* of `held`, with decay */
+    int64_t averaged_at;
+    uint64_t sweep_memory; /* the largest size of the user's automatic jobs that are about */
+    unsigned automatic_jobs;
+    int64_t planned; /* `held`, as the plan in the making would leave it */
+    bool stopped;    /* that plan has met the user's limit */
+};
+
+/* What a job has reported, and how it has spent its time. */
+struct figures {
+    struct history *history; /* of its command, or NULL */
+    int64_t cpu_step;        /* microseconds */
+    int64_t gpu_step;
+    int64_t move;
+    uint64_t peak; /* in this grant */
+    int64_t peak_at;
+    int64_t cpu_time; /* up to counted_at */
+    int64_t gpu_time;
+    int64_t counted_at;
+};
+
+/* A queued job's title to GPUs that their holders have been asked to leave. */
+struct claim {
+    gpu_set gpus;
+    unsigned asks; /* that are outstanding */
+    int64_t weight;
+    enum sched_reason reason;
+    GList link;
+};
+
+/* A holder's side of that. */
+struct tenure {
+    struct ticket *asked_for;
+    int64_t answer_by;
+    int64_t safe_until; /* it is not asked before then */
+    int64_t trial_ends; /* 0 unless it is on trial */
+    bool movable;
+};
+
+struct ticket {
+    uint64_t job;
+    enum sched_state state;
+    enum sched_reason reason; /* for its grant */
+    struct user *user;
+
+    int level;   /* its priority, or less while `drowsy` */
+    int64_t due; /* when it joined the queue, less a head start for its gain */
+    uint64_t sequence;
+    int64_t queued_at;
+    struct line *line; /* NULL unless it is queued and would gain */
+    GSequenceIter *place;
+    uint64_t planned_in; /* the last plan that served it, or had it leave */
+
+    struct sched_request request;
+    struct sched_request need; /* the request, as the settings and estimates shape it */
+    int64_t weight;            /* of that, in millionths of a GPU */
+    bool begun;                /* outlives its place or grant */
+    bool standby;              /* is offered its GPUs, not granted them */
+    bool drowsy;               /* let an offer lapse, and has not been heard from since */
+    bool guessed;              /* is sized like its user's other automatic jobs */
+    bool tried;                /* has had its trial */
+    bool shrinking;            /* has been asked to */
+
+    gpu_set gpus;
+    struct portion *portions; /* one for each of the GPUs, in order */
+    int64_t born;
+    int64_t granted_at; /* or offered */
+    uint64_t lender;    /* the job that moved off for its trial */
+
+    struct figures figures;
+    struct claim claim;
+    struct tenure tenure;
+    GList link;        /* in the queue, or among the offers or the holders */
+    GList review_link; /* while it is queued */
+};
+
+struct sched {
+    struct sched_settings settings;
+    struct pool pool;
+    uint8_t distances[GPU_MAX][GPU_MAX];
+    gpu_set crowded; /* by contexts left behind */
+    int64_t now;
+    GArray *actions;
+
+    GHashTable *tickets; /* by job */
+    GHashTable *users;   /* by id */
+    GPtrArray *user_list;
+    int64_t users_aged_at;
+    GHashTable *histories; /* by command */
+    GQueue unused_histories;
+
+    GQueue queue;  /* in order of arrival */
+    GQueue offers; /* oldest first */
+    GQueue holders;
+    GHashTable *shapes; /* see queue.h */
+    GPtrArray *shape_list;
+    uint64_t sequence;
+    uint64_t eldest; /* the sequence of the job that has waited longest */
+    int64_t eldest_since;
+    unsigned eldest_passed; /* how many later jobs have been served since then */
+
+    struct plan *plan; /* working space, which questions use too */
+    gpu_set gathering; /* what the last step reserved for jobs of several GPUs */
+    GQueue claims;     /* of tickets */
+    GQueue review;     /* queued tickets, in the order in which displacement looks at them */
+    unsigned movable;  /* holders */
+    int64_t review_at;
+    int64_t review_gap;
+};
+
+static inline struct ticket *ticket_find(const struct sched *sched, uint64_t job)
+{
+    return g_hash_table_lookup(sched->tickets, &job);
+}
+
+static inline bool ticket_is_automatic(const struct ticket *ticket)
+{
+    return ticket->request.automatic && !demand_is_stated(ticket->request.demand);
+}
+
+/* Fills in the job and its state. */
+static inline void ticket_tell(struct sched *sched, const struct ticket *ticket,
+                               struct sched_action action)
+{
+    action.job = ticket->job;
+    action.state = ticket->state;
+    g_array_append_val(sched->actions, action);
+}
+
+#endif

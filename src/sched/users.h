@@ -1,0 +1,21 @@
+/* Fair share: what each user holds, has held, and may hold. */
+#ifndef SCHED_USERS_H
+#define SCHED_USERS_H
+
+#include "sched/state.h"
+
+struct user *users_get(struct sched *sched, uint64_t id);
+void users_charge(struct sched *sched, struct user *user, int64_t weight);
+
+/* Brings every average up to date, unless that was done in the last second. */
+void users_age(struct sched *sched);
+
+/* `user` may be NULL, for one who has not been seen. */
+static inline int64_t users_limit(const struct sched *sched, const struct user *user)
+{
+    int64_t limit = user && user->limit ? user->limit : (int64_t)sched->settings.user_limit;
+
+    return limit ? limit : INT64_MAX;
+}
+
+#endif
