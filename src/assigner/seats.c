@@ -12,6 +12,7 @@
 #define START_UP_MS 30000 /* after which a job that has not asked for a GPU is not about to */
 #define USUAL_MEMORY (UINT64_C(2) << 30) /* of a job whose like has not been seen to its end */
 #define KINDS_MAX 1024
+#define CROWD 16 /* jobs, seated or in line */
 
 static char *kind_of(const struct job *job)
 {
@@ -64,14 +65,20 @@ static void measure(struct seats *seats)
     }
 }
 
-static void add_to_load(struct host_load *load, const struct member *launcher)
+/* An idle job gives up its cores, and the memory that it has not come to use. But a young one may
+ * only be waiting for a file server or a lock, and a crowd of those would all grow at once. */
+static void add_to_load(const struct seats *seats, struct host_load *load,
+                        const struct member *launcher)
 {
     const struct seat *seat = &launcher->seat;
     const struct job *job = launcher->job;
     bool falls_back = job_member(job, MEMBER_STANDBY) != NULL;
-    bool at_rest = !falls_back && (seat->idle || job_member(job, MEMBER_WAITING));
+    bool waits = job_member(job, MEMBER_WAITING) != NULL;
+    bool at_rest = !falls_back && (seat->idle || waits);
     bool young = clock_ms() - seat->since < START_UP_MS;
-    uint64_t memory = at_rest && seat->peak ? seat->peak : MAX(seat->peak, seat->expected);
+    bool crowded = seats->taken.length + seats->line.length > CROWD;
+    bool may_grow = !at_rest || !seat->peak || (young && crowded && !waits);
+    uint64_t memory = may_grow ? MAX(seat->peak, seat->expected) : seat->peak;
 
     if (!at_rest && seat->for_gpu && young && !job->has_asked) {
         load->starting++;
@@ -91,7 +98,7 @@ static struct host_load find_load(const struct broker *broker)
         load.gpus_in_use += sched_tenants(broker->sched, index) > 0;
     QUEUE_FOREACH (launcher, &broker->seats.taken) {
         if (sched_ticket(broker->sched, launcher->job->id).state != SCHED_GRANTED)
-            add_to_load(&load, launcher);
+            add_to_load(&broker->seats, &load, launcher);
     }
     return load;
 }
@@ -105,7 +112,7 @@ static void admit(struct broker *broker, struct member *launcher, struct host_lo
     seat->state = SEAT_TAKEN;
     seat->since = clock_ms();
     seat->threads = host_threads(&broker->seats.budget, load);
-    add_to_load(load, launcher);
+    add_to_load(&broker->seats, load, launcher);
     log_line(LOG_DETAIL, "job %" PRIu64 " starts with %u threads", launcher->job->id,
              seat->threads);
     standing_tell_eligible(broker, launcher, launcher->request.eligible);

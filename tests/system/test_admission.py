@@ -75,6 +75,22 @@ def test_memory_is_budgeted_for_the_whole_process_tree(simulate):
     broker.output("agarun", "--device", "cpu", "true")
 
 
+def test_a_crowd_that_idles_while_it_starts_is_not_let_in(simulate):
+    broker = simulate("1", "--cpu-cores", 64, "--cpu-memory", f"{(2048 + 100) * MIB}")
+    first = worker(broker, "first", "--device", "cpu")
+    threads_of(first)
+    for _ in range(20):
+        broker.spawn("agarun", "--device", "cpu", "cat")
+
+    def waiting():
+        return sum(job["state"] == "waiting" for job in broker.status()["jobs"])
+
+    wait_until(lambda: waiting() == 20, "all are in line")
+    first.communicate()
+    assert broker.run("agarun", "--device", "cpu", "--max-wait", 2, "true").returncode == 75
+    assert waiting() == 19
+
+
 def test_a_killed_launcher_leaves_the_line_and_a_nested_one_does_not_queue(simulate):
     broker = simulate("1", "--cpu-cores", 1)
     broker.output("agarun", "--device", "cpu", "agarun", "--max-wait", 0, "true")
