@@ -67,6 +67,11 @@ class Grant:
             raise
         return self._granted()
 
+    def ask_only_for(self, uuid: str) -> None:
+        """This costs the place in the queue."""
+        self.release()
+        self.connect().set_on(uuid)
+
     def is_on_offer(self) -> bool:
         """Takes a place in the queue for what agarun was told, if the process has none."""
         if self._queued_for is None:

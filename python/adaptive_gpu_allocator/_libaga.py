@@ -82,6 +82,9 @@ class Handle:
     def set_memory(self, size: int) -> None:
         _call("aga_set_memory", self._aga, ctypes.c_uint64(min(size, 2**64 - 1)))
 
+    def set_on(self, cards: str) -> None:
+        _call("aga_set_on", self._aga, cards.encode())
+
     def try_acquire(self) -> bool:
         try:
             _call("aga_try_acquire", self._aga)

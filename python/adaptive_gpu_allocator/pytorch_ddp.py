@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import os
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -10,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from . import _ranks
 from ._pytorch import sources
 from .pytorch import PyTorchAdaptiveGPUAllocator
 
@@ -65,13 +65,11 @@ class PyTorchDDPAdaptiveGPUAllocator(PyTorchAdaptiveGPUAllocator):
 
 
 def _local_world_size() -> int:
-    whole = dist.get_world_size() if dist.is_initialized() else 1
-    return int(os.environ.get("LOCAL_WORLD_SIZE") or whole)
+    return _ranks.local_count(dist.get_world_size() if dist.is_initialized() else 1)
 
 
 def _local_rank() -> int:
-    whole = dist.get_rank() if dist.is_initialized() else 0
-    return int(os.environ.get("LOCAL_RANK") or whole)
+    return _ranks.local_rank(dist.get_rank() if dist.is_initialized() else 0)
 
 
 @functools.cache
@@ -81,8 +79,7 @@ def _owns_visible_gpus() -> bool:
 
 def _require_own_gpus(ranks: int) -> None:
     """Every rank comes to the same verdict, so none is left waiting for another."""
-    flag = f"--gpus {ranks}" if ranks > 1 else "--hold"
-    remedy = f"start the job with: agarun {flag} torchrun --nproc-per-node {ranks} ..."
+    remedy = _ranks.remedy(ranks)
     if not _owns_visible_gpus():
         raise RuntimeError(f"the ranks need GPUs that are held for them; {remedy}")
     if (gpus := torch.cuda.device_count()) < ranks:

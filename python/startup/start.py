@@ -13,14 +13,23 @@ if TYPE_CHECKING:
 OLDEST_PYTHON = (3, 10)
 
 
-def activate() -> None:
+def read_maps() -> str:
+    """What is loaded before PyTorch is the program's own doing."""
+    try:
+        with open("/proc/self/maps", errors="replace") as maps:  # noqa: PTH123
+            return maps.read()
+    except OSError:
+        return ""
+
+
+def activate(earlier_maps: str) -> None:
     """If this fails, the program waits for a GPU like any that cannot migrate."""
     try:
         from adaptive_gpu_allocator._automatic import activation
     except ImportError as error:
         sys.stderr.write("aga: this program cannot migrate: " + str(error) + "\n")
     else:
-        activation.activate()
+        activation.activate(earlier_maps)
 
 
 class TorchFinder:
@@ -42,10 +51,11 @@ class TorchFinder:
             run = spec.loader.exec_module
 
             def exec_module(module: "Any") -> None:
+                maps = read_maps()
                 run(module)
                 if module.__name__ == "torch" and self in sys.meta_path:
                     sys.meta_path.remove(self)
-                    activate()
+                    activate(maps)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

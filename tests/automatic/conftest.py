@@ -29,6 +29,10 @@ class Program(Puppet):
         """Returns where the model is."""
         return self("model = nn.Linear(4, 4).cuda(); step()")
 
+    def visible(self):
+        """The GPUs' UUIDs, by their ordinals."""
+        return self("os.environ['CUDA_VISIBLE_DEVICES']").split(",")
+
     def wait_for_offer(self):
         self("from adaptive_gpu_allocator._automatic import activation")
         asked = "activation.installation.job.source.has_offer()"

@@ -81,4 +81,6 @@ def test_lightnings_trainer_is_there_under_the_old_name(broker):
 def test_a_program_that_hides_the_gpus_sees_none(broker, start):
     job = start(broker, first="os.environ['CUDA_VISIBLE_DEVICES'] = ''")
     assert job("torch.cuda.is_available(), torch.cuda.device_count()") == [False, 0]
+    (broker.folder / "jax.py").touch()
+    job("sys.path.insert(0, ''); import jax")
     assert "No CUDA GPUs" in job.error("torch.ones(1).cuda()")

@@ -75,11 +75,12 @@ def test_it_waits_for_a_gpu_and_goes_on_there(broker, gate, start, reason, code)
     job("sys.path.insert(0, '')")
     assert job.begin() == "cpu"
 
+    in_order = job.visible()
     job.send(code)
     job.wait_until_said("aga: waiting")
     assert [line for line in job.said() if reason in line and "only on a GPU" in line]
     assert gate.ever_used() == []
-    granted = gate.uuids[0]  # which is not CUDA's first
+    granted = in_order[1]
     gate.leave_free(granted)
     job.value()
     assert job("step()") == "cuda"

@@ -116,6 +116,7 @@ CALLS = """
         ended = cuda.Event(enable_timing=True)
         ended.record()
         assert started.elapsed_time(ended) > 0
+        assert f"{tensor[:1]} {tensor[0]:.2f}" == repr(tensor[:1]) + " 1.00"
         return repr(tensor[:1])
 """
 
@@ -160,7 +161,7 @@ def test_on_the_cpu_and_after_a_move(broker, gate, start, ordinal):
     check(job, "cpu")
     assert gate.ever_used() == []
 
-    granted = job("os.environ['CUDA_VISIBLE_DEVICES']").split(",")[ordinal]
+    granted = job.visible()[ordinal]
     gate.leave_free(granted)
     job.wait_for_offer()
     assert job("step()") == "cuda"
@@ -172,7 +173,7 @@ def test_on_the_cpu_and_after_a_move(broker, gate, start, ordinal):
 
 def test_a_gpu_that_is_free_at_first_need_is_really_cuda_0(broker, gate, start):
     job = start(broker)
-    granted = job("os.environ['CUDA_VISIBLE_DEVICES']").split(",")[1]
+    granted = job.visible()[1]
     gate.leave_free(granted)
     assert job("torch.cuda.is_available()") and job.status()["gpus"] == []
 

@@ -75,12 +75,27 @@ def test_without_aga_the_ranks_take_the_gpus_that_they_see(broker):
     assert sorted(places_of_styles(job)) == sorted(broker.uuids())
 
 
-def test_nccl_is_kept_off_gpus_that_are_not_held(broker):
-    job = start(broker, [], "ddp_nccl.py")
+@pytest.mark.parametrize(
+    ("program", "complaint"),
+    [("ddp_nccl.py", "GPUs that are held for them"), ("ddp_plain.py", "2 ranks need a GPU each")],
+)
+def test_nccl_is_kept_off_gpus_that_are_not_held(broker, program, complaint):
+    job = start(broker, [], program)
     err = job.communicate(timeout=2 * DEADLINE)[1]
-    assert job.returncode == 1 and f"GPUs that are held for them; {REMEDY}" in err
+    assert job.returncode == 1 and f"{complaint}; {REMEDY}" in err
     assert most_processes(broker) == [0, 0]
     broker.wait_until_empty()
+
+
+@pytest.mark.full
+def test_plain_ranks_on_gloo_share_the_one_gpu_that_they_wait_for(broker):
+    holder = broker.hold("--gpus", 2)
+    job = start(broker, [], "ddp_plain.py", env={"BACKEND": "gloo"})
+    broker.wait_for("ddp", "waiting")
+    holder.stdin.close()
+    first, second = reports_of(job)
+    assert first["places"] == second["places"] != ["CPU"]
+    assert max(first["error"], second["error"]) < ROUNDING
 
 
 @pytest.mark.parametrize(

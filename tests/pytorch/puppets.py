@@ -5,6 +5,19 @@ import textwrap
 
 from harness.waiting import read_line, wait_until
 
+# Stands in for the broker's request, so that a test chooses its moment.
+ASKED_TO_MOVE_OFF = """
+    from adaptive_gpu_allocator import _libaga
+
+    should_move = _libaga.Handle.should_move
+    _libaga.Handle.should_move = lambda handle: (
+        bool(_libaga._call("aga_gpu_count", handle._aga)) or should_move(handle)
+    )
+
+    def stop_asking():
+        _libaga.Handle.should_move = should_move
+"""
+
 
 class Puppet:
     """A PyTorch job that runs the code it is called with. Starting one takes seconds."""

@@ -5,6 +5,7 @@ import signal
 
 from harness.broker import GIB, MIB
 from harness.waiting import DEADLINE, wait_until
+from pytorch.puppets import ASKED_TO_MOVE_OFF
 
 SETUP = "model = new_model(); aga = Allocator(model)"
 SECTION = "with aga.section(): label = aga.get_device_label()\nlabel"
@@ -253,3 +254,19 @@ def test_without_a_broker_nothing_is_scheduled(broker, puppet):
 
     no_gpu = puppet(broker, "--without-aga", name="cpu", env=machine | {"CUDA_VISIBLE_DEVICES": ""})
     assert no_gpu("aga = Allocator(device='gpu')\n" + SECTION) == "CPU"
+
+
+def test_a_kept_gpu_goes_back_when_the_broker_asks_unless_the_job_needs_it(broker, puppet):
+    job = puppet(broker)
+    job(SETUP)
+    job("aga.on_device_begin('gpu')")
+    job(ASKED_TO_MOVE_OFF)
+    job("aga.on_device_end(no_release=True)")
+    assert job("places(model)") == "cuda"
+
+    job("aga.on_device_begin(); aga.on_device_end(no_release=True)")
+    assert job("places(model)") == "cpu" and job.holds_nothing()
+
+    job("_libaga.Handle.must_stay = lambda handle: True")
+    assert [job(KEEPING)] == job.status()["gpus"]
+    assert job("places(model)") == "cuda"

@@ -25,14 +25,16 @@ _EXPLICIT_API = "adaptive_gpu_allocator.pytorch"
 installation: "Installation | None" = None
 
 
-def activate() -> None:
-    """Called once, at the end of `import torch`."""
+def activate(earlier_maps: str) -> None:
+    """Called once, at the end of `import torch`, with /proc/self/maps as it was before that."""
     if _is_spoken_for() or not torch.version.cuda:
         return
     if obstacle := _obstacle() or _install():
         say(f"this program waits for a GPU when it needs one, and stays there: {obstacle}")
         # The driver will show one GPU, and NVML would count them all.
         torch.cuda._device_count_nvml = lambda: -1
+    elif installation and (library := libraries.foreign_among(earlier_maps)):
+        installation.job.note_foreign_library(library)
 
 
 def _install() -> str | None:

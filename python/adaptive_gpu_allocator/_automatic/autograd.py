@@ -5,15 +5,20 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint
+from torch.utils._pytree import tree_map_only
 
 from .._pytorch.patching import Function, Patches
-from . import marks, threads
+from . import loans, marks, threads, visits
 from .job import Job
+
+_TAKES_GPU_TENSORS = __name__
 
 
 def install(patches: Patches, job: Job) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _run_backward, job)
     patches.wrap(torch.autograd.Function, "apply", _apply_function, job)
+    for name in ("apply", "apply_boxed"):
+        patches.wrap(torch.autograd.function.BackwardCFunction, name, _apply_backward, job)
     checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
     checks["default"] = functools.partial(_truthfully, checks["default"])
     for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
@@ -27,10 +32,10 @@ def _truthfully(describe: Function, tensor: torch.Tensor) -> Any:
 
 
 def _run_backward(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
-    # Even on the CPU this initialises the driver, which makes a process with no handle wait.
-    job.source.connect()
+    job.prepare_for_driver()  # which backward() initialises, even on the CPU
     inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
     job.graphs.note_backward(in_part=bool(inputs))
+    loans.reconcile_all()
     with threads.watched():
         return original(*args, **kwargs)
 
@@ -38,12 +43,26 @@ def _run_backward(job: Job, original: Function, *args: Any, **kwargs: Any) -> An
 def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
     if job.stands_in and not torch.compiler.is_dynamo_compiling():
+        loans.reconcile_all()
         outputs = result if isinstance(result, tuple) else (result,)
-        for output in outputs:
-            if isinstance(output, torch.Tensor) and output.grad_fn and marks.has(output):
-                output.grad_fn.register_prehook(marks.add)
-                break
+        in_graph = [each for each in outputs if isinstance(each, torch.Tensor) and each.grad_fn]
+        if node := next((each.grad_fn for each in in_graph), None):
+            if marks.any_in(in_graph):
+                node.register_prehook(marks.add)
+            if job.borrowed and visits.any_is_really_on_gpu(args):
+                node.metadata[_TAKES_GPU_TENSORS] = True  # type: ignore[index]
     return result
+
+
+def _apply_backward(job: Job, original: Function, node: Any, /, *args: Any) -> Any:
+    """The engine reads gradients out of any mode's sight, and wants them where the inputs were."""
+    gradients = original(node, *args)
+    if job.borrowed is None:
+        return gradients
+    loans.reconcile_all()
+    if _TAKES_GPU_TENSORS in node.metadata:
+        return tree_map_only(torch.Tensor, functools.partial(visits.exported, job), gradients)
+    return tree_map_only(torch.Tensor, visits.brought_home, gradients)
 
 
 def _call_script(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:

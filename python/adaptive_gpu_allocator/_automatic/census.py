@@ -25,12 +25,19 @@ class Census:
         # A view's base may have no Python object yet.
         self.tensors += [each._base for each in self.tensors if each._base is not None]
 
+    def parameters(self) -> list[Tensor]:
+        return [each for each in self.tensors if isinstance(each, torch.nn.Parameter)]
+
+
+def take() -> Census:
+    return Census(_all_objects())
+
 
 def take_unless_graph_waits(graphs: Graphs) -> Census | None:
     # A search of all objects takes a tenth of a second, but a new graph is among the young.
     if not graphs.are_never_used and graphs.any_awaits_backward(Census(gc.get_objects(0)).tensors):
         return None
-    census = Census(_all_objects())
+    census = take()
     if graphs.are_never_used and not census.has_optimizer:
         return census
     return None if graphs.any_awaits_backward(census.tensors) else census

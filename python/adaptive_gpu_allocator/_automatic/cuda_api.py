@@ -135,7 +135,7 @@ def _on_gpu_for_good(job: Job, original: Function, *args: Any, **kwargs: Any) ->
     """For what acts on one particular GPU. Its device need not be the first argument."""
     job.demand(f"it calls torch.cuda.{original.__name__}()", own_kernels=False)
     call = inspect.signature(original).bind(*args, **kwargs)
-    call.arguments["device"] = job.gpu
+    call.arguments["device"] = job.granted
     return original(*call.args, **call.kwargs)
 
 
@@ -159,7 +159,7 @@ def _need(job: Job, original: Function) -> None:
 
 def _initialise(job: Job, original: Function) -> None:
     """PyTorch calls this before it uses CUDA in a way that nothing here has caught."""
-    if job.gpu is None and not hasattr(torch.cuda._tls, "is_initializing"):
+    if job.granted is None and not hasattr(torch.cuda._tls, "is_initializing"):
         job.demand("it uses a part of torch.cuda that the CPU cannot stand in for")
     original()
 

@@ -61,4 +61,4 @@ def on_stand_in(draw: Callable[[], Any], generator: torch.Generator) -> Any:
             return draw()
         finally:
             host.set_state(state)
-            generator.set_offset(offset + _OFFSET_STEP)
+            generator.set_offset(generator.get_offset() + _OFFSET_STEP)

@@ -1,29 +1,30 @@
 """Notices what cannot run on the CPU, as early as possible: a pending graph cannot move."""
 
+import ctypes
 import functools
 import importlib.machinery
+import os
 import sys
+import traceback
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import torch
 
 from .._pytorch.patching import Function, Patches
-from . import libraries, marks, threads
+from . import libraries, marks, visits
 from .job import Job
 
 
 def install(patches: Patches, job: Job) -> None:
     patches.wrap(importlib.machinery.SourceFileLoader, "exec_module", _import, patches, job)
     patches.wrap(importlib.machinery.ExtensionFileLoader, "create_module", _load_module, job)
+    patches.wrap(importlib.machinery.ExtensionFileLoader, "exec_module", _run_module, patches, job)
+    patches.wrap(ctypes.CDLL, "__init__", _open_library, job)
     patches.wrap(type(torch.ops), "load_library", _load_library, job)
-    patches.wrap(torch, "compile", _compile, job)
     patches.wrap(torch.cuda.CUDAGraph, "__new__", _new_graph, job)
-    if torch.distributed.is_available():
-        for module in (torch.distributed, torch.distributed.distributed_c10d):
-            patches.wrap(module, "init_process_group", _init_process_group, job)
     if triton := sys.modules.get(_TRITON):
         _watch_triton(patches, job, triton)
     reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -34,34 +35,72 @@ def install(patches: Patches, job: Job) -> None:
 _TRITON = "triton.runtime.jit"
 
 
-def _take_gpu_for_good(job: Job, reason: str) -> None:
-    job.stay(reason, own_kernels=True)
-    if job.has_gpus:
-        job.need()
-
-
 def _import(patches: Patches, job: Job, original: Function, loader: Any, module: Any) -> None:
     name = getattr(loader, "name", None)
-    if name in libraries.GPU_LIBRARIES:
-        _take_gpu_for_good(job, f"it uses {name}")
+    if name in libraries.GPU_LIBRARIES and job.can_get_gpu:
+        job.demand(f"it uses {name}")
     original(loader, module)
     if name == _TRITON:
         _watch_triton(patches, job, module)
+    if name in libraries.GPU_LIBRARIES and job.granted:
+        libraries.keep_to_gpu(name, job.granted.index)
 
 
 def _load_module(job: Job, original: Function, loader: object, spec: Any) -> Any:
-    _check_extension(job, Path(spec.origin))
+    _check_library(job, Path(spec.origin))
     return original(loader, spec)
 
 
+def _run_module(patches: Patches, job: Job, original: Function, loader: Any, module: Any) -> None:
+    """No mode sees an extension's functions, which the job may call before it can move."""
+    original(loader, module)
+    could_not_move = job.stands_in and job.has_own_kernels
+    if could_not_move and libraries.kind_of(Path(loader.path)) is libraries.Kind.EXTENSION:
+        for name, value in list(vars(module).items()):
+            if isinstance(value, BuiltinFunctionType):
+                patches.wrap(module, name, _call_extension, job)
+
+
+def _call_extension(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if job.stands_in and marks.any_in((*args, *kwargs.values())):
+        job.demand("it calls a CUDA extension")
+    return visits.call(job, original, args, kwargs)
+
+
+def _open_library(
+    job: Job, original: Function, self: Any, name: Any, *args: Any, **kw: Any
+) -> None:
+    """Only a library that is there counts, since many packages merely try for one."""
+    original(self, name, *args, **kw)
+    if name and not _is_called_by_pytorch():
+        _check_library(job, Path(os.fsdecode(name)))
+
+
+def _is_called_by_pytorch() -> bool:
+    callers = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    packages = (name.partition(".")[0] for name in callers)
+    ours = ("adaptive_gpu_allocator", "ctypes")
+    return next((each for each in packages if each not in ours), "") in ("torch", "triton")
+
+
 def _load_library(job: Job, original: Function, ops: object, path: str) -> Any:
-    _check_extension(job, Path(path))
+    if libraries.kind_of(Path(path)) is not libraries.Kind.HARMLESS:
+        _note_extension(job, Path(path))
     return original(ops, path)
 
 
-def _check_extension(job: Job, path: Path) -> None:
-    if libraries.is_cuda_extension(path):
-        job.stay(f"it loads the CUDA extension {path.name}", own_kernels=True)
+def _check_library(job: Job, path: Path) -> None:
+    kind = libraries.kind_of(path)
+    if kind is libraries.Kind.EXTENSION:
+        _note_extension(job, path)
+    elif kind is libraries.Kind.FOREIGN:
+        job.note_foreign_library(path.name)
+
+
+def _note_extension(job: Job, path: Path) -> None:
+    job.stay(f"it loads the CUDA extension {path.name}", own_kernels=True)
 
 
 def _watch_triton(patches: Patches, job: Job, module: ModuleType) -> None:
@@ -78,56 +117,19 @@ def _define_kernel(job: Job, original: Function, self: Any, /, *args: Any, **kwa
 
 def _launch_kernel(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     job.demand("it launches a Triton kernel")
-    return original(*args, **kwargs)
+    if job.borrowed is None:
+        return original(*args, **kwargs)
+    with torch.no_grad():  # so that operands keep their strides
+        return visits.call(job, original, args, kwargs)
 
 
 def _new_graph(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
-    job.demand("it uses a CUDA graph")
+    job.demand_move("it uses a CUDA graph")
     return original(*args, **kwargs)
-
-
-def _init_process_group(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
-    """A group on Gloo may never want a GPU. NCCL takes one without asking PyTorch."""
-    reason = "it uses torch.distributed"
-    if (args[0] if args else kwargs.get("backend")) == "gloo":
-        job.stay(reason, own_kernels=True)
-    else:
-        _take_gpu_for_good(job, reason)
-    if job.gpu and kwargs.get("device_id") is not None:
-        kwargs["device_id"] = job.gpu
-    return original(*args, **kwargs)
-
-
-def _compile(job: Job, original: Function, model: Any = None, **options: Any) -> Any:
-    """Compiled code is for one device. A function counts only once it is called."""
-    if model is None:
-        return lambda model: _compile(job, original, model, **options)
-    compiled = original(model, **options)
-    if options.get("disable"):
-        return compiled
-    if isinstance(model, (torch.nn.Module, type)):
-        _prepare_to_compile(job)
-        return compiled
-
-    @functools.wraps(compiled)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling() and not (job.gpu and job.has_own_kernels):
-            _prepare_to_compile(job)
-            if job.stands_in:
-                return model(*args, **kwargs)
-        return compiled(*args, **kwargs)
-
-    return call
-
-
-def _prepare_to_compile(job: Job) -> None:
-    _take_gpu_for_good(job, "it uses torch.compile")
-    if job.gpu and (watch := threads.current()) and not watch.calls:
-        job.reach_safe_point(watch)
 
 
 def _share(job: Job, reduce: Function, tensor: torch.Tensor) -> Any:
     """Another process would go on using memory that the tensor has left."""
     if job.has_gpus and not job.is_retired and (tensor.is_cuda or marks.has(tensor)):
         job.demand("it shares a GPU tensor with another process")
-    return reduce(tensor)
+    return reduce(visits.exported(job, tensor))

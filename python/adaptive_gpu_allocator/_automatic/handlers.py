@@ -13,7 +13,7 @@ from torch.utils import _device as default_device
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import draws, marks, stand_in, threads
+from . import draws, marks, stand_in, threads, visits
 from .job import Job
 
 Handler = Callable[[Job, Function, Arguments, Keywords], Any]
@@ -27,6 +27,8 @@ def choose(func: Function) -> Handler | None:
     """None is for an op that needs no more than its operands' device."""
     if func in _HANDLERS:
         return _HANDLERS[func]
+    if func in (Tensor.backward, torch.autograd.backward):  # the first is wrapped by now
+        return _backward
     if draws.may_draw(func):
         return _draw
     return create if func in default_device._device_constructors() else None
@@ -36,7 +38,7 @@ def _steer(job: Job, device: Any) -> torch.device:
     """Takes a device that means the GPU."""
     job.need()
     index = device if isinstance(device, int) else torch.device(device).index
-    if index and not (job.gpu and index == job.gpu.index):
+    if index and not (job.granted and index == job.granted.index):
         job.names_other_gpus = True
     return job.gpu or _CPU
 
@@ -46,7 +48,7 @@ def _ordinary(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> An
 
 
 def _is_on_gpu(job: Job, tensor: Tensor) -> bool:
-    return marks.has(tensor) if job.stands_in else tensor.is_cuda
+    return tensor.is_cuda or (job.stands_in and marks.has(tensor))
 
 
 # Making tensors.
@@ -192,6 +194,12 @@ def _numpy(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 def _export(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     if _is_on_gpu(job, args[0]):
         job.demand("it hands a tensor's address to another library")
+    return _address(job, func, args, kwargs)
+
+
+def _address(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    if job.borrowed and job.has_own_kernels:
+        return func(visits.exported(job, args[0]), *args[1:], **kwargs)
     return func(*args, **kwargs)
 
 
@@ -199,6 +207,8 @@ def _export(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _device(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    if job.borrowed and _is_on_gpu(job, args[0]):
+        return torch.device("cuda", job.shown_index)
     if job.stands_in:
         return _FIRST_GPU if marks.has(args[0]) else func(*args)
     device = func(*args)
@@ -218,6 +228,11 @@ def _describe(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> An
         return torch._tensor_str._str(*args, **kwargs)
 
 
+def _format(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    tensor, style = args
+    return func(*args) if style or not tensor.dim() else _describe(job, func, (tensor,), {})
+
+
 # Results that do not simply follow the operands.
 
 
@@ -226,6 +241,11 @@ def _with_host_lengths(job: Job, func: Function, args: Arguments, kwargs: Keywor
     if job.stands_in and marks.has(args[0]):
         marks.add(data)
     return data, lengths
+
+
+def _backward(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """Unlike an op, it cannot be tried again if it fails."""
+    return func(*args, **kwargs)
 
 
 def _gradients(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -266,12 +286,14 @@ _HANDLERS: dict[Function, Handler] = {
     Tensor.__dlpack__: _export,
     Tensor.__dlpack_device__: _export,
     _getter("__cuda_array_interface__"): _export,
+    Tensor.data_ptr: _address,
     _getter("device"): _device,
     _getter("is_cuda"): functools.partial(_on_stand_in, True),
     _getter("is_cpu"): functools.partial(_on_stand_in, False),
     Tensor.get_device: _index,
     torch.get_device: _index,
     Tensor.__repr__: _describe,
+    Tensor.__format__: _format,
     torch._pack_padded_sequence: _with_host_lengths,
     torch._pad_packed_sequence: _with_host_lengths,
     torch.autograd.grad: _gradients,

@@ -6,16 +6,21 @@ from .._pytorch.patching import Patches
 from . import (
     autograd,
     checkpoints,
+    compiling,
     cuda_api,
+    distributed,
     draws,
     driverless,
     gpu_only,
+    loans,
     safe_points,
     streams,
     threads,
 )
 from .job import Job
 from .mode import Mode
+
+_PARTS = (cuda_api, streams, checkpoints, autograd, safe_points, gpu_only, compiling, distributed)
 
 
 class Installation:
@@ -29,13 +34,13 @@ class Installation:
             raise
 
     def _install(self, patches: Patches, job: Job) -> None:
-        for part in (cuda_api, streams, checkpoints, autograd, safe_points, gpu_only):
+        for part in _PARTS:
             part.install(patches, job)
         if not job.has_gpus:
             driverless.install(patches)
         job.cores.install(patches)
         threads.install(patches, lambda: Mode(job))
-        for forget in (threads.forget_parent, draws.forget_parent, job.forget_parent):
+        for forget in (threads.forget_parent, draws.forget_parent, loans.forget, job.forget_parent):
             os.register_at_fork(after_in_child=forget)
 
     def remove(self) -> None:

@@ -22,6 +22,8 @@ _BRIEF_PATIENCE, _LONG_PATIENCE = 0.1, 60.0
 # After this many moves have been put off in a row, the job looks less often.
 _MOST_DEFERRALS = 20
 
+FLOAT16 = "it computes in float16, which is slow on the CPU"
+
 _initialise_cuda: Callable[[], None] = torch.cuda._lazy_init
 
 
@@ -31,6 +33,8 @@ class Job:
     def __init__(self) -> None:
         self.gpu: torch.device | None = None
         self.stands_in = False
+        # Held for single calls, while a pending graph keeps the job on the stand-in.
+        self.borrowed: torch.device | None = None
         self.has_stood_in = False
         self.is_retired = False
         self.has_gpus = visibility.job_has_gpus()
@@ -40,12 +44,22 @@ class Job:
         # What the program has been seen to do.
         self.reason_to_stay: str | None = None
         self.has_own_kernels = False
+        self.has_foreign_library = False
         self.names_other_gpus = False
         self.graphs = Graphs()
 
         self.source = self._new_source()
         self._generators: tuple[torch.Generator, ...] = ()
         self._deferrals = 0
+        self._has_shown_driver_all = False
+
+    @property
+    def granted(self) -> torch.device | None:
+        return self.gpu or self.borrowed
+
+    @property
+    def can_get_gpu(self) -> bool:
+        return self.has_gpus and not visibility.program_hid_gpus()
 
     @property
     def must_stay(self) -> bool:
@@ -54,7 +68,7 @@ class Job:
     @property
     def shown_index(self) -> int:
         """Kernels from outside PyTorch are launched by ordinal, and so need the true one."""
-        return self.gpu.index if self.gpu and self.has_own_kernels else 0
+        return self.granted.index if self.granted and self.has_own_kernels else 0
 
     def need(self) -> None:
         """The program has asked for "cuda"."""
@@ -72,18 +86,44 @@ class Job:
                 self._migrate(_LONG_PATIENCE)
 
     def demand(self, reason: str, own_kernels: bool = True) -> None:
-        """For what cannot go on without a GPU."""
-        self.stay(reason, own_kernels)
+        """For a call that cannot go on without a GPU. The job moves to one, or else borrows it."""
+        if not self.has_gpus:
+            raise RuntimeError(f"the program needs a GPU, since {reason}, and this job has none")
+        self.has_own_kernels |= own_kernels
+        self.reason_to_stay = self.reason_to_stay or reason
         self.need()
-        if self.stands_in and self.has_gpus:
-            gc.collect()
-            self._migrate(_LONG_PATIENCE)
-        if self.gpu is None:
-            why = "cannot move to one while a result awaits backward()"
+        if self.stands_in and not self.borrowed:
+            self._migrate(_BRIEF_PATIENCE)
+            self._borrow()
+        if self.borrowed:
+            torch._C._cuda_setDevice(self.borrowed.index)
+
+    def demand_move(self, reason: str) -> None:
+        """For what needs the job's tensors themselves on the GPU, and so cannot borrow it."""
+        self.demand(reason)
+        if self.stands_in:
+            self._migrate(_LONG_PATIENCE, in_spite_of_graphs=True)
+        if self.stands_in:
             raise RuntimeError(
-                f"the program needs a GPU, since {reason}, and "
-                + (f"{why}; use agarun --device gpu" if self.has_gpus else "this job has none")
+                f"the program must move to its GPU, since {reason}, and cannot inside a transform "
+                "or while another thread is busy; use agarun --device gpu"
             )
+
+    def note_foreign_library(self, name: str) -> None:
+        """For one that may use a GPU at any time, and knows nothing of PyTorch's."""
+        self.has_foreign_library = True
+        reason = f"it loads the GPU library {name}"
+        if self.can_get_gpu and self._has_shown_driver_all:
+            self.demand(reason)
+        else:  # the gate makes it wait, if it gets to the driver first
+            self.stay(reason, own_kernels=True)
+
+    def prepare_for_driver(self) -> None:
+        """With no handle, the gate would make the process wait when the driver is initialised."""
+        if self.has_foreign_library and self.can_get_gpu:
+            self.need()
+        self.source.connect()
+        self._has_shown_driver_all = True
 
     def reach_safe_point(self, watch: threads.Watch) -> None:
         if census.is_inside_transform():
@@ -102,35 +142,47 @@ class Job:
         if watch := threads.current():
             watch.step_out()
         if self.stands_in:
-            followers.add_all(filter(marks.has, census.Census(gc.get_objects()).tensors))
+            followers.add_all(filter(marks.has, census.take().tensors))
+        if self.stands_in and not self.borrowed:
             self.source.release()
         if self._generators:
             torch.cuda.default_generators = self._generators  # type: ignore[assignment]
         self.cores.restore()
-        self.gpu, self.stands_in, self.is_retired = None, False, True
+        self.gpu, self.borrowed, self.stands_in, self.is_retired = None, None, False, True
 
     def forget_parent(self) -> None:
         """CUDA does not survive a fork, so the child of a job that has begun stays on the CPU."""
         self.source = self._new_source()
         if self.gpu or self.stands_in:
-            self.gpu, self.stands_in, self.has_gpus = None, True, False
+            self.gpu, self.borrowed, self.stands_in, self.has_gpus = None, None, True, False
 
     def _new_source(self) -> sources.Scheduled:
         return sources.Scheduled(Grant(lambda uuid: visibility.make_first(uuid, self.must_stay)))
 
     def _should_move(self) -> bool:
         if self.gpu:
-            return not self.must_stay and self.source.wants_gpu_back()
-        return self.stands_in and self.has_gpus and (self.must_stay or self.source.has_offer())
+            return not self.must_stay and self.source.wants_gpu_back() and self._fits_on_cpu()
+        if not (self.stands_in and self.has_gpus):
+            return False
+        if self.must_stay:
+            return self.source.begin_attempt() or self._deferrals < _MOST_DEFERRALS
+        return self.source.has_offer()
+
+    def _fits_on_cpu(self) -> bool:
+        if torch.cuda.memory_allocated(self.gpu) > self.memory_limit:
+            self.stay(f"its tensors take more than {self.memory_limit >> 20} MiB")
+            say_once("stay", f"keeping the GPU, since {self.reason_to_stay}")
+        return not self.must_stay
 
     # Beginning.
 
     def _start(self) -> None:
-        self.source.connect()  # with no handle, the gate would make initialising the driver wait
+        self.source.connect()
         if visibility.program_hid_gpus():
             _initialise_cuda()  # which fails as the program expects
         if self.has_gpus and (gpu := self._take()):
             self._move_in(gpu, census.Census([]))
+        self._has_shown_driver_all = True
         if self.gpu is None:
             self._stand_in()
             if self.has_gpus:
@@ -140,6 +192,9 @@ class Job:
     def _take(self) -> Gpu | None:
         if self.reason_to_stay:
             say_once("stay", f"this job runs only on a GPU, since {self.reason_to_stay}")
+        if self.has_foreign_library and self._has_shown_driver_all and not self.borrowed:
+            self._initialise_cuda()
+            self.source.ask_only_for(visibility.first_uuid())  # the library's device 0
         return self.source.take("gpu" if self.must_stay else "any", lambda: WHOLE_GPU)
 
     def _initialise_cuda(self) -> None:
@@ -153,7 +208,13 @@ class Job:
 
     # Moving.
 
-    def _migrate(self, patience: float) -> None:
+    def _borrow(self) -> None:
+        with threads.turn(), torch._C.DisableTorchFunction():
+            if self.stands_in and not self.borrowed and (gpu := self._take()):
+                self.borrowed = torch.device("cuda", gpu.ordinal)
+                self._continue_random_stream(gpu.ordinal)
+
+    def _migrate(self, patience: float, in_spite_of_graphs: bool = False) -> None:
         if census.is_inside_transform():
             return
         origin = self.gpu
@@ -161,7 +222,7 @@ class Job:
             if self.gpu != origin:  # another thread has seen to it
                 return
             with torch._C.DisableTorchFunction():
-                found = census.take_unless_graph_waits(self.graphs) if halted else None
+                found = self._take_census(in_spite_of_graphs) if halted else None
                 if found is None:
                     self._defer(halted)
                     return
@@ -170,6 +231,9 @@ class Job:
                     self._move_out(origin, found)
                 elif gpu := self._take():
                     self._move_in(gpu, found)
+
+    def _take_census(self, in_spite_of_graphs: bool) -> census.Census | None:
+        return census.take() if in_spite_of_graphs else census.take_unless_graph_waits(self.graphs)
 
     def _defer(self, halted: bool) -> None:
         self._deferrals += 1
@@ -183,7 +247,7 @@ class Job:
 
     def _move_in(self, gpu: Gpu, found: census.Census) -> None:
         began, stood_in = time.monotonic(), self.stands_in
-        self.gpu, self.stands_in = torch.device("cuda", gpu.ordinal), False
+        self.gpu, self.borrowed, self.stands_in = torch.device("cuda", gpu.ordinal), None, False
         try:
             self._initialise_cuda()
             torch.cuda.set_device(self.gpu)
@@ -202,6 +266,10 @@ class Job:
             say(f"moved to {gpu.uuid} in {time.monotonic() - began:.1f}s")
 
     def _move_out(self, gpu: torch.device, found: census.Census) -> None:
+        if any(tensor.device == gpu and is_slow_on_cpu(tensor) for tensor in found.parameters()):
+            self.stay(FLOAT16)
+            say_once("stay", f"keeping the GPU, since {FLOAT16}")
+            return
         try:
             migration.off(gpu, found)
         except (vacating.StuckError, RuntimeError, MemoryError) as error:
@@ -210,6 +278,7 @@ class Job:
             return
         self._stand_in()
         self.source.release()
+        self.source.has_offer()  # which takes a place in the queue
         say("moved to the CPU")
 
     def _continue_random_stream(self, ordinal: int) -> None:
@@ -217,6 +286,10 @@ class Job:
         generator = self._generators[ordinal]
         generator.set_state(torch.cuda.default_generators[0].get_state())
         torch.cuda.default_generators = (generator,) * len(self._generators)  # type: ignore[assignment]
+
+
+def is_slow_on_cpu(tensor: torch.Tensor) -> bool:
+    return tensor.dtype == torch.float16 and tensor.dim() > 1
 
 
 def _explain(error: BaseException) -> str:

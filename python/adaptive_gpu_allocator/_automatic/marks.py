@@ -34,7 +34,7 @@ def bytes_in_use() -> int:
     return _Mark.total[0]
 
 
-def _storage_of(tensor: Tensor) -> UntypedStorage | None:
+def storage_of(tensor: Tensor) -> UntypedStorage | None:
     try:
         if type(tensor) in _PLAIN:
             return tensor.untyped_storage()
@@ -42,7 +42,7 @@ def _storage_of(tensor: Tensor) -> UntypedStorage | None:
             return tensor.untyped_storage()
     except RuntimeError:
         if _functorch.is_functorch_wrapped_tensor(tensor):
-            return _storage_of(_functorch.get_unwrapped(tensor))
+            return storage_of(_functorch.get_unwrapped(tensor))
         return None  # as for a sparse tensor, which is noted by its identity instead
 
 
@@ -51,7 +51,7 @@ def storage_has(storage: UntypedStorage) -> bool:
 
 
 def has(tensor: Tensor) -> bool:
-    storage = _storage_of(tensor)
+    storage = storage_of(tensor)
     return followers.includes(tensor) if storage is None else hasattr(storage, _ATTRIBUTE)
 
 
@@ -73,7 +73,7 @@ def add_storage(storage: UntypedStorage) -> None:
 def add(value: object, operands: Iterable[Any] = ()) -> None:
     """Marks the tensors in a result, but for those that are views of an operand on the host."""
     if isinstance(value, Tensor):
-        storage = _storage_of(value)
+        storage = storage_of(value)
         if storage is None:
             followers.add(value)
         elif not hasattr(storage, _ATTRIBUTE) and not _is_shared(storage, operands):
@@ -84,9 +84,9 @@ def add(value: object, operands: Iterable[Any] = ()) -> None:
 
 
 def share(one: Tensor, other: Tensor) -> bool:
-    storage = _storage_of(one)
-    return storage is not None and storage is _storage_of(other)
+    storage = storage_of(one)
+    return storage is not None and storage is storage_of(other)
 
 
 def _is_shared(storage: UntypedStorage, operands: Iterable[Any]) -> bool:
-    return any(isinstance(each, Tensor) and _storage_of(each) is storage for each in operands)
+    return any(isinstance(each, Tensor) and storage_of(each) is storage for each in operands)

@@ -4,7 +4,7 @@ import torch
 
 from .._pytorch import followers, placement, vacating
 from .._pytorch.device import CPU, Device
-from . import marks
+from . import loans, marks
 from .census import Census
 
 
@@ -13,13 +13,17 @@ def onto(gpu: torch.device, census: Census) -> None:
     torch.clear_autocast_cache()
     try:
         with placement.moving(Device(gpu)) as move:
+            loans.hand_over(move)
             move.carry(tensors)
+            move.carry(tensor for tensor in census.tensors if tensor.is_cuda)  # on an earlier GPU
             for module in census.recurrent:
                 module.flatten_parameters()  # for cuDNN, as Module.to() does
     except BaseException:
         marks.add(tensors)  # they have new storages
         torch.cuda.empty_cache()
         raise
+    finally:
+        loans.forget()
     followers.discard_all(tensors)
 
 

@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import handlers, stand_in
+from . import handlers, loans, stand_in
 from .job import Job
 from .threads import Watch
 
@@ -28,6 +28,8 @@ class Mode(Watch):
             if self.halt:
                 self.give_way()
             handler = _HANDLERS[func]
+            if self._job.borrowed:
+                return self._call_with_loans(handler, func, args, kwargs or {})
             if handler is None:
                 if kwargs and "device" in kwargs:
                     handler = handlers.create
@@ -40,6 +42,16 @@ class Mode(Watch):
             return handler(self._job, func, args, kwargs or {})
         finally:
             self.calls -= 1
+
+    def _call_with_loans(
+        self, handler: handlers.Handler | None, func: Function, args: Arguments, kwargs: Keywords
+    ) -> Any:
+        operands = (*args, *kwargs.values())
+        usual = handlers.create if "device" in kwargs else stand_in.compute
+        loans.reconcile(operands)
+        result = (handler or usual)(self._job, func, args, kwargs)
+        loans.reconcile(operands)
+        return result
 
     def _trace(self, func: Function, args: Arguments, kwargs: Keywords) -> Any:
         """torch.compile() traces this. By then the job is where it will stay."""

@@ -8,10 +8,10 @@ from .. import _variables
 from .._notices import say_once
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import marks
-from .job import Job
+from . import marks, visits
+from .job import FLOAT16, Job, is_slow_on_cpu
 
-_NO_CPU_KERNEL = ("'CPU' backend", "not implemented for '")
+_NO_CPU_KERNEL = ("CPU' backend", "not implemented for '", "kernel registered for cpu")
 
 
 def compute(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -22,20 +22,32 @@ def compute(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     try:
         result = _autocast(func, args, kwargs)
     except RuntimeError as error:
-        if not (job.has_gpus and any(words in str(error) for words in _NO_CPU_KERNEL)):
+        reason = _reason_to_retry(job, func, operands, error)
+        if not (job.has_gpus and reason):
             raise
-        job.demand(f"{getattr(func, '__name__', 'an op')} does not run on the CPU", False)
-        return func(*args, **kwargs)
-    marks.add(result, operands)
-    check_memory(job)
-    return result
+    else:
+        marks.add(result, operands)
+        check_memory(job)
+        return result
+    # Out here the error is gone, and with it any graph that the attempt had begun.
+    job.demand(reason, own_kernels=False)
+    return visits.call(job, func, args, kwargs)
+
+
+def _reason_to_retry(job: Job, func: Function, operands: Arguments, error: Exception) -> str | None:
+    """An extension refuses a CPU tensor in words of its own."""
+    if job.has_own_kernels or any(words in str(error) for words in _NO_CPU_KERNEL):
+        return f"{getattr(func, '__name__', 'an op')} does not run on the CPU"
+    if visits.any_is_really_on_gpu(operands):
+        return "it makes tensors with a part of torch.cuda that the CPU cannot stand in for"
+    return None
 
 
 def admit(job: Job, result: object) -> None:
     """For a tensor that the program has made on "cuda", or sent there."""
     marks.add(result)
-    if isinstance(result, torch.Tensor) and result.dtype == torch.float16 and result.dim() > 1:
-        job.stay("it computes in float16, which is slow on the CPU")
+    if isinstance(result, torch.Tensor) and is_slow_on_cpu(result):
+        job.stay(FLOAT16)
     check_memory(job)
 
 

@@ -2,6 +2,8 @@
 
 import os
 
+import torch
+
 from .. import _libaga, _variables
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -13,6 +15,11 @@ def job_has_gpus() -> bool:
 
 def program_hid_gpus() -> bool:
     return job_has_gpus() and os.environ.get(_VISIBLE, "0").partition(",")[0] in ("", "-1")
+
+
+def first_uuid() -> str:
+    """PyTorch must have initialised CUDA."""
+    return f"GPU-{torch.cuda._get_device_properties(0).uuid}"  # type: ignore[attr-defined]
 
 
 def make_first(uuid: str, alone: bool) -> int:

@@ -24,6 +24,7 @@ class _Tenancy:
     section: Request | None = None  # what its open section asked for
     on_gpu: bool = False
     keeps_gpu: bool = False
+    insists: bool = False  # on a GPU, in its latest section
 
     @property
     def uses_gpu(self) -> bool:
@@ -67,6 +68,9 @@ class Job:
             tenancy = self._tenancies.setdefault(allocator, _Tenancy())
             for optimizer in allocator.optimizers:
                 capturable.allow_on_cpu(optimizer)
+            tenancy.insists = request == "gpu"
+            if request == "any" and tenancy.keeps_gpu:
+                self._yield_if_asked()
             if request == "cpu":
                 self._retreat(allocator)
                 followers.discard_all(placement.tensors_of(allocator))
@@ -79,6 +83,8 @@ class Job:
             tenancy = self._tenancies.setdefault(allocator, _Tenancy())
             tenancy.section, tenancy.keeps_gpu = None, keep_gpu
             self._release_if_unused()
+            if keep_gpu:
+                self._yield_if_asked()
 
     def finalize(self, allocator: Allocator) -> None:
         with self._lock:
@@ -161,11 +167,20 @@ class Job:
         tenancy.on_gpu = False
 
     def _release_if_unused(self) -> None:
-        gpu = self.gpu
-        if gpu is None or any(tenancy.uses_gpu for tenancy in self._tenancies.values()):
-            return
-        if self._source.must_stay():
-            return
+        is_used = any(tenancy.uses_gpu for tenancy in self._tenancies.values())
+        if self.gpu and not is_used and not self._source.must_stay():
+            self._release(self.gpu)
+
+    def _yield_if_asked(self) -> None:
+        """A GPU that is only kept for a section that could do without it goes to another job."""
+        users = [tenancy for tenancy in self._tenancies.values() if tenancy.uses_gpu]
+        is_needed = any(tenancy.section or tenancy.insists for tenancy in users)
+        if self.gpu and not is_needed and self._source.wants_gpu_back():
+            self._release(self.gpu)
+            if self.gpu:
+                self._source.back_off()
+
+    def _release(self, gpu: Device) -> None:
         residents = [each for each, tenancy in self._tenancies.items() if tenancy.on_gpu]
         try:
             vacating.vacate(gpu, residents)

@@ -27,6 +27,11 @@ class Move:
             for tensor in list(tensors):
                 self._carry(tensor)
 
+    def pair(self, storage: UntypedStorage, twin: UntypedStorage) -> None:
+        """Notes that a storage has a copy on the other side."""
+        self._twins[storage] = weakref.ref(twin)
+        self._twins[twin] = weakref.ref(storage)
+
     def undo(self) -> None:
         """Storages that something kept alive are used again, so their ties are kept too."""
         with torch._C.DisableTorchFunction():
@@ -49,8 +54,8 @@ class Move:
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             if _has_parts(tensor):
                 self._swap(tensor, device)
-            elif _is_plain(tensor):
-                tensor.data = self._view(tensor, device)
+            elif is_plain(tensor):
+                tensor.data = view_like(tensor, self._twin(tensor.untyped_storage(), device))
             else:
                 tensor.data = tensor.to(device)
 
@@ -62,21 +67,24 @@ class Move:
         torch._C._swap_tensor_impl(tensor, copy)
         vars(tensor).update(vars(copy))
 
-    def _view(self, tensor: Tensor, device: torch.device) -> Tensor:
-        storage = self._twin(tensor.untyped_storage(), device)
-        view = torch.empty(0, dtype=tensor.dtype, device=device)
-        view.set_(storage, tensor.storage_offset(), tensor.size(), tensor.stride())
-        return view.conj() if tensor.is_conj() else view
-
     def _twin(self, storage: UntypedStorage, device: torch.device) -> UntypedStorage:
         known = self._twins.get(storage)
         twin = known() if known else None
         if twin is None or twin.device != device:
-            as_bytes = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            twin = as_bytes.to(device).untyped_storage()
-            self._twins[storage] = weakref.ref(twin)
-            self._twins[twin] = weakref.ref(storage)
+            twin = bytes_of(storage).to(device).untyped_storage()
+            self.pair(storage, twin)
         return twin
+
+
+def bytes_of(storage: UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def view_like(tensor: Tensor, storage: UntypedStorage) -> Tensor:
+    """Takes a plain tensor, and a copy of its storage."""
+    view = torch.empty(0, dtype=tensor.dtype, device=storage.device)
+    view.set_(storage, tensor.storage_offset(), tensor.size(), tensor.stride())
+    return view.conj() if tensor.is_conj() else view
 
 
 def is_wrapper(tensor: Tensor) -> bool:
@@ -90,6 +98,6 @@ def _has_parts(tensor: Tensor) -> bool:
     return not simple_layout or tensor.is_nested or is_wrapper(tensor)
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """Whether a storage, an offset, a shape and strides say all there is to say."""
-    return not (tensor.is_sparse or tensor.is_quantized or tensor.is_neg())
+    return not (_has_parts(tensor) or tensor.is_sparse or tensor.is_quantized or tensor.is_neg())

@@ -34,6 +34,9 @@ class Unscheduled:
         uuid = getattr(torch.cuda.get_device_properties(ordinal), "uuid", ordinal)
         return Gpu(ordinal, f"GPU-{uuid}")
 
+    def wants_gpu_back(self) -> bool:
+        return False
+
     def must_stay(self) -> bool:
         return True
 
@@ -65,11 +68,14 @@ class Scheduled:
         with contextlib.suppress(NoBrokerError):
             self._grant.connect()
 
+    def ask_only_for(self, uuid: str) -> None:
+        with contextlib.suppress(NoBrokerError):
+            self._grant.ask_only_for(uuid)
+
     def has_offer(self) -> bool:
         """Whether take() should succeed now. Costs no round trip to the broker."""
-        if time.monotonic() < self._paused_until:
+        if not self.begin_attempt():
             return False
-        self._asked_at = time.monotonic()
         try:
             return self._grant.is_on_offer()
         except (NoBrokerError, RefusedError) as error:
@@ -77,10 +83,8 @@ class Scheduled:
             return False
 
     def wants_gpu_back(self) -> bool:
-        if time.monotonic() < self._paused_until:
-            return False
-        self._asked_at = time.monotonic()
-        return self._grant.is_wanted_back() and not self.must_stay()
+        """Whether the broker asks the job to move off its GPU."""
+        return self.begin_attempt() and self._grant.is_wanted_back() and not self.must_stay()
 
     def must_stay(self) -> bool:
         return self._grant.must_stay()
@@ -91,6 +95,13 @@ class Scheduled:
     def back_off(self) -> None:
         now = time.monotonic()
         self._paused_until = now + max(_SHORTEST_PAUSE, _PATIENCE * (now - self._asked_at))
+
+    def begin_attempt(self) -> bool:
+        """Refuses while the last one is being backed off from."""
+        if time.monotonic() < self._paused_until:
+            return False
+        self._asked_at = time.monotonic()
+        return True
 
     def _wait(self, memory: int) -> Gpu:
         if not torch.cuda.is_available():

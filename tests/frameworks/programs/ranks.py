@@ -13,7 +13,7 @@ STEPS = 3
 def join_group():
     # The simulator has no NCCL. In its place, gloo likewise gets only the GPU's tensors.
     dist.Backend.default_device_backend_map["cuda"] = "gloo"
-    dist.init_process_group()
+    dist.init_process_group(os.environ.get("BACKEND"))
 
 
 def new_model():

@@ -1,0 +1,65 @@
+"""Compiled code is for one device, so it runs only on a GPU that the job will stay on."""
+
+import functools
+from typing import Any
+
+import torch
+
+from .._pytorch.patching import Function, Patches
+from . import threads
+from .job import Job
+
+
+def install(patches: Patches, job: Job) -> None:
+    patches.wrap(torch, "compile", _compile, job)
+
+
+def _compile(job: Job, original: Function, model: Any = None, **options: Any) -> Any:
+    """A function counts only once it is called."""
+    if model is None:
+        return lambda model: _compile(job, original, model, **options)
+    compiled = original(model, **options)
+    if options.get("disable"):
+        return compiled
+    if not isinstance(model, (torch.nn.Module, type)):
+        return _uncompiled_on_stand_in(job, model, compiled)
+    _prepare(job)
+    if job.stands_in and isinstance(model, torch.nn.Module):
+        compiled.forward = _uncompiled_on_stand_in(job, model, compiled.forward)
+    return compiled
+
+
+def _uncompiled_on_stand_in(job: Job, model: Function, compiled: Function) -> Function:
+    is_ready = False
+
+    @functools.wraps(compiled)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_ready
+        if not (torch.compiler.is_compiling() or is_ready):
+            _prepare(job)
+            if job.stands_in:
+                return model(*args, **kwargs)
+            is_ready = True
+        return compiled(*args, **kwargs)
+
+    return call
+
+
+def _prepare(job: Job) -> None:
+    if job.is_retired:
+        return
+    job.stay("it uses torch.compile", own_kernels=True)
+    if job.can_get_gpu:
+        job.need()
+        _describe_every_gpu()
+    if job.gpu and (watch := threads.current()) and not watch.calls:
+        job.reach_safe_point(watch)
+
+
+def _describe_every_gpu() -> None:
+    """The compiler would list device_count() GPUs, and then look one up by its true index."""
+    from torch._dynamo.device_interface import caching_worker_device_properties
+
+    describe = torch.cuda._get_device_properties  # type: ignore[attr-defined]
+    ordinals = range(len(torch.cuda.default_generators))
+    caching_worker_device_properties["cuda"] = [describe(each) for each in ordinals]

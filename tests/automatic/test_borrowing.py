@@ -1,0 +1,165 @@
+"""A call that needs a GPU in the middle of a forward pass on the CPU borrows one."""
+
+import subprocess
+import sysconfig
+
+import pytest
+
+from harness.waiting import wait_until
+
+DEFINITIONS = """
+    import ctypes
+
+    @torch.library.custom_op("example::cube", mutates_args=(), device_types="cuda")
+    def cube(x: torch.Tensor) -> torch.Tensor:
+        return x**3
+
+    cube.register_autograd(
+        lambda context, gradient: 3 * context.saved_tensors[0] ** 2 * gradient,
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+
+    library = torch.library.Library("example", "FRAGMENT")
+    library.define("count_(Tensor(a!) x) -> Tensor(a!)")
+    library.impl("count_", lambda x: x.add_(1), "CUDA")
+
+    def fill(address, value, count):
+        bits = torch.tensor(value).view(torch.int32).item()
+        driver = ctypes.CDLL("libcuda.so.1")
+        assert driver.cuMemsetD32_v2(ctypes.c_uint64(address), bits, ctypes.c_size_t(count)) == 0
+
+    class ByAddress(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            result = torch.empty_like(x)
+            fill(result.__cuda_array_interface__["data"][0], 2.0, x.numel())
+            return result
+
+        @staticmethod
+        def backward(context, gradient):
+            result = torch.empty_like(gradient)
+            fill(result.data_ptr(), 0.5, result.numel())
+            return result
+
+    def in_place(x):
+        counts = torch.zeros(8, device="cuda")
+        assert torch.ops.example.count_(every_other := counts[::2]) is every_other
+        return x * counts[:4]
+
+    def legacy(x):
+        noise = torch.cuda.FloatTensor(4).fill_(3)
+        assert noise.device == x.device
+        return noise.mul_(x) + x
+
+    def checkpointed(x):
+        return torch.utils.checkpoint.checkpoint(cube, x.sin(), use_reentrant=False)
+
+    def by_dlpack(x):
+        scale = torch.ones(4, device="cuda")
+        torch.from_dlpack(scale).add_(1)
+        return x * scale
+
+    CALLS = [cube, in_place, legacy, checkpointed, by_dlpack, ByAddress.apply]
+
+    def outcome(call):
+        torch.manual_seed(0)
+        first, second = nn.Linear(4, 4).cuda(), nn.Linear(4, 1).cuda()
+        middle = call(first(torch.ones(4).cuda()).tanh())
+        assert middle.is_cuda
+        loss = second(middle).sum()
+        loss.backward()
+        return [loss.item(), *first.weight.grad.flatten().tolist()]
+"""
+
+# Its one function says where its operand really is.
+EXTENSION = """
+#include <Python.h>
+const char kernel[] __attribute__((section(".nv_fatbin"))) = "kernel";
+static PyObject *place(PyObject *self, PyObject *tensor)
+{
+    return PyObject_CallMethod(PyImport_AddModule("__main__"), "where", "O", tensor);
+}
+static PyMethodDef methods[] = {{"place", place, METH_O}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernels", NULL, -1, methods};
+PyObject *PyInit_kernels(void) { return PyModule_Create(&module); }
+"""
+
+
+def job_with_pending_graph(broker, gate, start):
+    gate.close()
+    job = start(broker)
+    assert job.begin() == "cpu"
+    job("sys.path.insert(0, ''); pending = model.weight.exp().sum()")
+    return job
+
+
+def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
+    job = job_with_pending_graph(broker, gate, start)
+    job(DEFINITIONS)
+    in_order = job.visible()
+    job.send("outcome(cube)")
+    job.wait_until_said("aga: waiting")
+    assert "cube" in job.said()[1] and gate.ever_used() == []
+    granted = in_order[1]
+    gate.leave_free(granted)
+    job.value()
+
+    borrowing = job("[outcome(call) for call in CALLS]")
+    job("""
+        calls = []
+        loss = model.bias.sum()
+        loss.register_hook(lambda _: calls.append(1) or torch.ones(2) @ torch.ones(3))
+    """)
+    assert job.error("loss.backward()").startswith("RuntimeError")
+    assert job("del loss; calls") == [1]
+    job("kept = torch.ones(4).cuda(); address = kept.data_ptr()")
+    assert job("where(model.weight)") == "cpu"
+    job("pending.backward()")
+    wait_until(lambda: job("step()") == "cuda", "the job has moved")
+    assert job("kept.data_ptr() == address")
+    for found, expected in zip(borrowing, job("[outcome(call) for call in CALLS]"), strict=True):
+        assert found == pytest.approx(expected) and any(found[1:])
+    assert gate.ever_used() == [granted]
+
+
+@pytest.mark.full
+def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
+    broker, gate, start
+):
+    job = job_with_pending_graph(broker, gate, start)
+    libraries = job("torch.__path__[0]") + "/lib"
+    flags = ["-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-L", libraries]
+    command = ["cc", *flags, "-xc", "-", "-Wl,--no-as-needed", "-lc10", "-o", "kernels.so"]
+    subprocess.run(command, input=EXTENSION, text=True, check=True, cwd=broker.folder)
+    gate.leave_free(gate.uuids[0])
+
+    job("sys.modules['__main__'].where = where; import kernels")
+    assert job("kernels.place(model.weight), where(model.weight)") == ["cuda", "cpu"]
+
+    # The simulator cannot run Triton's kernels.
+    job("""
+        from adaptive_gpu_allocator._automatic import activation, gpu_only
+        matrix = torch.zeros(2, 2).cuda()
+        def kernel(column):
+            column.data.fill_((where(column), column.stride()) == ("cuda", (2,)))
+        gpu_only._launch_kernel(activation.installation.job, kernel, matrix[:, 1])
+    """)
+    assert job("matrix.tolist()") == [[0, 1], [0, 1]]
+
+    job("torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)")
+    assert job("where(model.weight)") == "cuda"
+
+
+@pytest.mark.full
+def test_a_module_runs_uncompiled_until_the_job_can_move(broker, gate, start):
+    job = job_with_pending_graph(broker, gate, start)
+    job("""
+        graphs = []
+        compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+        def infer():
+            with torch.no_grad():
+                return compiled(torch.ones(4).cuda()).is_cuda, len(graphs)
+    """)
+    assert job("infer()") == [True, 0]
+    gate.leave_free(gate.uuids[0])
+    assert job("del pending; infer()") == [True, 1]

@@ -1,0 +1,50 @@
+"""What a job does when the broker asks it to move off its GPU."""
+
+import pytest
+
+from harness.waiting import wait_until
+from pytorch.puppets import ASKED_TO_MOVE_OFF
+
+
+def test_it_moves_off_at_the_next_safe_point_and_comes_back(broker, gate, start):
+    gate.leave_free(gate.uuids[0])
+    job = start(broker)
+    assert job.begin() == "cuda"
+    job("ones = torch.ones(4).cuda()")
+    rival = broker.spawn("agarun", "--hold", "--name", "rival", "cat")
+    broker.wait_for("rival", "waiting")
+
+    job(ASKED_TO_MOVE_OFF)
+    job("with torch.no_grad(): model(ones)")
+    assert job("where(model.weight), ones.device") == ["cpu", "cuda:0"]
+    assert job.holds_nothing() and job.status()["state"] == "cpu"
+    broker.wait_for("rival", "gpu")
+    assert job("step()") == "cpu"
+
+    job("stop_asking()")
+    gate.holders.pop(gate.uuids[1]).communicate()
+    wait_until(lambda: job("step()") == "cuda", "the job is on the other GPU")
+    assert job.status()["gpus"] == [gate.uuids[1]]
+    rival.communicate()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("flags", "code", "said"),
+    [
+        (["--device", "gpu"], "None", []),
+        ([], "_libaga.Handle.must_stay = lambda handle: True", []),
+        ([], "half = nn.Linear(4, 4).cuda().half()", ["float16"]),
+        ([], "large = torch.empty(1 << 20).cuda(); job.memory_limit = 1 << 20", ["1 MiB"]),
+    ],
+    ids=["device", "broker", "float16", "size"],
+)
+def test_one_that_must_stay_does(broker, start, flags, code, said):
+    job = start(broker, *flags)
+    assert job.begin() == "cuda"
+    job("from adaptive_gpu_allocator import _libaga, _automatic")
+    job(f"job = _automatic.activation.installation.job; {code}")
+    job(ASKED_TO_MOVE_OFF)
+    assert job("step(), step()") == ["cuda", "cuda"]
+    for words, line in zip(said, job.said(), strict=True):
+        assert "keeping the GPU" in line and words in line
