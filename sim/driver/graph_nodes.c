@@ -51,8 +51,8 @@ static CUresult prepare_allocation(CUDA_MEM_ALLOC_NODE_PARAMS_v2 *node, struct a
 }
 
 /* The copy's nodes form a chain, which is how they run anyway. */
-static CUresult copy_graph(CUgraph original,
-                           CUgraph *copy) // NOLINT(misc-no-recursion): graphs nest
+// NOLINTNEXTLINE(misc-no-recursion): graphs nest
+static CUresult copy_graph(CUgraph original, CUgraph *copy)
 {
     CUgraphNode last = NULL;
     CUresult result = graph_new(copy);

@@ -8,9 +8,14 @@
 
 enum {
     ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+    MOST_SPARES = 256, /* granules */
+    SMALLEST_PAGE = 4096,
 };
 
 atomic_uint pages_movers;
+
+static char *spares; /* a stack of granules */
+static size_t spare_count;
 
 static CUresult outcome(const void *mapping)
 {
@@ -42,7 +47,6 @@ CUresult pages_forbid(char *at, size_t size)
 CUresult pages_renew(char *at, size_t size)
 {
     TRY(outcome(mmap(at, size, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_FIXED, -1, 0)));
-    madvise(at, size, MADV_HUGEPAGE);
     madvise(at, size, MADV_DONTFORK);
     return CUDA_SUCCESS;
 }
@@ -54,9 +58,40 @@ CUresult pages_attach(char *at, size_t size, int file, int protection)
     return CUDA_SUCCESS;
 }
 
+/* A granule at a time, since the kernel moves only what came from one mapping. */
 CUresult pages_move(char *at, size_t size, char *from)
 {
-    return outcome(mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, at));
+    for (size_t offset = 0; offset < size; offset += GRANULE)
+        TRY(outcome(mremap(from + offset, GRANULE, GRANULE,
+                           MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, at + offset)));
+    return CUDA_SUCCESS;
+}
+
+static bool is_filled(char *granule)
+{
+    unsigned char resident[GRANULE / SMALLEST_PAGE] = {0};
+    return mincore(granule, GRANULE, resident) == 0 && !memchr(resident, 0, GRANULE / pages_size());
+}
+
+void pages_keep_spare(char *at, size_t size)
+{
+    if (!spares)
+        spares = pages_reserve(MOST_SPARES * GRANULE);
+    for (char *end = at + size; spares && at < end && spare_count < MOST_SPARES; at += GRANULE)
+        if (is_filled(at) &&
+            pages_move(spares + spare_count * GRANULE, GRANULE, at) == CUDA_SUCCESS)
+            spare_count++;
+}
+
+/* Old contents are wiped, or they would hide a program's failure to copy its own back in. */
+CUresult pages_supply(char *at, size_t size)
+{
+    TRY(pages_renew(at, size));
+    for (char *end = at + size; at < end && spare_count > 0; at += GRANULE) {
+        TRY(pages_move(at, GRANULE, spares + --spare_count * GRANULE));
+        memset(at, 0, GRANULE);
+    }
+    return CUDA_SUCCESS;
 }
 
 static CUresult transfer(char *at, size_t size, int file)
@@ -75,6 +110,7 @@ static CUresult transfer(char *at, size_t size, int file)
 
 CUresult pages_share(char *at, size_t size, int *file)
 {
+    REQUIRE(size > 0);
     int made = memfd_create("aga-sim", MFD_CLOEXEC);
     if (made < 0)
         return CUDA_ERROR_OPERATING_SYSTEM;

@@ -1,7 +1,7 @@
 /*
  * The host pages that stand for a GPU's.
  *
- * They are private and anonymous for as long as possible, since only such pages can be huge, and
+ * They are private and anonymous for as long as possible, since such pages need no descriptor, and
  * go into a file once they must be in two places. Pages cost nothing until they are written.
  */
 #ifndef SIM_DRIVER_PAGES_H
@@ -29,6 +29,13 @@ CUresult pages_forbid(char *at, size_t size);
 CUresult pages_renew(char *at, size_t size);
 CUresult pages_attach(char *at, size_t size, int file, int protection);
 CUresult pages_move(char *at, size_t size, char *from); /* which is left with new pages */
+
+/*
+ * A page's first use costs several times a copy of it, and far more on some virtual machines.
+ * So written pages that are no longer wanted are kept, and supplied before new ones.
+ */
+void pages_keep_spare(char *at, size_t size);
+CUresult pages_supply(char *at, size_t size);
 
 /* Puts the pages, or zeros if `at` is NULL, in a new file. They stay at their address. */
 CUresult pages_share(char *at, size_t size, int *file);

@@ -28,8 +28,10 @@ static void dispose(struct object *object)
         device_refund(memory->properties.location.id, memory->size);
     if (memory->file >= 0)
         close(memory->file);
-    else if (memory->pages)
+    if (memory->pages) {
+        pages_keep_spare(memory->pages, memory->size);
         munmap(memory->pages, memory->size);
+    }
     free(memory);
 }
 
@@ -66,7 +68,7 @@ CUresult physical_map(struct physical *memory, char *at)
         munmap(memory->pages, memory->size);
         memory->pages = at;
     } else {
-        TRY(pages_renew(at, memory->size));
+        TRY(pages_supply(at, memory->size));
         memory->pages = at;
     }
     memory->mappings++;
@@ -77,6 +79,8 @@ CUresult physical_map(struct physical *memory, char *at)
 void physical_unmap(struct physical *memory, char *at)
 {
     bool keep = memory->file < 0 && memory->handles > 0;
+    if (memory->file < 0 && !keep)
+        pages_keep_spare(at, memory->size);
     memory->pages = keep ? pages_reserve(memory->size) : NULL;
     if (!keep)
         pages_renew(at, memory->size);

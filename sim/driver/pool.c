@@ -177,7 +177,7 @@ CUresult pool_free(struct region *region, CUstream stream)
     region->allocated = false;
     region->pool->used.now -= region->object.size;
     region->pool->leaving += region->object.size;
-    return in_order(stream, &(struct work){.kind = WORK_STEP, .step = {leave, region}});
+    return in_order(stream, &(struct work){.kind = WORK_STEP, .step = {leave, region, {0}}});
 }
 
 struct region *pool_region(CUdeviceptr address)

@@ -175,7 +175,8 @@ TEST(nodes_added_by_hand_run_in_order)
                           .WidthInBytes = 8,
                           .Height = 1,
                           .Depth = 1};
-    OK(cuGraphCreate(&inner, 0) || cuGraphCreate(&outer, 0));
+    OK(cuGraphCreate(&inner, 0));
+    OK(cuGraphCreate(&outer, 0));
     OK(cuGraphAddKernelNode(&node, inner, NULL, 0, &kernel));
     INVALID(cuGraphAddEmptyNode(&node, outer, &node, 1));
     OK(cuGraphAddMemsetNode(&node, outer, NULL, 0, &(CUDA_MEMSET_NODE_PARAMS){word, 0, 6, 1, 1, 1},

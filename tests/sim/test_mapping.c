@@ -108,6 +108,14 @@ TEST(contents_follow_the_handle)
     OK(cuMemUnmap(first, 3 * GRANULE));
 }
 
+TEST(released_contents_do_not_come_back)
+{
+    CUdeviceptr address = back(reserve(GRANULE));
+    OK(cuMemsetD8(address, 1, GRANULE) || cuCtxSynchronize() || cuMemUnmap(address, GRANULE));
+    assert_int_equal(word_at(back(address) + MIB), 0);
+    OK(cuMemUnmap(address, GRANULE));
+}
+
 TEST(work_crosses_adjacent_mappings_and_no_gap)
 {
     char *data;
@@ -222,6 +230,7 @@ int main(void)
         IN_A_CONTEXT(memory_needs_no_context_and_lasts_as_long_as_a_handle_or_mapping),
         IN_A_CONTEXT(sizes_and_ranges_are_checked),
         IN_A_CONTEXT(contents_follow_the_handle),
+        IN_A_CONTEXT(released_contents_do_not_come_back),
         IN_A_CONTEXT(work_crosses_adjacent_mappings_and_no_gap),
         IN_A_CONTEXT(access_is_granted_to_each_device_for_each_mapping),
         IN_A_CONTEXT(host_memory_is_free_of_charge_and_open_to_the_cpu),
