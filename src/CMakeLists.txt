@@ -2,7 +2,7 @@
 
 # Sets `variable` to the sources in a folder, less those of its programs.
 function(aga_sources variable folder)
-  file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ${folder}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ${folder}/*.c)
   list(FILTER sources EXCLUDE REGEX "main\\.c$")
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
@@ -50,7 +50,11 @@ add_library(aga-preload MODULE ${preload_sources})
 foreach(part aga_common aga_wire aga_gpu aga_session)
   target_sources(aga-preload PRIVATE $<TARGET_PROPERTY:${part},SOURCES>)
 endforeach()
-target_include_directories(aga-preload PRIVATE .)
+include("${PROJECT_SOURCE_DIR}/cmake/DriverSignatures.cmake")
+aga_driver_signatures(generated/driver_signatures.h)
+target_include_directories(aga-preload PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}/generated")
+# With this macro cuda.h declares every version and stream flavour under its own name.
+target_compile_definitions(aga-preload PRIVATE __CUDA_API_VERSION_INTERNAL)
 target_compile_options(aga-preload PRIVATE -fno-sanitize=all -fno-lto -ffunction-sections)
 target_link_libraries(aga-preload PRIVATE nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(aga-preload PRIVATE -fno-sanitize=all -Wl,-Bsymbolic -Wl,--no-undefined

@@ -124,6 +124,7 @@ int command_start(struct admin *admin, char **words)
         .gpu_list = start.options.gpu_list,
         .cpu_cores = (unsigned)start.options.cpu_cores,
         .cpu_memory = start.options.cpu_memory,
+        .swap_memory = start.options.swap_memory,
         .foreground = start.options.foreground,
     };
     snprintf(start.label, sizeof start.label, "%u", admin->endpoint.port);

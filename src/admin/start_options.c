@@ -63,6 +63,8 @@ static const struct option_spec table[] = {
     {"--cpu-cores", "N", parse_cores, FIELD(cpu_cores), "the cores that jobs may count on (all)"},
     {"--cpu-memory", "SIZE", option_size, FIELD(cpu_memory),
      "the memory for jobs without a GPU (half)"},
+    {"--swap-memory", "SIZE", option_size, FIELD(swap_memory),
+     "the memory for jobs that are swapped out (half)"},
     {"--foreground", NULL, option_flag, FIELD(foreground), "do not become a daemon"},
     {"--tcp", NULL, option_flag, FIELD(tcp), "also listen on TCP, for clients with the token"},
     {"--state-dir", "DIR", option_text, FIELD(state_dir),

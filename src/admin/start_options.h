@@ -11,6 +11,7 @@ struct start_options {
     const char *gpu_list;
     uint64_t cpu_cores;
     uint64_t cpu_memory;
+    uint64_t swap_memory;
     const char *state_dir;
     const char *log_path;
     const char *working_directory;

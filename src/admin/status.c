@@ -123,6 +123,12 @@ static char *describe_standing(const json_t *job, const json_t *gpus)
             lead = ",";
         }
     }
+    json_array_foreach (gpus, i, gpu) {
+        if (number_of(job, "memory_parked") && lists_gpu(job, "home", gpu))
+            g_string_append_printf(words, "%s%s parked from GPU %lld", separator(words),
+                                   quantity_size((uint64_t)number_of(job, "memory_parked")).text,
+                                   number_of(gpu, "index"));
+    }
     if (number_of(job, "place"))
         g_string_append_printf(words, ", number %lld", number_of(job, "place"));
     if (*text_of(job, "reason"))

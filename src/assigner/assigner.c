@@ -8,9 +8,11 @@
 #include "assigner/departures.h"
 #include "assigner/grants.h"
 #include "assigner/log.h"
+#include "assigner/paces.h"
 #include "assigner/requests.h"
 #include "assigner/seats.h"
 #include "assigner/standing.h"
+#include "assigner/swaps.h"
 #include "common/array.h"
 #include "common/variables.h"
 #include "wire/view.h"
@@ -91,6 +93,8 @@ static struct broker *broker_new(const struct assigner_settings *settings)
     grants_open(broker);
     departures_open(broker);
     seats_open(broker);
+    swaps_open(broker);
+    paces_open(broker);
     return broker;
 }
 
@@ -144,6 +148,8 @@ void assigner_close(struct broker *broker)
     for (size_t i = 0; i < COUNT_OF(broker->signals) && broker->signals[i]; i++)
         event_free(broker->signals[i]);
     event_free(broker->round_timer);
+    paces_close(broker);
+    swaps_close(broker);
     seats_close(broker);
     departures_close(broker);
     grants_close(broker);

@@ -16,6 +16,7 @@ struct assigner_settings {
     const char *gpu_list; /* as for agarun --on; NULL for every GPU */
     unsigned cpu_cores;   /* for jobs without a GPU; 0 for the default */
     uint64_t cpu_memory;  /* likewise */
+    uint64_t swap_memory; /* for parked jobs; 0 for the default */
     bool foreground;
 };
 

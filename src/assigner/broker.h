@@ -6,12 +6,15 @@
  *   requests     what each message from a client does
  *   eligibility  whether a request could ever be met
  *   report       the answer to `status`
+ *   swaps        which jobs are parked, and when
+ *   homes        which GPU a job that swaps lives on
+ *   paces        whose turn it is on a GPU that is shared
  *   seats        when the host has room for a job to start
  *   departures   when a member that has left has really let go
  *   grants       members' wishes become scheduler events, and its actions become grants
  *   standing     telling a member where it stands
  *   census       whose each process on a GPU is
- *   jobs, cards, selection, usage, watch, connection, listener, log */
+ *   jobs, cards, selection, usage, watch, connection, listener, timer, log */
 #ifndef ASSIGNER_BROKER_H
 #define ASSIGNER_BROKER_H
 
@@ -20,6 +23,7 @@
 #include "assigner/census.h"
 #include "assigner/jobs.h"
 #include "assigner/listener.h"
+#include "assigner/timer.h"
 #include "assigner/watch.h"
 #include "sched/sched.h"
 
@@ -42,6 +46,8 @@ struct broker {
     struct event *offer_timer;
     struct event *departure_timer;
     struct event *round_timer;
+    struct event *swap_timer; /* these two are also set off by every change of a grant */
+    struct event *pace_timer;
 
     struct listener local;
     struct listener tcp;
@@ -53,6 +59,16 @@ struct broker {
     struct jobs jobs;
     struct seats seats;
     struct sched *sched;
+    struct pace paces[GPU_MAX];
+    uint64_t swap_budget;
 };
+
+static inline void broker_review_agents(struct broker *broker)
+{
+    if (!broker->jobs.agents.length)
+        return;
+    event_active(broker->swap_timer, EV_TIMEOUT, 0);
+    event_active(broker->pace_timer, EV_TIMEOUT, 0);
+}
 
 #endif

@@ -183,6 +183,11 @@ void cards_update(struct cards *cards, const struct survey *survey)
     }
 }
 
+bool cards_is_closed(const struct cards *cards, int index)
+{
+    return cards->machine->gpus[index].prohibited || gpu_set_has(cards->inherited, index);
+}
+
 uint64_t cards_reserve(const struct cards *cards, int index)
 {
     return assumed_reserve(cards->machine->gpus[index].memory);

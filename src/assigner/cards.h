@@ -30,6 +30,9 @@ void cards_take_over(struct cards *cards, gpu_set quiet);
 /* Follows a change of compute mode. */
 void cards_update(struct cards *cards, const struct survey *survey);
 
+/* Whether nothing new may be granted on it. */
+bool cards_is_closed(const struct cards *cards, int index);
+
 /* What a whole grant leaves for the contexts of jobs that have moved off. */
 uint64_t cards_reserve(const struct cards *cards, int index);
 

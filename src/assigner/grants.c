@@ -60,7 +60,8 @@ static void carry_out(struct broker *broker, const struct sched_action *action)
     else if (action->state == SCHED_QUEUED)
         job->place = sched_queue_length(broker->sched);
     QUEUE_FOREACH (member, &job->members) {
-        if (member->state == MEMBER_IDLE || (granted && refuse_unless_covered(broker, member)))
+        if (member->state == MEMBER_IDLE || member->state == MEMBER_RIDING ||
+            (granted && refuse_unless_covered(broker, member)))
             continue;
         if (granted && member->state == MEMBER_WAITING)
             jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
@@ -79,7 +80,8 @@ static void step(struct broker *broker, struct sched_event event)
 
     int left = clock_left(sched_deadline(broker->sched));
     if (left >= 0)
-        event_add(broker->offer_timer, &(struct timeval){left / 1000, left % 1000 * 1000L});
+        timer_set_us(broker->offer_timer, left * INT64_C(1000));
+    broker_review_agents(broker);
 }
 
 static void on_offer_timer(evutil_socket_t fd, short what, void *broker)
@@ -110,7 +112,7 @@ void grants_update_gpus(struct broker *broker, gpu_set gpus)
             .reserve = cards_reserve(&broker->cards, index),
             .resident = census_residents(&broker->census, index, 0).memory,
             .indivisible = card->exclusive,
-            .closed = card->prohibited || gpu_set_has(broker->cards.inherited, index),
+            .closed = cards_is_closed(&broker->cards, index),
         };
 
         step(broker, (struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu = gpu});
@@ -140,15 +142,15 @@ static void give_up_ticket(struct broker *broker, struct job *job, struct sched_
     step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
 }
 
-/* Brings the job's ticket in line with its members. The first that waits asks for all. */
-static void reconcile(struct broker *broker, struct job *job)
+void grants_reconcile(struct broker *broker, struct job *job)
 {
     if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_LEAVING))
         return;
 
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
     const struct member *waiting = job_member(job, MEMBER_WAITING);
-    const struct member *lead = waiting ? waiting : job_member(job, MEMBER_STANDBY);
+    const struct member *first = waiting ? waiting : job_member(job, MEMBER_STANDBY);
+    const struct member *lead = job->in_lobby && job_home(job) ? NULL : first;
     bool keeps_place = (ticket.state == SCHED_QUEUED || ticket.state == SCHED_OFFERED) && lead &&
                        is_same_request(&ticket.request, &lead->request);
 
@@ -192,20 +194,28 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
         /* One that is leaving keeps the grant alive, and is offered it meanwhile. */
         if (standby && member->state == MEMBER_LEAVING)
             member->wants_back = true;
+        else if (!standby && job_is_parking(member->job))
+            jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
         else
             jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
     } else if (manner == WIRE_TRY) {
         try_now(broker, member, ticket);
     } else {
         jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
-        reconcile(broker, member->job);
+        grants_reconcile(broker, member->job);
     }
+}
+
+void grants_admit(struct broker *broker, struct member *member)
+{
+    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    standing_tell(broker, member);
 }
 
 void grants_drop(struct broker *broker, struct member *member)
 {
     jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
-    reconcile(broker, member->job);
+    grants_reconcile(broker, member->job);
     if (!member->connection)
         jobs_dismiss(&broker->jobs, member);
 }
@@ -217,6 +227,6 @@ void grants_see_off(struct broker *broker, struct member *member)
         return;
     }
     jobs_set_state(&broker->jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
-    reconcile(broker, member->job);
+    grants_reconcile(broker, member->job);
     standing_tell(broker, member);
 }

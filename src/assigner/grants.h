@@ -15,6 +15,12 @@ void grants_update_gpus(struct broker *broker, gpu_set gpus);
 void grants_ask(struct broker *broker, struct member *member, enum wire_manner manner,
                 const struct sched_request *request);
 
+/* Brings the job's ticket in line with its members. The first that waits asks for all. */
+void grants_reconcile(struct broker *broker, struct job *job);
+
+/* Lets a member that waits into the grant that its job has. */
+void grants_admit(struct broker *broker, struct member *member);
+
 /* The member wants and holds nothing now. If its connection has closed, this frees it. */
 void grants_drop(struct broker *broker, struct member *member);
 

@@ -91,6 +91,20 @@ static struct job *job_above(const struct jobs *jobs, pid_t pid)
     return NULL;
 }
 
+/* After a restart of the broker, an agent and the riders in its process must find each other. */
+static struct job *job_of_process(const struct jobs *jobs, struct process_id process)
+{
+    struct job *job;
+
+    QUEUE_FOREACH (job, &jobs->all) {
+        const struct member *first = job->members.head->data;
+
+        if (process.pid && process_is_same(first->peer, process))
+            return job;
+    }
+    return NULL;
+}
+
 static void enrol(struct member *member, struct job *job)
 {
     member->job = job;
@@ -109,20 +123,34 @@ static void strike_off(struct jobs *jobs, struct member *member)
     job_free(jobs, job);
 }
 
-struct member *jobs_admit(struct jobs *jobs, struct connection *connection, uint64_t key,
-                          const char *name)
+struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
+                          const struct wire_message *hello)
 {
     struct member *member = g_new0(struct member, 1);
-    struct job *job = g_hash_table_lookup(jobs->by_key, &key);
+    struct job *job = g_hash_table_lookup(jobs->by_key, &hello->key);
 
     member->id = ++jobs->last_member;
     member->connection = connection;
     member->peer = process_identify(connection->pid);
-    member->job_link.data = member->leaving_link.data = member;
+    member->role = hello->role <= WIRE_AGENT ? (enum wire_role)hello->role : WIRE_PROGRAM;
+    member->launcher = member->role == WIRE_LAUNCHER;
+    member->job_link.data = member->leaving_link.data = member->agent.link.data = member;
+    if (member->role == WIRE_AGENT)
+        g_queue_push_tail_link(&jobs->agents, &member->agent.link);
     if (!job || job->uid != connection->uid)
         job = job_above(jobs, connection->pid);
-    enrol(member, job ? job : job_new(jobs, connection->uid, name));
+    if (!job && member->role >= WIRE_RIDER)
+        job = job_of_process(jobs, member->peer);
+    enrol(member, job ? job : job_new(jobs, connection->uid, hello->name));
     return member;
+}
+
+void jobs_disconnect(struct jobs *jobs, struct member *member)
+{
+    member->connection = NULL;
+    member->agent.parking = false;
+    if (member->role == WIRE_AGENT)
+        g_queue_unlink(&jobs->agents, &member->agent.link);
 }
 
 void jobs_rejoin(struct jobs *jobs, struct member *member)
@@ -176,4 +204,52 @@ struct member *job_member(const struct job *job, enum member_state state)
             return member;
     }
     return NULL;
+}
+
+bool job_swaps(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->role == WIRE_RIDER || member->agent.swaps)
+            return true;
+    }
+    return false;
+}
+
+gpu_set job_home(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_RIDING || member->agent.swaps)
+            return job->home;
+    }
+    return 0;
+}
+
+bool job_is_parking(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->agent.parking)
+            return true;
+    }
+    return false;
+}
+
+struct job_footprint job_footprint(const struct job *job)
+{
+    struct job_footprint sum = {0};
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        sum.known |= member->agent.known;
+        sum.parked |= member->agent.parked;
+        sum.memory += member->agent.memory;
+        sum.fixed += member->agent.fixed;
+        sum.copy_ms += member->agent.copy_ms;
+    }
+    return sum;
 }

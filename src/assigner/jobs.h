@@ -10,6 +10,7 @@
 #include "common/process.h"
 #include "common/queue.h"
 #include "sched/host.h"
+#include "sched/pace.h"
 #include "sched/sched.h"
 
 enum member_state {
@@ -18,6 +19,7 @@ enum member_state {
     MEMBER_WAITING,
     MEMBER_HOLDING,
     MEMBER_LEAVING, /* has let go or vanished, but the driver may still have its memory */
+    MEMBER_RIDING,  /* thinks that it holds; see homes.h */
 };
 
 enum seat_state {
@@ -47,6 +49,30 @@ struct seat {
     GList link;
 };
 
+/* What the broker knows of the process that an agent speaks for. */
+struct agent {
+    /* For swaps.h. */
+    bool swaps;
+    bool known; /* it has told its usage, which follows */
+    uint64_t memory;
+    uint64_t fixed;
+    int64_t copy_ms;
+    uint64_t obstacle;
+    bool idle;
+    bool parked;
+    bool parking;    /* it has been told to, and has not answered */
+    int64_t idle_ms; /* as it was last told */
+
+    /* For paces.h. */
+    enum pace_work work;
+    bool measured;
+    unsigned load; /* percent */
+    enum pace_order order;
+    int batch_ms;
+
+    GList link;
+};
+
 struct member {
     uint64_t id;
     struct job *job;
@@ -54,7 +80,9 @@ struct member {
     enum member_state state;
     struct sched_request request;
     struct seat seat;
+    struct agent agent;
 
+    enum wire_role role;
     bool launcher;  /* an agarun */
     bool same_view; /* numbers the GPUs as the broker does */
     bool ended;     /* has said that its processes are done with the GPUs */
@@ -88,12 +116,22 @@ struct job {
     int64_t changed_at;  /* when it began, joined the queue, was granted or released */
     int64_t released_at; /* both in nanoseconds */
 
+    /* If it swaps. */
+    gpu_set home; /* as last set; job_home() says whether it still is */
+    struct demand demand;
+    bool in_lobby;
+    int64_t parking_since;     /* milliseconds; when it was last told to park */
+    const char *stays_because; /* while it holds its GPU */
+
+    struct pace_runner runner;
+
     GList link;
 };
 
 struct jobs {
     GQueue all; /* oldest first */
     GQueue leaving;
+    GQueue agents; /* that are connected, oldest first */
     GHashTable *by_id;
     GHashTable *by_key;
     GHashTable *keepers; /* launchers, by their keepers' pids */
@@ -108,8 +146,11 @@ struct job *jobs_find(const struct jobs *jobs, uint64_t id);
 
 /* Makes the client a member of the job that has this key, if that is its own user's, or of the one
  * whose keeper is above it, and otherwise of a new job. */
-struct member *jobs_admit(struct jobs *jobs, struct connection *connection, uint64_t key,
-                          const char *name);
+struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
+                          const struct wire_message *hello);
+
+/* Its connection has closed. */
+void jobs_disconnect(struct jobs *jobs, struct member *member);
 
 /* A process that pins a GPU with its context must not queue behind itself with another handle. So
  * an idle member that is a job of its own moves to the job that its process is leaving, if any. */
@@ -124,5 +165,20 @@ void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state 
 
 /* Returns the job's earliest member in this state, or NULL. */
 struct member *job_member(const struct job *job, enum member_state state);
+
+bool job_swaps(const struct job *job);
+gpu_set job_home(const struct job *job);
+bool job_is_parking(const struct job *job);
+
+/* The sum of its agents' usages. */
+struct job_footprint {
+    bool known;
+    bool parked;
+    uint64_t memory;
+    uint64_t fixed;
+    int64_t copy_ms;
+};
+
+struct job_footprint job_footprint(const struct job *job);
 
 #endif

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "assigner/standing.h"
+#include "assigner/swaps.h"
 #include "common/clock.h"
 
 /* Paths and the driver's words need not be UTF-8, and JSON must. */
@@ -83,6 +84,8 @@ static const char *job_state(const struct job *job, enum sched_state state)
 {
     if (state == SCHED_GRANTED)
         return "gpu";
+    if (job_footprint(job).parked)
+        return "swapped";
     if (job_member(job, MEMBER_WAITING) || wanted_seat(job))
         return "waiting";
     return state != SCHED_ABSENT || job->on_cpu ? "cpu" : "idle";
@@ -97,6 +100,10 @@ static json_t *reason_json(const struct broker *broker, const struct job *job,
         return json_string(standing_seat_reason(wanted_seat(job)));
     if (state == SCHED_QUEUED)
         return json_string(standing_reason(broker, job));
+    if (state == SCHED_ABSENT && job->in_lobby && job_member(job, MEMBER_WAITING))
+        return json_string(STANDING_IN_LOBBY);
+    if (state == SCHED_GRANTED && job->stays_because && job_home(job))
+        return json_sprintf("not swapped, since %s", job->stays_because);
     if (state == SCHED_OFFERED)
         return json_string("it can move at its next chance");
     if (leaving && leaving->blocker.pid && !job_member(job, MEMBER_HOLDING))
@@ -115,6 +122,7 @@ static json_t *pid_json(const struct job *job)
 static json_t *job_json(const struct broker *broker, const struct job *job)
 {
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct job_footprint footprint = job_footprint(job);
     bool granted = ticket.state == SCHED_GRANTED;
     json_t *object = json_object();
 
@@ -133,6 +141,9 @@ static json_t *job_json(const struct broker *broker, const struct job *job)
     json_object_set_new(object, "offered", uuids_json(broker, granted ? 0 : ticket.gpus));
     json_object_set_new(object, "memory_granted",
                         json_integer(granted ? (json_int_t)ticket.memory : 0));
+    json_object_set_new(object, "home", uuids_json(broker, job_home(job)));
+    json_object_set_new(object, "memory_parked",
+                        json_integer(footprint.parked ? (json_int_t)footprint.memory : 0));
     json_object_set_new(object, "place",
                         ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->place)
                                                      : json_null());
@@ -170,6 +181,9 @@ char *report_status(struct broker *broker)
     json_object_set_new(root, "port", json_integer(broker->settings->port));
     json_object_set_new(root, "pid", json_integer(getpid()));
     json_object_set_new(root, "simulated", json_boolean(broker->machine));
+    json_object_set_new(root, "swap_memory", json_integer((json_int_t)broker->swap_budget));
+    json_object_set_new(root, "swap_memory_used",
+                        json_integer((json_int_t)swaps_host_memory(broker)));
     json_object_set_new(root, "notes", notes_json(broker));
     json_object_set_new(root, "gpus", gpus);
     json_object_set_new(root, "jobs", jobs);

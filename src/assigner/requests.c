@@ -8,10 +8,13 @@
 #include "assigner/departures.h"
 #include "assigner/eligibility.h"
 #include "assigner/grants.h"
+#include "assigner/homes.h"
 #include "assigner/log.h"
+#include "assigner/paces.h"
 #include "assigner/report.h"
 #include "assigner/seats.h"
 #include "assigner/standing.h"
+#include "assigner/swaps.h"
 #include "common/array.h"
 #include "wire/token.h"
 
@@ -19,15 +22,15 @@ static void admit_member(struct connection *connection, const struct wire_messag
                          struct wire_message *welcome)
 {
     struct broker *broker = connection->broker;
-    struct member *member = jobs_admit(&broker->jobs, connection, hello->key, hello->name);
+    struct member *member = jobs_admit(&broker->jobs, connection, hello);
 
-    member->launcher = hello->stay;
     member->same_view = connection->uid != CONNECTION_NO_UID && hello->view == broker->view;
     connection->member = member;
     welcome->joined = member->job->members.length > 1;
     welcome->job = member->job->id;
     welcome->key = member->job->key;
     welcome->stay = sched_ticket(broker->sched, member->job->id).state == SCHED_GRANTED;
+    broker_review_agents(broker);
 }
 
 static void handle_hello(struct connection *connection, const struct wire_message *message)
@@ -62,6 +65,7 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
     jobs_rejoin(&broker->jobs, member);
 
     struct sched_request request = member->request;
+    enum wire_manner manner = (enum wire_manner)message->manner;
     struct problem problem;
     bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
     enum wire_standing verdict =
@@ -79,19 +83,22 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
         member->job->on_cpu |= verdict == WIRE_NO_GPUS;
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         standing_refuse(member, verdict, problem.text);
-    } else if (message->manner == WIRE_CHECK) {
+    } else if (manner == WIRE_CHECK) {
         member->request = request;
         standing_tell_eligible(broker, member, request.eligible);
     } else {
         member->job->has_asked = true;
-        grants_ask(broker, member, (enum wire_manner)message->manner, &request);
+        if (!homes_ask(broker, member, manner, &request))
+            grants_ask(broker, member, manner, &request);
     }
 }
 
 static void release(struct broker *broker, struct member *member)
 {
     member->wants_back = false;
-    if (member->state == MEMBER_HOLDING && member->job->pinned)
+    member->agent.parking = false;
+    member->agent.idle_ms = 0;
+    if (member->state == MEMBER_HOLDING && member->job->pinned && !member->agent.parked)
         departures_begin(broker, member);
     else if (member->state != MEMBER_LEAVING)
         grants_drop(broker, member);
@@ -109,7 +116,7 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
 {
     struct member *member = connection->member;
 
-    if (message->manner > WIRE_STANDBY) {
+    if (message->manner > (member->role == WIRE_RIDER ? WIRE_LODGE : WIRE_STANDBY)) {
         connection_reject(connection, "the broker does not know this way of asking; upgrade it");
         return;
     }
@@ -123,6 +130,7 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
         release(connection->broker, member);
     if (!member->answered)
         standing_tell(connection->broker, member);
+    broker_review_agents(connection->broker);
 }
 
 /* A pid that a client names counts only if the kernel agrees on whose child it is. */
@@ -153,6 +161,16 @@ static void handle_ended(struct connection *connection, const struct wire_messag
         departures_begin(connection->broker, member);
 }
 
+static void handle_usage(struct connection *connection, const struct wire_message *message)
+{
+    swaps_note_usage(connection->broker, connection->member, message);
+}
+
+static void handle_work(struct connection *connection, const struct wire_message *message)
+{
+    paces_note_work(connection->broker, connection->member, message);
+}
+
 static void handle_status(struct connection *connection, const struct wire_message *message)
 {
     char *report = report_status(connection->broker);
@@ -181,7 +199,8 @@ static void handle_stop(struct connection *connection, const struct wire_message
 enum sender {
     NEWCOMER,
     ANYONE,
-    MEMBER
+    MEMBER,
+    AGENT
 };
 
 static const struct {
@@ -192,12 +211,15 @@ static const struct {
     [WIRE_RELEASE] = {handle_numbered, MEMBER}, [WIRE_STARTED] = {handle_started, MEMBER},
     [WIRE_ENDED] = {handle_ended, MEMBER},      [WIRE_STATUS] = {handle_status, ANYONE},
     [WIRE_STOP] = {handle_stop, ANYONE},        [WIRE_ENTER] = {handle_numbered, MEMBER},
+    [WIRE_USAGE] = {handle_usage, AGENT},       [WIRE_WORK] = {handle_work, AGENT},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)
 {
     if (sender == NEWCOMER)
         return !connection->greeted;
+    if (sender == AGENT)
+        return connection->member && connection->member->role == WIRE_AGENT;
     return connection->greeted && (sender == ANYONE || connection->member);
 }
 
@@ -220,7 +242,8 @@ static void on_closed(struct connection *connection)
     g_queue_unlink(&broker->connections, &connection->link);
     if (!member)
         return;
-    member->connection = NULL;
+    jobs_disconnect(&broker->jobs, member);
+    broker_review_agents(broker);
     seats_leave(broker, member);
     if (member->state == MEMBER_HOLDING)
         departures_begin(broker, member);

@@ -39,14 +39,15 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
     cards_pci_indices(&broker->cards, member->same_view ? gpus : 0, indices);
     answer(member, (struct wire_message){
                        .standing = WIRE_GRANTED,
-                       .stay = member->job->pinned || is_held_by_launcher(member->job),
+                       .stay = member->state == MEMBER_RIDING || member->job->pinned ||
+                               is_held_by_launcher(member->job),
                        .gpus = uuids,
                        .indices = indices,
                        .text = text,
                    });
 }
 
-static void tell_offered(struct member *member, gpu_set gpus)
+void standing_tell_offered(struct member *member, gpu_set gpus)
 {
     g_autofree char *names = cards_describe(gpus);
     g_autofree char *text = g_strdup_printf("offered %s", names);
@@ -74,10 +75,18 @@ void standing_tell(const struct broker *broker, struct member *member)
         answer(member, (struct wire_message){.standing = WIRE_IDLE});
     else if (member->state == MEMBER_HOLDING)
         tell_granted(broker, member, gpus);
+    else if (member->state == MEMBER_RIDING)
+        tell_granted(broker, member, member->job->home);
+    else if (ticket.state == SCHED_ABSENT)
+        answer(member, (struct wire_message){.standing = WIRE_QUEUED,
+                                             .text = "waiting for its GPU: " STANDING_IN_LOBBY});
+    else if (ticket.state == SCHED_GRANTED && member->state == MEMBER_WAITING)
+        answer(member, (struct wire_message){.standing = WIRE_QUEUED,
+                                             .text = "waiting for its job to be swapped out"});
     else if (ticket.state == SCHED_QUEUED)
         tell_queued(broker, member, ticket.request.demand);
     else
-        tell_offered(member, gpus);
+        standing_tell_offered(member, gpus);
 }
 
 void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus)

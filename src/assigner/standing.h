@@ -4,10 +4,13 @@
 
 #include "assigner/broker.h"
 
+#define STANDING_IN_LOBBY "other jobs that swap are first, and their contexts need the room"
+
 /* Why a queued job has no GPU yet. */
 const char *standing_reason(const struct broker *broker, const struct job *job);
 
 void standing_tell(const struct broker *broker, struct member *member);
+void standing_tell_offered(struct member *member, gpu_set gpus);
 
 /* Answers a check, or a request for a seat, with the GPUs that could be granted. */
 void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus);

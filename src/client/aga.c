@@ -246,11 +246,22 @@ int aga_fd(aga_t *aga)
     return result < 0 ? result : handle_leave(aga, handle_pollable(aga));
 }
 
+static int count_gpus(const aga_t *aga)
+{
+    const char *list = holds(aga) ? aga->session.gpus : NULL;
+    char item[GPU_UUID_SIZE];
+    int count = 0;
+
+    while (text_next_item(&list, item, sizeof item))
+        count++;
+    return count;
+}
+
 int aga_gpu_count(aga_t *aga)
 {
     int result = handle_enter(aga);
 
-    return result < 0 ? result : handle_leave(aga, holds(aga) ? (int)aga->session.mark_count : 0);
+    return result < 0 ? result : handle_leave(aga, count_gpus(aga));
 }
 
 static int copy_uuid(const aga_t *aga, int index, char *uuid, size_t size)

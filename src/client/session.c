@@ -5,11 +5,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/terms.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/variables.h"
 #include "wire/names.h"
 #include "wire/view.h"
+
+static enum wire_role role_on_wire(enum session_role role)
+{
+    if (role == SESSION_PROGRAM)
+        return terms_from_agarun().swap ? WIRE_RIDER : WIRE_PROGRAM;
+    return role == SESSION_AGENT ? WIRE_AGENT : WIRE_LAUNCHER;
+}
 
 int session_open(struct session *session, const struct endpoint *endpoint, const char *name,
                  enum session_role role, struct problem *problem)
@@ -20,11 +28,12 @@ int session_open(struct session *session, const struct endpoint *endpoint, const
         .name = short_name,
         .key = key ? strtoull(key, NULL, 10) : 0,
         .view = view_of_process(),
-        .stay = role == SESSION_LAUNCHER,
+        .role = role_on_wire(role),
     };
     struct wire_message welcome;
 
     memset(session, 0, sizeof *session);
+    session->role = (enum wire_role)hello.role;
     text_copy(short_name, sizeof short_name, *name ? name : "job");
     if (link_open(&session->link, endpoint, hello, &welcome, problem) < 0)
         return -1;
@@ -46,6 +55,18 @@ void session_close(struct session *session)
 {
     drop_marks(session);
     link_close(&session->link);
+}
+
+int session_join(struct session *session, enum session_role role, struct problem *problem)
+{
+    struct endpoint endpoint = {0};
+
+    if (endpoint_complete(&endpoint, problem) < 0)
+        return -1;
+    if (session_open(session, &endpoint, program_invocation_short_name, role, problem) == 0)
+        return 0;
+    session_close(session);
+    return -1;
 }
 
 int session_ask(struct session *session, enum wire_manner manner,
@@ -103,7 +124,7 @@ static int mark_gpus(struct session *session, const char *gpus, struct problem *
 static int take_standing(struct session *session, const struct wire_message *message,
                          struct problem *problem)
 {
-    if (message->standing == WIRE_GRANTED && !session->mark_count &&
+    if (message->standing == WIRE_GRANTED && !session->mark_count && session->role != WIRE_RIDER &&
         mark_gpus(session, message->gpus, problem) < 0)
         return -1;
     session->answered = message->sequence;
@@ -118,14 +139,14 @@ static int take_standing(struct session *session, const struct wire_message *mes
     return 1;
 }
 
-int session_update(struct session *session, int64_t deadline, struct problem *problem)
+int session_receive(struct session *session, int64_t deadline, struct wire_message *message,
+                    struct problem *problem)
 {
-    struct wire_message message;
-    int result = link_receive(&session->link, deadline, &message, problem);
+    int result = link_receive(&session->link, deadline, message, problem);
 
     /* News from before the latest request is out of date. */
-    if (result > 0 && message.type == WIRE_STANDING && message.sequence == session->asked)
-        result = take_standing(session, &message, problem);
+    if (result > 0 && message->type == WIRE_STANDING && message->sequence == session->asked)
+        result = take_standing(session, message, problem);
     if (result < 0) {
         link_close(&session->link);
         if (session->standing != WIRE_GRANTED) {
@@ -134,6 +155,13 @@ int session_update(struct session *session, int64_t deadline, struct problem *pr
         }
     }
     return result;
+}
+
+int session_update(struct session *session, int64_t deadline, struct problem *problem)
+{
+    struct wire_message message;
+
+    return session_receive(session, deadline, &message, problem);
 }
 
 int session_settle(struct session *session, struct problem *problem)

@@ -8,8 +8,9 @@
 #include "common/simulation.h"
 
 enum session_role {
-    SESSION_PROGRAM,  /* uses the GPUs itself */
-    SESSION_LAUNCHER, /* holds them for a process tree, until that ends */
+    SESSION_PROGRAM, /* which is a rider if its job swaps */
+    SESSION_LAUNCHER,
+    SESSION_AGENT,
 };
 
 struct session_request {
@@ -21,6 +22,7 @@ struct session_request {
 
 struct session {
     struct link link;
+    enum wire_role role;
     uint64_t job;
     uint64_t key;
     bool joined;       /* the job was there already */
@@ -37,7 +39,7 @@ struct session {
     char indices[4 * GPU_MAX];
     struct problem words; /* the broker's account of the standing */
 
-    int marks[GPU_MAX]; /* see wire/names.h */
+    int marks[GPU_MAX]; /* see wire/names.h; a rider leaves them to its agent */
     size_t mark_count;
 };
 
@@ -45,6 +47,10 @@ struct session {
  * after a failure. */
 int session_open(struct session *session, const struct endpoint *endpoint, const char *name,
                  enum session_role role, struct problem *problem);
+
+/* The same, under the program's name, with the broker that the environment names. A session that
+ * fails is closed. */
+int session_join(struct session *session, enum session_role role, struct problem *problem);
 
 /* Closes descriptors and tells the broker nothing, so it also suits the child of a fork. */
 void session_close(struct session *session);
@@ -58,6 +64,10 @@ int session_release(struct session *session, struct problem *problem);
 /* Takes in one message. Returns 1, or 0 at the deadline. If the broker has gone, a grant stands
  * and all else is void. */
 int session_update(struct session *session, int64_t deadline, struct problem *problem);
+
+/* The same, for a client that also gets other messages than standings. */
+int session_receive(struct session *session, int64_t deadline, struct wire_message *message,
+                    struct problem *problem);
 
 /* Waits for the answer to the latest request. */
 int session_settle(struct session *session, struct problem *problem);

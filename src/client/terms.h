@@ -8,8 +8,14 @@ struct terms {
     struct demand demand;
     int64_t max_wait_ms; /* -1 for no limit */
     bool quiet;
+    bool capped; /* the demand is a share, and is enforced */
+    bool swap;
+    bool mps;
 };
 
 struct terms terms_from_agarun(void);
+
+/* How much of a card of this size the job may use. */
+uint64_t terms_cap(const struct terms *terms, uint64_t card);
 
 #endif

@@ -21,6 +21,15 @@ static inline int64_t clock_ms(void)
     return clock_ns() / 1000000;
 }
 
+/* The same clock as of the kernel's last tick, which never takes a system call to read. */
+static inline int64_t clock_coarse_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
 /* A negative timeout means none. Rounds up, so that no wait ends early. */
 static inline int64_t clock_deadline(int64_t timeout_ms)
 {

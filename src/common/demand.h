@@ -38,6 +38,15 @@ static inline bool demand_is_share(struct demand demand)
     return demand.memory || demand_fraction(demand);
 }
 
+/* The bytes that a share comes to. Rounded down, so that fractions that add up to 1 fit together.
+ */
+static inline uint64_t demand_memory(struct demand demand, uint64_t grantable)
+{
+    uint64_t part = grantable * demand_fraction(demand) / DEMAND_ONE_GPU;
+
+    return demand.memory > part ? demand.memory : part;
+}
+
 /* Refuses what makes no sense on any machine. */
 int demand_check(struct demand demand, struct problem *problem);
 

@@ -11,7 +11,6 @@
 #include "common/array.h"
 #include "common/variables.h"
 #include "doctor/order.h"
-#include "preload/hooks.h"
 
 #define CHECK(call) driver_check(&driver, driver.call, #call, problem)
 
@@ -62,11 +61,14 @@ static int use_in_child(struct problem *problem)
  * version with the same parameters. */
 static int resolve_hooked(struct problem *problem)
 {
-#define VERSION(symbol, name, since) {#name, since},
+#define ONE(kind, symbol, name, since) {#name, since},
+#define TWO(kind, symbol, name, since, twin_since, suffix) {#name, since},
     static const struct {
         const char *name;
         int since;
-    } hooks[] = {HOOKS(VERSION)};
+    } hooks[] = {
+#include "preload/wrap/hooks.def"
+    };
     int newest;
 
     if (CHECK(cuDriverGetVersion(&newest)) < 0)

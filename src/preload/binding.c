@@ -1,8 +1,6 @@
 #include "preload/binding.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sysexits.h>
 #include <unistd.h>
@@ -12,6 +10,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/variables.h"
+#include "preload/interrupt.h"
 
 #define RECONNECT_MS 500
 
@@ -35,13 +34,11 @@ static int ask_once(struct session *session, const struct terms *terms, int64_t 
                     struct problem *problem)
 {
     struct session_request request = {.demand = terms->demand, .visible = eligible_gpus()};
-    struct endpoint endpoint = {0};
 
-    if (endpoint_complete(&endpoint, problem) < 0 ||
-        session_open(session, &endpoint, program_invocation_short_name, SESSION_PROGRAM, problem) <
-            0)
+    if (session_join(session, SESSION_PROGRAM, problem) < 0 ||
+        session_ask(session, terms->swap ? WIRE_LODGE : WIRE_WAIT, &request, problem) < 0)
         return -1;
-    return waiting_acquire(session, &request, clock_left(deadline), terms->quiet, problem);
+    return waiting_in_queue(session, clock_left(deadline), terms->quiet, problem);
 }
 
 /* The program may have hours of work behind it, so a broker that has gone is waited for. */
@@ -66,14 +63,11 @@ static void await_answer(struct session *session)
 int binding_acquire(void)
 {
     static struct session session = {.link.fd = -1};
-    struct sigaction interrupt;
+    struct interrupt interrupt = {0};
 
-    /* Python's handler, like many, only sets a flag, which nobody looks at inside cuInit. */
-    sigaction(SIGINT, NULL, &interrupt);
-    if (interrupt.sa_handler != SIG_IGN)
-        signal(SIGINT, SIG_DFL);
+    interrupt_allow(&interrupt, INTERRUPT_AT_ONCE);
     await_answer(&session);
-    sigaction(SIGINT, &interrupt, NULL);
+    interrupt_restore(&interrupt);
 
     if (session.standing == WIRE_GRANTED)
         return setenv(VAR_CUDA_VISIBLE, session.gpus, 1);

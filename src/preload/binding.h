@@ -8,7 +8,8 @@
 bool binding_is_needed(void);
 
 /* Waits for a grant, which lasts as long as the process, and hides every other GPU. Says why if it
- * fails, and ends the process if agarun's --max-wait passes. */
+ * fails, and ends the process if agarun's --max-wait passes. A job that swaps is only told which
+ * GPU is its own, and waits when it makes a context. */
 int binding_acquire(void);
 
 #endif

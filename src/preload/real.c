@@ -1,7 +1,7 @@
 #include "preload/real.h"
 
 #include <dlfcn.h>
-#include <stdatomic.h>
+#include <nvml.h>
 #include <stdlib.h>
 
 #include "common/array.h"
@@ -19,11 +19,38 @@ dlsym_function *real_dlsym(void)
     return (dlsym_function *)found;
 }
 
+static bool is_of_nvml(const char *symbol)
+{
+    return symbol[0] == 'n';
+}
+
 void *real_symbol(const char *symbol, bool load)
 {
-    static void *_Atomic driver;
+    static const char *const names[] = {"libcuda.so.1", "libnvidia-ml.so.1"};
+    static void *_Atomic libraries[COUNT_OF(names)];
+    int which = is_of_nvml(symbol);
 
-    if (!driver)
-        driver = dlopen("libcuda.so.1", RTLD_NOW | (load ? 0 : RTLD_NOLOAD));
-    return driver ? real_dlsym()(driver, symbol) : NULL;
+    if (!libraries[which])
+        libraries[which] = dlopen(names[which], RTLD_NOW | (load ? 0 : RTLD_NOLOAD));
+    return libraries[which] ? real_dlsym()(libraries[which], symbol) : NULL;
+}
+
+static CUresult not_in_driver(void)
+{
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+static nvmlReturn_t not_in_nvml(void)
+{
+    return NVML_ERROR_FUNCTION_NOT_FOUND;
+}
+
+void *real_look_up(void *_Atomic *kept, const char *symbol)
+{
+    void *function = real_symbol(symbol, true);
+
+    if (!function)
+        return is_of_nvml(symbol) ? (void *)not_in_nvml : (void *)not_in_driver;
+    *kept = function;
+    return function;
 }

@@ -35,7 +35,12 @@ static const struct field {
     [19] = FIELD(TEXT, machine),      [20] = FIELD(TEXT, gpus),
     [21] = FIELD(TEXT, indices),      [22] = FIELD(TEXT, text),
     [23] = FIELD(NUMBER, joined),     [24] = FIELD(NUMBER, threads),
-    [25] = FIELD(NUMBER, mps),
+    [25] = FIELD(NUMBER, mps),        [26] = FIELD(NUMBER, role),
+    [27] = FIELD(NUMBER, memory),     [28] = FIELD(NUMBER, fixed),
+    [29] = FIELD(NUMBER, span),       [30] = FIELD(NUMBER, idle),
+    [31] = FIELD(NUMBER, parked),     [32] = FIELD(NUMBER, obstacle),
+    [33] = FIELD(NUMBER, work),       [34] = FIELD(NUMBER, load),
+    [35] = FIELD(NUMBER, pace),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

@@ -20,7 +20,7 @@
 /* The numbers in these enums are on the wire: add to them, and never change them. */
 enum wire_type {
     /* To the broker. */
-    WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, stay */
+    WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, role */
     WIRE_ASK = 2,     /* sequence, manner, demand, on, visible, mps */
     WIRE_RELEASE = 3, /* sequence */
     WIRE_STARTED = 4, /* pid, keeper */
@@ -28,11 +28,23 @@ enum wire_type {
     WIRE_STATUS = 6,
     WIRE_STOP = 7,
     WIRE_ENTER = 8, /* sequence, on_cpu */
+    WIRE_USAGE = 9, /* memory, fixed, span, idle, parked, obstacle */
+    WIRE_WORK = 10, /* work, load */
     /* To a client. */
     WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, joined, stay */
     WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, threads, text */
     WIRE_REPORT = 66,   /* text */
     WIRE_ERROR = 67,    /* text; the broker then closes the connection */
+    WIRE_WANTED = 68,   /* span: say when idle for this long; 0 if the room is no longer wanted */
+    WIRE_PARK = 69,     /* memory: the most to park; idle: only if still idle */
+    WIRE_PACE = 70,     /* pace, span: of a batch of launches */
+};
+
+enum wire_role {
+    WIRE_PROGRAM = 0,  /* uses the GPUs itself */
+    WIRE_LAUNCHER = 1, /* holds them for a process tree, until that ends */
+    WIRE_RIDER = 2,    /* a program in a job that swaps, whose agent holds the GPU for it */
+    WIRE_AGENT = 3,    /* the interposer's thread, which parks a process and paces it */
 };
 
 enum wire_manner {
@@ -40,6 +52,7 @@ enum wire_manner {
     WIRE_TRY = 1,     /* now or not at all */
     WIRE_WAIT = 2,    /* queue, and be granted */
     WIRE_STANDBY = 3, /* queue, and be offered */
+    WIRE_LODGE = 4,   /* as a rider: be given a GPU at once, for the agent to queue for */
 };
 
 enum wire_standing {
@@ -49,6 +62,27 @@ enum wire_standing {
     WIRE_GRANTED = 3,
     WIRE_REFUSED = 4,
     WIRE_NO_GPUS = 5, /* refused, since there is no GPU at all that the client may use */
+};
+
+/* Why a process does not park. */
+enum wire_obstacle {
+    WIRE_NO_OBSTACLE = 0,
+    WIRE_NOT_NOW = 1, /* it was asked to, and may be asked again */
+    WIRE_SHARES_MEMORY = 2,
+    WIRE_FAILED = 3,
+};
+
+enum wire_work {
+    WIRE_RESTING = 0,
+    WIRE_WORKING = 1,
+    WIRE_HELD = 2, /* has kernels to launch, and none in flight */
+};
+
+enum wire_pace {
+    WIRE_FREE = 0, /* no other job on the GPU is paced */
+    WIRE_GO = 1,
+    WIRE_MEASURE = 2, /* go, and report the load, since all others are held */
+    WIRE_HOLD = 3,
 };
 
 /* Decoded strings are never NULL, and point into the frame. Enums are held as numbers, because a
@@ -65,12 +99,22 @@ struct wire_message {
     struct demand demand;
     uint64_t standing;
     uint64_t place; /* in the queue, from 1 */
-    uint64_t stay;  /* the grant outlasts a release; in a hello, the client is agarun */
+    uint64_t stay;  /* the grant outlasts a release */
     uint64_t pid;
     uint64_t keeper;
     uint64_t on_cpu;  /* the job starts on the CPU, even if a GPU is free */
     uint64_t threads; /* for the job to use on the CPU */
     uint64_t mps;     /* the job runs under its user's MPS server */
+    uint64_t role;
+    uint64_t memory; /* bytes that can be parked */
+    uint64_t fixed;  /* and that cannot */
+    uint64_t span;   /* milliseconds; in a usage, to copy the memory one way */
+    uint64_t idle;
+    uint64_t parked;
+    uint64_t obstacle;
+    uint64_t work;
+    uint64_t load; /* 1 more than the percentage of the time that work was queued; 0 for no news */
+    uint64_t pace;
     const char *token;
     const char *name;
     const char *on;      /* as for agarun --on */

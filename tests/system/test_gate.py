@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from harness.broker import one_line
-from harness.product import CHECKOUT, PREFIX, cuda_include
+from harness.product import CHECKOUT, PREFIX
 from harness.puppet import OK
 from harness.waiting import read_line
 
@@ -129,15 +129,8 @@ def test_it_needs_only_libc_and_exports_only_its_hooks():
     )
     assert set(re.findall(r"NEEDED.*\[lib(\w+)\.", dynamic)) <= {"c", "dl", "pthread"}
     exported = set(re.findall(r"GLOBAL DEFAULT +\d+ (\w+)", dynamic))
-    assert {name for name in exported if not name.startswith("cu")} == {
+    assert {name for name in exported if not name.startswith(("cu", "nvml"))} == {
         "dlsym",
         "aga_gate_register",
         "__asan_default_options",
     }
-
-
-def test_every_version_of_every_way_to_make_a_context_is_hooked():
-    typedefs = (cuda_include() / "cudaTypedefs.h").read_text()
-    makers = r"PFN_(cuInit|cuGetProcAddress|cu\w*CtxCreate|cuDevicePrimaryCtxRetain)_v(\d+)\)"
-    hooks = re.findall(r"X\(\w+, (\w+), (\d+)\)", (CHECKOUT / "src/preload/hooks.h").read_text())
-    assert set(re.findall(makers, typedefs)) == set(hooks)

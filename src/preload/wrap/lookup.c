@@ -1,9 +1,8 @@
 /* The two ways of finding a driver function by name, made to give the wrappers. */
 #include <dlfcn.h>
 
-#include "preload/hooks.h"
 #include "preload/real.h"
-#include "preload/wrappers.h"
+#include "preload/wrap/hooks.h"
 
 static void *dlsym_of_hooked(void *handle, const char *symbol)
 {
@@ -17,8 +16,8 @@ static void *dlsym_of_hooked(void *handle, const char *symbol)
 /* RTLD_DEFAULT finds the wrappers by itself, and RTLD_NEXT must go where it would have gone. */
 __attribute__((used)) static dlsym_function *choose_dlsym(void *handle, const char *symbol)
 {
-    bool hooked = handle != RTLD_DEFAULT && handle != RTLD_NEXT && symbol && symbol[0] == 'c' &&
-                  symbol[1] == 'u' && hooks_find_symbol(symbol);
+    bool hooked =
+        handle != RTLD_DEFAULT && handle != RTLD_NEXT && symbol && hooks_find_symbol(symbol);
 
     return hooked ? dlsym_of_hooked : real_dlsym();
 }
@@ -46,10 +45,10 @@ static CUresult wrap(CUresult result, const char *name, void **function, int ver
                      cuuint64_t flags)
 {
     const struct hook *hook =
-        result == CUDA_SUCCESS && *function ? hooks_find_version(name, version) : NULL;
+        result == CUDA_SUCCESS && *function ? hooks_find_version(name, version, flags) : NULL;
     void *known = NULL;
 
-    if (hook && REAL(cuGetProcAddress, name, &known, hook->since, flags) == CUDA_SUCCESS &&
+    if (hook && REAL(cuGetProcAddress)(name, &known, hook->since, flags) == CUDA_SUCCESS &&
         known == *function)
         *function = (void *)hook->wrapper;
     return result;
@@ -57,13 +56,13 @@ static CUresult wrap(CUresult result, const char *name, void **function, int ver
 
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
 {
-    return wrap(REAL(cuGetProcAddress, symbol, pfn, cudaVersion, flags), symbol, pfn, cudaVersion,
+    return wrap(REAL(cuGetProcAddress)(symbol, pfn, cudaVersion, flags), symbol, pfn, cudaVersion,
                 flags);
 }
 
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus)
 {
-    return wrap(REAL(cuGetProcAddress_v2, symbol, pfn, cudaVersion, flags, symbolStatus), symbol,
+    return wrap(REAL(cuGetProcAddress_v2)(symbol, pfn, cudaVersion, flags, symbolStatus), symbol,
                 pfn, cudaVersion, flags);
 }

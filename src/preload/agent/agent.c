@@ -1,0 +1,111 @@
+#include "preload/agent/agent.h"
+
+#include <errno.h>
+#include <poll.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "preload/agent/pacer.h"
+#include "preload/agent/swapper.h"
+#include "preload/bell.h"
+#include "preload/locked.h"
+#include "preload/memory/account.h"
+#include "preload/regime.h"
+#include "preload/thread.h"
+
+static struct session session = {.link.fd = -1};
+static int bell;
+
+static void take_messages(void)
+{
+    struct wire_message message;
+    struct problem ignored;
+
+    while (session.link.fd >= 0 && session_receive(&session, 0, &message, &ignored) > 0) {
+        if (message.type == WIRE_PACE)
+            pacer_obey(&message);
+        else if (regime.swaps)
+            swapper_obey(&session, &message);
+    }
+}
+
+static void sleep_until(int64_t deadline_ns)
+{
+    struct pollfd ready[] = {{bell, POLLIN, 0}, {session.link.fd, POLLIN, 0}};
+    int64_t left = deadline_ns - clock_ns();
+    struct timespec timeout = {0};
+
+    if (left > 0)
+        timeout = (struct timespec){left / 1000000000, left % 1000000000};
+    ppoll(ready, 2, deadline_ns == CLOCK_NEVER ? NULL : &timeout, NULL);
+    if (ready[0].revents)
+        bell_silence();
+}
+
+static void *run(void *unused)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+    /* Otherwise a capture on any thread would forbid this one to ask about its fence. */
+    REAL(cuThreadExchangeStreamCaptureMode)(&mode);
+    pthread_setname_np(pthread_self(), "aga-agent");
+    while (regime.swaps || session.link.fd >= 0) {
+        take_messages();
+
+        int64_t swap_due = regime.swaps ? swapper_step(&session) : CLOCK_NEVER;
+        int64_t pace_due = pacer_step(&session);
+        if (regime.swaps || session.link.fd >= 0)
+            sleep_until(swap_due < pace_due ? swap_due : pace_due);
+    }
+    return unused;
+}
+
+/* A child that kept the socket and the marks would keep its dead parent's grant. */
+static void disown(void)
+{
+    session_close(&session);
+}
+
+static bool knows(CUdevice device)
+{
+    LOCKED(account_lock);
+    return account_open(device);
+}
+
+/* A process that is only paced runs freely if there is no broker. */
+static CUresult launch(CUdevice device)
+{
+    struct problem ignored;
+    pthread_t thread;
+
+    bell = bell_open();
+    if (regime.swaps)
+        swapper_begin(device);
+    else if (session_join(&session, SESSION_AGENT, &ignored) < 0)
+        return CUDA_SUCCESS;
+    pthread_atfork(NULL, NULL, disown);
+    if (bell < 0 || thread_start(&thread, run) < 0) {
+        text_say(
+            "cannot start a thread to share the GPU with; raise the limits on threads and files");
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    }
+    pthread_detach(thread);
+    return CUDA_SUCCESS;
+}
+
+CUresult agent_start(CUdevice device)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static CUresult result;
+    static bool started;
+
+    if (!regime.swaps && !regime.paced)
+        return CUDA_SUCCESS;
+
+    LOCKED(lock);
+    if (!started && knows(device)) {
+        started = true;
+        result = launch(device);
+    }
+    return result;
+}

@@ -1,0 +1,112 @@
+#include "preload/agent/parking.h"
+
+#include <poll.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "preload/contexts.h"
+#include "preload/door.h"
+#include "preload/locked.h"
+#include "preload/memory/chunks.h"
+
+#define DRAIN_MS 10000 /* work in flight may be waiting for a call that is waiting at the door */
+#define DRAIN_LOOK_NS 200000
+#define RETRY_MS 100
+#define UNTRIED_BYTES_PER_MS 4e6
+#define WORTH_TIMING (UINT64_C(16) << 20)
+
+enum direction {
+    OUT,
+    IN
+};
+
+static struct {
+    CUdevice device;
+    bool parked;
+    double bytes_per_ms[2];
+} parking = {.bytes_per_ms = {UNTRIED_BYTES_PER_MS, UNTRIED_BYTES_PER_MS}};
+
+void parking_begin(CUdevice device)
+{
+    parking.device = device;
+}
+
+struct wire_message parking_usage(void)
+{
+    LOCKED(account_lock);
+    struct footprint footprint = account_footprint(parking.device, !parking.parked);
+    double bytes = (double)footprint.movable;
+
+    return (struct wire_message){
+        .type = WIRE_USAGE,
+        .memory = footprint.movable,
+        .fixed = footprint.fixed,
+        .span =
+            (uint64_t)(bytes / parking.bytes_per_ms[OUT] + bytes / parking.bytes_per_ms[IN]) / 2,
+        .parked = parking.parked,
+    };
+}
+
+static bool is_empty_inside(void)
+{
+    return !door.inside;
+}
+
+static CUresult await(bool (*condition)(void), int64_t deadline)
+{
+    while (!condition()) {
+        if (clock_left(deadline) == 0)
+            return CUDA_ERROR_NOT_READY;
+        nanosleep(&(struct timespec){.tv_nsec = DRAIN_LOOK_NS}, NULL);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult parking_drain(void)
+{
+    int64_t deadline = clock_deadline(DRAIN_MS);
+
+    TRY(await(is_empty_inside, deadline));
+    if (!contexts_place_fence())
+        return CUDA_ERROR_NOT_READY;
+    return await(contexts_are_past_fence, deadline);
+}
+
+static CUresult move(enum direction direction, uint64_t most_bytes)
+{
+    LOCKED(account_lock);
+    uint64_t bytes = account_footprint(parking.device, false).movable;
+    int64_t began = clock_ns();
+
+    if (bytes > most_bytes)
+        return CUDA_ERROR_NOT_READY;
+    TRY(direction == OUT ? chunks_park() : chunks_restore());
+    parking.parked = direction == OUT;
+    if (bytes >= WORTH_TIMING)
+        parking.bytes_per_ms[direction] = (double)bytes * 1e6 / (double)(clock_ns() - began);
+    return CUDA_SUCCESS;
+}
+
+CUresult parking_park(uint64_t most_bytes)
+{
+    return move(OUT, most_bytes);
+}
+
+CUresult parking_restore(void)
+{
+    CUresult result = CUDA_SUCCESS;
+
+    for (int tries = 0; parking.parked; tries++) {
+        result = move(IN, UINT64_MAX);
+        if (result != CUDA_ERROR_OUT_OF_MEMORY)
+            break;
+        if (tries == 1)
+            text_say(
+                "waiting for room to bring the job's memory back: something without a grant is "
+                "using the GPU; 'gpu_assigner status' shows it");
+        poll(NULL, 0, RETRY_MS);
+    }
+    if (result != CUDA_SUCCESS)
+        text_say("cannot bring the job's memory back: the driver failed with error %d", result);
+    return result;
+}

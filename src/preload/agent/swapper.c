@@ -1,0 +1,280 @@
+#include "preload/agent/swapper.h"
+
+#include <poll.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "gpu/driver.h"
+#include "preload/agent/parking.h"
+#include "preload/bell.h"
+#include "preload/contexts.h"
+#include "preload/door.h"
+#include "preload/interrupt.h"
+
+#define RECONNECT_MS 500
+#define LOOK_MS 2        /* between looks at work that is still running */
+#define PATIENCE_MS 5000 /* after which a wait to come back is announced */
+
+enum state {
+    AWAY,   /* parked, or not yet begun */
+    ASKING, /* and a call is waiting */
+    HERE,
+    REFUSED,
+};
+
+static _Atomic enum wire_obstacle obstacle;
+
+static struct {
+    enum state state;
+    char uuid[GPU_UUID_SIZE];
+    bool has_been_here;
+
+    /* While asking. */
+    int64_t asked_at;
+    bool announced;
+    struct interrupt interrupt;
+
+    /* While here. */
+    int64_t idle_ms;    /* the broker's threshold, or 0 while nobody wants the room */
+    int64_t fenced_for; /* the door's quiet time when the fence was placed */
+    int64_t fenced_at;
+    int64_t busy_until; /* when work was last seen in flight */
+    bool said_idle;
+    bool owes_usage;
+    enum wire_obstacle said_obstacle;
+} swapper;
+
+void swapper_begin(CUdevice device)
+{
+    CUuuid uuid = {0};
+
+    REAL(cuDeviceGetUuid_v2)(&uuid, device);
+    driver_format_uuid(&uuid, swapper.uuid);
+    parking_begin(device);
+    door_shut();
+}
+
+void swapper_stay(enum wire_obstacle why)
+{
+    if (regime.swaps && atomic_exchange(&obstacle, why) != why)
+        bell_ring();
+}
+
+static void send_usage(struct session *session, bool declined)
+{
+    struct wire_message usage = parking_usage();
+    struct problem ignored;
+
+    swapper.said_obstacle = obstacle;
+    swapper.owes_usage = false;
+    usage.idle = swapper.said_idle;
+    usage.obstacle = declined && !swapper.said_obstacle ? WIRE_NOT_NOW : swapper.said_obstacle;
+    link_send(&session->link, &usage, &ignored);
+}
+
+/* The process's memory must not be lost for want of a broker, so that is waited for. */
+static int ask(struct session *session, struct problem *problem)
+{
+    struct session_request request = {.demand = regime.terms.demand, .visible = swapper.uuid};
+
+    if (session->link.fd < 0) {
+        if (session_join(session, SESSION_AGENT, problem) < 0)
+            return -1;
+        if (swapper.has_been_here)
+            send_usage(session, false);
+    }
+    return session_ask(session, WIRE_WAIT, &request, problem);
+}
+
+static void announce(const char *prefix, const char *words)
+{
+    if (!swapper.announced && !regime.terms.quiet)
+        text_say("%s%s", prefix, words);
+    swapper.announced = true;
+}
+
+static void arrive(void)
+{
+    interrupt_restore(&swapper.interrupt);
+    if (parking_restore() != CUDA_SUCCESS) {
+        door_refuse(CUDA_ERROR_UNKNOWN);
+        swapper.state = REFUSED;
+        return;
+    }
+    swapper.announced &= swapper.has_been_here;
+    swapper.state = HERE;
+    swapper.has_been_here = swapper.owes_usage = true;
+    swapper.said_idle = false;
+    swapper.idle_ms = swapper.fenced_for = 0;
+    swapper.busy_until = clock_ms();
+    door_open();
+}
+
+/* Only the first wait is the one that --max-wait limits. Returns when to look again. */
+static int64_t go_on_waiting(const struct session *session)
+{
+    int64_t limit = regime.terms.max_wait_ms;
+    int64_t waited = clock_ms() - swapper.asked_at;
+
+    interrupt_allow(&swapper.interrupt,
+                    swapper.has_been_here ? INTERRUPT_SECOND_TIME : INTERRUPT_AT_ONCE);
+    if (swapper.has_been_here) {
+        if (waited < PATIENCE_MS)
+            return swapper.asked_at + PATIENCE_MS;
+        announce("swapped out, and ", session->words.text);
+        return CLOCK_NEVER;
+    }
+    if (limit >= 0 && waited >= limit) {
+        text_say("gave up after %s of %s; try again, or raise --max-wait",
+                 quantity_duration(limit).text, session->words.text);
+        _exit(EX_TEMPFAIL);
+    }
+    announce("", session->words.text);
+    return limit < 0 ? CLOCK_NEVER : swapper.asked_at + limit;
+}
+
+static int64_t step_asking(struct session *session)
+{
+    struct problem problem;
+
+    if (session->standing == WIRE_GRANTED) {
+        arrive();
+        return 0;
+    }
+    if (session->link.fd < 0 && ask(session, &problem) < 0) {
+        session_close(session);
+        problem_format(&session->words, "waiting for the broker: %s", problem.text);
+        go_on_waiting(session);
+        return clock_ms() + RECONNECT_MS;
+    }
+    if (session->answered != session->asked)
+        return CLOCK_NEVER;
+    /* A broker that does not manage this GPU may yet be replaced by one that does. */
+    if (session_is_refused(session) && swapper.has_been_here) {
+        go_on_waiting(session);
+        session_close(session);
+        poll(NULL, 0, RECONNECT_MS);
+        return 0;
+    }
+    if (!session_is_refused(session))
+        return go_on_waiting(session);
+    text_say("the program gets no GPU: %s", session->words.text);
+    interrupt_restore(&swapper.interrupt);
+    door_refuse(CUDA_ERROR_DEVICE_UNAVAILABLE);
+    swapper.state = REFUSED;
+    return CLOCK_NEVER;
+}
+
+static int64_t step_away(struct session *session)
+{
+    struct problem ignored;
+
+    if (!door_has_callers())
+        return CLOCK_NEVER;
+    swapper.state = ASKING;
+    swapper.asked_at = clock_ms();
+    if (ask(session, &ignored) < 0)
+        session_close(session);
+    return 0;
+}
+
+/* When the process will have been idle for long enough, if it does nothing more. A fence that is
+ * passed within one look had no work before it. */
+static int64_t idle_time(void)
+{
+    int64_t quiet_since = door_quiet_since();
+    int64_t now = clock_ms();
+
+    if (quiet_since >= now)
+        return quiet_since + swapper.idle_ms / 2;
+    if (swapper.fenced_for != quiet_since) {
+        if (!contexts_place_fence())
+            return now + swapper.idle_ms;
+        swapper.fenced_for = quiet_since;
+        swapper.fenced_at = now;
+        now = clock_ms();
+        if (now > swapper.fenced_at + LOOK_MS)
+            swapper.busy_until = now;
+    }
+    if (!contexts_are_past_fence()) {
+        if (now > swapper.fenced_at + 1)
+            swapper.busy_until = now;
+        return now + LOOK_MS;
+    }
+    return (quiet_since > swapper.busy_until ? quiet_since : swapper.busy_until) + swapper.idle_ms;
+}
+
+static int64_t step_here(struct session *session)
+{
+    bool watches = swapper.idle_ms && !swapper.said_idle && !obstacle && session->link.fd >= 0;
+    int64_t due = watches ? idle_time() : CLOCK_NEVER;
+
+    if (due <= clock_ms()) {
+        swapper.said_idle = swapper.owes_usage = true;
+        due = CLOCK_NEVER;
+    }
+    /* The first usage tells the size of the context, so it waits for the call that makes that. */
+    if (!door.left_at)
+        return clock_ms() + LOOK_MS;
+    if (swapper.owes_usage || swapper.said_obstacle != obstacle)
+        send_usage(session, false);
+    return due;
+}
+
+int64_t swapper_step(struct session *session)
+{
+    int64_t due = CLOCK_NEVER;
+
+    if (swapper.state == AWAY)
+        due = step_away(session);
+    else if (swapper.state == ASKING)
+        due = step_asking(session);
+    else if (swapper.state == HERE)
+        due = step_here(session);
+    return due == CLOCK_NEVER ? due : due * 1000000;
+}
+
+static CUresult try_to_park(const struct wire_message *order)
+{
+    if (order->idle && door_quiet_since() != swapper.fenced_for)
+        return CUDA_ERROR_NOT_READY;
+    door_shut();
+    TRY(parking_drain());
+    return obstacle ? CUDA_ERROR_NOT_READY : parking_park(order->memory);
+}
+
+static void park(struct session *session, const struct wire_message *order)
+{
+    CUresult result = try_to_park(order);
+    struct problem ignored;
+
+    swapper.said_idle = false;
+    if (result == CUDA_SUCCESS) {
+        swapper.state = AWAY;
+        send_usage(session, false);
+        session_release(session, &ignored);
+        return;
+    }
+    if (result != CUDA_ERROR_NOT_READY)
+        obstacle = WIRE_FAILED;
+    door_open();
+    send_usage(session, true);
+}
+
+void swapper_obey(struct session *session, const struct wire_message *message)
+{
+    /* What follows a grant is for a process that has arrived. */
+    if (swapper.state == ASKING && session->standing == WIRE_GRANTED)
+        arrive();
+    if (swapper.state != HERE)
+        return;
+    if (message->type == WIRE_PARK) {
+        park(session, message);
+    } else if (message->type == WIRE_WANTED) {
+        swapper.owes_usage |= !swapper.idle_ms;
+        swapper.idle_ms = (int64_t)message->span;
+        swapper.said_idle = false;
+    }
+}

@@ -1,0 +1,37 @@
+/* The process's contexts, and the fence that tells when the work in them is done.
+ *
+ * Waiting on a context would ruin a stream capture in it, so no fence is placed while one is open.
+ * One that was placed earlier may still be asked about. */
+#ifndef PRELOAD_CONTEXTS_H
+#define PRELOAD_CONTEXTS_H
+
+#include <pthread.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+#include "preload/real.h"
+
+struct context {
+    CUcontext handle;
+    CUdevice device;
+    bool primary;
+    uint64_t guess; /* its size, in case NVML does not list the process */
+    CUevent fence;  /* NULL until one is needed */
+    LIST_ENTRY(context) link;
+};
+
+/* Held while a context or a capture begins or ends, and taken before the account's. */
+extern pthread_mutex_t contexts_lock;
+extern atomic_uint contexts_captures;
+
+/* These need the lock. The first takes over memory from malloc(). */
+void contexts_add(struct context *context);
+void contexts_remove(struct context *context);
+struct context *contexts_find(CUcontext handle);
+struct context *contexts_find_primary(CUdevice device);
+
+/* For the agent's thread, whose current context these change. The first fails during a capture. */
+bool contexts_place_fence(void);
+bool contexts_are_past_fence(void);
+
+#endif

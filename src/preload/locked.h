@@ -1,0 +1,23 @@
+/* Wrappers return from many places, so their locks are let go by scope. */
+#ifndef PRELOAD_LOCKED_H
+#define PRELOAD_LOCKED_H
+
+#include <pthread.h>
+
+static inline pthread_mutex_t *locked_begin(pthread_mutex_t *mutex)
+{
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
+static inline void locked_end(pthread_mutex_t *const *mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Holds a mutex until the block ends. */
+#define LOCKED(mutex)                                                                  \
+    __attribute__((cleanup(locked_end), unused)) pthread_mutex_t *const held_##mutex = \
+        locked_begin(&(mutex))
+
+#endif

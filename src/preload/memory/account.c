@@ -1,0 +1,221 @@
+#include "preload/memory/account.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "gpu/assumptions.h"
+#include "gpu/driver.h"
+#include "preload/memory/caches.h"
+#include "preload/memory/ledger.h"
+#include "preload/memory/meter.h"
+#include "preload/regime.h"
+
+#define FRESH_MS 250                 /* launches can load code and grow the stack at any time */
+#define ROUNDING (UINT64_C(2) << 20) /* the most that the driver adds to an allocation */
+
+struct account {
+    char uuid[GPU_UUID_SIZE]; /* empty until it is opened */
+    uint64_t card;
+    uint64_t cap;
+    uint64_t charged[CHARGE_KINDS];
+
+    /* As last measured. */
+    uint64_t cached;
+    uint64_t overhead;
+    int64_t measured_at;
+    unsigned doubts;
+    uint64_t drift; /* what rounding may have added since */
+};
+
+pthread_mutex_t account_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct account accounts[GPU_MAX];
+static atomic_uint doubts;
+
+static uint64_t less(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+bool account_open(CUdevice device)
+{
+    CUuuid uuid;
+    size_t card;
+
+    if (device < 0 || device >= GPU_MAX)
+        return false;
+
+    struct account *account = &accounts[device];
+    if (*account->uuid)
+        return true;
+    if (REAL(cuDeviceGetUuid_v2)(&uuid, device) != CUDA_SUCCESS ||
+        REAL(cuDeviceTotalMem_v2)(&card, device) != CUDA_SUCCESS)
+        return false;
+    driver_format_uuid(&uuid, account->uuid);
+    account->card = card;
+    account->cap = terms_cap(&regime.terms, card);
+    return true;
+}
+
+CUresult account_current(CUdevice *device)
+{
+    return REAL(cuCtxGetDevice)(device);
+}
+
+static uint64_t fixed_part(const struct account *account)
+{
+    return account->charged[CHARGE_FIXED] + account->charged[CHARGE_MANAGED] + account->cached +
+           account->overhead;
+}
+
+/* Posting comes before reading, so two processes cannot both take the last of the room. */
+static bool is_within_cap(const struct account *account, uint64_t more)
+{
+    if (!regime.capped)
+        return true;
+    ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE] + more);
+    return ledger_total(account->uuid) <= account->cap;
+}
+
+static void post(const struct account *account)
+{
+    if (regime.capped)
+        ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE]);
+}
+
+static void measure(CUdevice device)
+{
+    struct account *account = &accounts[device];
+
+    account->doubts = doubts;
+    account->cached = caches_reserved(device);
+
+    struct reading reading = meter_read(account->uuid);
+    uint64_t known =
+        account->charged[CHARGE_FIXED] + account->charged[CHARGE_MOVABLE] + account->cached;
+
+    /* Less than is known means that the figure is for a free that is still under way. */
+    if (!reading.listed)
+        account->overhead = account->charged[CHARGE_GUESS];
+    else if (reading.own >= known)
+        account->overhead = reading.own - known;
+    account->measured_at = clock_ms();
+    account->drift = 0;
+    post(account);
+}
+
+static CUresult refuse(const struct account *account, uint64_t bytes)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+
+    post(account);
+    if (atomic_flag_test_and_set(&said))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (bytes)
+        text_say("refused %s of GPU memory: the job has %s, and its cap is %s; ask for a larger "
+                 "share with --mem or --gpus",
+                 quantity_size(bytes).text, quantity_size(ledger_total(account->uuid)).text,
+                 quantity_size(account->cap).text);
+    else
+        text_say("refused GPU memory beyond the job's cap of %s, which includes its contexts and "
+                 "code; ask for a larger share with --mem or --gpus",
+                 quantity_size(account->cap).text);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult make_sure_of_room(CUdevice device, uint64_t bytes)
+{
+    const struct account *account = &accounts[device];
+
+    if (!regime.capped)
+        return CUDA_SUCCESS;
+    if (bytes > account->cap)
+        return refuse(account, bytes);
+    if (account->doubts == doubts && clock_ms() - account->measured_at < FRESH_MS &&
+        is_within_cap(account, bytes + account->drift))
+        return CUDA_SUCCESS;
+    measure(device);
+    if (!is_within_cap(account, bytes) && account->cached) {
+        caches_trim(device);
+        measure(device);
+    }
+    return is_within_cap(account, bytes) ? CUDA_SUCCESS : refuse(account, bytes);
+}
+
+CUresult account_charge(CUdevice device, enum charge kind, uint64_t bytes)
+{
+    if (!account_open(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    TRY(make_sure_of_room(device, bytes));
+
+    struct account *account = &accounts[device];
+    account->charged[kind] += bytes;
+    account->drift += -bytes % ROUNDING;
+    post(account);
+    return CUDA_SUCCESS;
+}
+
+void account_refund(CUdevice device, enum charge kind, uint64_t bytes)
+{
+    struct account *account = &accounts[device];
+
+    account->charged[kind] -= bytes;
+    if (kind == CHARGE_GUESS)
+        account->overhead = less(account->overhead, bytes);
+    post(account);
+}
+
+CUresult account_verify(CUdevice device)
+{
+    account_doubt();
+    return account_charge(device, CHARGE_FIXED, 0);
+}
+
+CUresult account_settle(CUdevice device, uint64_t advance)
+{
+    struct account *account = &accounts[device];
+    uint64_t before = account->cached;
+
+    account->charged[CHARGE_FIXED] -= advance;
+    account->cached = caches_reserved(device);
+    if (account->cached > before)
+        return account_charge(device, CHARGE_FIXED, 0);
+    post(account);
+    return CUDA_SUCCESS;
+}
+
+uint64_t account_card_used(CUdevice device)
+{
+    return meter_read(accounts[device].uuid).used;
+}
+
+/* Neighbours may have allocated meanwhile, but no context is larger than the reserve. */
+uint64_t account_add_context(CUdevice device, uint64_t before)
+{
+    struct account *account = &accounts[device];
+    uint64_t guess = less(account_card_used(device), before);
+
+    if (guess > assumed_reserve(account->card))
+        guess = assumed_reserve(account->card);
+    account->charged[CHARGE_GUESS] += guess;
+    return guess;
+}
+
+void account_doubt(void)
+{
+    doubts++;
+}
+
+uint64_t account_job_used(CUdevice device)
+{
+    measure(device);
+    return ledger_total(accounts[device].uuid);
+}
+
+struct footprint account_footprint(CUdevice device, bool measure_now)
+{
+    const struct account *account = &accounts[device];
+
+    if (measure_now)
+        measure(device);
+    return (struct footprint){account->charged[CHARGE_MOVABLE], fixed_part(account)};
+}

@@ -1,0 +1,60 @@
+/* What this process has on each GPU, and whether its job may have more.
+ *
+ * Explicit allocations are charged before they are made, so a job that is at its cap never takes a
+ * byte from its neighbours. The context, and whatever else the driver takes unasked, is the rest of
+ * what NVML lists for the process. That is measured again from time to time, and before a refusal.
+ */
+#ifndef PRELOAD_MEMORY_ACCOUNT_H
+#define PRELOAD_MEMORY_ACCOUNT_H
+
+#include <pthread.h>
+#include <stdint.h>
+
+#include "preload/real.h"
+
+enum charge {
+    CHARGE_FIXED,
+    CHARGE_MOVABLE, /* in the heap, so it can be parked */
+    CHARGE_MANAGED, /* which NVML does not list */
+    CHARGE_GUESS,   /* a context, for when NVML does not list the process */
+    CHARGE_KINDS
+};
+
+/* Guards everything in this folder. It is held from a charge to the end of its allocation. */
+extern pthread_mutex_t account_lock;
+
+/* Whether the driver knows the device, so that it can have an account. */
+bool account_open(CUdevice device);
+
+/* The device of the current context, or the driver's error. This needs no lock. */
+CUresult account_current(CUdevice *device);
+
+/* Beyond the cap this fails with CUDA_ERROR_OUT_OF_MEMORY, and says so the first time. */
+CUresult account_charge(CUdevice device, enum charge kind, uint64_t bytes);
+void account_refund(CUdevice device, enum charge kind, uint64_t bytes);
+
+/* For after the driver has taken an unknown amount: fails as above if that has passed the cap. */
+CUresult account_verify(CUdevice device);
+
+/* The same where a cache may have grown, for which `advance` was charged as fixed. */
+CUresult account_settle(CUdevice device, uint64_t advance);
+
+/* Notes a context that was made since NVML counted `before` on the card. Returns its guess. */
+uint64_t account_add_context(CUdevice device, uint64_t before);
+uint64_t account_card_used(CUdevice device);
+
+/* Has the driver's own part measured again before the next charge. This needs no lock. */
+void account_doubt(void);
+
+/* What the whole job has, measured now. */
+uint64_t account_job_used(CUdevice device);
+
+struct footprint {
+    uint64_t movable;
+    uint64_t fixed;
+};
+
+/* While the heap is parked, NVML's figure would mislead, so `measure_now` must be false. */
+struct footprint account_footprint(CUdevice device, bool measure_now);
+
+#endif

@@ -1,0 +1,65 @@
+#include "preload/memory/allocations.h"
+
+#include "preload/locked.h"
+
+static struct blocks allocations;
+
+CUresult allocations_begin(struct block *block, enum charge kind, uint64_t bytes)
+{
+    *block = (struct block){.size = 1, .kind = kind, .charged = bytes};
+    TRY(account_current(&block->device));
+    TRY(REAL(cuCtxGetCurrent)(&block->context));
+    return account_charge(block->device, kind, bytes);
+}
+
+static void refund(const struct block *block)
+{
+    account_refund(block->device, block->kind, block->charged);
+}
+
+static void forget(struct block *block)
+{
+    refund(block);
+    blocks_remove(&allocations, block);
+}
+
+/* An allocation that cannot be filed still shows in NVML's figure. */
+CUresult allocations_end(struct block *block, CUresult result, uint64_t start)
+{
+    block->start = start;
+    if (result != CUDA_SUCCESS || !blocks_add(&allocations, *block))
+        refund(block);
+    return result;
+}
+
+/* The record goes first, since another thread may be given the same address at once. */
+static bool take_record(uint64_t start, struct block *copy)
+{
+    LOCKED(account_lock);
+    struct block *block = blocks_at(&allocations, start);
+
+    if (!block)
+        return false;
+    *copy = *block;
+    blocks_remove(&allocations, block);
+    return true;
+}
+
+CUresult allocations_free(uint64_t start, CUresult (*release)(uint64_t start))
+{
+    struct block block;
+    bool known = take_record(start, &block);
+    CUresult result = release(start);
+
+    if (known) {
+        LOCKED(account_lock);
+        if (result == CUDA_SUCCESS || !blocks_add(&allocations, block))
+            refund(&block);
+    }
+    return result;
+}
+
+void allocations_end_context(CUcontext context)
+{
+    blocks_sweep(&allocations, context, forget);
+}

@@ -1,0 +1,20 @@
+/* The allocations that the driver makes for a context: linear memory, managed memory and arrays. */
+#ifndef PRELOAD_MEMORY_ALLOCATIONS_H
+#define PRELOAD_MEMORY_ALLOCATIONS_H
+
+#include "preload/memory/blocks.h"
+
+/* The first two need the account's lock, held from one to the other. This one charges the current
+ * context's device, and fills in `block` but for its start. */
+CUresult allocations_begin(struct block *block, enum charge kind, uint64_t bytes);
+
+/* Keeps the charge if the driver's `result` is good, and passes that through. */
+CUresult allocations_end(struct block *block, CUresult result, uint64_t start);
+
+/* Has `release` give back whatever is at `start`, with no lock held, since it may wait for work. */
+CUresult allocations_free(uint64_t start, CUresult (*release)(uint64_t start));
+
+/* Needs the lock. */
+void allocations_end_context(CUcontext context);
+
+#endif

@@ -1,0 +1,46 @@
+/* Records of what the program was given, found by address or by handle. */
+#ifndef PRELOAD_MEMORY_BLOCKS_H
+#define PRELOAD_MEMORY_BLOCKS_H
+
+#include <sys/queue.h>
+
+#include "preload/memory/account.h"
+
+struct block {
+    uint64_t start; /* an address, or a handle */
+    uint64_t size;  /* 1 for a handle */
+
+    CUdevice device;
+    CUcontext context; /* that takes it along when it ends, if any */
+    enum charge kind;
+    uint64_t charged;
+
+    union {
+        struct chunk *chunk;    /* of the heap, that holds it */
+        struct block *physical; /* that a mapping refers to */
+        unsigned references;    /* to a physical allocation */
+        struct {
+            uint64_t need;
+            bool launched;
+        } graph;
+    };
+    LIST_ENTRY(block) link;
+};
+
+struct blocks {
+    void *tree;
+    LIST_HEAD(, block) list;
+};
+
+/* Files a copy, and returns it. NULL means that the host is out of memory. */
+struct block *blocks_add(struct blocks *blocks, struct block block);
+void blocks_remove(struct blocks *blocks, struct block *block);
+
+/* Any block that overlaps the range, or NULL. */
+struct block *blocks_within(const struct blocks *blocks, uint64_t start, uint64_t size);
+struct block *blocks_at(const struct blocks *blocks, uint64_t start);
+
+/* Calls `release` for each of a context's blocks, which must remove it. */
+void blocks_sweep(struct blocks *blocks, CUcontext context, void (*release)(struct block *));
+
+#endif

@@ -1,0 +1,100 @@
+#include "preload/memory/caches.h"
+
+#include <stdlib.h>
+
+#include "common/gpu_set.h"
+#include "preload/contexts.h"
+
+struct pool {
+    CUmemoryPool handle;
+    CUdevice device;
+    LIST_ENTRY(pool) link;
+};
+
+static LIST_HEAD(, pool) pools;
+static gpu_set with_graphs;
+
+static struct pool *find(CUmemoryPool handle)
+{
+    struct pool *pool;
+
+    LIST_FOREACH (pool, &pools, link) {
+        if (pool->handle == handle)
+            break;
+    }
+    return pool;
+}
+
+/* A pool that cannot be noted still shows in NVML's figure. */
+CUdevice caches_note_pool(CUmemoryPool handle, CUdevice device)
+{
+    struct pool *pool = find(handle);
+
+    if (pool)
+        return pool->device;
+    pool = malloc(sizeof *pool);
+    if (pool) {
+        *pool = (struct pool){.handle = handle, .device = device};
+        LIST_INSERT_HEAD(&pools, pool, link);
+    }
+    return device;
+}
+
+void caches_forget_pool(CUmemoryPool handle)
+{
+    struct pool *pool = find(handle);
+
+    if (pool)
+        LIST_REMOVE(pool, link);
+    free(pool);
+}
+
+void caches_note_graphs(CUdevice device)
+{
+    with_graphs |= gpu_set_of(device);
+}
+
+struct cache_size caches_of_pool(CUmemoryPool pool)
+{
+    struct cache_size size = {0};
+
+    REAL(cuMemPoolGetAttribute)(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &size.reserved);
+    REAL(cuMemPoolGetAttribute)(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &size.used);
+    return size;
+}
+
+struct cache_size caches_of_graphs(CUdevice device)
+{
+    struct cache_size size = {0};
+
+    REAL(cuDeviceGetGraphMemAttribute)(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                       &size.reserved);
+    REAL(cuDeviceGetGraphMemAttribute)(device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &size.used);
+    return size;
+}
+
+uint64_t caches_reserved(CUdevice device)
+{
+    uint64_t total = gpu_set_has(with_graphs, device) ? caches_of_graphs(device).reserved : 0;
+    const struct pool *pool;
+
+    LIST_FOREACH (pool, &pools, link) {
+        if (pool->device == device)
+            total += caches_of_pool(pool->handle).reserved;
+    }
+    return total;
+}
+
+void caches_trim(CUdevice device)
+{
+    const struct pool *pool;
+
+    if (contexts_captures)
+        return;
+    LIST_FOREACH (pool, &pools, link) {
+        if (pool->device == device)
+            REAL(cuMemPoolTrimTo)(pool->handle, 0);
+    }
+    if (gpu_set_has(with_graphs, device))
+        REAL(cuDeviceGraphMemTrim)(device);
+}

@@ -1,0 +1,30 @@
+/* Memory that the driver keeps for reuse: in pools, and for graphs. It grows and shrinks by itself,
+ * so its size is asked for, and not added up. Everything here needs the account's lock. */
+#ifndef PRELOAD_MEMORY_CACHES_H
+#define PRELOAD_MEMORY_CACHES_H
+
+#include <stdint.h>
+
+#include "preload/real.h"
+
+#define CACHES_ON_HOST (-1)
+
+/* Returns where a pool is: `device`, unless it was known before. */
+CUdevice caches_note_pool(CUmemoryPool pool, CUdevice device);
+void caches_forget_pool(CUmemoryPool pool);
+void caches_note_graphs(CUdevice device);
+
+struct cache_size {
+    uint64_t reserved;
+    uint64_t used;
+};
+
+struct cache_size caches_of_pool(CUmemoryPool pool);
+struct cache_size caches_of_graphs(CUdevice device);
+
+uint64_t caches_reserved(CUdevice device);
+
+/* Gives back what is not in use, as the driver does when a card is full. */
+void caches_trim(CUdevice device);
+
+#endif

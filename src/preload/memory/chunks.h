@@ -1,0 +1,35 @@
+/* Chunks: ranges of device addresses whose memory can be taken away and put back. They are what the
+ * heap is made of, and what is parked. Everything here needs the account's lock. */
+#ifndef PRELOAD_MEMORY_CHUNKS_H
+#define PRELOAD_MEMORY_CHUNKS_H
+
+#include <sys/queue.h>
+
+#include "preload/memory/account.h"
+
+struct chunk {
+    CUdeviceptr start;
+    size_t size;
+    CUdevice device;
+    CUcontext context;
+    bool mapped;
+    size_t parked_at; /* in the host's copy */
+    LIST_ENTRY(chunk) link;
+
+    struct slab *slab; /* the heap's */
+};
+
+/* What a chunk's size must be a multiple of. Fails on a GPU that cannot map memory. */
+CUresult chunks_granularity(CUdevice device, size_t *granularity);
+
+/* Makes a chunk for the current context, and charges for it. */
+CUresult chunks_new(size_t size, struct chunk **chunk);
+void chunks_free(struct chunk *chunk);
+
+/* Moves every chunk to the host, or none. No work may be in flight. */
+CUresult chunks_park(void);
+
+/* Moves them back. After a failure, such as for lack of memory, it can be called again. */
+CUresult chunks_restore(void);
+
+#endif

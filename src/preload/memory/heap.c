@@ -1,0 +1,202 @@
+#include "preload/memory/heap.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload/contexts.h"
+#include "preload/locked.h"
+#include "preload/memory/chunks.h"
+#include "preload/regime.h"
+
+struct slab {
+    struct chunk *chunk;
+    size_t units;
+    size_t free_units;
+    LIST_ENTRY(slab) link;
+    unsigned char taken[]; /* a flag for each unit of HEAP_ALIGNMENT bytes */
+};
+
+static LIST_HEAD(, slab) slabs;
+static struct blocks blocks;
+static struct blocks postponed; /* freed during a capture, when no work could be waited for */
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+static CUresult current_granularity(size_t *granularity)
+{
+    CUdevice device;
+
+    TRY(account_current(&device));
+    return chunks_granularity(device, granularity);
+}
+
+bool heap_is_in_use(void)
+{
+    size_t granularity;
+
+    return regime.swaps && current_granularity(&granularity) == CUDA_SUCCESS;
+}
+
+/* First fit. Returns the unit at which the run begins, or slab->units. */
+static size_t find_run(const struct slab *slab, size_t units)
+{
+    size_t run = 0;
+
+    for (size_t unit = 0; slab->free_units >= units && unit < slab->units; unit++) {
+        run = slab->taken[unit] ? 0 : run + 1;
+        if (run == units)
+            return unit + 1 - units;
+    }
+    return slab->units;
+}
+
+static CUresult new_slab(size_t size, struct slab **made)
+{
+    size_t units = size / HEAP_ALIGNMENT;
+    struct slab *slab = calloc(1, sizeof *slab + units);
+    CUresult result = slab ? chunks_new(size, &slab->chunk) : CUDA_ERROR_OUT_OF_MEMORY;
+
+    if (result != CUDA_SUCCESS) {
+        free(slab);
+        return result;
+    }
+    slab->units = slab->free_units = units;
+    slab->chunk->slab = *made = slab;
+    LIST_INSERT_HEAD(&slabs, slab, link);
+    return CUDA_SUCCESS;
+}
+
+static CUresult place_in_slab(struct block *block, size_t granularity)
+{
+    size_t units = round_up(block->size, HEAP_ALIGNMENT) / HEAP_ALIGNMENT;
+    size_t first = 0;
+    struct slab *slab;
+
+    LIST_FOREACH (slab, &slabs, link) {
+        first = slab->chunk->context == block->context ? find_run(slab, units) : slab->units;
+        if (first < slab->units)
+            break;
+    }
+    if (!slab) {
+        TRY(new_slab(granularity, &slab));
+        first = 0;
+    }
+    memset(&slab->taken[first], true, units);
+    slab->free_units -= units;
+    block->chunk = slab->chunk;
+    block->start = slab->chunk->start + first * HEAP_ALIGNMENT;
+    return CUDA_SUCCESS;
+}
+
+static void vacate(const struct block *block)
+{
+    struct slab *slab = block->chunk->slab;
+
+    if (slab) {
+        size_t units = round_up(block->size, HEAP_ALIGNMENT) / HEAP_ALIGNMENT;
+
+        memset(&slab->taken[(block->start - slab->chunk->start) / HEAP_ALIGNMENT], false, units);
+        slab->free_units += units;
+        if (slab->free_units < slab->units)
+            return;
+        LIST_REMOVE(slab, link);
+        free(slab);
+    }
+    chunks_free(block->chunk);
+}
+
+static void release(struct block *block)
+{
+    vacate(block);
+    blocks_remove(&blocks, block);
+}
+
+static void release_postponed(struct block *block)
+{
+    vacate(block);
+    blocks_remove(&postponed, block);
+}
+
+/* Fails with CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED if waiting would ruin a capture. */
+static CUresult finish_work(CUcontext context)
+{
+    CUcontext popped;
+
+    if (contexts_captures)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    TRY(REAL(cuCtxPushCurrent_v2)(context));
+
+    CUresult result = REAL(cuCtxSynchronize)();
+    REAL(cuCtxPopCurrent_v2)(&popped);
+    return result;
+}
+
+CUresult heap_allocate(CUdeviceptr *pointer, size_t size)
+{
+    struct block block = {.size = size};
+    size_t granularity;
+
+    TRY(current_granularity(&granularity));
+    TRY(REAL(cuCtxGetCurrent)(&block.context));
+    if (!pointer || !size)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (size > SIZE_MAX - granularity)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    LOCKED(account_lock);
+    if (postponed.tree && finish_work(block.context) == CUDA_SUCCESS)
+        blocks_sweep(&postponed, block.context, release_postponed);
+    if (size <= granularity / 2) {
+        TRY(place_in_slab(&block, granularity));
+    } else {
+        TRY(chunks_new(round_up(size, granularity), &block.chunk));
+        block.start = block.chunk->start;
+    }
+    if (!blocks_add(&blocks, block)) {
+        vacate(&block);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *pointer = block.start;
+    return CUDA_SUCCESS;
+}
+
+bool heap_find(CUdeviceptr address, struct block *block)
+{
+    if (!regime.swaps)
+        return false;
+
+    LOCKED(account_lock);
+    const struct block *found = blocks_within(&blocks, address, 1);
+
+    if (found)
+        *block = *found;
+    return found != NULL;
+}
+
+CUresult heap_free(const struct block *block)
+{
+    CUresult result = finish_work(block->context);
+
+    LOCKED(account_lock);
+    struct block *filed = blocks_at(&blocks, block->start);
+
+    if (!filed)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (result == CUDA_SUCCESS)
+        release(filed);
+    if (result != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        return result;
+    if (!blocks_add(&postponed, *filed))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    blocks_remove(&blocks, filed);
+    return CUDA_SUCCESS;
+}
+
+void heap_end_context(CUcontext context)
+{
+    blocks_sweep(&blocks, context, release);
+    blocks_sweep(&postponed, context, release_postponed);
+}

@@ -1,0 +1,75 @@
+#include "preload/memory/meter.h"
+
+#include <nvml.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "common/gpu_set.h"
+#include "common/text.h"
+#include "gpu/assumptions.h"
+#include "preload/real.h"
+#include "preload/thread.h"
+
+#define PROCESSES_MAX 1024
+
+/* The versions with records of one size in every driver, which nvml.h may leave out. */
+typedef nvmlReturn_t list_function(nvmlDevice_t, unsigned *count, nvmlProcessInfo_v2_t *);
+
+/* The reader's, until it has been joined. */
+static struct {
+    char uuid[GPU_UUID_SIZE];
+    struct reading reading;
+} errand;
+
+static void find_self(const char *list, nvmlDevice_t device, struct reading *reading)
+{
+    static nvmlProcessInfo_v2_t processes[PROCESSES_MAX];
+    list_function *fill = (list_function *)real_symbol(list, true);
+    unsigned count = PROCESSES_MAX;
+
+    if (!fill || fill(device, &count, processes) != NVML_SUCCESS)
+        return;
+    for (unsigned i = 0; i < count && i < PROCESSES_MAX; i++) {
+        if (processes[i].pid == (unsigned)getpid() &&
+            processes[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE) {
+            reading->listed = true;
+            reading->own = processes[i].usedGpuMemory;
+        }
+    }
+}
+
+static void *take_reading(void *unused)
+{
+    static bool started;
+    nvmlDevice_t device;
+    nvmlMemory_t memory;
+
+    started = started || REAL(nvmlInit_v2)() == NVML_SUCCESS;
+    if (!started || REAL(nvmlDeviceGetHandleByUUID)(errand.uuid, &device) != NVML_SUCCESS)
+        return unused;
+    find_self("nvmlDeviceGetComputeRunningProcesses_v2", device, &errand.reading);
+    if (!errand.reading.listed)
+        find_self("nvmlDeviceGetMPSComputeRunningProcesses_v2", device, &errand.reading);
+    if (REAL(nvmlDeviceGetMemoryInfo)(device, &memory) == NVML_SUCCESS)
+        errand.reading.used = memory.used;
+    return unused;
+}
+
+struct reading meter_read(const char *uuid)
+{
+    static pthread_t reader;
+    static bool hung;
+    struct timespec deadline;
+
+    if (hung && pthread_tryjoin_np(reader, NULL) != 0)
+        return (struct reading){0};
+    hung = false;
+    text_copy(errand.uuid, sizeof errand.uuid, uuid);
+    errand.reading = (struct reading){0};
+    if (thread_start(&reader, take_reading) < 0)
+        return (struct reading){0};
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += ASSUMED_SURVEY_MS / 1000;
+    hung = pthread_timedjoin_np(reader, NULL, &deadline) != 0;
+    return hung ? (struct reading){0} : errand.reading;
+}

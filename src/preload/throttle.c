@@ -1,0 +1,37 @@
+#include "preload/throttle.h"
+
+#include "preload/bell.h"
+#include "preload/locked.h"
+
+_Atomic int64_t throttle_allowance = THROTTLE_OPEN;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t refilled = PTHREAD_COND_INITIALIZER;
+static unsigned callers;
+
+void throttle_wait(void)
+{
+    LOCKED(lock);
+    callers++;
+    while (throttle_allowance-- <= 0) {
+        bell_ring();
+        pthread_cond_wait(&refilled, &lock);
+    }
+    callers--;
+}
+
+int64_t throttle_set(int64_t allowance)
+{
+    LOCKED(lock);
+    int64_t left = atomic_exchange(&throttle_allowance, allowance);
+
+    if (allowance)
+        pthread_cond_broadcast(&refilled);
+    return left > 0 ? left : 0;
+}
+
+bool throttle_has_callers(void)
+{
+    LOCKED(lock);
+    return callers > 0 && throttle_allowance <= 0;
+}

@@ -1,0 +1,25 @@
+/* The throttle: how many more kernels the process may launch before it must wait for the pacer. */
+#ifndef PRELOAD_THROTTLE_H
+#define PRELOAD_THROTTLE_H
+
+#include <stdint.h>
+
+#include "preload/regime.h"
+
+#define THROTTLE_OPEN (INT64_C(1) << 62)
+
+extern _Atomic int64_t throttle_allowance;
+
+void throttle_wait(void);
+
+static inline void throttle_pass(void)
+{
+    if (regime.paced && throttle_allowance-- <= 0)
+        throttle_wait();
+}
+
+/* For the pacer. Returns how much of the earlier allowance was left. */
+int64_t throttle_set(int64_t allowance);
+bool throttle_has_callers(void);
+
+#endif

@@ -1,0 +1,55 @@
+/* Modules and limits, for which the driver takes an amount of memory that it does not tell. */
+#include "preload/memory/account.h"
+#include "preload/wrap/wrap.h"
+
+static CUresult verify_current(void)
+{
+    CUdevice device;
+
+    if (!regime.counted || account_current(&device) != CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+
+    LOCKED(account_lock);
+    return account_verify(device);
+}
+
+static CUresult keep_module(CUmodule module)
+{
+    CUresult result = verify_current();
+
+    if (result != CUDA_SUCCESS) {
+        REAL(cuModuleUnload)(module);
+        verify_current();
+    }
+    return result;
+}
+
+#define LOAD(symbol)                 \
+    WRAPPER(symbol)                  \
+    {                                \
+        THROUGH_DOOR();              \
+        TRY(FORWARD(symbol));        \
+        return keep_module(*module); \
+    }
+
+LOAD(cuModuleLoad)
+LOAD(cuModuleLoadData)
+LOAD(cuModuleLoadDataEx)
+LOAD(cuModuleLoadFatBinary)
+
+WRAPPER(cuCtxSetLimit)
+{
+    size_t before;
+
+    if (!regime.counted || REAL(cuCtxGetLimit)(&before, limit) != CUDA_SUCCESS)
+        return FORWARD(cuCtxSetLimit);
+    THROUGH_DOOR();
+    TRY(FORWARD(cuCtxSetLimit));
+
+    CUresult result = verify_current();
+    if (result != CUDA_SUCCESS) {
+        REAL(cuCtxSetLimit)(limit, before);
+        verify_current();
+    }
+    return result;
+}

@@ -1,0 +1,184 @@
+/* Starting the driver, and the beginnings and ends of contexts. */
+#include <stdlib.h>
+
+#include "common/text.h"
+#include "preload/bell.h"
+#include "preload/contexts.h"
+#include "preload/memory/allocations.h"
+#include "preload/memory/heap.h"
+#include "preload/wrap/wrap.h"
+
+static CUresult verdict;
+
+static void decide(void)
+{
+    text_speaker = "agarun";
+    verdict = gate_decide();
+    regime_begin();
+}
+
+WRAPPER(cuInit)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (!real_symbol("cuInit", true))
+        return CUDA_ERROR_NO_DEVICE;
+    pthread_once(&once, decide);
+    TRY(verdict);
+    return FORWARD(cuInit);
+}
+
+/* What follows needs the contexts' lock and the account's. */
+
+static void empty(struct context *context)
+{
+    allocations_end_context(context->handle);
+    heap_end_context(context->handle);
+    account_refund(context->device, CHARGE_GUESS, context->guess);
+    account_doubt();
+    context->guess = 0;
+    context->fence = NULL;
+}
+
+static void forget(struct context *context)
+{
+    if (!context)
+        return;
+    empty(context);
+    contexts_remove(context);
+}
+
+/* A context's size is known only once it exists, so one that does not fit is undone. */
+static CUresult enrol(struct context context, uint64_t card_used)
+{
+    struct context *kept = malloc(sizeof *kept);
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+
+    if (kept) {
+        *kept = context;
+        kept->guess = account_add_context(context.device, card_used);
+        contexts_add(kept);
+        result = account_verify(context.device);
+    }
+    if (result == CUDA_SUCCESS)
+        return result;
+    if (context.primary)
+        REAL(cuDevicePrimaryCtxRelease_v2)(context.device);
+    else
+        REAL(cuCtxDestroy_v2)(context.handle);
+    forget(kept);
+    return result;
+}
+
+/* The body of a wrapper that makes a context in *pctx on `dev`. */
+#define MAKE_CONTEXT(symbol, is_primary)                                                    \
+    TRY(admit_to(dev));                                                                     \
+    if (!regime.counted)                                                                    \
+        return FORWARD(symbol);                                                             \
+    THROUGH_DOOR();                                                                         \
+    LOCKED(contexts_lock);                                                                  \
+    LOCKED(account_lock);                                                                   \
+    if (!account_open(dev) || ((is_primary) && contexts_find_primary(dev)))                 \
+        return FORWARD(symbol);                                                             \
+    uint64_t card_used = account_card_used(dev);                                            \
+    TRY(FORWARD(symbol));                                                                   \
+    bell_ring();                                                                            \
+    return enrol((struct context){.handle = *pctx, .device = dev, .primary = (is_primary)}, \
+                 card_used)
+
+#define CREATE(symbol)               \
+    WRAPPER(symbol)                  \
+    {                                \
+        MAKE_CONTEXT(symbol, false); \
+    }
+
+CREATE(cuCtxCreate)
+CREATE(cuCtxCreate_v2)
+CREATE(cuCtxCreate_v3)
+CREATE(cuCtxCreate_v4)
+
+static bool has_primary_context(CUdevice device)
+{
+    unsigned flags;
+    int active;
+
+    return REAL(cuDevicePrimaryCtxGetState)(device, &flags, &active) == CUDA_SUCCESS && active;
+}
+
+/* Libraries retain a context that the process left behind without meaning to compute there. */
+static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
+{
+    if (has_primary_context(dev))
+        return FORWARD(cuDevicePrimaryCtxRetain);
+    MAKE_CONTEXT(cuDevicePrimaryCtxRetain, true);
+}
+
+WRAPPER(cuDevicePrimaryCtxRetain)
+{
+    return retain_primary(pctx, dev);
+}
+
+/* A green context is part of the primary one, which is kept so that it is counted and fenced. */
+WRAPPER(cuGreenCtxCreate)
+{
+    CUcontext primary;
+
+    TRY(admit_to(dev));
+    if (regime.counted)
+        TRY(retain_primary(&primary, dev));
+    THROUGH_DOOR();
+    TRY(FORWARD(cuGreenCtxCreate));
+    account_doubt();
+    return CUDA_SUCCESS;
+}
+
+static CUresult destroy(CUcontext handle, __typeof__(cuCtxDestroy_v2) *real)
+{
+    if (!regime.counted)
+        return real(handle);
+
+    LOCKED(contexts_lock);
+    LOCKED(account_lock);
+    TRY(real(handle));
+    forget(contexts_find(handle));
+    return CUDA_SUCCESS;
+}
+
+WRAPPER(cuCtxDestroy)
+{
+    return destroy(ctx, REAL(cuCtxDestroy));
+}
+
+WRAPPER(cuCtxDestroy_v2)
+{
+    return destroy(ctx, REAL(cuCtxDestroy_v2));
+}
+
+/* Serves for a release and for a reset, after which the context may live on with nothing in it. */
+static CUresult let_go(CUdevice device, __typeof__(cuDevicePrimaryCtxRelease_v2) *real, bool resets)
+{
+    if (!regime.counted)
+        return real(device);
+
+    LOCKED(contexts_lock);
+    LOCKED(account_lock);
+    struct context *context = contexts_find_primary(device);
+
+    TRY(real(device));
+    if (!has_primary_context(device))
+        forget(context);
+    else if (context && resets)
+        empty(context);
+    return CUDA_SUCCESS;
+}
+
+#define LET_GO(symbol, resets)                    \
+    WRAPPER(symbol)                               \
+    {                                             \
+        return let_go(dev, REAL(symbol), resets); \
+    }
+
+LET_GO(cuDevicePrimaryCtxRelease, false)
+LET_GO(cuDevicePrimaryCtxRelease_v2, false)
+LET_GO(cuDevicePrimaryCtxReset, true)
+LET_GO(cuDevicePrimaryCtxReset_v2, true)

@@ -1,0 +1,24 @@
+/* Finding the wrapper for one of NVIDIA's functions.
+ *
+ * A program can reach a function in three ways: by linking with its library, through dlsym(), and
+ * through cuGetProcAddress(). The first finds the wrapper because it is exported and preloaded, and
+ * the other two are themselves wrapped. Each wrapper forwards to the export of its own name. */
+#ifndef PRELOAD_WRAP_HOOKS_H
+#define PRELOAD_WRAP_HOOKS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct hook {
+    const char *symbol;
+    const char *name;
+    int since;
+    bool per_thread;
+    void (*wrapper)(void);
+};
+
+/* These return NULL for a function that is not wrapped. */
+const struct hook *hooks_find_symbol(const char *symbol);
+const struct hook *hooks_find_version(const char *name, int version, uint64_t flags);
+
+#endif

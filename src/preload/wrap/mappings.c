@@ -1,0 +1,92 @@
+/* Memory that the program maps for itself. It is charged when it is created, and not when addresses
+ * are reserved, and returns when its last handle and its last mapping have gone. */
+#include "preload/memory/blocks.h"
+#include "preload/wrap/wrap.h"
+
+static struct blocks physicals; /* by handle */
+static struct blocks mappings;
+
+static void drop_reference(struct block *physical)
+{
+    if (!physical || --physical->references)
+        return;
+    account_refund(physical->device, CHARGE_FIXED, physical->charged);
+    blocks_remove(&physicals, physical);
+}
+
+/* It needs no context, so the device is the one that it names. */
+WRAPPER(cuMemCreate)
+{
+    if (!prop || prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        return FORWARD(cuMemCreate);
+
+    struct block physical = {
+        .size = 1, .device = prop->location.id, .charged = size, .references = 1};
+
+    TRY(admit_to(physical.device));
+    if (!regime.counted)
+        return FORWARD(cuMemCreate);
+    THROUGH_DOOR();
+    LOCKED(account_lock);
+    TRY(account_charge(physical.device, CHARGE_FIXED, size));
+
+    CUresult result = FORWARD(cuMemCreate);
+    physical.start = result == CUDA_SUCCESS ? *handle : 0;
+    if (result != CUDA_SUCCESS || !blocks_add(&physicals, physical))
+        account_refund(physical.device, CHARGE_FIXED, size);
+    return result;
+}
+
+WRAPPER(cuMemRelease)
+{
+    if (!regime.counted)
+        return FORWARD(cuMemRelease);
+
+    LOCKED(account_lock);
+    TRY(FORWARD(cuMemRelease));
+    drop_reference(blocks_at(&physicals, handle));
+    return CUDA_SUCCESS;
+}
+
+WRAPPER(cuMemRetainAllocationHandle)
+{
+    if (!regime.counted)
+        return FORWARD(cuMemRetainAllocationHandle);
+    THROUGH_DOOR();
+    LOCKED(account_lock);
+    TRY(FORWARD(cuMemRetainAllocationHandle));
+
+    struct block *physical = blocks_at(&physicals, *handle);
+    if (physical)
+        physical->references++;
+    return CUDA_SUCCESS;
+}
+
+WRAPPER(cuMemMap)
+{
+    if (!regime.counted)
+        return FORWARD(cuMemMap);
+
+    LOCKED(account_lock);
+    TRY(FORWARD(cuMemMap));
+
+    struct block mapping = {.start = ptr, .size = size, .physical = blocks_at(&physicals, handle)};
+    if (mapping.physical && blocks_add(&mappings, mapping))
+        mapping.physical->references++;
+    return CUDA_SUCCESS;
+}
+
+/* One call may end several mappings. */
+WRAPPER(cuMemUnmap)
+{
+    if (!regime.counted)
+        return FORWARD(cuMemUnmap);
+
+    LOCKED(account_lock);
+    TRY(FORWARD(cuMemUnmap));
+    for (struct block *mapping; (mapping = blocks_within(&mappings, ptr, size));) {
+        drop_reference(mapping->physical);
+        blocks_remove(&mappings, mapping);
+    }
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,107 @@
+/* Pools. What counts is what a pool has reserved, since it keeps what is freed. */
+#include "preload/memory/account.h"
+#include "preload/memory/caches.h"
+#include "preload/wrap/wrap.h"
+
+static CUresult note(CUmemoryPool pool, const CUmemLocation *location, CUmemAllocationType type)
+{
+    if (!regime.counted)
+        return CUDA_SUCCESS;
+
+    LOCKED(account_lock);
+    if (location->type == CU_MEM_LOCATION_TYPE_DEVICE)
+        caches_note_pool(pool, location->id);
+    else if (type == CU_MEM_ALLOCATION_TYPE_PINNED)
+        caches_note_pool(pool, CACHES_ON_HOST);
+    return CUDA_SUCCESS;
+}
+
+WRAPPER(cuMemPoolCreate)
+{
+    TRY(FORWARD(cuMemPoolCreate));
+    return note(*pool, &poolProps->location, poolProps->allocType);
+}
+
+WRAPPER(cuMemGetDefaultMemPool)
+{
+    TRY(FORWARD(cuMemGetDefaultMemPool));
+    return note(*pool_out, location, type);
+}
+
+/* What is still allocated from it shows in NVML's figure. */
+WRAPPER(cuMemPoolDestroy)
+{
+    if (!regime.counted)
+        return FORWARD(cuMemPoolDestroy);
+
+    LOCKED(account_lock);
+    TRY(FORWARD(cuMemPoolDestroy));
+    caches_forget_pool(pool);
+    account_doubt();
+    return CUDA_SUCCESS;
+}
+
+/* A pool grows by more than it is asked for, and may grow although it has room. */
+static CUresult allocate_on(CUdevice device, CUdeviceptr *pointer, size_t size, CUmemoryPool pool,
+                            CUstream stream)
+{
+    struct cache_size before = caches_of_pool(pool);
+    uint64_t room = before.reserved - before.used;
+    uint64_t advance = size > room ? size - room : 0;
+
+    TRY(account_charge(device, CHARGE_FIXED, advance));
+
+    CUresult result = REAL(cuMemAllocFromPoolAsync)(pointer, size, pool, stream);
+    CUresult verdict = account_settle(device, advance);
+    if (result != CUDA_SUCCESS || verdict == CUDA_SUCCESS)
+        return result;
+    REAL(cuMemFreeAsync)(*pointer, stream);
+    REAL(cuStreamSynchronize)(stream);
+    caches_trim(device);
+    account_settle(device, 0);
+    return verdict;
+}
+
+static CUresult stream_device(CUstream stream, CUdevice *device)
+{
+    CUcontext context;
+
+    TRY(REAL(cuStreamGetCtx)(stream, &context));
+    TRY(REAL(cuCtxPushCurrent_v2)(context));
+
+    CUresult result = account_current(device);
+    REAL(cuCtxPopCurrent_v2)(&context);
+    return result;
+}
+
+/* With no pool, it is the device's current one. */
+static CUresult allocate(CUdeviceptr *pointer, size_t size, CUmemoryPool pool, CUstream stream)
+{
+    CUdevice device;
+
+    THROUGH_DOOR();
+    TRY(stream_device(stream, &device));
+    if (!pool)
+        TRY(REAL(cuDeviceGetMemPool)(&pool, device));
+
+    LOCKED(account_lock);
+    device = caches_note_pool(pool, device);
+    if (device == CACHES_ON_HOST)
+        return REAL(cuMemAllocFromPoolAsync)(pointer, size, pool, stream);
+    return allocate_on(device, pointer, size, pool, stream);
+}
+
+/* A captured allocation is a node of a graph, and is charged with that. */
+#define ALLOCATE(symbol, null_stream, pool, is_valid)                      \
+    WRAPPER(symbol)                                                        \
+    {                                                                      \
+        CUstream stream = hStream ? hStream : (null_stream);               \
+        if (!regime.counted || !(is_valid) || stream_is_capturing(stream)) \
+            return FORWARD(symbol);                                        \
+        return allocate(dptr, bytesize, pool, stream);                     \
+    }
+#define FROM_CURRENT_POOL(symbol, null_stream) ALLOCATE(symbol, null_stream, NULL, true)
+#define FROM_POOL(symbol, null_stream) ALLOCATE(symbol, null_stream, pool, pool)
+
+BOTH_FLAVOURS(FROM_CURRENT_POOL, cuMemAllocAsync)
+BOTH_FLAVOURS(FROM_POOL, cuMemAllocFromPoolAsync)

@@ -1,0 +1,91 @@
+/* The size of a card, which to a job with a share is its cap. Frameworks size their pools by the
+ * free memory or by the total, from CUDA or from NVML, so all must agree. */
+#include <nvml.h>
+
+#include "common/gpu_set.h"
+#include "preload/memory/account.h"
+#include "preload/memory/chunks.h"
+#include "preload/memory/ledger.h"
+#include "preload/wrap/wrap.h"
+
+struct sizes {
+    uint64_t total;
+    uint64_t free;
+};
+
+static struct sizes within_cap(const struct terms *terms, struct sizes card, uint64_t used)
+{
+    uint64_t cap = terms_cap(terms, card.total);
+    uint64_t room = cap > used ? cap - used : 0;
+
+    return (struct sizes){cap, room < card.free ? room : card.free};
+}
+
+WRAPPER(cuDeviceTotalMem_v2)
+{
+    TRY(FORWARD(cuDeviceTotalMem_v2));
+    if (regime.capped)
+        *bytes = terms_cap(&regime.terms, *bytes);
+    return CUDA_SUCCESS;
+}
+
+WRAPPER(cuMemGetInfo_v2)
+{
+    struct sizes sizes;
+    size_t granularity;
+    CUdevice device;
+
+    if (!regime.counted)
+        return FORWARD(cuMemGetInfo_v2);
+    THROUGH_DOOR();
+    TRY(REAL(cuMemGetInfo_v2)(&sizes.free, &sizes.total));
+    TRY(account_current(&device));
+
+    LOCKED(account_lock);
+    if (regime.capped && account_open(device))
+        sizes = within_cap(&regime.terms, sizes, account_job_used(device));
+    if (regime.swaps && chunks_granularity(device, &granularity) == CUDA_SUCCESS)
+        sizes.free -= sizes.free % granularity;
+    if (free)
+        *free = sizes.free;
+    if (total)
+        *total = sizes.total;
+    return CUDA_SUCCESS;
+}
+
+/* A process may ask NVML without ever starting CUDA. Returns whether the figures changed. */
+static bool cap_for_nvml(nvmlDevice_t device, unsigned long long *total, unsigned long long *free)
+{
+    struct terms terms = terms_from_agarun();
+    char uuid[GPU_UUID_SIZE];
+
+    if (!terms.capped || REAL(nvmlDeviceGetUUID)(device, uuid, sizeof uuid) != NVML_SUCCESS)
+        return false;
+
+    /* A card that the job is not on is shown as it would be there. */
+    uint64_t used = ledger_total(uuid);
+    struct sizes sizes = within_cap(&terms, (struct sizes){*total, used ? *free : *total}, used);
+    *total = sizes.total;
+    *free = sizes.free;
+    return true;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    nvmlReturn_t result = REAL(nvmlDeviceGetMemoryInfo)(device, memory);
+
+    if (result == NVML_SUCCESS && cap_for_nvml(device, &memory->total, &memory->free))
+        memory->used = memory->total - memory->free;
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    nvmlReturn_t result = REAL(nvmlDeviceGetMemoryInfo_v2)(device, memory);
+
+    if (result == NVML_SUCCESS && cap_for_nvml(device, &memory->total, &memory->free)) {
+        memory->used = memory->total - memory->free;
+        memory->reserved = 0;
+    }
+    return result;
+}

@@ -1,0 +1,35 @@
+/* What the wrappers are written with. */
+#ifndef PRELOAD_WRAP_WRAP_H
+#define PRELOAD_WRAP_WRAP_H
+
+#include "driver_signatures.h"
+#include "preload/agent/agent.h"
+#include "preload/door.h"
+#include "preload/gate.h"
+#include "preload/locked.h"
+
+/* Begins a wrapper. Its parameters have the names that cuda.h gives them. */
+#define WRAPPER(symbol) CUresult symbol PARAMETERS_##symbol
+
+/* In a wrapper, calls the driver's function with the same arguments. */
+#define FORWARD(symbol) REAL(symbol) ARGUMENTS_##symbol
+
+/* Applies `define` to a function and its per-thread twin, with what stream 0 means to each. */
+#define BOTH_FLAVOURS(define, symbol) \
+    define(symbol, CU_STREAM_LEGACY) define(symbol##_ptsz, CU_STREAM_PER_THREAD)
+
+/* For a call that can be the first to take memory on a device. */
+static inline CUresult admit_to(CUdevice device)
+{
+    return gate_is_shut(device) ? CUDA_ERROR_DEVICE_UNAVAILABLE : agent_start(device);
+}
+
+static inline bool stream_is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+
+    return REAL(cuStreamIsCapturing)(stream, &status) == CUDA_SUCCESS &&
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+#endif

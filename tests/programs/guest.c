@@ -1,0 +1,213 @@
+/* A CUDA program that does one thing for each line "VERB [NUMBER]", and prints the result. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "workload.h"
+
+static struct workload work;
+
+static long count_devices(uint64_t unused)
+{
+    int count = (int)unused;
+
+    CHECK(cuInit(0));
+    CHECK(cuDeviceGetCount(&count));
+    return count;
+}
+
+static long begin(uint64_t unused)
+{
+    (void)unused;
+    return workload_begin(&work);
+}
+
+static long fill(uint64_t mib)
+{
+    return workload_fill(&work, mib);
+}
+
+static long verify(uint64_t unused)
+{
+    (void)unused;
+    return (long)workload_count_wrong(&work);
+}
+
+static long touch(uint64_t ms)
+{
+    return workload_touch(&work, ms * MS);
+}
+
+static long free_all(uint64_t unused)
+{
+    (void)unused;
+    while (work.count)
+        CHECK(cuMemFree(work.blocks[--work.count]));
+    return 0;
+}
+
+/* Whether each block is to the driver what was asked for. */
+static long inspect(uint64_t unused)
+{
+    long wrong = (long)unused;
+
+    for (int i = 0; i < work.count; i++) {
+        CUdeviceptr inside = work.blocks[i] + work.sizes[i] - 1;
+        CUdeviceptr start;
+        CUcontext context;
+        size_t size;
+
+        CHECK(cuMemGetAddressRange(&start, &size, inside));
+        CHECK(cuPointerGetAttribute((void *)&context, CU_POINTER_ATTRIBUTE_CONTEXT, inside));
+        wrong += start != work.blocks[i] || size != work.sizes[i] || context != work.context ||
+                 start % 256;
+    }
+    return wrong;
+}
+
+static void *launch_for_ever(void *unused)
+{
+    CHECK(cuCtxSetCurrent(work.context));
+    for (;;) {
+        CHECK(workload_spin(&work, MS));
+        CHECK(cuStreamSynchronize(work.stream));
+    }
+    return unused;
+}
+
+static long keep_busy(uint64_t unused)
+{
+    pthread_t thread;
+
+    (void)unused;
+    return pthread_create(&thread, NULL, launch_for_ever, NULL);
+}
+
+static long begin_capture(uint64_t mode)
+{
+    return cuStreamBeginCapture(work.stream, (CUstreamCaptureMode)mode);
+}
+
+/* Runs what was captured, once. */
+static long end_capture(uint64_t unused)
+{
+    CUgraphExec instance;
+    CUgraph graph;
+
+    CHECK(cuStreamEndCapture(work.stream, &graph));
+    CHECK(cuGraphInstantiateWithFlags(&instance, graph, unused));
+    return cuGraphLaunch(instance, work.stream);
+}
+
+static long take_managed(uint64_t mib)
+{
+    CUdeviceptr pointer;
+
+    return cuMemAllocManaged(&pointer, mib * MIB, CU_MEM_ATTACH_GLOBAL);
+}
+
+static long export_handle(uint64_t mib)
+{
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+    };
+    CUmemGenericAllocationHandle handle;
+    int fd;
+
+    CHECK(cuMemCreate(&handle, mib * MIB, &properties, 0));
+    return cuMemExportToShareableHandle(&fd, handle, properties.requestedHandleTypes, 0);
+}
+
+static long share_by_ipc(uint64_t block)
+{
+    CUipcMemHandle handle;
+
+    return cuIpcGetMemHandle(&handle, work.blocks[block]);
+}
+
+static long reset(uint64_t unused)
+{
+    (void)unused;
+    work = (struct workload){0};
+    CHECK(cuDevicePrimaryCtxReset(0));
+    return cuDevicePrimaryCtxRelease(0);
+}
+
+/* Returns what a forked child is told when it tries to go on. */
+static long launch_in_child(uint64_t ms)
+{
+    pid_t child = fork();
+    int status;
+
+    if (child == 0)
+        _exit((int)workload_spin(&work, ms * MS));
+    waitpid(child, &status, 0);
+    return WEXITSTATUS(status);
+}
+
+static void say_interrupted(int number)
+{
+    (void)number;
+    if (write(STDOUT_FILENO, "interrupted\n", 12) < 0)
+        _exit(EXIT_FAILURE);
+}
+
+static long handle_interrupts(uint64_t unused)
+{
+    (void)unused;
+    return sigaction(SIGINT, &(struct sigaction){.sa_handler = say_interrupted}, NULL);
+}
+
+static long own_pid(uint64_t unused)
+{
+    (void)unused;
+    return getpid();
+}
+
+static const struct {
+    const char *name;
+    long (*run)(uint64_t number);
+} verbs[] = {
+    {"count", count_devices},
+    {"begin", begin},
+    {"fill", fill},
+    {"verify", verify},
+    {"touch", touch},
+    {"free", free_all},
+    {"inspect", inspect},
+    {"busy", keep_busy},
+    {"capture", begin_capture},
+    {"replay", end_capture},
+    {"managed", take_managed},
+    {"export", export_handle},
+    {"ipc", share_by_ipc},
+    {"reset", reset},
+    {"fork", launch_in_child},
+    {"handle", handle_interrupts},
+    {"pid", own_pid},
+};
+
+int main(void)
+{
+    char line[64];
+
+    while (fgets(line, sizeof line, stdin)) {
+        size_t length = strcspn(line, " \n");
+        uint64_t number = strtoull(line + length, NULL, 10);
+        size_t verb = 0;
+
+        line[length] = '\0';
+        while (strcmp(verbs[verb].name, line) != 0) {
+            if (++verb == sizeof verbs / sizeof *verbs)
+                errx(EXIT_FAILURE, "no such verb: %s", line);
+        }
+        printf("%ld\n", verbs[verb].run(number));
+        fflush(stdout);
+    }
+    _exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,323 @@
+"""--swap: an idle job's memory is parked when another needs the room, and comes back whole."""
+
+import os
+import signal
+
+import pytest
+
+from harness.broker import MIB, one_line
+from harness.puppet import OK, Puppet
+from harness.waiting import read_line, wait_until
+
+NOT_INITIALIZED, NOT_SUPPORTED = 3, 801
+CONTEXT = 2 * MIB  # on a card of 256 MiB, whose reserve holds eight
+
+
+@pytest.fixture
+def small(simulate):
+    return simulate("1x256M", "--cpu-cores", 64)
+
+
+@pytest.fixture
+def guest(program):
+    """Starts a job that swaps, and has it take some memory."""
+
+    def start(broker, name="guest", flags=("--swap",), mib=150, env=None):
+        job = Puppet(broker.spawn("agarun", "--name", name, *flags, program("guest"), env=env))
+        return job.does("begin", f"fill {mib}") if mib else job
+
+    return start
+
+
+def want(broker, *flags):
+    """A job that needs the whole GPU, until its input is closed."""
+    return broker.spawn("agarun", "--hold", "--name", "other", *flags, "cat")
+
+
+def log(broker):
+    return next((broker.folder / "state").glob("*.log")).read_text()
+
+
+def await_reason(broker, name, words):
+    wait_until(lambda: words in (broker.job(name)["reason"] or ""), f"status says '{words}'")
+    assert broker.job(name)["state"] == "gpu"
+    assert f"not swapped, since {words}" in broker.output("gpu_assigner", "status")
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"flags": (), "env": {"AGA_ENABLE_AUTO": "1"}},
+        {"flags": ("--swap", "--gpus", "0.75")},
+        {"env": {"AGA_SIM_DRIVER_VERSION": "12020"}},
+    ],
+    ids=["flag", "variable", "share", "old driver"],
+)
+def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(small, guest, how):
+    job = guest(small, **how).does("touch 1")
+    other = small.hold(name="other")
+    assert small.job("guest")["state"] == "swapped"
+    assert small.job("guest")["memory_parked"] == small.status()["swap_memory_used"] == 150 * MIB
+    assert small.devices()[0]["memory_used"] == CONTEXT
+    assert "150M parked from GPU 0" in small.output("gpu_assigner", "status")
+
+    job.send("touch 1")
+    wait_until(lambda: small.job("guest")["place"] == 1, "it queues to come back")
+    assert small.devices()[0]["memory_used"] == CONTEXT
+    other.stdin.close()
+    assert job.result() == OK
+    job.does("verify", "inspect")
+    wait_until(lambda: small.status()["swap_memory_used"] == 0, "its copy is given up")
+
+
+def test_without_swap_nothing_is_parked_or_replaced(small, guest):
+    job = guest(small, flags=())
+    assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
+    job.does("ipc", "verify")
+
+
+def test_it_is_not_parked_unless_that_lets_another_job_in(small, guest):
+    guest(small, flags=("--swap", "--gpus", "0.25"), mib=20)
+    small.hold("--gpus", "0.5")
+    assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
+    assert "park" not in log(small)
+
+
+def test_only_as_many_are_parked_as_need_be(small, guest):
+    jobs = [guest(small, f"guest{n}", ("--swap", "--gpus", "0.25"), 20) for n in range(4)]
+    small.hold("--gpus", "0.5")
+    assert [job["state"] for job in small.status()["jobs"]].count("swapped") == 2
+    for job in jobs:
+        job.does("verify")
+
+
+def test_discovery_does_not_wait_and_the_first_context_does(small, guest):
+    holder = small.hold()
+    job = guest(small, mib=0)
+    assert job("count") == 1
+    job.send("begin")
+    small.wait_for("guest", "waiting")
+    assert "waiting for 1 GPU, number 1" in read_line(job.process.stderr)
+    assert small.devices()[0]["most_processes"] == 0
+    holder.stdin.close()
+    assert job.result() == OK
+
+
+def test_max_wait_limits_only_the_first_wait(small, guest):
+    early = guest(small, "early", ("--swap", "--max-wait", "100ms"))
+    holder = small.hold()
+    early.send("verify")
+    late = guest(small, "late", ("--swap", "--max-wait", "300ms"), mib=0)
+    late.send("begin")
+    assert late.process.wait(timeout=60) == 75
+    holder.stdin.close()
+    assert early.result() == OK
+
+
+def test_jobs_are_spread_over_the_gpus_before_any_has_a_context(simulate, guest):
+    broker = simulate("3x256M", "--cpu-cores", 64)
+    broker.hold("--on", 0)
+    for name in "abcd":
+        assert guest(broker, name, mib=0)("count") == 1
+    homes = [broker.job(name)["home"][0] for name in "abcd"]
+    assert sorted(homes) == sorted(2 * broker.uuids()[1:])
+
+
+def test_five_jobs_that_each_fill_most_of_one_gpu_keep_every_byte(simulate, program):
+    broker = simulate("1x1G", "--cpu-cores", 64)
+    command = ["agarun", "--swap", program("worker"), "cycles", 820, 2, 50, 1500]
+    jobs = [broker.spawn(*command) for _ in range(5)]
+    assert [job.communicate(timeout=300)[0] for job in jobs] == ["verified\n"] * 5
+    assert broker.devices()[0]["most_processes"] > 1
+
+
+def test_more_jobs_than_the_reserve_has_contexts_for_wait_their_turn(small, guest):
+    jobs = [guest(small, f"guest{n}", mib=4) for n in range(9)]
+    last = guest(small, "last", mib=0)
+    last.send("begin")
+    assert "their contexts need the room" in small.wait_for("last", "waiting")["reason"]
+    want(small)
+    await_reason(small, "guest8", "its GPU has no room for another context")
+    jobs[0].process.stdin.close()
+    small.wait_for("other", "gpu")
+
+
+def test_work_in_flight_is_not_idleness(small, guest):
+    job = guest(small).does("touch 1500")
+    assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
+    small.output("agarun", "--hold", "true")
+    job.does("verify")
+
+
+def test_a_busy_job_takes_turns_with_one_that_swaps_and_not_with_one_that_would_stay(small, guest):
+    first = guest(small, "first", mib=10).does("busy")
+    assert small.run("agarun", "--hold", "--max-wait", "1500ms", "true").returncode == 75
+    second = guest(small, "second", mib=10).does("busy")
+    wait_until(lambda: log(small).count("at the end of its turn") >= 3, "they have alternated")
+    first.does("verify")
+    second.does("verify")
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2], ids=["global", "thread-local", "relaxed"])
+def test_a_capture_is_never_disturbed(small, guest, mode):
+    job = guest(small, mib=10).does(f"capture {mode}", "touch 1")
+    rival = guest(small, "rival", mib=0)
+    rival.send("begin")
+    if mode == 0:
+        wait_until(lambda: "at the end of its turn" in log(small), "a hand-over is demanded")
+    else:
+        small.wait_for("rival", "waiting")
+    assert small.job("guest")["state"] == "gpu"
+    job.does("touch 1", "replay")
+    assert rival.result() == OK
+    job.does("verify")
+
+
+def test_memory_that_cannot_come_back_yet_is_kept_until_it_can(small, guest, program):
+    job = guest(small)
+    small.output("agarun", "--hold", "true")
+    stranger = Puppet(small.spawn(program("guest"), env=small.exports())).does("begin", "fill 200")
+    job.send("verify")
+    assert "waiting for room" in read_line(job.process.stderr)
+    stranger.does("free")
+    assert job.result() == OK
+
+
+@pytest.mark.parametrize(
+    ("act", "reason"),
+    [("export 2", "it shares GPU memory"), ("managed 32", "too much of its memory cannot")],
+)
+def test_a_job_that_cannot_be_swapped_stays_and_status_says_why(small, guest, act, reason):
+    job = guest(small).does(act)
+    want(small)
+    await_reason(small, "guest", reason)
+    job.does("verify")
+
+
+def test_a_little_memory_that_cannot_be_moved_stays_behind(small, guest):
+    job = guest(small).does("managed 4")
+    small.output("agarun", "--hold", "true")
+    job.does("verify")
+
+
+def test_in_exclusive_process_mode_it_stays(small, guest):
+    small.sim("set", "exclusive", 0, "on")
+    wait_until(lambda: small.status()["gpus"][0]["exclusive"], "the broker has seen the mode")
+    guest(small)
+    want(small)
+    await_reason(small, "guest", "its GPU is in exclusive-process mode")
+
+
+def test_the_hosts_budget_must_hold_both_sides_of_an_exchange(simulate, guest):
+    broker = simulate("1x256M", "--swap-memory", "200M", "--cpu-cores", 64)
+    first, second = guest(broker, "first"), guest(broker, "second")
+    first.send("verify")
+    await_reason(broker, "second", "the host has too little memory")
+    assert broker.status()["swap_memory_used"] == 150 * MIB
+    second.process.stdin.close()
+    assert first.result() == OK
+
+
+def test_legacy_ipc_fails_with_a_line_that_names_the_option(small, guest):
+    job = guest(small)
+    assert [job("ipc"), job("ipc")] == [NOT_SUPPORTED] * 2
+    assert "--swap" in one_line(job.process.communicate()[1])
+
+
+def test_a_parked_job_can_free_fork_and_end_without_its_gpu(small, guest):
+    job = guest(small)
+    small.hold()
+    assert job("fork") == NOT_INITIALIZED
+    job.does("free", "reset")
+    job.process.stdin.close()
+    assert job.process.wait(timeout=60) == 0
+    wait_until(lambda: small.status()["swap_memory_used"] == 0, "its budget is back")
+
+
+def test_a_context_takes_its_memory_along(small, guest):
+    job = guest(small).does("reset")
+    assert small.devices()[0]["memory_used"] == 0
+    job.does("begin", "fill 200", "verify")
+
+
+def test_the_processes_of_a_job_are_parked_together(small, program):
+    script = 'exec 3<&0; "$0" cycles 60 2 50 1500 <&3 & "$0" cycles 60 2 50 1500; wait $!'
+    job = small.spawn("agarun", "--swap", "--name", "pair", "sh", "-c", script, program("worker"))
+    wait_until(lambda: small.devices()[0]["memory_used"] > 120 * MIB, "both have their memory")
+    holder = small.hold()
+    assert small.devices()[0]["memory_used"] <= 2 * CONTEXT
+    holder.stdin.close()
+    assert job.communicate(timeout=60)[0] == "verified\n" * 2
+
+
+@pytest.mark.parametrize("step", ["holding", "parked", "queued"])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
+def test_a_client_that_is_killed_or_stopped_costs_others_only_its_own_grant(
+    simulate, guest, step, blow
+):
+    broker = simulate("2x256M", "--cpu-cores", 64)
+    job = guest(broker, flags=("--swap", "--on", 0), mib=10)
+    pid = job("pid")
+    if step != "holding":
+        holder = broker.hold("--on", 0)
+        if step == "queued":
+            job.send("touch 1")
+            wait_until(lambda: broker.job("guest")["place"], "it queues")
+    os.kill(pid, blow)
+    if step != "holding":
+        holder.stdin.close()
+    other = want(broker, "--on", 0)
+    neighbour = guest(broker, "neighbour", ("--swap", "--on", 1), mib=10)
+    broker.output("agarun", "--hold", "--on", 1, "true")
+    neighbour.does("verify")
+    if blow == signal.SIGSTOP:
+        os.kill(pid, signal.SIGCONT)
+    broker.wait_for("other", "gpu")
+    other.stdin.close()
+    if blow == signal.SIGSTOP:
+        assert step != "queued" or job.result() == OK
+        job.does("verify")
+
+
+@pytest.mark.full
+def test_a_request_to_park_that_is_not_answered_times_out(small, guest):
+    flags = ("--swap", "--gpus", "0.5")
+    stopped = guest(small, "stopped", flags, mib=10).does("busy")
+    os.kill(stopped("pid"), signal.SIGSTOP)
+    rival = guest(small, "rival", mib=0)
+    rival.send("begin")
+    await_reason(small, "stopped", "it does not answer")
+
+
+def test_a_parked_job_outlives_its_broker(small, guest):
+    job = guest(small)
+    holder = small.hold()
+    small.kill()
+    job.send("verify")
+    small.start("--simulate", "1x256M")
+    wait_until(lambda: any(j["place"] for j in small.status()["jobs"]), "it queues again")
+    assert small.devices()[0]["memory_used"] == CONTEXT
+    holder.stdin.close()
+    assert job.result() == OK
+
+
+def test_a_second_ctrl_c_ends_a_wait_to_come_back(small, guest):
+    job = guest(small).does("handle")
+    small.hold()
+    job.send("touch 1")
+    assert "swapped out, and waiting for 1 GPU" in read_line(job.process.stderr)
+    job.process.send_signal(signal.SIGINT)
+    assert read_line(job.process.stdout) == "interrupted"
+    job.process.send_signal(signal.SIGINT)
+    assert job.process.wait(timeout=60) == -signal.SIGINT
+
+
+def test_a_program_that_asks_for_itself_keeps_its_gpu_and_is_parked_beneath(small, puppet):
+    program = puppet(small, launcher=("agarun", "--swap", "--name", "job"))
+    uuid = program.does("try").uuid()
+    program.does(f"touch {uuid}")
+    small.hold()
+    assert small.job("job")["state"] == "swapped"
+    assert program.does("release", "try").uuid() == uuid
+    assert program("stay") == 1
