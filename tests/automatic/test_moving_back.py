@@ -29,6 +29,24 @@ def test_it_moves_off_at_the_next_safe_point_and_comes_back(broker, gate, start)
 
 
 @pytest.mark.full
+def test_what_no_mode_sees_keeps_off_the_gpu_that_was_left(broker, gate, start):
+    gate.leave_free(gate.uuids[0])
+    job = start(broker)
+    job.begin()
+    job(ASKED_TO_MOVE_OFF)
+    job("with torch.no_grad(): model(torch.ones(4).cuda())")
+    job("from adaptive_gpu_allocator import _automatic")
+    job("stop_asking(); _automatic.activation.installation.job.source.release()")
+    gate.close()
+
+    job.send("made = torch.cuda.FloatTensor(4); get_raw_device(made).index")
+    job.wait_until_said("aga: waiting")
+    assert job.holds_nothing()
+    gate.leave_free(gate.uuids[1])
+    assert job.value() == 1
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "code", "said"),
     [
