@@ -45,6 +45,8 @@ def test_the_explicit_api_takes_over_when_it_is_imported_late(broker, gate, star
     job = start(broker)
     assert job.begin() == begins_on
     job("extra = torch.ones(1).cuda()")
+    if begins_on == "cuda":
+        job("half = nn.Linear(2, 2).cuda().half()")
 
     job(EXPLICIT)
     gate.leave_free(gate.uuids[1])

@@ -137,6 +137,7 @@ class Job:
 
     def retire(self) -> None:
         """Leaves the program's tensors for the explicit API to adopt."""
+        self.is_retired = True
         if self.gpu and not self.must_stay and not self.source.must_stay():
             self._migrate(_LONG_PATIENCE)
         if watch := threads.current():
@@ -148,7 +149,7 @@ class Job:
         if self._generators:
             torch.cuda.default_generators = self._generators  # type: ignore[assignment]
         self.cores.restore()
-        self.gpu, self.borrowed, self.stands_in, self.is_retired = None, None, False, True
+        self.gpu, self.borrowed, self.stands_in = None, None, False
 
     def forget_parent(self) -> None:
         """CUDA does not survive a fork, so the child of a job that has begun stays on the CPU."""
@@ -170,9 +171,12 @@ class Job:
 
     def _fits_on_cpu(self) -> bool:
         if torch.cuda.memory_allocated(self.gpu) > self.memory_limit:
-            self.stay(f"its tensors take more than {self.memory_limit >> 20} MiB")
-            say_once("stay", f"keeping the GPU, since {self.reason_to_stay}")
+            self._keep_gpu(f"its tensors take more than {self.memory_limit >> 20} MiB")
         return not self.must_stay
+
+    def _keep_gpu(self, reason: str) -> None:
+        self.stay(reason)
+        say(f"keeping the GPU, since {reason}")
 
     # Beginning.
 
@@ -266,9 +270,9 @@ class Job:
             say(f"moved to {gpu.uuid} in {time.monotonic() - began:.1f}s")
 
     def _move_out(self, gpu: torch.device, found: census.Census) -> None:
-        if any(tensor.device == gpu and is_slow_on_cpu(tensor) for tensor in found.parameters()):
-            self.stay(FLOAT16)
-            say_once("stay", f"keeping the GPU, since {FLOAT16}")
+        weights = (each for each in found.parameters() if each.device == gpu)
+        if not self.is_retired and any(map(is_slow_on_cpu, weights)):
+            self._keep_gpu(FLOAT16)
             return
         try:
             migration.off(gpu, found)
