@@ -85,6 +85,9 @@ endif()
 aga_library(aga_sched)
 target_link_libraries(aga_sched PUBLIC aga_common PkgConfig::glib m)
 
+aga_library(aga_replay)
+target_link_libraries(aga_replay PUBLIC aga_sched)
+
 aga_library(aga_assigner)
 target_link_libraries(aga_assigner
   PUBLIC aga_sched aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
@@ -97,4 +100,4 @@ target_link_libraries(aga-subject PRIVATE aga_gpu)
 
 aga_sources(admin_sources admin)
 add_executable(gpu_assigner admin/main.c ${admin_sources})
-target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_doctor aga_session)
+target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_doctor aga_replay aga_session)

@@ -13,8 +13,10 @@ aga_unit_test(message aga_wire)
 aga_unit_test(selection aga_assigner)
 aga_unit_test(sched aga_sched)
 aga_unit_test(sched_model aga_sched)
+aga_unit_test(sched_adaptive aga_sched)
+aga_unit_test(sched_properties aga_sched)
 
 # These are built against the installed product. They are here for the warnings and the linters.
 file(GLOB programs CONFIGURE_DEPENDS programs/*.c ../samples/*.c ../bench/*.c)
 add_library(programs OBJECT ${programs})
-target_link_libraries(programs PRIVATE aga nvidia_headers)
+target_link_libraries(programs PRIVATE aga aga_sched nvidia_headers)

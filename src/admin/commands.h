@@ -21,6 +21,7 @@ int command_status(struct admin *admin, char **words);
 int command_stop(struct admin *admin, char **words);
 int command_env(struct admin *admin, char **words);
 int command_doctor(struct admin *admin, char **words);
+int command_replay(struct admin *admin, char **words);
 
 /* Parses a subcommand's options. Ends the process after --help or a mistake. */
 void command_parse(const char *name, const struct option_spec *table, char **words, void *settings);

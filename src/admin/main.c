@@ -18,6 +18,8 @@ static const struct command {
     {"stop", command_stop, "stop the broker; running jobs go on"},
     {"env", command_env, "print the variables that a program started without agarun needs"},
     {"doctor", command_doctor, "check what AGA assumes of the NVIDIA driver"},
+    {"replay", command_replay,
+     "simulate the scheduler on a CSV file of jobs: replay FILE --gpus N"},
 };
 
 #define FIELD(name) offsetof(struct admin, name)

@@ -5,27 +5,27 @@
 
 #define REST_AFTER_REFUSAL (10 * SCHED_MINUTE)
 
-void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus, enum sched_reason reason,
-                 struct ticket *const *holders, unsigned count)
+void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus,
+                 const struct candidate *holders, unsigned count)
 {
     ticket->claim = (struct claim){.gpus = gpus,
                                    .asks = count,
-                                   .reason = reason,
+                                   .reason = holders[count - 1].reason,
                                    .weight = ticket->weight,
                                    .link.data = ticket};
     ticket->user->promised += ticket->weight;
     g_queue_push_tail_link(&sched->claims, &ticket->claim.link);
     for (unsigned i = 0; i < count; i++) {
-        struct ticket *holder = holders[i];
+        struct ticket *holder = holders[i].holder;
 
         ticket->lender = holder->job;
         holder->tenure.asked_for = ticket;
         holder->tenure.answer_by =
             sched->now + SCHED_ANSWER_MS + 2 * learn_move_cost(sched, holder);
         holder->user->promised -= holder->weight;
-        ticket_tell(
-            sched, holder,
-            (struct sched_action){.verb = SCHED_MOVE_OFF, .reason = reason, .other = ticket->job});
+        ticket_tell(sched, holder,
+                    (struct sched_action){
+                        .verb = SCHED_MOVE_OFF, .reason = holders[i].reason, .other = ticket->job});
     }
 }
 

@@ -4,9 +4,16 @@
 
 #include "sched/state.h"
 
-/* Earmarks `gpus` for a queued job, and asks the holders to leave. */
-void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus, enum sched_reason reason,
-                 struct ticket *const *holders, unsigned count);
+/* A holder, and the grounds on which it may be asked to leave. */
+struct candidate {
+    struct ticket *holder;
+    enum sched_reason reason;
+    double loss; /* what it would give up */
+};
+
+/* Earmarks `gpus` for a queued job, and asks the holders, at least one, to leave. */
+void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus,
+                 const struct candidate *holders, unsigned count);
 
 /* Ends a job's claim, if it has one, and tells the holders that they may stay. */
 void claims_drop(struct sched *sched, struct ticket *ticket);

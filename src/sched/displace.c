@@ -14,12 +14,6 @@
 #define TRIAL_MS 15000
 #define TENURE_MOVES 10 /* a holder stays at least this many times as long as a move takes */
 
-struct candidate {
-    struct ticket *holder;
-    enum sched_reason reason;
-    double loss; /* what it would give up */
-};
-
 void displace_note_news(struct sched *sched, struct ticket *ticket)
 {
     if (ticket && ticket->state == SCHED_QUEUED) {
@@ -78,10 +72,13 @@ static void end_trial(struct sched *sched, struct ticket *holder)
     if (!lender || !may_claim(lender) || !holder->tenure.movable || holder->tenure.asked_for ||
         (holder->gpus & (earmarked(sched) | ~needs_usable(sched, &lender->need))))
         return;
-    if (learn_speed_up(holder) > 0 && grounds_gains_more(holder, lender))
+    if (holder->request.priority > lender->request.priority)
+        holder->reason = SCHED_BY_PRIORITY;
+    else if (learn_speed_up(holder) > 0 && grounds_gains_more(holder, lender))
         holder->reason = SCHED_BY_GAIN;
     else
-        claims_make(sched, lender, holder->gpus, SCHED_TRIAL_OVER, &holder, 1);
+        claims_make(sched, lender, holder->gpus, &(struct candidate){holder, SCHED_TRIAL_OVER, 0},
+                    1);
 }
 
 static int compare_candidates(const void *first, const void *second)
@@ -136,20 +133,18 @@ static gpu_set barred_to(const struct plan *plan, const struct ticket *ticket)
 static void ask_to_leave(struct sched *sched, struct ticket *ticket, gpu_set gpus,
                          const struct candidate *candidates, unsigned count)
 {
-    g_autofree struct ticket **holders = g_new(struct ticket *, count);
-    enum sched_reason reason = SCHED_ITS_TURN;
+    g_autofree struct candidate *holders = g_new(struct candidate, count);
     bool trial = false;
     unsigned asked = 0;
 
     for (unsigned i = 0; i < count; i++) {
         if (!(candidates[i].holder->gpus & gpus))
             continue;
-        holders[asked++] = candidates[i].holder;
-        reason = candidates[i].reason;
-        trial |= reason == SCHED_TRIAL;
+        holders[asked++] = candidates[i];
+        trial |= candidates[i].reason == SCHED_TRIAL;
     }
     if (asked == 1 || (asked && !trial))
-        claims_make(sched, ticket, gpus, reason, holders, asked);
+        claims_make(sched, ticket, gpus, holders, asked);
 }
 
 static void make_room(struct sched *sched, struct ticket *ticket, gpu_set barred)

@@ -76,15 +76,22 @@ static int64_t work_done(const struct sched *sched, const struct ticket *ticket)
            (int64_t)(on_cpu / (speed_up > 0 ? MAX(speed_up, 0.01) : LEARN_USUAL_SPEED_UP));
 }
 
-void learn_from_grant(const struct sched *sched, struct ticket *ticket)
+void learn_from_grant(struct sched *sched, const struct ticket *ticket)
 {
-    struct history *history = ticket->figures.history;
-
     /* A grant that was cut short says nothing of the next one's length. */
-    if (history && !ticket->tenure.asked_for)
-        series_add(&history->grant, &sched->settings.run_time, sched->now - ticket->granted_at);
-    if (history && ticket->figures.peak)
-        series_add(&history->memory, &sched->settings.memory, (int64_t)ticket->figures.peak);
+    int64_t length = ticket->tenure.asked_for ? 0 : sched->now - ticket->granted_at;
+
+    sched->lesson = (struct lesson){ticket->figures.history, length, ticket->figures.peak};
+}
+
+void learn_lesson(struct sched *sched)
+{
+    struct history *history = g_steal_pointer(&sched->lesson.history);
+
+    if (history && sched->lesson.length)
+        series_add(&history->grant, &sched->settings.run_time, sched->lesson.length);
+    if (history && sched->lesson.peak)
+        series_add(&history->memory, &sched->settings.memory, (int64_t)sched->lesson.peak);
 }
 
 void learn_from_completion(const struct sched *sched, struct ticket *ticket)
@@ -138,8 +145,10 @@ bool learn_move_repays(const struct sched *sched, const struct ticket *ticket)
 {
     double speed_up = learn_speed_up(ticket);
     int64_t remaining = learn_remaining(sched, ticket);
+    bool timed = ticket->figures.cpu_step && ticket->figures.gpu_step;
 
-    if (speed_up <= 0)
+    /* Other jobs' figures are too weak a reason to keep a young job from an idle GPU. */
+    if (speed_up <= 0 || (!timed && learn_cpu_time(sched, ticket) < SCHED_MINUTE))
         return true;
     if (!remaining)
         return speed_up > 1;

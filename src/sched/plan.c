@@ -128,7 +128,7 @@ static gpu_set open_to(const struct plan *plan, const struct ticket *ticket)
 {
     const struct sched *sched = plan->sched;
     int64_t length = learn_grant_length(sched, ticket, sched->settings.guesses);
-    gpu_set open = ~plan->reserved;
+    gpu_set open = ~plan->reserved | ticket->claim.gpus;
 
     if (!length)
         return open;
@@ -167,7 +167,8 @@ static bool place(struct plan *plan, struct ticket *ticket, gpu_set among, enum 
     ticket->user->planned += weight;
 
     struct placement placement = {ticket, gpus, need.demand,
-                                  gpus & plan->reserved ? SCHED_BACKFILL : reason};
+                                  gpus & plan->reserved & ~ticket->claim.gpus ? SCHED_BACKFILL
+                                                                              : reason};
     g_array_append_val(plan->placements, placement);
     return true;
 }
@@ -194,6 +195,19 @@ static bool awaits_holder(const struct plan *plan, const struct ticket *ticket)
             return true;
     }
     return false;
+}
+
+/* An earmark whose job has found room elsewhere is void. Returns whether there was one. */
+static bool lift_earmarks(struct plan *plan)
+{
+    gpu_set before = plan->reserved;
+
+    GPU_SET_FOREACH (index, before) {
+        if (is_dealt_with(plan, plan->reservations[index].ticket))
+            plan->reserved &= ~gpu_set_of(index);
+    }
+    plan->gathering &= plan->reserved;
+    return plan->reserved != before;
 }
 
 static void serve_claims(struct plan *plan)
@@ -348,8 +362,14 @@ const struct plan *plan_make(const struct sched *sched, const uint64_t *leavers,
         leaver->planned_in = plan->number;
     }
     serve_claims(plan);
-    if (overdue && !is_dealt_with(plan, overdue))
-        serve(plan, overdue, SCHED_OVERDUE);
-    serve_by_rank(plan, overdue);
+
+    gpu_set earmarked = plan->reserved;
+
+    do {
+        plan->reserved &= earmarked;
+        if (overdue && !is_dealt_with(plan, overdue))
+            serve(plan, overdue, SCHED_OVERDUE);
+        serve_by_rank(plan, overdue);
+    } while (lift_earmarks(plan));
     return plan;
 }

@@ -346,6 +346,7 @@ size_t sched_step(struct sched *sched, const struct sched_event *event,
     apply(sched, event);
     claims_expire(sched);
     hand_out(sched);
+    learn_lesson(sched);
     displace_review(sched);
     *actions = (const struct sched_action *)sched->actions->data;
     return sched->actions->len;

@@ -15,7 +15,8 @@ struct user {
     int64_t promised; /* what the requests to move off will add to that, or take from it */
     int64_t limit;    /* 0 for the settings' */
     double average;   /* of `held`, with decay */
-    int64_t averaged_at;
+    double recent;    /* `held` times time, since the average was last taken */
+    int64_t charged_at;
     uint64_t sweep_memory; /* the largest size of the user's automatic jobs that are about */
     unsigned automatic_jobs;
     int64_t planned; /* `held`, as the plan in the making would leave it */
@@ -90,6 +91,13 @@ struct ticket {
     GList review_link; /* while it is queued */
 };
 
+/* What the grant that has just ended showed. */
+struct lesson {
+    struct history *history;
+    int64_t length;
+    uint64_t peak;
+};
+
 struct sched {
     struct sched_settings settings;
     struct pool pool;
@@ -104,6 +112,7 @@ struct sched {
     int64_t users_aged_at;
     GHashTable *histories; /* by command */
     GQueue unused_histories;
+    struct lesson lesson;
 
     GQueue queue;  /* in order of arrival */
     GQueue offers; /* oldest first */

@@ -9,32 +9,34 @@ struct user *users_get(struct sched *sched, uint64_t id)
     if (user)
         return user;
     user = g_new(struct user, 1);
-    *user = (struct user){.id = id, .averaged_at = sched->now};
+    *user = (struct user){.id = id, .charged_at = sched->now};
     g_hash_table_insert(sched->users, &user->id, user);
     g_ptr_array_add(sched->user_list, user);
     return user;
 }
 
-static void age(const struct sched *sched, struct user *user)
-{
-    double half_lives =
-        (double)(sched->now - user->averaged_at) / (double)MAX(sched->settings.half_life, 1);
-
-    user->average += ((double)user->held - user->average) * (1 - exp2(-half_lives));
-    user->averaged_at = sched->now;
-}
-
 void users_charge(struct sched *sched, struct user *user, int64_t weight)
 {
-    age(sched, user);
+    user->recent += (double)user->held * (double)(sched->now - user->charged_at);
+    user->charged_at = sched->now;
     user->held += weight;
 }
 
 void users_age(struct sched *sched)
 {
-    if (sched->now - sched->users_aged_at < 1000)
+    double passed = (double)(sched->now - sched->users_aged_at);
+
+    if (passed < 1000)
         return;
+
+    double decay = 1 - exp2(-passed / (double)MAX(sched->settings.half_life, 1));
+
     sched->users_aged_at = sched->now;
-    for (unsigned i = 0; i < sched->user_list->len; i++)
-        age(sched, sched->user_list->pdata[i]);
+    for (unsigned i = 0; i < sched->user_list->len; i++) {
+        struct user *user = sched->user_list->pdata[i];
+
+        users_charge(sched, user, 0);
+        user->average += (user->recent / passed - user->average) * decay;
+        user->recent = 0;
+    }
 }

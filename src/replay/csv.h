@@ -1,0 +1,22 @@
+/* Rows of a CSV file as editors and spreadsheets save it. */
+#ifndef REPLAY_CSV_H
+#define REPLAY_CSV_H
+
+#include <glib.h>
+
+#include "common/problem.h"
+
+struct csv {
+    const char *at;
+    char separator;
+    unsigned line; /* where the last row began */
+    unsigned lines_read;
+};
+
+/* Returns the bytes as UTF-8 with no byte-order mark, for g_free(), or NULL. */
+char *csv_decode(const char *bytes, size_t size, struct problem *problem);
+
+/* Reads the next row that is not empty, with its cells trimmed. Returns 1, 0 at the end, or -1. */
+int csv_next(struct csv *csv, GPtrArray *cells, struct problem *problem);
+
+#endif

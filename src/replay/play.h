@@ -1,0 +1,29 @@
+/* Plays a workload through the real scheduler, on a simulated clock. The scheduler hears only what
+ * real jobs would tell it, and never their durations. */
+#ifndef REPLAY_PLAY_H
+#define REPLAY_PLAY_H
+
+#include "replay/workload.h"
+
+struct play_machine {
+    uint64_t gpus;
+    uint64_t memory; /* of each */
+    enum sched_policy policy;
+    int64_t move_cost; /* a job makes no progress for this long, in each move */
+    uint64_t sharing;  /* what jobs that share a GPU by memory do together, in millionths of one */
+    bool movable;      /* every job of one GPU or less is, whatever the workload says */
+};
+
+/* What became of a job. Times are in milliseconds. */
+struct play_outcome {
+    int64_t completion; /* from arrival */
+    int64_t wait;       /* until it first had a GPU */
+    double gpu_time;    /* weighted by its share */
+    unsigned moves;
+};
+
+/* Fills in an outcome for each job. Fails if one could never run. */
+int play(const struct workload *workload, const struct play_machine *machine,
+         struct play_outcome *outcomes, struct problem *problem);
+
+#endif

@@ -1,0 +1,20 @@
+/* The figures of a replay. Times are in milliseconds. */
+#ifndef REPLAY_SUMMARY_H
+#define REPLAY_SUMMARY_H
+
+#include "replay/play.h"
+
+struct summary {
+    double mean_completion;
+    double p99_completion;
+    double makespan;
+    double longest_set_wait; /* of a job of several GPUs */
+    double utilisation;      /* the part of the GPUs that was granted, over the makespan */
+    double fairness; /* Jain's index of users' pace: their jobs' durations over completion times */
+    unsigned moves;
+};
+
+struct summary summary_of(const struct workload *workload, const struct play_machine *machine,
+                          const struct play_outcome *outcomes);
+
+#endif

@@ -1,0 +1,315 @@
+#include "replay/workload.h"
+
+#include <string.h>
+
+#include "common/array.h"
+#include "common/options.h"
+#include "replay/csv.h"
+
+#define LONGEST_MS (INT64_C(100) * 365 * 24 * 3600 * 1000)
+#define TITLE_ROWS_MAX 10
+
+struct row {
+    struct workload_job job;
+    uint64_t pod_gpus; /* the rest is of openb */
+    uint64_t pod_thousandths;
+    int64_t pod_start;
+    int64_t pod_end;
+};
+
+/* Spreadsheets write 0,5 in many languages, and 1,500 for fifteen hundred in others. */
+static int with_point(const char *text, char plain[64], struct problem *problem)
+{
+    if (g_strlcpy(plain, text, 64) >= 64)
+        return problem_set(problem, "'%.20s...' is too long for a number; shorten it", text);
+
+    char *comma = strchr(plain, ',');
+    if (comma && strspn(comma + 1, "0123456789") == 3 && plain[0] != '0')
+        return problem_set(problem,
+                           "'%s' may have a decimal comma or a thousands mark; write it "
+                           "like 1.5 or 1500",
+                           text);
+    if (comma)
+        *comma = '.';
+
+    char *end;
+    double value = g_ascii_strtod(plain, &end);
+    if (!*end && strpbrk(plain, "eE") && !strpbrk(plain, "xX") && value >= 0 && value < 1e18)
+        g_ascii_formatd(plain, 64, "%.6f", value);
+    return 0;
+}
+
+static int read_number(const char *text, void *field, struct problem *problem)
+{
+    char plain[64];
+
+    return with_point(text, plain, problem) < 0 ? -1
+                                                : quantity_parse_decimal(plain, field, problem);
+}
+
+static int read_size(const char *text, void *field, struct problem *problem)
+{
+    char plain[64];
+
+    if (strcmp(text, "0") == 0)
+        return 0;
+    return with_point(text, plain, problem) < 0 ? -1 : option_size(plain, field, problem);
+}
+
+static int read_time(const char *text, void *field, struct problem *problem)
+{
+    char plain[64];
+
+    if (with_point(text, plain, problem) < 0 || quantity_parse_duration(plain, field, problem) < 0)
+        return -1;
+    if (*(int64_t *)field > LONGEST_MS)
+        return problem_set(problem, "'%s' is over 100 years; a bare number is seconds", text);
+    return 0;
+}
+
+static int read_speed_up(const char *text, void *field, struct problem *problem)
+{
+    const uint64_t *ratio = field;
+
+    if (read_number(text, field, problem) < 0)
+        return -1;
+    if (*ratio && (*ratio < QUANTITY_MILLION / 100 || *ratio > UINT64_C(10000) * QUANTITY_MILLION))
+        return problem_set(problem, "'%s' is not from 0.01 to 10000; write it like 2.5", text);
+    return 0;
+}
+
+static int read_gpus(const char *text, void *field, struct problem *problem)
+{
+    struct sched_request *request = field;
+
+    request->automatic = g_ascii_strcasecmp(text, "auto") == 0;
+    if (request->automatic)
+        return 0;
+    if (read_number(text, &request->demand.gpus, problem) < 0)
+        return -1;
+    if (!request->demand.gpus)
+        return problem_set(problem, "'%s' is no GPU at all; remove the row", text);
+    return 0;
+}
+
+/* FNV-1a, in any letter case. */
+static int read_name(const char *text, void *field, struct problem *problem)
+{
+    g_autofree char *normal = g_utf8_normalize(text, -1, G_NORMALIZE_ALL);
+    g_autofree char *folded = g_utf8_casefold(normal, -1);
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+    (void)problem;
+    for (const char *at = folded; *at; at++)
+        hash = (hash ^ (unsigned char)*at) * UINT64_C(0x100000001b3);
+    *(uint64_t *)field = hash;
+    return 0;
+}
+
+static int read_priority(const char *text, void *field, struct problem *problem)
+{
+    int choice = options_choose(text, (const char *[]){"low", "normal", "high", NULL}, problem);
+
+    *(enum sched_priority *)field = SCHED_LOW + MAX(choice, 0);
+    return choice < 0 ? -1 : 0;
+}
+
+static int read_flag(const char *text, void *field, struct problem *problem)
+{
+    static const char *const words[] = {"no", "yes", "n", "y", "false", "true", "0", "1", NULL};
+    int choice = options_choose(text, words, problem);
+
+    *(bool *)field = choice % 2 == 1;
+    return choice < 0 ? -1 : 0;
+}
+
+#define AT(name) offsetof(struct row, name)
+
+static const struct column {
+    const char *name; /* as column_named() reduces it */
+    option_parser *read;
+    size_t offset;
+    bool openb;
+    bool required;
+} columns[] = {
+    {"duration", read_time, AT(job.duration), false, true},
+    {"arrival", read_time, AT(job.arrival), false, false},
+    {"gpus", read_gpus, AT(job.request), false, false},
+    {"memory", read_size, AT(job.request.demand.memory), false, false},
+    {"peak", read_size, AT(job.peak), false, false},
+    {"user", read_name, AT(job.request.user), false, false},
+    {"command", read_name, AT(job.request.command), false, false},
+    {"priority", read_priority, AT(job.request.priority), false, false},
+    {"limit", read_time, AT(job.request.limit), false, false},
+    {"speedup", read_speed_up, AT(job.speed_up), false, false},
+    {"movable", read_flag, AT(job.request.movable), false, false},
+    {"numgpu", read_number, AT(pod_gpus), true, true},
+    {"gpumilli", read_number, AT(pod_thousandths), true, true},
+    {"creationtime", read_time, AT(job.arrival), true, true},
+    {"scheduledtime", read_time, AT(pod_start), true, false},
+    {"deletiontime", read_time, AT(pod_end), true, false},
+};
+
+struct layout {
+    bool openb;
+    bool continental; /* has semicolons, so a point may mark thousands */
+    unsigned width;
+    int cells[COUNT_OF(columns)]; /* where each column is, or -1 */
+};
+
+/* Letter case, spaces and punctuation do not count. Returns -1 for a name that is not ours. */
+static int column_named(const char *heading, bool openb)
+{
+    g_autoptr(GString) name = g_string_new(NULL);
+
+    for (; *heading; heading++) {
+        if (g_ascii_isalnum(*heading))
+            g_string_append_c(name, g_ascii_tolower(*heading));
+    }
+    for (int i = 0; i < (int)COUNT_OF(columns); i++) {
+        if (columns[i].openb == openb && strcmp(columns[i].name, name->str) == 0)
+            return i;
+    }
+    return -1;
+}
+
+static bool is_header(const GPtrArray *cells, bool openb)
+{
+    for (unsigned cell = 0; cell < cells->len; cell++) {
+        int column = column_named(cells->pdata[cell], openb);
+
+        if (column >= 0 && columns[column].required)
+            return true;
+    }
+    return false;
+}
+
+static int lay_out(const GPtrArray *cells, struct layout *layout, GString *ignored,
+                   struct problem *problem)
+{
+    layout->openb = !is_header(cells, false);
+    layout->width = cells->len;
+    memset(layout->cells, -1, sizeof layout->cells);
+    for (unsigned cell = 0; cell < cells->len; cell++) {
+        const char *heading = cells->pdata[cell];
+        int column = column_named(heading, layout->openb);
+
+        if (column >= 0 && layout->cells[column] >= 0)
+            return problem_set(problem, "'%s' heads two columns; remove one", heading);
+        if (column >= 0)
+            layout->cells[column] = (int)cell;
+        else if (*heading && !layout->openb && g_ascii_strcasecmp(heading, "name") != 0)
+            g_string_append_printf(ignored, "%s'%s'", ignored->len ? ", " : "", heading);
+    }
+    return 0;
+}
+
+/* The separator is the one under which a header appears. Title rows may stand above that. */
+static int find_header(const char *text, struct csv *csv, GPtrArray *cells, struct problem *problem)
+{
+    for (const char *separator = ",;\t|"; *separator; separator++) {
+        *csv = (struct csv){.at = text, .separator = *separator};
+        for (int row = 0; row <= TITLE_ROWS_MAX && csv_next(csv, cells, problem) > 0; row++) {
+            if (is_header(cells, false) || is_header(cells, true))
+                return 0;
+        }
+    }
+    return problem_set(problem, "line 1: no column is headed 'duration'; begin with a header such "
+                                "as arrival,duration,gpus");
+}
+
+static bool has_thousands_point(const char *text)
+{
+    size_t digits = strspn(text, "0123456789");
+
+    return digits >= 1 && digits <= 3 && *text != '0' && text[digits] == '.' &&
+           strspn(text + digits + 1, "0123456789") == 3;
+}
+
+static int read_cells(const struct layout *layout, const GPtrArray *cells, struct row *row,
+                      struct problem *problem)
+{
+    for (unsigned cell = layout->width; cell < cells->len; cell++) {
+        if (*(const char *)cells->pdata[cell])
+            return problem_set(problem, "there are more cells than headings; put quotation marks "
+                                        "around a value that holds the separator");
+    }
+    for (size_t i = 0; i < COUNT_OF(columns); i++) {
+        int cell = layout->cells[i];
+        const char *text = cell >= 0 && cell < (int)cells->len ? cells->pdata[cell] : "";
+
+        if (!*text && columns[i].required && columns[i].openb == layout->openb)
+            return problem_set(problem, "%s is missing; give it, or remove the row",
+                               columns[i].name);
+        if (layout->continental && columns[i].read != read_name && has_thousands_point(text))
+            return problem_set(
+                problem,
+                "%s: '%s' may have a decimal point or a thousands mark; write it like 1,5 or 1500",
+                columns[i].name, text);
+        if (*text && columns[i].read(text, (char *)row + columns[i].offset, problem) < 0)
+            return problem_set(problem, "%s: %s", columns[i].name, problem->text);
+    }
+    return 0;
+}
+
+static int add_row(const struct layout *layout, const GPtrArray *cells, unsigned line,
+                   struct workload *workload, struct problem *problem)
+{
+    struct row row = {.job.line = line, .pod_start = -1};
+    struct sched_request *request = &row.job.request;
+
+    if (read_cells(layout, cells, &row, problem) < 0)
+        return -1;
+    if (layout->openb) {
+        if (!row.pod_gpus || row.pod_start < 0 || row.pod_end < row.pod_start) {
+            workload->skipped++;
+            return 0;
+        }
+        row.job.duration = row.pod_end - row.pod_start;
+        request->demand.gpus =
+            row.pod_gpus > DEMAND_ONE_GPU ? row.pod_gpus : row.pod_thousandths / 1000;
+    }
+    if (request->command)
+        request->command += request->user * 31;
+    if (demand_check(request->demand, problem) < 0)
+        return -1;
+    g_array_append_val(workload->jobs, row.job);
+    return 0;
+}
+
+static int read_rows(const char *text, struct workload *workload, struct problem *problem)
+{
+    g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GString) ignored = g_string_new(NULL);
+    struct layout layout;
+    struct csv csv;
+    int more;
+
+    if (find_header(text, &csv, cells, problem) < 0)
+        return -1;
+    if (lay_out(cells, &layout, ignored, problem) < 0)
+        return problem_set(problem, "line %u: %s", csv.line, problem->text);
+    layout.continental = csv.separator == ';';
+    g_strlcpy(workload->ignored, ignored->str, sizeof workload->ignored);
+    while ((more = csv_next(&csv, cells, problem)) > 0) {
+        if (add_row(&layout, cells, csv.line, workload, problem) < 0)
+            return problem_set(problem, "line %u: %s", csv.line, problem->text);
+    }
+    if (more == 0 && !workload->jobs->len)
+        return problem_set(problem, "there are no jobs; put one in each row below the header");
+    return more;
+}
+
+int workload_parse(const char *bytes, size_t size, struct workload *workload,
+                   struct problem *problem)
+{
+    g_autofree char *text = csv_decode(bytes, size, problem);
+
+    if (!text)
+        return -1;
+    *workload = (struct workload){.jobs = g_array_new(FALSE, FALSE, sizeof(struct workload_job))};
+    if (read_rows(text, workload, problem) == 0)
+        return 0;
+    g_array_unref(workload->jobs);
+    return -1;
+}

@@ -1,0 +1,72 @@
+"""gpu_assigner replay, on files whose figures can be worked out by hand."""
+
+import json
+import subprocess
+
+import pytest
+
+CLEAN = "arrival,duration,gpus,memory,user\n0,10.5,2,,ann\n1,20,0.5,,bob\n2,30,,10G,ann\n"
+OPENB = (
+    "name,num_gpu,gpu_milli,creation_time,deletion_time,scheduled_time\n"
+    "a,1,500,0,100,0\nb,1,500,10,70,20\ncpu,0,0,0,9,0\npending,1,1000,0,9,\n"
+)
+
+
+@pytest.fixture
+def replay(tmp_path):
+    def run(text, *flags, gpus=2, encoding="utf-8"):
+        (tmp_path / "jobs.csv").write_bytes(text.encode(encoding))
+        command = ["gpu_assigner", "replay", "--json", "jobs.csv", "--gpus", str(gpus), *flags]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN.replace("10.5", "1.05E+01"), "utf-8"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        ("Our jobs\n" + CLEAN.upper().replace(",", " , ").replace("\n", "\n\n,,\n"), "utf-8"),
+        (CLEAN.replace(",", ";").replace(".", ",").replace("10G", "10 GB"), "utf-8"),
+        (CLEAN.replace("10.5", '"10,5"').replace("bob", "bj\xf6rn"), "cp1252"),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_figures(replay, text, encoding):
+    figures = json.loads(replay(text, encoding=encoding).stdout)
+    assert figures["mean_completion"] == pytest.approx((10.5 + 29.5 + 38.5) / 3, abs=0.001)
+    assert (figures["p99_completion"], figures["makespan"]) == (38.5, 40.5)
+    assert figures["utilisation"] == pytest.approx((21 + 10 + 30 * 10 / 16) / 81, abs=0.0001)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b\n1,2\n", "line 1: no column is headed 'duration'"),
+        ("duration\n\nsoon\n", "line 3: duration: 'soon' is not a duration"),
+        ("duration;gpus\n1,500;1\n", "line 2: duration: '1,500' may have a decimal comma"),
+        ("duration;gpus\n1.500;1\n", "line 2: duration: '1.500' may have a decimal point"),
+        ("duration,gpus\n1,0,5\n", "line 2: there are more cells than headings"),
+        ("duration,gpus\n1,3\n", "line 2: 3 GPUs is more than the machine has"),
+        ('duration\n"1\n', "line 2: a quotation mark is not closed"),
+        ("duration\n", "there are no jobs"),
+    ],
+)
+def test_a_bad_file_gets_its_line_and_cause(replay, text, cause):
+    result = replay(text)
+    assert result.returncode == 65 and cause in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_openb_is_read_directly(replay):
+    shared = json.loads(replay(OPENB, gpus=1).stdout)
+    whole = json.loads(replay(OPENB, "--scheduler", "simple", gpus=1).stdout)
+    assert (shared["jobs"], shared["skipped"]) == (2, 2)
+    assert (shared["mean_completion"], whole["mean_completion"]) == (75, 120)
+
+
+def test_ten_trials_use_the_cpus_and_the_gpu_together(replay):
+    text = "duration,speedup,movable\n" + "86.7,2.087659,yes\n" * 10
+    figures = json.loads(replay(text, gpus=1).stdout)
+    assert figures["makespan"] <= 181 * 1.02 and figures["mean_completion"] < 170

@@ -1,0 +1,247 @@
+/* Timelines under the named policies. Actions are written as "JOB WHAT", with "@GPU" for each. */
+#include "unit.h"
+
+#include "common/text.h"
+#include "sched/sched.h"
+
+#define MINUTE INT64_C(60000)
+#define ONE UINT64_C(1000000)
+#define SEND(kind, id, ...) send((struct sched_event){.type = (kind), .job = (id), __VA_ARGS__})
+#define ASK(kind, id, ...) SEND(kind, id, .request = {__VA_ARGS__})
+#define WAIT(id, ...) ASK(SCHED_WAIT, id, __VA_ARGS__)
+#define LEAVE(id) SEND(SCHED_LEAVE, id, .now = 0)
+#define SAYS assert_string_equal
+
+static struct sched *sched;
+static struct sched_settings settings;
+static gpu_set all;
+static int64_t now;
+
+static const char *send(struct sched_event event)
+{
+    static const char *const verbs[] = {"", "off", "stay", "shrink", "resized"};
+    static const char *const states[] = {"absent", "queued", "offered", "granted"};
+    static char log[128];
+    const struct sched_action *action;
+
+    event.now = now;
+    event.settings = &settings;
+    event.request.eligible = all;
+    log[0] = '\0';
+    for (size_t left = sched_step(sched, &event, &action); left; left--, action++) {
+        text_append(log, sizeof log, "%s%d %s", *log ? ", " : "", (int)action->job,
+                    action->verb ? verbs[action->verb] : states[action->state]);
+        GPU_SET_FOREACH (index, action->verb ? 0 : sched_ticket(sched, action->job).gpus)
+            text_append(log, sizeof log, "@%d", index);
+        if (action->memory)
+            text_append(log, sizeof log, " %d", (int)action->memory);
+    }
+    return log;
+}
+
+static const char *after(int64_t time)
+{
+    now += time;
+    return SEND(SCHED_TICK, 0, .now = 0);
+}
+
+/* GPUs of 100 bytes. Those whose indices are both even or both odd are well connected. */
+static void start(enum sched_policy policy, int gpus)
+{
+    sched_free(sched);
+    sched = sched_new();
+    settings = sched_settings_for(policy);
+    all = gpu_set_of(gpus) - 1;
+    now = 0;
+    SEND(SCHED_CONFIGURE, 0, .now = 0);
+    for (int index = 0; index < gpus; index++) {
+        uint8_t distances[GPU_MAX];
+
+        for (int other = 0; other < GPU_MAX; other++)
+            distances[other] = (uint8_t)(1 + (index + other) % 2);
+        SEND(SCHED_UPDATE, 0, .index = index, .gpu.memory = 100, .distances = distances);
+    }
+}
+
+TEST(plain_jobs_go_in_order_of_arrival_unless_priority_changes)
+{
+    start(SCHED_ADAPTIVE, 2);
+    WAIT(1, .user = 0);
+    WAIT(2, .demand.gpus = 2 * ONE);
+    SAYS(WAIT(3, .user = 0), "");
+    SAYS(WAIT(4, .user = 0), "");
+    assert_int_equal(sched_reason(sched, 3), SCHED_RESERVED);
+    SAYS(ASK(SCHED_PRIORITY, 4, .priority = SCHED_HIGH), "4 granted@1");
+    assert_int_equal(sched_reason(sched, 4), SCHED_BY_PRIORITY);
+    SAYS(LEAVE(1), "");
+    SAYS(LEAVE(4), "2 granted@0@1");
+    SAYS(LEAVE(2), "3 granted@0");
+}
+
+static void note_start(uint64_t job, int64_t time, void *starts)
+{
+    ((int64_t *)starts)[job] = time;
+}
+
+TEST(limits_give_backfill_and_start_times)
+{
+    int64_t starts[6];
+
+    start(SCHED_ADAPTIVE, 2);
+    WAIT(1, .limit = 10 * MINUTE);
+    WAIT(2, .demand.gpus = 2 * ONE, .limit = MINUTE);
+    SAYS(WAIT(3, .demand.gpus = 2 * ONE), "");
+    SAYS(WAIT(4, .limit = 60 * MINUTE), "");
+    SAYS(WAIT(5, .limit = 5 * MINUTE), "5 granted@1");
+    assert_int_equal(sched_reason(sched, 5), SCHED_BACKFILL);
+    sched_visit_starts(sched, note_start, starts);
+    assert_true(starts[2] == 10 * MINUTE && starts[3] == 11 * MINUTE && starts[4] == SCHED_UNKNOWN);
+}
+
+TEST(users_share_fairly_within_their_limits_and_a_gpu_is_kept_for_short_jobs)
+{
+    start(SCHED_ADAPTIVE, 4);
+    settings.short_gpus = 0x8;
+    settings.user_limit = 2 * ONE;
+    SEND(SCHED_CONFIGURE, 0, .now = 0);
+    WAIT(1, .user = 1);
+    WAIT(2, .user = 1);
+    SAYS(WAIT(3, .user = 1), "");
+    assert_int_equal(sched_reason(sched, 3), SCHED_USER_LIMIT);
+    SAYS(WAIT(4, .user = 2), "4 granted@2");
+    SAYS(WAIT(5, .user = 3), "");
+    assert_int_equal(sched_reason(sched, 5), SCHED_KEPT);
+    SAYS(WAIT(6, .user = 2, .limit = 5 * MINUTE), "6 granted@3");
+    SAYS(LEAVE(1), "5 granted@0");
+    assert_int_equal(sched_reason(sched, 5), SCHED_BY_FAIR_SHARE);
+    assert_false(sched_could_fit(sched, &(struct sched_request){{3 * ONE, 0}, .eligible = all}));
+}
+
+/* Job 1 has the only GPU, and job 2 has been on the CPU for a minute. */
+static const char *start_two_trainings(uint64_t second_command)
+{
+    start(SCHED_ADAPTIVE, 1);
+    ASK(SCHED_BEGIN, 1, .command = 1);
+    WAIT(1, .command = 1, .movable = true);
+    ASK(SCHED_STANDBY, 2, .command = second_command, .movable = true);
+    SEND(SCHED_STEP, 1, .on_gpu = true, .microseconds = 100);
+    SEND(SCHED_STEP, 2, .microseconds = 1000);
+    SAYS(after(MINUTE - 5000), "");
+    return after(5000);
+}
+
+static const char *try_out(int64_t gpu_step)
+{
+    SAYS(start_two_trainings(2), "1 off");
+    SAYS(LEAVE(1), "2 offered@0");
+    ASK(SCHED_STANDBY, 1, .movable = true);
+    SAYS(ASK(SCHED_TRY, 2, .user = 0), "2 granted@0");
+    SEND(SCHED_STEP, 1, .microseconds = 1000);
+    SEND(SCHED_STEP, 2, .on_gpu = true, .microseconds = gpu_step);
+    return after(MINUTE);
+}
+
+TEST(a_trial_keeps_the_gpu_only_for_a_job_that_gains_more)
+{
+    SAYS(try_out(20), "");
+    assert_int_equal(sched_reason(sched, 2), SCHED_BY_GAIN);
+    SAYS(try_out(95), "2 off");
+    SAYS(LEAVE(2), "1 offered@0");
+}
+
+TEST(equal_jobs_never_trade_places)
+{
+    SAYS(start_two_trainings(1), "");
+    for (int hour = 0; hour < 200; hour++)
+        SAYS(after(60 * MINUTE), "");
+}
+
+TEST(a_holder_may_refuse_or_never_answer)
+{
+    SAYS(start_two_trainings(2), "1 off");
+    assert_int_equal(sched_reason(sched, 2), SCHED_CLEARING);
+    SAYS(after(2 * MINUTE), "1 stay");
+    SAYS(after(10 * MINUTE), "1 off");
+    SAYS(SEND(SCHED_REFUSE, 1, .now = 0), "");
+    SAYS(after(5 * MINUTE), "");
+    SEND(SCHED_PIN, 1, .now = 0);
+    assert_int_equal(sched_deadline(sched), INT64_MAX);
+    assert_int_equal(sched_ticket(sched, 1).state, SCHED_GRANTED);
+}
+
+TEST(fair_share_displaces_only_until_users_are_level)
+{
+    start(SCHED_ADAPTIVE, 2);
+    for (uint64_t job = 1; job <= 4; job++)
+        WAIT(job, .user = job > 2, .movable = true);
+    SAYS(after(MINUTE), "1 off");
+    SAYS(LEAVE(1), "3 granted@0");
+    WAIT(1, .movable = true);
+    SAYS(after(600 * MINUTE), "");
+}
+
+TEST(an_automatic_job_shrinks_and_grows_only_into_free_room)
+{
+    start(SCHED_ADAPTIVE, 1);
+    WAIT(1, .automatic = true);
+    SAYS(WAIT(2, .automatic = true), "");
+    SAYS(SEND(SCHED_PEAK, 1, .memory = 20), "");
+    after(settings.settle_time);
+    SAYS(SEND(SCHED_PEAK, 1, .memory = 20), "1 shrink 25");
+    SAYS(SEND(SCHED_RESIZE, 1, .memory = 25), "1 resized 25, 2 granted@0");
+    SAYS(SEND(SCHED_RESIZE, 2, .memory = 40), "2 resized 50");
+    SAYS(SEND(SCHED_RESIZE, 1, .memory = 60), "1 resized 25");
+}
+
+TEST(gpu_sharing_packs_by_measurement_after_ten_samples)
+{
+    start(SCHED_GPU_SHARING, 1);
+    for (int sample = 0; sample < 10; sample++) {
+        WAIT(1, .command = 1);
+        assert_int_equal(sched_ticket(sched, 1).memory, 100);
+        SEND(SCHED_PEAK, 1, .memory = 11 + (uint64_t)sample);
+        LEAVE(1);
+    }
+    WAIT(1, .command = 1, .demand.memory = 50);
+    assert_int_equal(sched_ticket(sched, 1).memory, 22);
+}
+
+TEST(sets_are_well_connected_and_under_affinity_return_home)
+{
+    start(SCHED_GPU_AFFINITY, 4);
+    SAYS(WAIT(1, .demand.gpus = 2 * ONE), "1 granted@0@2");
+    SAYS(WAIT(2, .demand.gpus = 2 * ONE, .preferred = 0x5), "");
+    SAYS(LEAVE(1), "2 granted@0@2");
+}
+
+TEST(only_a_club_shares_an_indivisible_gpu)
+{
+    start(SCHED_ADAPTIVE, 1);
+    SEND(SCHED_UPDATE, 0, .gpu = {.memory = 100, .indivisible = true});
+    WAIT(1, .demand.memory = 10, .club = 1);
+    SAYS(WAIT(2, .demand.memory = 10, .club = 1), "2 granted@0");
+    SAYS(WAIT(3, .demand.memory = 10, .club = 2), "");
+    SAYS(LEAVE(1), "");
+    SAYS(LEAVE(2), "3 granted@0");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plain_jobs_go_in_order_of_arrival_unless_priority_changes),
+        cmocka_unit_test(limits_give_backfill_and_start_times),
+        cmocka_unit_test(users_share_fairly_within_their_limits_and_a_gpu_is_kept_for_short_jobs),
+        cmocka_unit_test(a_trial_keeps_the_gpu_only_for_a_job_that_gains_more),
+        cmocka_unit_test(equal_jobs_never_trade_places),
+        cmocka_unit_test(a_holder_may_refuse_or_never_answer),
+        cmocka_unit_test(fair_share_displaces_only_until_users_are_level),
+        cmocka_unit_test(an_automatic_job_shrinks_and_grows_only_into_free_room),
+        cmocka_unit_test(gpu_sharing_packs_by_measurement_after_ten_samples),
+        cmocka_unit_test(sets_are_well_connected_and_under_affinity_return_home),
+        cmocka_unit_test(only_a_club_shares_an_indivisible_gpu),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+
+    sched_free(sched);
+    return failed;
+}
