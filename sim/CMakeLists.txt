@@ -20,8 +20,8 @@ sim_list_from_header(runtime_results.inc driver_types.h
   "(cudaSuccess|cudaError[A-Za-z0-9]+) *=" "RESULT(\\1)")
 
 add_library(sim_machine STATIC
-  machine/identity.c machine/ledger.c machine/lifeline.c machine/machine.c machine/timeline.c
-  machine/xid.c)
+  machine/identity.c machine/ledger.c machine/lifeline.c machine/machine.c machine/roll.c
+  machine/timeline.c machine/xid.c)
 target_include_directories(sim_machine PUBLIC .)
 
 # Builds `folder` as one real file called `soname`, since a wheel cannot hold symbolic links.
@@ -56,6 +56,11 @@ target_link_libraries(sim_cudart PRIVATE ${CMAKE_DL_LIBS})
 add_executable(aga-sim tool/create.c tool/main.c tool/set.c tool/show.c)
 target_link_libraries(aga-sim PRIVATE sim_machine)
 install(TARGETS aga-sim DESTINATION "${SIM_DIR}")
+
+add_executable(nvidia-cuda-mps-control
+  mps/commands.c mps/daemon.c mps/main.c mps/server.c driver/visibility.c)
+target_link_libraries(nvidia-cuda-mps-control PRIVATE sim_machine nvidia_headers)
+install(TARGETS nvidia-cuda-mps-control DESTINATION "${SIM_DIR}/bin")
 
 install(FILES "${PROJECT_SOURCE_DIR}/python/startup/sitecustomize.py"
         DESTINATION "${SIM_DIR}/python")

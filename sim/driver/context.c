@@ -2,6 +2,7 @@
 #include "driver/context.h"
 
 #include "driver/capture.h"
+#include "driver/mps.h"
 
 enum {
     STACK_LIMIT = 64,
@@ -28,6 +29,8 @@ CUresult context_activate(CUcontext context)
 {
     if (device_is_lost(context->device))
         return CUDA_ERROR_UNKNOWN;
+    TRY(mps_fault());
+    mps_note_context(context->device);
     enum ledger_result result = ledger_add_context(context_account(context));
     if (result != LEDGER_OK)
         return result == LEDGER_TAKEN ? CUDA_ERROR_DEVICE_UNAVAILABLE : CUDA_ERROR_OUT_OF_MEMORY;
@@ -66,6 +69,8 @@ CUresult context_check(CUcontext context)
     TRY(check_active(context));
     if (device_is_lost(context->device))
         context->fault = CUDA_ERROR_UNKNOWN;
+    else if (mps_fault() != CUDA_SUCCESS)
+        context->fault = mps_fault();
     return context->fault;
 }
 

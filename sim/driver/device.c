@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "driver/driver.h"
+#include "driver/mps.h"
 #include "machine/identity.h"
 
 /* An attribute that is not listed is 0, which for a feature means that it is missing. */
@@ -114,6 +115,10 @@ int device_attribute(CUdevice ordinal, CUdevice_attribute attribute)
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
         return device_gpu(ordinal)->exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS
                                               : CU_COMPUTEMODE_DEFAULT;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
+        return mps_is_client();
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        return mps_multiprocessors(attributes[attribute]);
     return attributes[attribute];
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "driver/mps.h"
 #include "driver/visibility.h"
 #include "machine/identity.h"
 #include "machine/lifeline.h"
@@ -80,9 +81,14 @@ static CUresult initialise(void)
     uint64_t ticket = lifeline_attach(&driver.machine);
     if (ticket == 0)
         return CUDA_ERROR_OPERATING_SYSTEM;
-    for (int i = 0; i < driver.device_count; i++)
-        driver.devices[i].account =
+    TRY(mps_attach(ticket, gpus, &driver.device_count));
+    for (int i = 0; i < driver.device_count; i++) {
+        struct ledger_account *account = &driver.devices[i].account;
+        *account =
             (struct ledger_account){.machine = &driver.machine, .gpu = gpus[i], .ticket = ticket};
+        account->mps_client = mps_is_client();
+        account->limit = mps_memory_limit(i);
+    }
     return CUDA_SUCCESS;
 }
 

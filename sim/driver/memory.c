@@ -38,9 +38,13 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
     struct ledger_report report;
     DRIVER_ENTER();
     TRY(context_current(&context));
-    ledger_report(&driver.machine, context_account(context)->gpu, &report);
+    const struct ledger_account *account = context_account(context);
+    ledger_report(&driver.machine, account->gpu, &report);
+    uint64_t left = driver.machine.state->gpu_memory - report.used;
+    if (account->limit && account->limit - ledger_bytes(account) < left)
+        left = account->limit - ledger_bytes(account);
     if (free)
-        *free = driver.machine.state->gpu_memory - report.used;
+        *free = left;
     if (total)
         *total = driver.machine.state->gpu_memory;
     return CUDA_SUCCESS;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "driver/context.h"
+#include "driver/mps.h"
 #include "driver/pages.h"
 #include "driver/queue.h"
 #include "driver/region.h"
@@ -29,13 +30,22 @@ static uint64_t turn_length(const struct work *work, uint64_t remaining)
     return length;
 }
 
+static void take_turn(CUstream stream, struct gpu *gpu)
+{
+    if (mps_is_client())
+        timeline_overlap(gpu, stream->clock, stream->credit);
+    else
+        stream->clock = timeline_book(gpu, stream->clock, stream->credit);
+}
+
 static void occupy_gpu(CUstream stream, const struct work *work)
 {
     CUdevice device = stream->object.context->device;
-    for (uint64_t remaining = work->duration; remaining > 0 && !device_is_lost(device);) {
+    for (uint64_t remaining = work->duration;
+         remaining > 0 && !device_is_lost(device) && mps_fault() == CUDA_SUCCESS;) {
         if (stream->credit == 0) {
             stream->credit = turn_length(work, remaining);
-            stream->clock = timeline_book(device_gpu(device), stream->clock, stream->credit);
+            take_turn(stream, device_gpu(device));
         }
         uint64_t step = least(remaining, stream->credit);
         uint64_t end = stream->clock += step;

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "driver/context.h"
+#include "driver/mps.h"
 #include "machine/clock.h"
 
 enum {
@@ -76,6 +77,7 @@ static struct work *append(CUstream stream, const struct work *model)
     work->submitted_at = clock_now();
     if (work->kind == WORK_WAIT)
         work->awaited->references++;
+    mps_note_kernels(work->kind == WORK_KERNEL);
     *(stream->tail ? &stream->tail->next : &stream->head) = work;
     stream->tail = work;
     stream->length++;
@@ -86,6 +88,7 @@ static void do_first(CUstream stream)
 {
     struct work *work = stream->head;
     perform(stream);
+    mps_note_kernels(-(work->kind == WORK_KERNEL));
     work->finished_at = stream->clock;
     stream->head = work->next;
     if (--stream->length == 0)

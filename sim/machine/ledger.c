@@ -183,6 +183,11 @@ static bool has_a_context(const struct ledger_report *report)
     return false;
 }
 
+uint64_t ledger_bytes(const struct ledger_account *account)
+{
+    return account->contexts * context_cost(account->machine) + account->pages * LEDGER_PAGE;
+}
+
 static enum ledger_result grow(struct ledger_account *account, unsigned contexts, uint64_t pages)
 {
     const struct machine *machine = account->machine;
@@ -191,13 +196,15 @@ static enum ledger_result grow(struct ledger_account *account, unsigned contexts
     struct ledger_account grown = *account;
     grown.contexts += contexts;
     grown.pages += pages;
+    if (account->limit && ledger_bytes(&grown) > account->limit)
+        return LEDGER_FULL;
 
     struct snapshot snapshot;
     struct ledger_report report;
     do {
         take_snapshot(gpu, &snapshot);
         summarise(machine, &snapshot, &report);
-        if (contexts > 0 && gpu->exclusive && has_a_context(&report))
+        if (contexts > 0 && gpu->exclusive && !account->mps_client && has_a_context(&report))
             return LEDGER_TAKEN;
         if (gpu->out_of_memory || report.used + bytes > machine->state->gpu_memory)
             return LEDGER_FULL;

@@ -29,6 +29,8 @@ struct ledger_account {
     unsigned seat;   /* meaningful while it has a context or memory */
     unsigned contexts;
     uint64_t pages;
+    bool mps_client; /* exclusive-process mode has admitted its server */
+    uint64_t limit;  /* on its bytes, with those of contexts; 0 for none */
 };
 
 enum ledger_result {
@@ -36,6 +38,9 @@ enum ledger_result {
     LEDGER_FULL,
     LEDGER_TAKEN, /* in exclusive-process mode */
 };
+
+/* With its contexts. */
+uint64_t ledger_bytes(const struct ledger_account *account);
 
 enum ledger_result ledger_add_context(struct ledger_account *account);
 void ledger_remove_context(struct ledger_account *account);

@@ -19,6 +19,7 @@
 enum {
     MACHINE_MAX_GPUS = 64,
     MACHINE_MAX_NAME = 63,
+    MACHINE_ROLL_SIZE = 1024,
     GPU_SEATS = 256, /* twice the contexts that fit on a card */
     GPU_BUSY_BUCKETS = 32,
     GPU_XID_RING = 64,
@@ -51,6 +52,16 @@ struct gpu {
     _Atomic uint64_t xids[GPU_XID_RING];
 };
 
+/* An MPS client; see roll.h. */
+struct roll_entry {
+    _Atomic uint64_t ticket; /* its lifeline */
+    _Atomic uint64_t gpus;   /* a bit for each on which it has made a context */
+    _Atomic pid_t pid;
+    _Atomic pid_t server;
+    atomic_int kernels; /* launched, and not finished */
+    atomic_int fault;   /* the CUresult that its calls get from now on */
+};
+
 struct machine_state {
     uint64_t magic;
     uint64_t gpu_memory;
@@ -61,6 +72,11 @@ struct machine_state {
     _Atomic uint64_t linger_ms;
     _Atomic uint64_t last_ticket;
     struct gpu gpus[MACHINE_MAX_GPUS]; /* in PCI order, which is NVML's */
+
+    atomic_bool mps_clients_hidden; /* NVML charges their memory to the server */
+    atomic_uint mps_faults;         /* clients that died with a kernel running */
+    atomic_uint roll_turn;
+    struct roll_entry roll[MACHINE_ROLL_SIZE];
 };
 
 /* A process's view. It holds no descriptor, since programs close descriptors not their own. */

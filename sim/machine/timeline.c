@@ -15,7 +15,7 @@ union bucket {
     };
 };
 
-static void count_busy(struct gpu *gpu, uint64_t start, uint64_t length)
+void timeline_overlap(struct gpu *gpu, uint64_t start, uint64_t length)
 {
     uint32_t number = (uint32_t)(start / BUCKET_NS);
     _Atomic uint64_t *slot = &gpu->busy[number % GPU_BUSY_BUCKETS];
@@ -33,7 +33,7 @@ uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length)
     do
         start = clock_later(booked, earliest);
     while (!atomic_compare_exchange_weak(&gpu->booked_until, &booked, start + length));
-    count_busy(gpu, start, length);
+    timeline_overlap(gpu, start, length);
     return start;
 }
 

@@ -11,6 +11,9 @@
 /* Books the first free `length` nanoseconds from `earliest` on, and returns when they start. */
 uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length);
 
+/* The same for an MPS client, whose time overlaps that of others, and so starts at `start`. */
+void timeline_overlap(struct gpu *gpu, uint64_t start, uint64_t length);
+
 /* The percentage of the last 200 ms or so that was booked. */
 unsigned timeline_utilisation(struct gpu *gpu, uint64_t now);
 

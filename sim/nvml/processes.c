@@ -1,5 +1,6 @@
-/* The three process lists, each in its three versions. Only the compute list is ever filled. */
+/* The three process lists, each in its three versions. No process draws. */
 #include "machine/ledger.h"
+#include "machine/roll.h"
 #include "nvml/library.h"
 
 #define NO_INSTANCE 0xFFFFFFFFU
@@ -10,14 +11,37 @@ enum list {
     LIST_MPS,
 };
 
+static void charge(struct ledger_report *report, pid_t server, const struct ledger_process *client)
+{
+    for (unsigned i = 0; i < report->count; i++)
+        if (report->processes[i].pid == server)
+            report->processes[i].allocated_bytes += client->context_bytes + client->allocated_bytes;
+}
+
+/* MPS clients either have their own list, or are in none and count as their server. */
+static void select_processes(unsigned gpu, enum list list, struct ledger_report *report)
+{
+    const struct machine *machine = library_machine();
+    bool hidden = machine->state->mps_clients_hidden;
+    struct ledger_report all;
+    ledger_report(machine, gpu, &all);
+    for (unsigned i = 0; i < all.count; i++) {
+        bool client = roll_server_of(machine, gpu, all.processes[i].pid) != 0;
+        if (list == LIST_MPS ? client && !hidden : !client)
+            report->processes[report->count++] = all.processes[i];
+    }
+    for (unsigned i = 0; hidden && i < all.count; i++)
+        charge(report, roll_server_of(machine, gpu, all.processes[i].pid), &all.processes[i]);
+}
+
 /* Succeeds only if the caller has room for the whole list. Either way `*count` is its length. */
 static nvmlReturn_t fetch(nvmlDevice_t device, enum list list, unsigned *count, const void *infos,
                           struct ledger_report *report)
 {
     TRY(device_enter(device, count));
     report->count = 0;
-    if (list == LIST_COMPUTE)
-        ledger_report(library_machine(), device_index(device), report);
+    if (list != LIST_GRAPHICS)
+        select_processes(device_index(device), list, report);
     unsigned room = *count;
     *count = report->count;
     if (room < report->count)

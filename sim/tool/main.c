@@ -26,6 +26,7 @@ static const char help[] = "usage: aga-sim create NAME COUNT BYTES\n"
                            "       aga-sim set NAME exclusive|lost|oom GPU on|off\n"
                            "       aga-sim set NAME xid GPU N\n"
                            "       aga-sim set NAME nvml-hang on|off\n"
+                           "       aga-sim set NAME hide-mps-clients on|off\n"
                            "       aga-sim set NAME bandwidth BYTES_PER_S\n"
                            "       aga-sim set NAME linger MS\n";
 

@@ -39,6 +39,11 @@ static void set_nvml_hang(struct machine_state *state, const char *value)
     state->nvml_hangs = parse_switch(value);
 }
 
+static void set_hide_mps_clients(struct machine_state *state, const char *value)
+{
+    state->mps_clients_hidden = parse_switch(value);
+}
+
 static void set_bandwidth(struct machine_state *state, const char *value)
 {
     state->bandwidth = tool_number("BYTES_PER_S", value, 1024, INT64_MAX);
@@ -60,6 +65,7 @@ static const struct setting {
     {"xid", "GPU N", set_xid, NULL},
     {"oom", "GPU on|off", set_oom, NULL},
     {"nvml-hang", "on|off", NULL, set_nvml_hang},
+    {"hide-mps-clients", "on|off", NULL, set_hide_mps_clients},
     {"bandwidth", "BYTES_PER_S", NULL, set_bandwidth},
     {"linger", "MS", NULL, set_linger},
 };

@@ -36,7 +36,7 @@ void command_show(const char *name, char **words)
     (void)words;
     struct machine machine;
     tool_open(&machine, name);
-    printf("{\"gpus\": [");
+    printf("{\"mps_faults\": %u, \"gpus\": [", atomic_load(&machine.state->mps_faults));
     for (unsigned i = 0; i < machine.state->gpu_count; i++) {
         printf("%s\n", i ? "," : "");
         show_gpu(&machine, i);

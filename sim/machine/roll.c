@@ -1,0 +1,37 @@
+#include "machine/roll.h"
+
+#include "machine/lifeline.h"
+
+/* Entries are used in rotation, so one outlasts the time for which its dead client is listed. */
+int roll_add(const struct machine *machine, int fd, pid_t server, pid_t pid, uint64_t ticket)
+{
+    for (unsigned tries = 0; tries < MACHINE_ROLL_SIZE; tries++) {
+        unsigned position = machine->state->roll_turn++ % MACHINE_ROLL_SIZE;
+        struct roll_entry *entry = &machine->state->roll[position];
+        uint64_t earlier = entry->ticket;
+        if ((earlier && lifeline_is_held(fd, earlier)) ||
+            !atomic_compare_exchange_strong(&entry->ticket, &earlier, ticket))
+            continue;
+        entry->server = 0;
+        entry->pid = pid;
+        entry->gpus = 0;
+        entry->kernels = 0;
+        entry->fault = 0;
+        entry->server = server;
+        return (int)position;
+    }
+    return -1;
+}
+
+bool roll_is_attached(const struct roll_entry *entry, int fd, pid_t server)
+{
+    return server && entry->server == server && lifeline_is_held(fd, entry->ticket);
+}
+
+pid_t roll_server_of(const struct machine *machine, unsigned gpu, pid_t pid)
+{
+    ROLL_FOREACH (entry, machine)
+        if (entry->pid == pid && (entry->gpus >> gpu & 1))
+            return entry->server;
+    return 0;
+}
