@@ -158,8 +158,8 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
         else if (ready[3].revents && !is_readable(launcher->channel))
             heed_warden(launcher);
     }
-    if (launcher->warden >= 0)
-        mps_job_heed(&job->mps);
+    if (launcher->warden >= 0 && !launcher->news.stays_on)
+        mps_job_await_end(&job->mps);
     if (launcher->channel >= 0 && !launcher->news.stays_on)
         waitpid(launcher->keeper, NULL, 0);
 }

@@ -21,6 +21,7 @@
 #include "wire/names.h"
 
 #define JOIN_MS 90000 /* for one instance to end and the next to start */
+#define END_MS 5000
 #define TRY_AGAIN_MS 5
 
 struct approach {
@@ -232,4 +233,16 @@ bool mps_job_heed(const struct mps_job *job)
     while ((size = recv(job->fd, &news, sizeof news, 0)) == sizeof news)
         text_say("%s", news.trouble.text);
     return size < 0 && errno == EAGAIN;
+}
+
+void mps_job_await_end(const struct mps_job *job)
+{
+    int64_t deadline = clock_deadline(END_MS);
+
+    if (job->fd < 0)
+        return;
+    mps_job_leave(job);
+    while (mps_job_heed(job) &&
+           poll(&(struct pollfd){job->fd, POLLIN, 0}, 1, clock_left(deadline)) > 0)
+        continue;
 }

@@ -28,6 +28,10 @@ void mps_job_started(const struct mps_job *job, pid_t program);
 /* Lets the instance go, for agarun too. */
 void mps_job_leave(const struct mps_job *job);
 
+/* Leaves, and if that ends the instance, gives it a few seconds to. A script's next command may
+ * need the GPU without it, and a batch system kills what is left. */
+void mps_job_await_end(const struct mps_job *job);
+
 /* Passes on the warden's news, without waiting. Returns false if the connection has ended. */
 bool mps_job_heed(const struct mps_job *job);
 

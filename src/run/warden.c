@@ -32,6 +32,7 @@ struct warden {
     struct strays strays;
     struct guest guests[GUEST_MAX];
     size_t count;
+    int parting; /* the last to leave, who is kept waiting if that ends the instance; or -1 */
 };
 
 bool warden_is_own_user(int fd)
@@ -69,14 +70,21 @@ static void admit(struct warden *warden, int listener)
     close(fd);
 }
 
-static void hear(struct guest *guest)
+static void set_parting(struct warden *warden, int fd)
+{
+    if (warden->parting >= 0)
+        close(warden->parting);
+    warden->parting = fd;
+}
+
+static void hear(struct warden *warden, struct guest *guest)
 {
     struct warden_note note;
 
     if (recv(guest->fd, &note, sizeof note, MSG_DONTWAIT) == sizeof note) {
         guest->note = note;
     } else {
-        close(guest->fd);
+        set_parting(warden, guest->fd);
         guest->fd = -1;
     }
 }
@@ -158,7 +166,7 @@ static void attend(struct warden *warden, int listener, int children)
     poll(ready, warden->count + 2, ROUND_MS);
     for (size_t i = 0; i < warden->count; i++) {
         if (ready[i + 2].revents)
-            hear(&warden->guests[i]);
+            hear(warden, &warden->guests[i]);
     }
     while (read(children, &child, sizeof child) > 0)
         continue;
@@ -215,11 +223,13 @@ void warden_run(int listener, const char *gpus, unsigned port)
     static struct warden warden;
     int children = leave_the_job(listener);
 
+    warden.parting = -1;
     mark(gpus, port);
     if (mps_start(&warden.daemon, gpus, &warden.trouble) == 0)
         strays_open(&warden.strays, gpus);
     warden.group = warden.daemon.pid;
     do {
+        set_parting(&warden, -1);
         attend(&warden, listener, children);
         if (warden.count && warden.daemon.pid)
             strays_look(&warden.strays, report_stray, &warden);
