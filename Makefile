@@ -5,6 +5,8 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 
 C_FILES = $(shell find include src sim samples tests bench -name '*.[ch]')
+# Linted apart, since CMake does not build them. Open MPI's handles are cast through void.
+MPI_FILES := samples/dgemm/dgemm.c tests/programs/mpi/rank.c
 SANITIZERS := address,undefined
 
 .PHONY: help setup demo demo-quick test test-full test-gpu lint format bench wheel clean
@@ -89,8 +91,11 @@ lint: setup build/check/build.ninja
 	shellcheck scripts/* bench/run .ci/run
 	mandoc -T lint -W warning docs/man/*
 	cmake --build build/check
-	printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	printf '%s\n' $(filter-out $(MPI_FILES),$(filter %.c,$(C_FILES))) | \
 	    xargs -P $$(nproc) -n 8 clang-tidy --quiet -p build/check --extra-arg=-fno-caret-diagnostics
+	clang-tidy --quiet --checks=-bugprone-casting-through-void $(MPI_FILES) -- \
+	    -fno-caret-diagnostics $$(mpicc --showme:compile) \
+	    -isystem $(VENV)/lib/python*/site-packages/nvidia/cu13/include
 
 format: $(VENV)/dev.stamp
 	clang-format -i $(C_FILES)

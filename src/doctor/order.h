@@ -13,6 +13,7 @@ enum order_type {
     ORDER_DROP_CONTEXT, /* release the context */
     ORDER_RESOLVE,      /* see that each hooked function has one address for all its versions */
     ORDER_FORK,         /* succeeds if a forked child can use the driver */
+    ORDER_ATTRIBUTE,    /* read the one of device 0 whose number is in `bytes` */
 };
 
 struct order {
@@ -24,6 +25,7 @@ struct order_result {
     bool done;
     struct problem problem;
     struct driver_devices devices; /* as last listed */
+    int attribute;                 /* as last read */
 };
 
 #endif

@@ -113,6 +113,8 @@ static int obey(const struct order *order, struct order_result *result)
         return resolve_hooked(problem);
     case ORDER_FORK:
         return use_in_child(problem);
+    case ORDER_ATTRIBUTE:
+        return CHECK(cuDeviceGetAttribute(&result->attribute, order->bytes, device));
     }
     return problem_set(problem, "unknown order");
 }

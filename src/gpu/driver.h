@@ -19,6 +19,7 @@ CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuin
     X(cuGetErrorName)               \
     X(cuDeviceGetCount)             \
     X(cuDeviceGet)                  \
+    X(cuDeviceGetAttribute)         \
     X(cuDeviceGetUuid_v2)           \
     X(cuDevicePrimaryCtxRetain)     \
     X(cuDevicePrimaryCtxRelease_v2) \

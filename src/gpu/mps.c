@@ -258,9 +258,14 @@ static bool has_name(pid_t pid, const char *name)
     return known && strcmp(text, name) == 0;
 }
 
+bool mps_has_nvidias_name(pid_t pid)
+{
+    return has_name(pid, SHORT_NAME);
+}
+
 bool mps_is_under_warden(struct process process)
 {
-    if (!has_name(process.id.pid, SHORT_NAME))
+    if (!mps_has_nvidias_name(process.id.pid))
         return false;
     while (process_ascend(&process)) {
         if (has_name(process.id.pid, MPS_WARDEN_NAME))

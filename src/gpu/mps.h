@@ -57,7 +57,8 @@ const struct mps_client *mps_find_client(const struct mps_clients *clients, pid_
 /* Has the server end a client's work, after which it can be killed with no harm to the others. */
 int mps_terminate(const struct mps_client *client, struct problem *problem);
 
-/* Whether this is a daemon or a server that has a warden above it. */
+/* Whether this is a daemon or a server; and one that has a warden above it. */
+bool mps_has_nvidias_name(pid_t pid);
 bool mps_is_under_warden(struct process process);
 
 #endif

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.broker import one_line
+from harness.mps import Client, pids_on
 from harness.product import PREFIX, require
 from harness.waiting import read_line
 
@@ -116,3 +117,21 @@ def test_a_hung_home_holds_up_no_job(broker):
     assert broker.output("agarun", "--hold", "echo", "ran") == "ran"
     broker.wait_until_empty()
     assert json.loads(history.read_text())["command"] == ["echo", "ran"]
+
+
+def test_mps_runs_as_the_jobs_user_and_serves_one_user_at_a_time(shared, public, program):
+    client = shutil.copy(program("mps_client"), public)
+    share = ("agarun", "--mps", "--gpus", 0.25)
+    first = Client(shared.spawn(*share, client, **FIRST))
+    waiter = shared.spawn(*share, "--name", "second", client, **SECOND)
+    shared.wait_for("second", "waiting")
+
+    def owners(job):
+        paths = [job.folder(), *(Path(f"/proc/{pid}") for pid in pids_on(shared))]
+        return [path.stat().st_uid for path in paths]
+
+    assert owners(first) == [FIRST["user"]] * 3
+    first.end()
+    second = Client(waiter)
+    assert owners(second) == [SECOND["user"]] * 3
+    second.end()
