@@ -30,7 +30,10 @@ char *csv_decode(const char *bytes, size_t size, struct problem *problem)
 static bool read_quoted(struct csv *csv, GString *cell)
 {
     for (csv->at++; *csv->at; csv->at++) {
-        if (*csv->at == '"' && *++csv->at != '"')
+        bool quote = *csv->at == '"';
+
+        csv->at += quote;
+        if (quote && *csv->at != '"')
             return true;
         csv->lines_read += *csv->at == '\n';
         g_string_append_c(cell, *csv->at);

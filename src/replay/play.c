@@ -38,6 +38,7 @@ struct stage {
     GSequence *alarms;
     GArray *actions; /* still to be carried out */
     GSList *sharers[GPU_MAX];
+    gpu_set gpus;
     int64_t now;
 };
 
@@ -56,7 +57,7 @@ static struct sched_request request_of(const struct stage *stage, const struct a
 {
     struct sched_request request = actor->job->request;
 
-    request.eligible = UINT64_MAX >> (GPU_MAX - stage->machine->gpus);
+    request.eligible = stage->gpus;
     request.movable |= stage->machine->movable;
     return request;
 }
@@ -256,8 +257,10 @@ static void build_machine(struct stage *stage)
     struct sched_event update = {.type = SCHED_UPDATE, .gpu.memory = stage->machine->memory};
 
     send(stage, NULL, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
-    for (; update.index < (int)stage->machine->gpus; update.index++)
+    for (; update.index < (int)stage->machine->gpus; update.index++) {
+        stage->gpus |= gpu_set_of(update.index);
         send(stage, NULL, update);
+    }
 }
 
 static int cast(struct stage *stage, const struct workload *workload, struct play_outcome *outcomes,
@@ -287,10 +290,10 @@ static int cast(struct stage *stage, const struct workload *workload, struct pla
 int play(const struct workload *workload, const struct play_machine *machine,
          struct play_outcome *outcomes, struct problem *problem)
 {
-    g_autofree struct actor *actors = g_new(struct actor, workload->jobs->len);
+    struct actor *actors = g_new(struct actor, workload->jobs->len);
     g_autoptr(GSequence) alarms = g_sequence_new(NULL);
     g_autoptr(GArray) actions = g_array_new(FALSE, FALSE, sizeof(struct sched_action));
-    struct stage stage = {machine, sched_new(), actors, alarms, actions, {0}, 0};
+    struct stage stage = {machine, sched_new(), actors, alarms, actions, {0}, 0, 0};
 
     build_machine(&stage);
 
@@ -299,5 +302,6 @@ int play(const struct workload *workload, const struct play_machine *machine,
         run(&stage);
     g_assert(sched_queue_length(stage.sched) == 0);
     sched_free(stage.sched);
+    g_free(actors);
     return result;
 }

@@ -21,7 +21,7 @@ static double fairness_of(const struct entry *entries, size_t count)
 {
     double sum = 0;
     double squares = 0;
-    double users = 0;
+    unsigned users = 0;
 
     for (size_t i = 0; i < count; users++) {
         uint64_t user = entries[i].key;

@@ -69,6 +69,7 @@ void series_add(struct series *series, const struct sched_estimator *estimator, 
     g_array_append_val(series->samples, sample);
     if (series->samples->len > window)
         g_array_remove_range(series->samples, 0, series->samples->len - window);
-    if (++series->count >= start && (series->count - start) % MAX(estimator->interval, 1) == 0)
+    series->count++;
+    if (series->count >= start && (series->count - start) % MAX(estimator->interval, 1) == 0)
         series->estimate = percentile(series->samples, estimator->percentile);
 }
