@@ -147,8 +147,8 @@ static int check_folder(const char *path, struct problem *problem)
                        path);
 }
 
-/* What a fraction comes to on the job's GPU, or 0 if NVML cannot say. */
-static uint64_t memory_of_fraction(const char *uuid, uint64_t fraction)
+/* What fractions of the GPU divide, or 0 if NVML cannot say. */
+static uint64_t grantable_memory(const char *uuid)
 {
     static struct survey survey;
     struct helper probe;
@@ -160,7 +160,7 @@ static uint64_t memory_of_fraction(const char *uuid, uint64_t fraction)
     helper_stop(&probe);
 
     uint64_t memory = index < 0 ? 0 : survey.gpus[index].memory;
-    return (memory - assumed_reserve(memory)) * fraction / DEMAND_ONE_GPU;
+    return memory - assumed_reserve(memory);
 }
 
 /* The user may have set a lower percentage, to divide the share among ranks. */
@@ -169,12 +169,12 @@ static void limit_to_share(const char *uuid, struct demand demand)
     const char *text = variables_get(VAR_MPS_THREADS);
     unsigned long own = text ? strtoul(text, NULL, 10) : 0;
     uint64_t fraction = demand_fraction(demand);
-    uint64_t memory = fraction ? memory_of_fraction(uuid, fraction) : 0;
+    uint64_t memory = demand_memory(demand, fraction ? grantable_memory(uuid) : 0);
     uint64_t percentage = (fraction * 100 + DEMAND_ONE_GPU - 1) / DEMAND_ONE_GPU;
 
     if (own && own <= 100 && (own < percentage || !percentage))
         percentage = own;
-    mps_set_limits((unsigned)percentage, memory > demand.memory ? memory : demand.memory);
+    mps_set_limits((unsigned)percentage, memory);
 }
 
 int mps_job_join(struct mps_job *job, const struct session *session,
