@@ -88,7 +88,7 @@ lint: setup build/check/build.ninja
 	ruff format --check .
 	ruff check .
 	mypy
-	shellcheck scripts/* bench/run .ci/run
+	shellcheck scripts/* bench/run bench/lending .ci/run
 	mandoc -T lint -W warning docs/man/*
 	cmake --build build/check
 	printf '%s\n' $(filter-out $(MPI_FILES),$(filter %.c,$(C_FILES))) | \

@@ -8,63 +8,19 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "measure.h"
 
 #define LAUNCHES 300
 #define ACQUIRES 5000
 #define KILLS 30
 #define KILL_TARGET_MS 100
-
-static double now_ms(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
-static int compare(const void *a, const void *b)
-{
-    double difference = *(const double *)a - *(const double *)b;
-
-    return (difference > 0) - (difference < 0);
-}
-
-/* Leaves the samples sorted. */
-static double median(double *samples, size_t count)
-{
-    qsort(samples, count, sizeof *samples, compare);
-    return samples[count / 2];
-}
-
-static void check(int result)
-{
-    if (result < 0)
-        errx(EXIT_FAILURE, "%s", aga_last_error());
-}
-
-/* `stream`, unless it is -1, becomes the command's input and output. */
-static pid_t spawn(char *const *words, int stream)
-{
-    posix_spawn_file_actions_t actions;
-    pid_t pid;
-
-    posix_spawn_file_actions_init(&actions);
-    for (int fd = STDIN_FILENO; stream >= 0 && fd <= STDOUT_FILENO; fd++)
-        posix_spawn_file_actions_adddup2(&actions, stream, fd);
-    if (posix_spawnp(&pid, words[0], &actions, NULL, words, environ) != 0)
-        errx(EXIT_FAILURE, "cannot run %s", words[0]);
-    posix_spawn_file_actions_destroy(&actions);
-    return pid;
-}
 
 static double time_command(char *const *words)
 {
@@ -116,13 +72,13 @@ static void bench_acquire(void)
     char byte = 0;
     aga_t *aga;
 
-    check(aga_open(&aga, NULL));
+    check_aga(aga_open(&aga, NULL));
     for (int i = 0; i < ACQUIRES; i++) {
         double began = now_ms();
 
-        check(aga_acquire(aga, AGA_FOREVER));
+        check_aga(aga_acquire(aga, AGA_FOREVER));
         ours[i] = now_ms() - began;
-        check(aga_release(aga));
+        check_aga(aga_release(aga));
 
         began = now_ms();
         if (write(echo, &byte, 1) != 1 || read(echo, &byte, 1) != 1)
@@ -191,15 +147,15 @@ static double time_kill(aga_t *aga, char *tenant, double *driver_ms)
     victim.pid = (pid_t)strtol(strtok(line, "\n"), &uuid, 10);
     if (nvmlDeviceGetHandleByUUID(++uuid, &victim.gpu) != NVML_SUCCESS)
         errx(EXIT_FAILURE, "NVML does not know %s", uuid);
-    check(aga_set_on(aga, uuid));
-    check(aga_enqueue(aga));
+    check_aga(aga_set_on(aga, uuid));
+    check_aga(aga_enqueue(aga));
 
     pthread_create(&watcher, NULL, kill_and_watch, &victim);
-    check(aga_acquire(aga, AGA_FOREVER));
+    check_aga(aga_acquire(aga, AGA_FOREVER));
     double granted_at = now_ms();
 
     pthread_join(watcher, NULL);
-    check(aga_release(aga));
+    check_aga(aga_release(aga));
     waitpid(launcher, NULL, 0);
     close(ends[0]);
     *driver_ms = victim.let_go_at - victim.killed_at;
@@ -214,7 +170,7 @@ static bool bench_kill(char *tenant, const char *label)
 
     if (nvmlInit() != NVML_SUCCESS)
         errx(EXIT_FAILURE, "NVML does not start");
-    check(aga_open(&aga, NULL));
+    check_aga(aga_open(&aga, NULL));
     for (int i = 0; i < KILLS; i++)
         delays[i] = time_kill(aga, tenant, &drivers[i]);
     aga_close(aga);

@@ -83,13 +83,15 @@ void pages_keep_spare(char *at, size_t size)
             spare_count++;
 }
 
-/* Old contents are wiped, or they would hide a program's failure to copy its own back in. */
+/* Old contents would hide a program's failure to copy its own back in, so each page is spoilt.
+ * Wiping it whole would take as long as a copy, which on a GPU it does not. */
 CUresult pages_supply(char *at, size_t size)
 {
     TRY(pages_renew(at, size));
     for (char *end = at + size; at < end && spare_count > 0; at += GRANULE) {
         TRY(pages_move(at, GRANULE, spares + --spare_count * GRANULE));
-        memset(at, 0, GRANULE);
+        for (char *page = at; page < at + GRANULE; page += SMALLEST_PAGE)
+            memset(page, 0, sizeof(uint64_t));
     }
     return CUDA_SUCCESS;
 }

@@ -121,6 +121,7 @@ struct job {
     struct demand demand;
     bool in_lobby;
     int64_t parking_since;     /* milliseconds; when it was last told to park */
+    int64_t ask_again_at;      /* after it has declined */
     const char *stays_because; /* while it holds its GPU */
 
     struct pace_runner runner;

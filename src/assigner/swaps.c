@@ -11,7 +11,7 @@
 #define LEAST_IDLE_MS 100
 #define LEAST_TURN_MS 1000
 #define EXCHANGES_A_TURN 25 /* so that they take under 5% of the time, with an error to spare */
-#define RETRY_MS 50
+#define LEAST_RETRY_MS 50
 #define ANSWER_MS 15000 /* and the time of the copy, after which others are asked */
 #define GAINERS_MAX 256
 
@@ -164,7 +164,7 @@ static bool is_ready(struct review *review, struct job *job)
     if (!gainer)
         return false;
 
-    int64_t ready_at = job->parking_since + RETRY_MS;
+    int64_t ready_at = job->ask_again_at;
     if (!is_idle(job))
         ready_at = job_swaps(gainer) ? MAX(ready_at, end_of_turn(job, gainer)) : INT64_MAX;
     note_due(review, ready_at);
@@ -332,6 +332,11 @@ void swaps_note_usage(struct broker *broker, struct member *member,
     /* Until it answers, what was set aside for it stands. */
     if (agent->parking && !answers)
         return;
+    /* A refusal that held the job up for long must not soon be repeated. */
+    if (agent->parking && !usage->parked)
+        member->job->ask_again_at =
+            clock_ms() +
+            MAX(LEAST_RETRY_MS, EXCHANGES_A_TURN * (clock_ms() - member->job->parking_since));
     agent->known = true;
     agent->memory = plausible(usage->memory);
     agent->fixed = plausible(usage->fixed);

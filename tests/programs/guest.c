@@ -41,6 +41,19 @@ static long touch(uint64_t ms)
     return workload_touch(&work, ms * MS);
 }
 
+/* What a swap is held against: the largest block to ordinary host memory, and back. */
+static long copy_both_ways(uint64_t unused)
+{
+    static void *host;
+    int last = work.count - 1;
+
+    if (!host)
+        host = malloc(work.sizes[last] + unused);
+    CHECK(cuMemcpyDtoH(host, work.blocks[last], work.sizes[last]));
+    CHECK(cuMemcpyHtoD(work.blocks[last], host, work.sizes[last]));
+    return cuCtxSynchronize();
+}
+
 static long free_all(uint64_t unused)
 {
     (void)unused;
@@ -179,6 +192,7 @@ static const struct {
     {"verify", verify},
     {"touch", touch},
     {"free", free_all},
+    {"copy", copy_both_ways},
     {"inspect", inspect},
     {"busy", keep_busy},
     {"capture", begin_capture},

@@ -4,6 +4,9 @@
 #include <sys/mman.h>
 
 #define SMALLEST_PAGE 4096
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
+#endif
 
 static LIST_HEAD(, chunk) chunks;
 
@@ -111,6 +114,15 @@ static CUresult size_host_copy(size_t size)
     return CUDA_SUCCESS;
 }
 
+/* Takes the pages back from the kernel, which a write by the GPU is not sure to do. */
+static void claim_host_copy(size_t size)
+{
+    if (!size || madvise(host_copy.bytes, size, MADV_POPULATE_WRITE) == 0)
+        return;
+    for (size_t at = 0; at < size; at += SMALLEST_PAGE)
+        ((volatile char *)host_copy.bytes)[at] = 0;
+}
+
 static void give_up_host_copy(void)
 {
     if (host_copy.bytes)
@@ -127,9 +139,7 @@ static CUresult copy_out(void)
         size += chunk->size;
     }
     TRY(size_host_copy(size));
-    /* Takes the pages back from the kernel, which a write by the GPU is not sure to do. */
-    for (size_t at = 0; at < size; at += SMALLEST_PAGE)
-        ((volatile char *)host_copy.bytes)[at] = 0;
+    claim_host_copy(size);
     LIST_FOREACH (chunk, &chunks, link) {
         TRY(REAL(cuCtxSetCurrent)(chunk->context));
         TRY(REAL(cuMemcpyDtoH_v2)(host_copy.bytes + chunk->parked_at, chunk->start, chunk->size));

@@ -1,0 +1,242 @@
+/* Shares of time, and swapping, on GPU 0. bench/run builds and starts it.
+ *
+ *     sharing shares WORKER LABEL
+ *     sharing swap GUEST LABEL
+ */
+#include <math.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "measure.h"
+
+#define SETTLE_MS 1000
+#define RACE_MS 6000
+#define SHARE_TARGET_POINTS 3
+#define ALONE_TARGET 0.98
+
+#define ROUNDS 15
+#define IDLE_MS 100
+#define HAND_OVER_TARGET_MS 20
+#define SWAP_MIB "402" /* of which one block has 400 */
+#define SWAP_TARGET 1.25
+
+struct job {
+    pid_t pid;
+    FILE *replies;
+};
+
+static struct job start(char *const *words)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        err(EXIT_FAILURE, "socketpair");
+
+    struct job job = {spawn(words, ends[1]), fdopen(ends[0], "r")};
+    close(ends[1]);
+    return job;
+}
+
+static void finish(struct job job)
+{
+    fclose(job.replies);
+    waitpid(job.pid, NULL, 0);
+}
+
+static char *tell(struct job job, const char *line)
+{
+    static char reply[64];
+
+    if (dprintf(fileno(job.replies), "%s\n", line) < 0 || !fgets(reply, sizeof reply, job.replies))
+        errx(EXIT_FAILURE, "a job has ended early");
+    return reply;
+}
+
+/* As `worker race` takes them. */
+struct style {
+    char *way;
+    char *kernel_us;
+    char *depth;
+    char *gap_us;
+};
+
+static struct job start_racer(char *worker, char *share, struct style style)
+{
+    struct job job =
+        start((char *[]){"agarun", "--hold", "--on", "0", "--gpus", share, worker, "race",
+                         style.way, style.kernel_us, style.depth, style.gap_us, NULL});
+
+    tell(job, "");
+    return job;
+}
+
+struct progress {
+    double seconds;
+    double kernels;
+};
+
+static struct progress progress_of(struct job job)
+{
+    char *rest;
+    double seconds = strtod(tell(job, ""), &rest);
+
+    return (struct progress){seconds, strtod(rest, NULL)};
+}
+
+/* Runs jobs together, and gives the part of the time that each one's kernels took. */
+static void race(char *worker, int count, char **shares, const struct style *styles, double *parts)
+{
+    struct progress before[4];
+    struct job jobs[4];
+
+    for (int i = 0; i < count; i++)
+        jobs[i] = start_racer(worker, shares[i], styles[i]);
+    poll(NULL, 0, SETTLE_MS);
+    for (int i = 0; i < count; i++)
+        before[i] = progress_of(jobs[i]);
+    poll(NULL, 0, RACE_MS);
+    for (int i = 0; i < count; i++) {
+        struct progress after = progress_of(jobs[i]);
+
+        parts[i] = (after.kernels - before[i].kernels) * strtod(styles[i].kernel_us, NULL) / 1e6 /
+                   (after.seconds - before[i].seconds);
+    }
+    for (int i = 0; i < count; i++)
+        finish(jobs[i]);
+}
+
+static bool race_pair(char *worker, const char *what, struct style small, struct style large)
+{
+    double parts[2];
+
+    race(worker, 2, (char *[]){"0.3", "0.7"}, (struct style[]){small, large}, parts);
+
+    double points = 100 * parts[0] / (parts[0] + parts[1]);
+    printf("  30/70, %s: %.1f/%.1f (target: within %d), with the GPU %.0f%% busy\n", what, points,
+           100 - points, SHARE_TARGET_POINTS, 100 * (parts[0] + parts[1]));
+    return fabs(points - 30) <= SHARE_TARGET_POINTS;
+}
+
+static bool bench_shares(char *worker, const char *label)
+{
+    struct style brief = {"kernel", "50", "100", "0"};
+    struct style lengthy = {"kernel", "50000", "1", "0"};
+    struct style graph = {"graph", "200", "25", "0"};
+    struct style light = {"kernel", "200", "1", "2000"};
+    double whole;
+    double parts[4];
+    bool met = true;
+
+    printf("shares of time (%s):\n", label);
+    met &= race_pair(worker, "kernels of 50 us", brief, brief);
+    met &= race_pair(worker, "kernels of 50 ms", lengthy, lengthy);
+    met &= race_pair(worker, "graphs", graph, graph);
+    met &= race_pair(worker, "50 ms against 50 us", lengthy, brief);
+    met &= race_pair(worker, "cuLaunchKernelEx against cooperative launches",
+                     (struct style){"ex", "1000", "10", "0"},
+                     (struct style){"cooperative", "1000", "10", "0"});
+
+    race(worker, 1, (char *[]){"1"}, &brief, &whole);
+    race(worker, 1, (char *[]){"0.3"}, &brief, parts);
+    printf("  0.3 alone: %.2fx the speed of a whole grant (target %.2f)\n", parts[0] / whole,
+           ALONE_TARGET);
+    met &= parts[0] / whole >= ALONE_TARGET;
+
+    race(worker, 1, (char *[]){"1"}, &light, &whole);
+    race(worker, 4, (char *[]){"0.25", "0.25", "0.25", "0.25"},
+         (struct style[]){light, light, light, light}, parts);
+    printf("  four light jobs together: %.2fx the work of one\n",
+           (parts[0] + parts[1] + parts[2] + parts[3]) / whole);
+    return met;
+}
+
+static double time_line(struct job job, const char *line)
+{
+    double began = now_ms();
+
+    if (strtol(tell(job, line), NULL, 10) != 0)
+        errx(EXIT_FAILURE, "'%s' failed", line);
+    return now_ms() - began;
+}
+
+static struct job start_guest(char *guest, const char *fill)
+{
+    struct job job = start((char *[]){"agarun", "--swap", "--quiet", "--on", "0", guest, NULL});
+
+    time_line(job, "begin");
+    time_line(job, fill);
+    return job;
+}
+
+static double time_borrowing(aga_t *aga)
+{
+    double began = now_ms();
+
+    check_aga(aga_acquire(aga, AGA_FOREVER));
+
+    double took = now_ms() - began;
+    check_aga(aga_release(aga));
+    return took;
+}
+
+/* With little memory the whole hand-over is timed, which cannot be less than its beginning. */
+static bool bench_hand_over(aga_t *aga, char *guest, const char *label)
+{
+    struct job job = start_guest(guest, "fill 4");
+    double late[ROUNDS];
+
+    for (int i = 0; i < ROUNDS; i++) {
+        time_line(job, "verify");
+        late[i] = time_borrowing(aga) - IDLE_MS;
+    }
+    finish(job);
+
+    double usual = median(late, ROUNDS);
+    printf("hand-over (%s): done %.1f ms after the idle threshold, %.1f ms at worst (target %d)\n",
+           label, usual, late[ROUNDS - 1], HAND_OVER_TARGET_MS);
+    return usual <= HAND_OVER_TARGET_MS;
+}
+
+static bool bench_swap(aga_t *aga, char *guest, const char *label)
+{
+    struct job job = start_guest(guest, "fill " SWAP_MIB);
+    double swaps[ROUNDS];
+    double copies[ROUNDS];
+
+    for (int i = 0; i < ROUNDS; i++) {
+        copies[i] = time_line(job, "copy");
+        poll(NULL, 0, IDLE_MS + 4 * (int)copies[i]);
+        swaps[i] = time_borrowing(aga) + time_line(job, "touch 0");
+    }
+    time_line(job, "verify");
+    finish(job);
+
+    double a = median(swaps, ROUNDS);
+    double b = median(copies, ROUNDS);
+    printf("swapping " SWAP_MIB " MiB out and in (%s): %.0f ms, %.2fx of copying them (%.0f ms; "
+           "target %.2fx)\n",
+           label, a, a / b, b, SWAP_TARGET);
+    return a / b <= SWAP_TARGET;
+}
+
+int main(int argc, char **argv)
+{
+    aga_t *aga;
+
+    if (argc != 4)
+        errx(EXIT_FAILURE, "see the top of sharing.c");
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (strcmp(argv[1], "shares") == 0)
+        return bench_shares(argv[2], argv[3]) ? EXIT_SUCCESS : EXIT_FAILURE;
+    check_aga(aga_open(&aga, "bench"));
+    check_aga(aga_set_on(aga, "0"));
+
+    bool met = bench_hand_over(aga, argv[2], argv[3]);
+    met &= bench_swap(aga, argv[2], argv[3]);
+    aga_close(aga);
+    return met ? EXIT_SUCCESS : EXIT_FAILURE;
+}
