@@ -49,9 +49,8 @@ static void note_grant(struct broker *broker, struct job *job)
     log_gpus(job, "is granted", gpus);
 }
 
-static void carry_out(struct broker *broker, const struct sched_action *action)
+static void enter(struct broker *broker, struct job *job, const struct sched_action *action)
 {
-    struct job *job = jobs_find(&broker->jobs, action->job);
     bool granted = action->state == SCHED_GRANTED;
     struct member *member;
 
@@ -69,7 +68,24 @@ static void carry_out(struct broker *broker, const struct sched_action *action)
     }
 }
 
-static void step(struct broker *broker, struct sched_event event)
+static void carry_out(struct broker *broker, const struct sched_action *action)
+{
+    struct job *job = jobs_find(&broker->jobs, action->job);
+
+    switch (action->verb) {
+    case SCHED_ENTER:
+        enter(broker, job, action);
+        break;
+    case SCHED_MOVE_OFF:
+    case SCHED_STAY:
+        break;
+    case SCHED_SHRINK:
+    case SCHED_RESIZED:
+        break;
+    }
+}
+
+void grants_step(struct broker *broker, struct sched_event event)
 {
     const struct sched_action *actions;
 
@@ -88,7 +104,7 @@ static void on_offer_timer(evutil_socket_t fd, short what, void *broker)
 {
     (void)fd;
     (void)what;
-    step(broker, (struct sched_event){.type = SCHED_TICK});
+    grants_step(broker, (struct sched_event){.type = SCHED_TICK});
 }
 
 void grants_open(struct broker *broker)
@@ -115,7 +131,7 @@ void grants_update_gpus(struct broker *broker, gpu_set gpus)
             .closed = cards_is_closed(&broker->cards, index),
         };
 
-        step(broker, (struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu = gpu});
+        grants_step(broker, (struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu = gpu});
     }
 }
 
@@ -130,7 +146,7 @@ static void step_for(struct broker *broker, enum sched_event_type type, const st
     struct sched_event event = {.type = type, .job = member->job->id, .request = member->request};
 
     event.request.preferred = member->job->visited;
-    step(broker, event);
+    grants_step(broker, event);
 }
 
 static void give_up_ticket(struct broker *broker, struct job *job, struct sched_ticket ticket)
@@ -139,7 +155,7 @@ static void give_up_ticket(struct broker *broker, struct job *job, struct sched_
         job->changed_at = job->released_at = clock_ns();
         log_gpus(job, "gives back", ticket.gpus);
     }
-    step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
+    grants_step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
 }
 
 void grants_reconcile(struct broker *broker, struct job *job)

@@ -7,6 +7,10 @@
 void grants_open(struct broker *broker);
 void grants_close(struct broker *broker);
 
+/* Feeds the scheduler an event, as of now, and carries out its actions. Carrying one out must not
+ * call this again. */
+void grants_step(struct broker *broker, struct sched_event event);
+
 /* Tells the scheduler how the GPUs are now. */
 void grants_update_gpus(struct broker *broker, gpu_set gpus);
 

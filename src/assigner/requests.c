@@ -72,6 +72,8 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
         anew ? eligibility_judge(broker, message, &request, &problem) : WIRE_IDLE;
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
 
+    if (anew)
+        request.automatic = message->automatic;
     /* An MPS server serves one user. */
     if (anew && message->mps)
         request.club = (uint64_t)member->job->uid + 1;

@@ -109,6 +109,7 @@ static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t
     struct session_request request = {
         .demand = demand_is_stated(aga->demand) ? aga->demand : aga->terms.demand,
         .on = aga->on,
+        .automatic = aga->terms.automatic,
         .visible = visible,
     };
     int result = handle_connect(aga);

@@ -80,6 +80,7 @@ int session_ask(struct session *session, enum wire_manner manner,
         .on = request->on,
         .visible = request->visible,
         .mps = request->mps,
+        .automatic = request->automatic,
     };
 
     if (link_send(&session->link, &message, problem) < 0)

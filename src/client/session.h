@@ -18,6 +18,7 @@ struct session_request {
     const char *on;
     const char *visible;
     bool mps;
+    bool automatic; /* --gpus auto */
 };
 
 struct session {

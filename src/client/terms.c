@@ -21,6 +21,7 @@ struct terms terms_from_agarun(void)
         .quiet = number(VAR_JOB_QUIET, 0),
         .swap = in_job && number(VAR_JOB_SWAP, 0),
         .mps = number(VAR_JOB_MPS, 0),
+        .automatic = in_job && number(VAR_JOB_AUTO, 0),
     };
 
     terms.capped = in_job && variables_get(VAR_JOB_LEDGER) && demand_is_share(terms.demand);

@@ -11,6 +11,7 @@ struct terms {
     bool capped; /* the demand is a share, and is enforced */
     bool swap;
     bool mps;
+    bool automatic; /* --gpus auto */
 };
 
 struct terms terms_from_agarun(void);

@@ -23,6 +23,7 @@
 #define VAR_JOB_DEVICE "AGA_JOB_DEVICE"   /* and in AGA_REQUEST_DEVICE */
 #define VAR_JOB_SWAP "AGA_JOB_SWAP"
 #define VAR_JOB_MPS "AGA_JOB_MPS"
+#define VAR_JOB_AUTO "AGA_JOB_AUTO"
 #define VAR_JOB_LEDGER "AGA_JOB_LEDGER" /* the file in which a share's processes count memory */
 #define VAR_DISABLED "AGA_DISABLED"
 

@@ -33,7 +33,8 @@ static const char *eligible_gpus(void)
 static int ask_once(struct session *session, const struct terms *terms, int64_t deadline,
                     struct problem *problem)
 {
-    struct session_request request = {.demand = terms->demand, .visible = eligible_gpus()};
+    struct session_request request = {
+        .demand = terms->demand, .visible = eligible_gpus(), .automatic = terms->automatic};
 
     if (session_join(session, SESSION_PROGRAM, problem) < 0 ||
         session_ask(session, terms->swap ? WIRE_LODGE : WIRE_WAIT, &request, problem) < 0)

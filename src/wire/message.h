@@ -21,7 +21,7 @@
 enum wire_type {
     /* To the broker. */
     WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, role */
-    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible, mps */
+    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible, mps, automatic */
     WIRE_RELEASE = 3, /* sequence */
     WIRE_STARTED = 4, /* pid, keeper */
     WIRE_ENDED = 5,
@@ -115,6 +115,7 @@ struct wire_message {
     uint64_t work;
     uint64_t load; /* 1 more than the percentage of the time that work was queued; 0 for no news */
     uint64_t pace;
+    uint64_t automatic; /* --gpus auto */
     const char *token;
     const char *name;
     const char *on;      /* as for agarun --on */
