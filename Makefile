@@ -53,6 +53,7 @@ demo-quick: product
 	@scripts/demo-quick
 
 bench: product $(VENV)/torch.stamp
+	@scripts/install-packages bench
 	@bench/run
 
 wheel: $(VENV)/build.stamp $(VENV)/dev.stamp

@@ -1,9 +1,11 @@
 /* AGA's costs, each measured in turn with what it is held against. bench/run builds and starts it.
  *
- *     bench launch | acquire | kill TENANT LABEL
+ *     bench launch | gap FOLDER | acquire | kill TENANT LABEL
+ *     bench stamp FILE MS    a job, which notes when it begins and ends
  */
 #include <aga.h>
 #include <err.h>
+#include <limits.h>
 #include <nvml.h>
 #include <poll.h>
 #include <pthread.h>
@@ -15,10 +17,17 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "../tests/programs/watched.h"
 #include "measure.h"
 
 #define LAUNCHES 300
+#define QUEUED 100
+#define TSP_TARGET 1.25
 #define ACQUIRES 5000
+#define STRETCH 100
+#define ACQUIRE_TARGET 2.0
+#define CHECKS 100000
+#define COUNT(array) (sizeof(array) / sizeof *(array))
 #define KILLS 30
 #define KILL_TARGET_MS 100
 
@@ -33,19 +42,82 @@ static double time_command(char *const *words)
     return now_ms() - began;
 }
 
-static void bench_launch(void)
+static bool report_against_tsp(const char *what, double ours, const char *rival, double theirs)
+{
+    printf("%s: %.2f ms, %.2fx of %s (%.2f ms; target %.2fx)\n", what, ours, ours / theirs, rival,
+           theirs, TSP_TARGET);
+    return ours / theirs <= TSP_TARGET;
+}
+
+static bool bench_launch(void)
 {
     static double ours[LAUNCHES];
-    static double plain[LAUNCHES];
+    static double theirs[LAUNCHES];
 
     for (int i = 0; i < LAUNCHES; i++) {
         ours[i] = time_command((char *[]){"agarun", "--hold", "--quiet", "true", NULL});
-        plain[i] = time_command((char *[]){"nice", "true", NULL});
+        theirs[i] = time_command((char *[]){"tsp", "-nf", "true", NULL});
     }
+    return report_against_tsp("agarun --hold true", median(ours, LAUNCHES), "tsp -nf true",
+                              median(theirs, LAUNCHES));
+}
 
-    double a = median(ours, LAUNCHES);
-    double b = median(plain, LAUNCHES);
-    printf("agarun --hold true: %.2f ms, %.2fx of nice true (%.2f ms)\n", a, a / b, b);
+static int stamp(const char *path, const char *ms)
+{
+    double began = now_ms();
+    FILE *stamps = fopen(path, "a");
+
+    if (!stamps)
+        err(EXIT_FAILURE, "%s", path);
+    poll(NULL, 0, (int)strtol(ms, NULL, 10));
+    fprintf(stamps, "%f %f\n", began, now_ms());
+    return fclose(stamps) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* Queues jobs of 20 ms behind a long one, with a launcher of four words, and adds their gaps. */
+static void add_gaps(char *const *launcher, char *self, const char *folder, double *gaps)
+{
+    char path[PATH_MAX];
+    char line[64];
+    double ended = 0;
+
+    snprintf(path, sizeof path, "%s/stamps", folder);
+    unlink(path);
+    for (int i = 0; i <= QUEUED; i++) {
+        spawn((char *[]){launcher[0], launcher[1], launcher[2], launcher[3], self, "stamp", path,
+                         i ? "20" : "2000", NULL},
+              -1);
+        poll(NULL, 0, i ? 5 : 200);
+    }
+    while (wait(NULL) > 0)
+        continue;
+
+    FILE *stamps = fopen(path, "r");
+    for (int i = 0; i <= QUEUED; i++) {
+        char *rest;
+
+        if (!stamps || !fgets(line, sizeof line, stamps))
+            errx(EXIT_FAILURE, "%s has not run every job", launcher[0]);
+
+        double began = strtod(line, &rest);
+        if (i)
+            gaps[i - 1] = began - ended;
+        ended = strtod(rest, NULL);
+    }
+    fclose(stamps);
+}
+
+static bool bench_gap(char *self, const char *folder)
+{
+    static double ours[2 * QUEUED];
+    static double theirs[2 * QUEUED];
+
+    for (int half = 0; half <= QUEUED; half += QUEUED) {
+        add_gaps((char *[]){"agarun", "--hold", "--quiet", "--on=0"}, self, folder, ours + half);
+        add_gaps((char *[]){"tsp", "-nf", "-L", "bench"}, self, folder, theirs + half);
+    }
+    return report_against_tsp("gap between queued jobs", median(ours, COUNT(ours)), "tsp's",
+                              median(theirs, COUNT(theirs)));
 }
 
 static int start_echo(void)
@@ -64,32 +136,61 @@ static int start_echo(void)
     return ends[0];
 }
 
-static void bench_acquire(void)
+static aga_t *handle;
+
+static void check_many_times(void)
+{
+    for (int i = 0; i < CHECKS; i++)
+        check_aga(aga_should_move(handle));
+}
+
+static bool bench_check(void)
+{
+    check_aga(aga_acquire(handle, AGA_FOREVER));
+
+    int calls = watched_system_calls(check_many_times);
+    double began = now_ms();
+
+    check_many_times();
+    printf("aga_should_move: %.0f ns, and %d system calls in %d (target 0)\n",
+           (now_ms() - began) * 1e6 / CHECKS, calls, CHECKS);
+    return calls == 0;
+}
+
+static bool bench_acquire(void)
 {
     static double ours[ACQUIRES];
     static double bare[ACQUIRES];
     int echo = start_echo();
     char byte = 0;
-    aga_t *aga;
 
-    check_aga(aga_open(&aga, NULL));
-    for (int i = 0; i < ACQUIRES; i++) {
-        double began = now_ms();
+    check_aga(aga_open(&handle, NULL));
+    /* In stretches, so that neither peer is woken from a deep sleep, or finds the other at work. */
+    for (int first = 0; first < ACQUIRES; first += STRETCH) {
+        for (int i = first; i < first + STRETCH; i++) {
+            double began = now_ms();
 
-        check_aga(aga_acquire(aga, AGA_FOREVER));
-        ours[i] = now_ms() - began;
-        check_aga(aga_release(aga));
+            check_aga(aga_acquire(handle, AGA_FOREVER));
+            ours[i] = now_ms() - began;
+            check_aga(aga_release(handle));
+        }
+        for (int i = first; i < first + STRETCH; i++) {
+            double began = now_ms();
 
-        began = now_ms();
-        if (write(echo, &byte, 1) != 1 || read(echo, &byte, 1) != 1)
-            err(EXIT_FAILURE, "echo");
-        bare[i] = now_ms() - began;
+            if (write(echo, &byte, 1) != 1 || read(echo, &byte, 1) != 1)
+                err(EXIT_FAILURE, "echo");
+            bare[i] = now_ms() - began;
+        }
     }
-    aga_close(aga);
 
     double a = median(ours, ACQUIRES) * 1e3;
     double b = median(bare, ACQUIRES) * 1e3;
-    printf("aga_acquire: %.0f us, %.2fx of a bare socket round trip (%.0f us)\n", a, a / b, b);
+    printf("aga_acquire: %.0f us, %.2fx of a bare socket round trip (%.0f us; target %.0fx)\n", a,
+           a / b, b, ACQUIRE_TARGET);
+
+    bool met = bench_check() && a / b <= ACQUIRE_TARGET;
+    aga_close(handle);
+    return met;
 }
 
 struct victim {
@@ -185,13 +286,19 @@ static bool bench_kill(char *tenant, const char *label)
 
 int main(int argc, char **argv)
 {
+    bool met;
+
+    if (argc == 4 && strcmp(argv[1], "stamp") == 0)
+        return stamp(argv[2], argv[3]);
     if (argc == 2 && strcmp(argv[1], "launch") == 0)
-        bench_launch();
+        met = bench_launch();
+    else if (argc == 3 && strcmp(argv[1], "gap") == 0)
+        met = bench_gap(argv[0], argv[2]);
     else if (argc == 2 && strcmp(argv[1], "acquire") == 0)
-        bench_acquire();
+        met = bench_acquire();
     else if (argc == 4 && strcmp(argv[1], "kill") == 0)
-        return bench_kill(argv[2], argv[3]) ? EXIT_SUCCESS : EXIT_FAILURE;
+        met = bench_kill(argv[2], argv[3]);
     else
-        errx(EXIT_FAILURE, "usage: bench launch | acquire | kill TENANT LABEL");
-    return EXIT_SUCCESS;
+        errx(EXIT_FAILURE, "see the top of bench.c");
+    return met ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -4,15 +4,9 @@
  * A real launch takes microseconds and varies by more than is to be measured. So this times one
  * that the driver refuses at once, for which the wrapper does all the same work. */
 #include <dlfcn.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stddef.h>
 #include <stdio.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
+#include "../tests/programs/watched.h"
 #include "../tests/programs/workload.h"
 #include "measure.h"
 
@@ -23,7 +17,6 @@
 typedef __typeof__(cuLaunchKernel) launch_function;
 
 static struct workload work;
-static volatile sig_atomic_t system_calls;
 
 static double time_launches(launch_function *launch)
 {
@@ -46,51 +39,22 @@ static launch_function *find_drivers_own(void)
     return (launch_function *)found;
 }
 
-static void count_system_call(int number)
+static void launch_many(void)
 {
-    (void)number;
-    system_calls++;
-}
-
-/* This thread's system calls are counted in place of being made. It makes one to prove that. */
-static void *launch_watched(void *counted)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_sigreturn, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
-
     CHECK(cuCtxSetCurrent(work.context));
     time_launches(cuLaunchKernel);
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
-        err(EXIT_FAILURE, "cannot watch system calls");
-    for (int i = 0; i < LAUNCHES; i++)
-        cuLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, work.stream, NULL, NULL);
-    syscall(SYS_getppid);
-    *(int *)counted = system_calls - 1;
-    syscall(SYS_exit, 0);
-    return NULL;
 }
 
 int main(int argc, char **argv)
 {
     static double added[ROUNDS];
     launch_function *own = find_drivers_own();
-    pthread_t thread;
-    int counted = -1;
 
     CHECK(workload_begin(&work));
     for (int i = 0; i < ROUNDS; i++)
         added[i] = time_launches(cuLaunchKernel) - time_launches(own);
-    signal(SIGSYS, count_system_call);
-    pthread_create(&thread, NULL, launch_watched, &counted);
-    pthread_join(thread, NULL);
 
+    int counted = watched_system_calls(launch_many);
     double ns = median(added, ROUNDS);
     printf("added to a launch (%s): %.0f ns (target %d), and %d system calls in %d (target 0)\n",
            argc > 1 ? argv[1] : "", ns, TARGET_NS, counted, LAUNCHES);

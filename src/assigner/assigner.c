@@ -104,6 +104,7 @@ int assigner_listen(const struct assigner_settings *settings, struct broker **br
     struct broker *made = *broker = broker_new(settings);
 
     allow_many_descriptors();
+    connection_open_board();
     if (listener_open_local(&made->local, made->base, settings->port, problem) < 0 ||
         (settings->token &&
          listener_open_tcp(&made->tcp, made->base, settings->address, settings->port, problem) < 0))
@@ -125,6 +126,7 @@ int assigner_take_gpus(struct broker *broker, struct problem *problem)
     handle_signals(broker);
     log_line(LOG_EVENT, "AGA " AGA_VERSION " serves on port %u with %u %sGPUs", settings->port,
              gpu_set_count(broker->cards.managed), broker->machine ? "simulated " : "");
+    log_flush();
     return EX_OK;
 }
 
@@ -141,6 +143,7 @@ void assigner_close(struct broker *broker)
 {
     struct connection *connection;
 
+    connection_close_board();
     listener_close(&broker->tcp);
     listener_close(&broker->local);
     QUEUE_FOREACH (connection, &broker->connections)
@@ -159,4 +162,5 @@ void assigner_close(struct broker *broker)
     census_clear(&broker->census);
     cards_close(&broker->cards);
     g_free(broker);
+    log_flush();
 }

@@ -1,12 +1,44 @@
+/* A reply is written at once, and a whole request is decoded where it was read. So the usual
+ * exchange is two system calls, and buffers exist only for what a slow client has left over. */
 #include "assigner/connection.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
+
+#include "wire/board.h"
 
 #define BACKLOG_MAX (1U << 20) /* bytes unread by a client that keeps asking */
+#define USUAL_FRAME 512
+
+static struct board *board;
+static int board_fd;
+
+void connection_open_board(void)
+{
+    board = board_create(&board_fd);
+}
+
+void connection_close_board(void)
+{
+    board_retire(board);
+}
+
+uint64_t connection_slot(const struct connection *connection)
+{
+    bool has_one = board && connection->uid != CONNECTION_NO_UID && connection->fd < BOARD_SLOTS;
+
+    return has_one ? (uint64_t)connection->fd : 0;
+}
+
+static void post(const struct connection *connection, size_t more)
+{
+    if (connection_slot(connection))
+        board->sent[connection->fd] += (uint32_t)more;
+}
 
 static void end(struct connection *connection)
 {
@@ -16,60 +48,68 @@ static void end(struct connection *connection)
 
 static size_t unsent(const struct connection *connection)
 {
-    return evbuffer_get_length(bufferevent_get_output(connection->stream));
+    return connection->output ? evbuffer_get_length(connection->output) : 0;
 }
 
-/* Returns whether there may be another message to take. */
-static bool take_message(struct connection *connection, struct evbuffer *input)
+/* Returns how many of the bytes were whole messages. */
+static size_t take_messages(struct connection *connection, const uint8_t *bytes, size_t count)
 {
-    uint8_t header[WIRE_HEADER_SIZE];
-    struct wire_message message;
+    size_t taken = 0;
 
-    if (evbuffer_copyout(input, header, sizeof header) != sizeof header)
-        return false;
+    while (!connection->closing && count - taken >= WIRE_HEADER_SIZE) {
+        size_t size = wire_frame_size(bytes + taken);
+        struct wire_message message;
 
-    size_t size = wire_frame_size(header);
-    if (size <= WIRE_REQUEST_MAX && evbuffer_get_length(input) < size)
-        return false;
-    if (size > WIRE_REQUEST_MAX ||
-        wire_decode(evbuffer_pullup(input, (ev_ssize_t)size), size, &message) < 0) {
-        connection_reject(connection, "the broker cannot read this client's message");
-        return false;
+        if (size <= WIRE_REQUEST_MAX && count - taken < size)
+            break;
+        if (size > WIRE_REQUEST_MAX || wire_decode(bytes + taken, size, &message) < 0)
+            connection_reject(connection, "the broker cannot read this client's message");
+        else
+            connection->handlers->received(connection, &message);
+        taken += size;
+        if (unsent(connection) > BACKLOG_MAX)
+            break;
     }
-    connection->handlers->received(connection, &message);
-    evbuffer_drain(input, size);
-    return !connection->closing;
+    return connection->closing ? count : taken;
 }
 
-static void on_readable(struct bufferevent *stream, void *data)
+static void on_readable(evutil_socket_t fd, short what, void *data)
 {
+    static uint8_t bytes[2 * WIRE_REQUEST_MAX];
     struct connection *connection = data;
+    size_t kept = connection->input_size;
+    ssize_t count = recv(fd, bytes + kept, WIRE_REQUEST_MAX, 0);
 
-    while (take_message(connection, bufferevent_get_input(stream))) {
-        if (unsent(connection) > BACKLOG_MAX &&
-            evbuffer_get_length(bufferevent_get_input(stream))) {
-            end(connection);
-            return;
-        }
+    (void)what;
+    if (count < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (count <= 0 || unsent(connection) > BACKLOG_MAX) {
+        end(connection);
+        return;
     }
-}
+    if (kept)
+        memcpy(bytes, connection->input, kept);
 
-static void on_written(struct bufferevent *stream, void *data)
-{
-    struct connection *connection = data;
-
-    (void)stream;
-    if (connection->closing)
+    size_t taken = take_messages(connection, bytes, kept + (size_t)count);
+    g_free(connection->input);
+    connection->input_size = kept + (size_t)count - taken;
+    connection->input = g_memdup2(bytes + taken, connection->input_size);
+    if (connection->input_size && unsent(connection) > BACKLOG_MAX)
         end(connection);
 }
 
 /* After a failed write, reading goes on: the client's last words may still be on their way. */
-static void on_event(struct bufferevent *stream, short what, void *data)
+static void on_writable(evutil_socket_t fd, short what, void *data)
 {
     struct connection *connection = data;
 
-    (void)stream;
-    if ((what & BEV_EVENT_READING) || connection->closing)
+    (void)what;
+    if (unsent(connection) && evbuffer_write(connection->output, fd) < 0 && errno != EAGAIN &&
+        errno != EINTR)
+        evbuffer_drain(connection->output, unsent(connection));
+    if (unsent(connection))
+        event_add(connection->writable, NULL);
+    else if (connection->closing)
         end(connection);
 }
 
@@ -82,32 +122,77 @@ struct connection *connection_new(struct event_base *base, int fd, bool local,
 
     if (local)
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+    connection->fd = fd;
     connection->pid = peer.pid;
     connection->uid = peer.uid;
     connection->link.data = connection;
     connection->handlers = handlers;
-    connection->stream = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE);
-    if (!connection->stream)
+    connection->readable = event_new(base, fd, EV_READ | EV_PERSIST, on_readable, connection);
+    connection->writable = event_new(base, fd, EV_WRITE, on_writable, connection);
+    if (!connection->readable || !connection->writable)
         g_error("out of memory");
-    bufferevent_setcb(connection->stream, on_readable, on_written, on_event, connection);
-    bufferevent_enable(connection->stream, EV_READ);
+    if (connection_slot(connection))
+        board->sent[fd] = 0;
+    event_add(connection->readable, NULL);
+    /* Its hello is usually there already. */
+    event_active(connection->readable, EV_READ, 0);
     return connection;
 }
 
 void connection_free(struct connection *connection)
 {
-    bufferevent_free(connection->stream);
+    post(connection, 1);
+    event_free(connection->readable);
+    event_free(connection->writable);
+    if (connection->output)
+        evbuffer_free(connection->output);
+    close(connection->fd);
+    g_free(connection->input);
     g_free(connection);
+}
+
+/* Returns how many bytes have gone. */
+static size_t write_now(const struct connection *connection, struct iovec frame, bool with_board)
+{
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof board_fd)];
+    } control = {.room = {0}};
+    struct msghdr parcel = {.msg_iov = &frame, .msg_iovlen = 1};
+
+    if (with_board) {
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        control.header.cmsg_len = CMSG_LEN(sizeof board_fd);
+        memcpy(CMSG_DATA(&control.header), &board_fd, sizeof board_fd);
+        parcel.msg_control = &control;
+        parcel.msg_controllen = sizeof control;
+    }
+
+    ssize_t count = sendmsg(connection->fd, &parcel, MSG_NOSIGNAL);
+    return count > 0 ? (size_t)count : 0;
 }
 
 void connection_send(struct connection *connection, const struct wire_message *message)
 {
-    size_t size = wire_encode(message, NULL, 0);
-    uint8_t *frame = g_malloc(size);
+    uint8_t usual[USUAL_FRAME];
+    size_t size = wire_encode(message, usual, sizeof usual);
+    g_autofree uint8_t *large = size > sizeof usual ? g_malloc(size) : NULL;
+    uint8_t *frame = large ? large : usual;
 
-    wire_encode(message, frame, size);
-    bufferevent_write(connection->stream, frame, size);
-    g_free(frame);
+    if (large)
+        wire_encode(message, large, size);
+    post(connection, size);
+
+    size_t gone =
+        unsent(connection) ? 0 : write_now(connection, (struct iovec){frame, size}, message->slot);
+    if (gone == size)
+        return;
+    if (!connection->output)
+        connection->output = evbuffer_new();
+    if (!connection->output || evbuffer_add(connection->output, frame + gone, size - gone) < 0)
+        g_error("out of memory");
+    event_add(connection->writable, NULL);
 }
 
 bool connection_is_behind(const struct connection *connection)
@@ -124,15 +209,13 @@ void connection_reject(struct connection *connection, const char *format, ...)
     va_end(arguments);
     connection_send(connection, &(struct wire_message){.type = WIRE_ERROR, .text = text});
     connection->closing = true;
-    bufferevent_disable(connection->stream, EV_READ);
-    bufferevent_enable(connection->stream, EV_WRITE);
+    event_del(connection->readable);
+    event_add(connection->writable, NULL);
 }
 
 void connection_linger(struct connection *connection)
 {
-    struct evbuffer *output = bufferevent_get_output(connection->stream);
-    int fd = bufferevent_getfd(connection->stream);
-
-    send(fd, evbuffer_pullup(output, -1), evbuffer_get_length(output), MSG_NOSIGNAL);
-    fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (unsent(connection))
+        evbuffer_write(connection->output, connection->fd);
+    fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
 }

@@ -2,6 +2,7 @@
 #ifndef ASSIGNER_CONNECTION_H
 #define ASSIGNER_CONNECTION_H
 
+#include <event2/buffer.h>
 #include <event2/event.h>
 #include <glib.h>
 #include <stdbool.h>
@@ -29,10 +30,22 @@ struct connection {
     bool greeted;
     GList link;
 
-    struct bufferevent *stream;
+    int fd;
+    struct event *readable;
+    struct event *writable;
+    uint8_t *input; /* the beginning of a message */
+    size_t input_size;
+    struct evbuffer *output; /* NULL until the client has fallen behind */
     const struct connection_handlers *handlers;
     bool closing;
 };
+
+/* See wire/board.h. It must be closed before the clients are cut off. */
+void connection_open_board(void);
+void connection_close_board(void);
+
+/* The client's slot there, or 0. The board goes with a message that names one. */
+uint64_t connection_slot(const struct connection *connection);
 
 struct connection *connection_new(struct event_base *base, int fd, bool local,
                                   const struct connection_handlers *handlers);

@@ -1,4 +1,6 @@
-/* The broker's log: a line for each thing that happens, with users' text made plain. */
+/* The broker's log: a line for each thing that happens, with users' text made plain.
+ *
+ * A thread writes it, so that no grant waits for a disk that is slow, stuck or full. */
 #ifndef ASSIGNER_LOG_H
 #define ASSIGNER_LOG_H
 
@@ -14,5 +16,8 @@ enum log_level {
 
 int log_open(const char *path, bool verbose, struct problem *problem);
 void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Waits until what was logged has been written, for a second at most. */
+void log_flush(void);
 
 #endif

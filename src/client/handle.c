@@ -199,7 +199,8 @@ int handle_catch_up(aga_t *aga)
 {
     int result = 0;
 
-    while (!aga->polling && (result = session_update(&aga->session, 0, handle_problem())) > 0)
+    while (!aga->polling && link_may_have_news(&aga->session.link) &&
+           (result = session_update(&aga->session, 0, handle_problem())) > 0)
         continue;
     return result < 0 ? AGA_NO_BROKER : AGA_OK;
 }
@@ -233,6 +234,9 @@ int handle_wait(aga_t *aga, int64_t deadline)
         return AGA_INTERRUPTED;
     if (ready == 0)
         return clock_left(deadline) == 0 ? AGA_TIMEOUT : AGA_OK;
+    /* The socket has the last word, whatever the board says. */
+    if (session_update(&aga->session, 0, handle_problem()) < 0)
+        return AGA_NO_BROKER;
     return handle_catch_up(aga);
 }
 

@@ -16,10 +16,7 @@ enum kind {
     TEXT
 };
 
-#define FIELD(kind, name)                         \
-    {                                             \
-        kind, offsetof(struct wire_message, name) \
-    }
+#define FIELD(kind, name) {kind, offsetof(struct wire_message, name)}
 
 /* Indexed by tag. */
 static const struct field {
@@ -44,6 +41,7 @@ static const struct field {
     [31] = FIELD(NUMBER, parked),     [32] = FIELD(NUMBER, obstacle),
     [33] = FIELD(NUMBER, work),       [34] = FIELD(NUMBER, load),
     [35] = FIELD(NUMBER, pace),       [36] = FIELD(NUMBER, automatic),
+    [37] = FIELD(NUMBER, slot),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

@@ -31,7 +31,7 @@ enum wire_type {
     WIRE_USAGE = 9, /* memory, fixed, span, idle, parked, obstacle */
     WIRE_WORK = 10, /* work, load */
     /* To a client. */
-    WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, joined, stay */
+    WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, joined, stay, slot */
     WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, threads, text */
     WIRE_REPORT = 66,   /* text */
     WIRE_ERROR = 67,    /* text; the broker then closes the connection */
@@ -116,6 +116,7 @@ struct wire_message {
     uint64_t load; /* 1 more than the percentage of the time that work was queued; 0 for no news */
     uint64_t pace;
     uint64_t automatic; /* --gpus auto */
+    uint64_t slot;      /* on the board, which comes with this message; see wire/board.h */
     const char *token;
     const char *name;
     const char *on;      /* as for agarun --on */

@@ -71,7 +71,8 @@ def test_a_jobs_name_stays_text(broker):
     broker.hold(name=name)
     shown = r'a"b,\x0a\x1b[2J%s%n\xe2\x80\xae\xc2\x9b日本'
     assert shown in broker.output("gpu_assigner", "status")
-    assert shown in (broker.folder / "state/gpu-assigner.log").read_text()
+    log = broker.folder / "state/gpu-assigner.log"
+    wait_until(lambda: shown in log.read_text(), "the name is logged")
     broker.spawn("agarun", "--hold", "--name", "not\udcffutf8", "cat")
     broker.wait_for("not\ufffdutf8", "gpu")
 
