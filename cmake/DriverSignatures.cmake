@@ -14,6 +14,7 @@ function(aga_driver_signatures output)
     set(name "${CMAKE_MATCH_1}")
     set(parameters "${CMAKE_MATCH_2}")
     string(REGEX REPLACE "[^,(]*[ *]([A-Za-z0-9_]+) ?([,)])" "\\1\\2" arguments "${parameters}")
+    string(REPLACE "(void)" "()" arguments "${arguments}")
     string(APPEND text "#define PARAMETERS_${name} ${parameters}\n"
                        "#define ARGUMENTS_${name} ${arguments}\n")
   endforeach()

@@ -43,22 +43,34 @@ target_link_options(aga PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR
 target_link_options(aga PRIVATE -Wl,-z,nodelete) # the interposer keeps a pointer into it
 set_target_properties(aga PROPERTIES SUFFIX .so.0)
 
-# It is loaded into every program of a job, so it has its own copies of the code above, which are
-# built without sanitizers.
-aga_sources(preload_sources preload)
-add_library(aga-preload MODULE ${preload_sources})
-foreach(part aga_common aga_wire aga_gpu aga_session)
-  target_sources(aga-preload PRIVATE $<TARGET_PROPERTY:${part},SOURCES>)
-endforeach()
 include("${PROJECT_SOURCE_DIR}/cmake/DriverSignatures.cmake")
 aga_driver_signatures(generated/driver_signatures.h)
-target_include_directories(aga-preload PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}/generated")
-# With this macro cuda.h declares every version and stream flavour under its own name.
-target_compile_definitions(aga-preload PRIVATE __CUDA_API_VERSION_INTERNAL)
-target_compile_options(aga-preload PRIVATE -fno-sanitize=all -fno-lto -ffunction-sections)
-target_link_libraries(aga-preload PRIVATE nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(aga-preload PRIVATE -fno-sanitize=all -Wl,-Bsymbolic -Wl,--no-undefined
-  "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map")
+
+# It is loaded into every program of a job, so it has its own copies of the code above.
+function(aga_interposer name)
+  aga_sources(sources preload)
+  add_library(${name} MODULE ${sources})
+  foreach(part aga_common aga_wire aga_gpu aga_session)
+    target_sources(${name} PRIVATE $<TARGET_PROPERTY:${part},SOURCES>)
+  endforeach()
+  target_include_directories(${name} PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}/generated")
+  # With this macro cuda.h declares every version and stream flavour under its own name.
+  target_compile_definitions(${name} PRIVATE __CUDA_API_VERSION_INTERNAL)
+  target_compile_options(${name} PRIVATE -fno-lto -ffunction-sections ${ARGN})
+  target_link_libraries(${name} PRIVATE nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE -Wl,-Bsymbolic -Wl,--no-undefined ${ARGN}
+    "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map")
+endfunction()
+
+aga_interposer(aga-preload -fno-sanitize=all)
+
+# Tests load this one into programs that have the sanitizers too, which call dlsym() as they start.
+if(AGA_SANITIZE)
+  aga_interposer(aga-preload-sanitized)
+  set_source_files_properties(preload/real.c preload/sanitizer.c preload/wrap/lookup.c
+    PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+  install(TARGETS aga-preload-sanitized DESTINATION "${AGA_PRIVATE_DIR}/preload")
+endif()
 
 aga_library(aga_run)
 target_link_libraries(aga_run PUBLIC aga_session aga_gpu)

@@ -123,6 +123,29 @@ CUresult cuCtxDestroy_v2(CUcontext ctx)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxAttach(CUcontext *pctx, unsigned int flags)
+{
+    DRIVER_ENTER();
+    REQUIRE(pctx && !flags);
+    TRY(context_current(pctx));
+    (*pctx)->attachments++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext ctx)
+{
+    {
+        DRIVER_ENTER();
+        if (!ctx || top() != ctx)
+            return CUDA_ERROR_INVALID_CONTEXT;
+        if (ctx->attachments) {
+            ctx->attachments--;
+            return CUDA_SUCCESS;
+        }
+    }
+    return cuCtxDestroy_v2(ctx);
+}
+
 /* A primary context may be made current while it is inactive. */
 static CUresult push(CUcontext context)
 {

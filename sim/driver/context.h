@@ -15,6 +15,7 @@ struct CUctx_st {
     bool active;
     bool primary;
     unsigned retains; /* of a primary context */
+    unsigned attachments;
     unsigned flags;
     uint64_t id;
     CUresult fault;       /* once set, every use fails with it */

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -14,12 +15,30 @@
 
 #define RECONNECT_MS 500
 
-bool binding_is_needed(void)
+static bool wants_a_gpu(void)
 {
     const char *mask = session_visible();
 
-    return variables_get(VAR_JOB_KEY) && !variables_get(VAR_GPU_UUIDS) &&
-           !variables_get(VAR_DISABLED) && !(mask && *mask == '-');
+    return variables_get(VAR_JOB_KEY) && !variables_get(VAR_DISABLED) && !(mask && *mask == '-');
+}
+
+bool binding_is_needed(void)
+{
+    return wants_a_gpu() && !variables_get(VAR_GPU_UUIDS);
+}
+
+/* A job with several GPUs may be choosing among them. */
+void binding_restore(void)
+{
+    const char *held = variables_get(VAR_GPU_UUIDS);
+    const char *mask = variables_get(VAR_JOB_VISIBLE);
+
+    if (!wants_a_gpu() || !held || strchr(held, ',') || !mask)
+        return;
+    if (!variables_equal(VAR_CUDA_VISIBLE, mask))
+        setenv(VAR_CUDA_VISIBLE, mask, 1);
+    if (!text_starts_with(mask, "GPU-") && !variables_equal(VAR_CUDA_ORDER, CUDA_ORDER_PCI))
+        setenv(VAR_CUDA_ORDER, CUDA_ORDER_PCI, 1);
 }
 
 /* A script that sets the mask to "0" wants a GPU, and cannot know which one is free. */

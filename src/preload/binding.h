@@ -7,6 +7,9 @@
 /* False if the process is confined already, or has hidden every GPU from itself. */
 bool binding_is_needed(void);
 
+/* In a job that holds one GPU, undoes what the program has done to see another. */
+void binding_restore(void);
+
 /* Waits for a grant, which lasts as long as the process, and hides every other GPU. Says why if it
  * fails, and ends the process if agarun's --max-wait passes. A job that swaps is only told which
  * GPU is its own, and waits when it makes a context. */

@@ -31,6 +31,7 @@ static bool is_witnessed(const char *uuid)
 
 CUresult gate_decide(void)
 {
+    binding_restore();
     if (!binding_is_needed())
         return CUDA_SUCCESS;
     asks_for_itself = is_witnessed(NULL);

@@ -1,8 +1,9 @@
 /* Reaches the driver by one route, and tries to make a context on every GPU in every way.
  *
- *     routes link | dlsym | resolver | resolver2 | resolved-resolver [open]
+ *     routes link | dlsym | resolver | resolver2 | resolved-resolver [open | spend]
  *
- * Prints the number of GPUs that it sees, then each result. With `open` it has a libaga handle. */
+ * Prints the number of GPUs that it sees, then each result. With `open` it has a libaga handle.
+ * With `spend` it prints the size of GPU 0 instead, and the results of asking for all of that. */
 #include <aga.h>
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -45,6 +46,27 @@ static void *find(const char *symbol, const char *name, int version)
 
 #define FIND(symbol, name, since, version) ((PFN_##name##_v##since)find(#symbol, #name, version))
 
+static int spend(void)
+{
+    CUmemAllocationProp mapped = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                  .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr pointer;
+    CUcontext context;
+    size_t size = 0;
+
+    FIND(cuInit, cuInit, 2000, 13000)(0);
+    FIND(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, 13000)(&context, 0);
+    cuCtxSetCurrent(context);
+    FIND(cuDeviceTotalMem_v2, cuDeviceTotalMem, 3020, 13000)(&size, 0);
+    printf("%zu", size);
+    printf(" %d", FIND(cuMemAlloc_v2, cuMemAlloc, 3020, 13000)(&pointer, size));
+    printf(" %d", FIND(cuMemCreate, cuMemCreate, 10020, 13000)(&handle, size, &mapped, 0));
+    printf(" %d", FIND(cuMemAllocAsync, cuMemAllocAsync, 11020, 13000)(&pointer, size, NULL));
+    printf(" %d\n", FIND(cuMemAlloc_v2, cuMemAlloc, 3020, 11030)(&pointer, size / 2));
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     CUcontext context;
@@ -52,6 +74,8 @@ int main(int argc, char **argv)
     aga_t *aga = NULL;
 
     route = argv[1];
+    if (argc > 2 && strcmp(argv[2], "spend") == 0)
+        return spend();
     if (argc > 2 && aga_open(&aga, NULL) < 0)
         return EXIT_FAILURE;
     FIND(cuInit, cuInit, 2000, 13000)(0);

@@ -134,3 +134,44 @@ def test_it_needs_only_libc_and_exports_only_its_hooks():
         "aga_gate_register",
         "__asan_default_options",
     }
+
+
+def test_it_loads_wherever_agarun_runs():
+    def newest_glibc(path):
+        versions = subprocess.check_output(["readelf", "--version-info", path], text=True)
+        return max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions)))
+
+    assert newest_glibc(PRELOAD) <= newest_glibc(PREFIX / "bin/agarun")
+
+
+EVERYDAY = """
+set -e
+cd "$(mktemp -d -p .)"
+echo 'int main(void) { return 7; }' >seven.c
+gcc seven.c -o seven
+git init -q . && git add seven.c && git write-tree
+./seven || echo $?
+cat <(ls /proc/self/fd) && grep -E '^(Threads|Sig(Blk|Ign|Cgt))' /proc/self/status
+"$0" -c 'import ctypes; ctypes.CDLL(None).cuNothing' 2>&1 | grep -o 'undefined symbol.*'
+"""
+REGIMES = pytest.mark.parametrize("flags", [(), ("--mem", "1G"), ("--swap",)], ids=str)
+
+
+@REGIMES
+def test_everyday_programs_behave_as_without_it(broker, flags):
+    command = ("bash", "-c", EVERYDAY, sys.executable)
+    bare, job = broker.run(*command), broker.run("agarun", *flags, *command)
+    assert (job.returncode, job.stdout, job.stderr) == (0, bare.stdout, bare.stderr)
+
+
+@pytest.mark.full
+@REGIMES
+def test_importing_pytorch_takes_no_gpu(broker, flags):
+    result = broker.run("agarun", *flags, sys.executable, "-c", "import torch")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert [gpu["most_processes"] for gpu in broker.devices()] == [0, 0]
+
+
+@REGIMES
+def test_threads_may_fork_while_others_are_in_the_driver(broker, program, flags):
+    assert broker.output("agarun", *flags, program("forker")) == "60 children were refused"

@@ -17,6 +17,7 @@ struct account {
     uint64_t card;
     uint64_t cap;
     uint64_t charged[CHARGE_KINDS];
+    unsigned contexts;
 
     /* As last measured. */
     uint64_t cached;
@@ -30,6 +31,7 @@ pthread_mutex_t account_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct account accounts[GPU_MAX];
 static atomic_uint doubts;
+static atomic_bool has_had_caches;
 
 static uint64_t less(uint64_t a, uint64_t b)
 {
@@ -82,22 +84,31 @@ static void post(const struct account *account)
         ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE]);
 }
 
+static void measure_caches(CUdevice device)
+{
+    accounts[device].cached = caches_reserved(device);
+    if (accounts[device].cached)
+        has_had_caches = true;
+}
+
 static void measure(CUdevice device)
 {
     struct account *account = &accounts[device];
 
     account->doubts = doubts;
-    account->cached = caches_reserved(device);
+    measure_caches(device);
 
     struct reading reading = meter_read(account->uuid);
     uint64_t known =
         account->charged[CHARGE_FIXED] + account->charged[CHARGE_MOVABLE] + account->cached;
 
-    /* Less than is known means that the figure is for a free that is still under way. */
-    if (!reading.listed)
-        account->overhead = account->charged[CHARGE_GUESS];
-    else if (reading.own >= known)
+    /* The last figure stands while NVML is silent, or lists less than is known, as it does during a
+     * free. */
+    if (reading.listed && reading.own >= known)
         account->overhead = reading.own - known;
+    else if (!reading.listed &&
+             (reading.used || account->overhead < account->charged[CHARGE_GUESS]))
+        account->overhead = account->charged[CHARGE_GUESS];
     account->measured_at = clock_ms();
     account->drift = 0;
     post(account);
@@ -159,8 +170,6 @@ void account_refund(CUdevice device, enum charge kind, uint64_t bytes)
     struct account *account = &accounts[device];
 
     account->charged[kind] -= bytes;
-    if (kind == CHARGE_GUESS)
-        account->overhead = less(account->overhead, bytes);
     post(account);
 }
 
@@ -170,17 +179,47 @@ CUresult account_verify(CUdevice device)
     return account_charge(device, CHARGE_FIXED, 0);
 }
 
+/* Making room may trim the very cache, which then has to grow by more. */
+CUresult account_advance(CUdevice device, uint64_t (*growth)(const void *), const void *of,
+                         uint64_t *advance)
+{
+    *advance = 0;
+    for (uint64_t needed; (needed = growth(of)) > *advance; *advance = needed) {
+        CUresult result = account_charge(device, CHARGE_FIXED, needed - *advance);
+
+        if (result != CUDA_SUCCESS) {
+            account_refund(device, CHARGE_FIXED, *advance);
+            return result;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult account_settle(CUdevice device, uint64_t advance)
 {
     struct account *account = &accounts[device];
     uint64_t before = account->cached;
 
     account->charged[CHARGE_FIXED] -= advance;
-    account->cached = caches_reserved(device);
+    measure_caches(device);
     if (account->cached > before)
         return account_charge(device, CHARGE_FIXED, 0);
     post(account);
     return CUDA_SUCCESS;
+}
+
+/* A synchronisation must not wait for the lock, which is held for as long as a swap takes. */
+void account_review_caches(void)
+{
+    if (!regime.capped || !has_had_caches || pthread_mutex_trylock(&account_lock) != 0)
+        return;
+    for (CUdevice device = 0; device < GPU_MAX; device++) {
+        if (accounts[device].cached) {
+            measure_caches(device);
+            post(&accounts[device]);
+        }
+    }
+    pthread_mutex_unlock(&account_lock);
 }
 
 uint64_t account_card_used(CUdevice device)
@@ -197,7 +236,17 @@ uint64_t account_add_context(CUdevice device, uint64_t before)
     if (guess > assumed_reserve(account->card))
         guess = assumed_reserve(account->card);
     account->charged[CHARGE_GUESS] += guess;
+    account->contexts++;
     return guess;
+}
+
+void account_end_context(CUdevice device, uint64_t guess)
+{
+    struct account *account = &accounts[device];
+
+    account->overhead = --account->contexts ? less(account->overhead, guess) : 0;
+    measure_caches(device);
+    account_refund(device, CHARGE_GUESS, guess);
 }
 
 void account_doubt(void)

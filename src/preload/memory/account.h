@@ -36,11 +36,17 @@ void account_refund(CUdevice device, enum charge kind, uint64_t bytes);
 /* For after the driver has taken an unknown amount: fails as above if that has passed the cap. */
 CUresult account_verify(CUdevice device);
 
-/* The same where a cache may have grown, for which `advance` was charged as fixed. */
+/* Around a call that may make a cache grow, by about `growth(of)`. The second fails as above. */
+CUresult account_advance(CUdevice device, uint64_t (*growth)(const void *), const void *of,
+                         uint64_t *advance);
 CUresult account_settle(CUdevice device, uint64_t advance);
+
+/* Tells the job's other processes if a cache has shrunk. This needs no lock. */
+void account_review_caches(void);
 
 /* Notes a context that was made since NVML counted `before` on the card. Returns its guess. */
 uint64_t account_add_context(CUdevice device, uint64_t before);
+void account_end_context(CUdevice device, uint64_t guess);
 uint64_t account_card_used(CUdevice device);
 
 /* Has the driver's own part measured again before the next charge. This needs no lock. */

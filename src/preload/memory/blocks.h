@@ -18,10 +18,13 @@ struct block {
     union {
         struct chunk *chunk;    /* of the heap, that holds it */
         struct block *physical; /* that a mapping refers to */
-        unsigned references;    /* to a physical allocation */
+        struct {
+            unsigned handles;
+            unsigned mappings;
+        } references; /* to a physical allocation */
         struct {
             uint64_t need;
-            bool launched;
+            uint64_t had; /* what graphs had after its last upload; UINT64_MAX before the first */
         } graph;
     };
     LIST_ENTRY(block) link;

@@ -40,13 +40,15 @@ CUdevice caches_note_pool(CUmemoryPool handle, CUdevice device)
     return device;
 }
 
-void caches_forget_pool(CUmemoryPool handle)
+CUdevice caches_forget_pool(CUmemoryPool handle)
 {
     struct pool *pool = find(handle);
+    CUdevice device = pool ? pool->device : CACHES_ON_HOST;
 
     if (pool)
         LIST_REMOVE(pool, link);
     free(pool);
+    return device;
 }
 
 void caches_note_graphs(CUdevice device)
@@ -63,19 +65,17 @@ struct cache_size caches_of_pool(CUmemoryPool pool)
     return size;
 }
 
-struct cache_size caches_of_graphs(CUdevice device)
+uint64_t caches_of_graphs(CUdevice device)
 {
-    struct cache_size size = {0};
+    uint64_t reserved = 0;
 
-    REAL(cuDeviceGetGraphMemAttribute)(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
-                                       &size.reserved);
-    REAL(cuDeviceGetGraphMemAttribute)(device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &size.used);
-    return size;
+    REAL(cuDeviceGetGraphMemAttribute)(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    return reserved;
 }
 
 uint64_t caches_reserved(CUdevice device)
 {
-    uint64_t total = gpu_set_has(with_graphs, device) ? caches_of_graphs(device).reserved : 0;
+    uint64_t total = gpu_set_has(with_graphs, device) ? caches_of_graphs(device) : 0;
     const struct pool *pool;
 
     LIST_FOREACH (pool, &pools, link) {

@@ -11,7 +11,7 @@
 
 /* Returns where a pool is: `device`, unless it was known before. */
 CUdevice caches_note_pool(CUmemoryPool pool, CUdevice device);
-void caches_forget_pool(CUmemoryPool pool);
+CUdevice caches_forget_pool(CUmemoryPool pool); /* returns where it was */
 void caches_note_graphs(CUdevice device);
 
 struct cache_size {
@@ -20,7 +20,9 @@ struct cache_size {
 };
 
 struct cache_size caches_of_pool(CUmemoryPool pool);
-struct cache_size caches_of_graphs(CUdevice device);
+
+/* The driver does not tell how much of this is free for another graph. */
+uint64_t caches_of_graphs(CUdevice device);
 
 uint64_t caches_reserved(CUdevice device);
 

@@ -2,10 +2,12 @@
 #include <stdlib.h>
 
 #include "common/text.h"
+#include "preload/agent/swapper.h"
 #include "preload/bell.h"
 #include "preload/contexts.h"
 #include "preload/memory/allocations.h"
 #include "preload/memory/heap.h"
+#include "preload/wrap/hooks.h"
 #include "preload/wrap/wrap.h"
 
 static CUresult verdict;
@@ -15,6 +17,8 @@ static void decide(void)
     text_speaker = "agarun";
     verdict = gate_decide();
     regime_begin();
+    if (hooks_were_bypassed())
+        swapper_stay(WIRE_FAILED);
 }
 
 WRAPPER(cuInit)
@@ -34,9 +38,7 @@ static void empty(struct context *context)
 {
     allocations_end_context(context->handle);
     heap_end_context(context->handle);
-    account_refund(context->device, CHARGE_GUESS, context->guess);
     account_doubt();
-    context->guess = 0;
     context->fence = NULL;
 }
 
@@ -45,6 +47,7 @@ static void forget(struct context *context)
     if (!context)
         return;
     empty(context);
+    account_end_context(context->device, context->guess);
     contexts_remove(context);
 }
 
@@ -105,10 +108,17 @@ static bool has_primary_context(CUdevice device)
     return REAL(cuDevicePrimaryCtxGetState)(device, &flags, &active) == CUDA_SUCCESS && active;
 }
 
+/* Another thread may be about to undo it, or the driver may have made it by some other call. */
+static bool is_enrolled(CUdevice device)
+{
+    LOCKED(contexts_lock);
+    return contexts_find_primary(device) != NULL;
+}
+
 /* Libraries retain a context that the process left behind without meaning to compute there. */
 static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 {
-    if (has_primary_context(dev))
+    if (has_primary_context(dev) && (!regime.counted || is_enrolled(dev)))
         return FORWARD(cuDevicePrimaryCtxRetain);
     MAKE_CONTEXT(cuDevicePrimaryCtxRetain, true);
 }
@@ -152,6 +162,24 @@ WRAPPER(cuCtxDestroy)
 WRAPPER(cuCtxDestroy_v2)
 {
     return destroy(ctx, REAL(cuCtxDestroy_v2));
+}
+
+/* PyCUDA ends contexts so. The last detachment destroys the context, which was the current one. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+WRAPPER(cuCtxDetach)
+{
+    CUcontext current = ctx;
+
+    if (!regime.counted)
+        return FORWARD(cuCtxDetach);
+
+    LOCKED(contexts_lock);
+    LOCKED(account_lock);
+    TRY(FORWARD(cuCtxDetach));
+    REAL(cuCtxGetCurrent)(&current);
+    if (current != ctx)
+        forget(contexts_find(ctx));
+    return CUDA_SUCCESS;
 }
 
 /* Serves for a release and for a reset, after which the context may live on with nothing in it. */

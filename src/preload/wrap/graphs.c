@@ -7,6 +7,8 @@
 #include "preload/throttle.h"
 #include "preload/wrap/wrap.h"
 
+#define UPLOAD_TRIES 3
+
 static struct blocks allocating; /* executable graphs, by handle */
 static atomic_bool any_allocates;
 
@@ -63,27 +65,43 @@ static void tally_graph(CUgraph graph, struct tally *tally)
 }
 /* NOLINTEND(misc-no-recursion) */
 
+/* Returns whether the graph was one that allocates. */
+static bool find_instance(CUgraphExec instance, bool forget)
+{
+    if (!regime.counted || !any_allocates)
+        return false;
+
+    LOCKED(account_lock);
+    struct block *block = blocks_at(&allocating, (uintptr_t)instance);
+    bool found = block != NULL;
+
+    if (block && forget)
+        blocks_remove(&allocating, block);
+    return found;
+}
+
 static void note_instance(CUgraphExec instance, CUgraph graph)
 {
     struct tally tally = {0};
 
     account_doubt();
+    find_instance(instance, true); /* one with this handle may have ended with its context */
     tally_graph(graph, &tally);
     while (!LIST_EMPTY(&tally.live.list))
         blocks_remove(&tally.live, LIST_FIRST(&tally.live.list));
-    if (!tally.peak)
-        return;
 
     LOCKED(account_lock);
+    if (!tally.peak || !account_open(tally.device))
+        return;
     caches_note_graphs(tally.device);
     blocks_add(&allocating, (struct block){.start = (uintptr_t)instance,
                                            .size = 1,
                                            .device = tally.device,
-                                           .graph.need = tally.peak});
+                                           .graph = {tally.peak, UINT64_MAX}});
     any_allocates = true;
 }
 
-#define INSTANTIATE(symbol, null_stream)         \
+#define INSTANTIATE(symbol)                      \
     WRAPPER(symbol)                              \
     {                                            \
         THROUGH_DOOR();                          \
@@ -93,66 +111,112 @@ static void note_instance(CUgraphExec instance, CUgraph graph)
         return CUDA_SUCCESS;                     \
     }
 
-INSTANTIATE(cuGraphInstantiate, )
-INSTANTIATE(cuGraphInstantiate_v2, )
-INSTANTIATE(cuGraphInstantiateWithFlags, )
-BOTH_FLAVOURS(INSTANTIATE, cuGraphInstantiateWithParams)
+INSTANTIATE(cuGraphInstantiate)
+INSTANTIATE(cuGraphInstantiate_v2)
+INSTANTIATE(cuGraphInstantiateWithFlags)
 
 WRAPPER(cuGraphExecDestroy)
 {
-    if (regime.counted && any_allocates) {
-        LOCKED(account_lock);
-        struct block *block = blocks_at(&allocating, (uintptr_t)hGraphExec);
-
-        if (block)
-            blocks_remove(&allocating, block);
-    }
+    find_instance(hGraphExec, true);
     return FORWARD(cuGraphExecDestroy);
 }
 
-/* What is in use includes the graph's own memory, once it has run. */
-static uint64_t growth_for(const struct block *block)
+/* A graph that has run needs only what has been trimmed since. A new one is taken to share nothing:
+ * if that does not fit, what idle graphs keep is trimmed to make room. */
+static uint64_t growth_for(const void *of)
 {
-    struct cache_size size = caches_of_graphs(block->device);
-    uint64_t room = block->graph.launched ? size.reserved : size.reserved - size.used;
+    const struct block *block = of;
+    uint64_t now = caches_of_graphs(block->device);
+    uint64_t trimmed = block->graph.had > now ? block->graph.had - now : 0;
 
-    return block->graph.need > room ? block->graph.need - room : 0;
+    return trimmed < block->graph.need ? trimmed : block->graph.need;
 }
 
-static CUresult submit(CUgraphExec instance, CUstream stream, __typeof__(cuGraphLaunch) *real)
+/* The driver takes more than the nodes ask for. If that passes the cap it is trimmed again, and the
+ * next try knows how much to charge. */
+static CUresult take_memory(struct block *block, CUstream stream, __typeof__(cuGraphUpload) *upload)
 {
-    THROUGH_DOOR();
-    if (!regime.counted || !any_allocates)
+    for (int tries = 0; tries < UPLOAD_TRIES; tries++) {
+        uint64_t advance;
+
+        TRY(account_advance(block->device, growth_for, block, &advance));
+
+        uint64_t before = caches_of_graphs(block->device);
+        CUresult result = upload((CUgraphExec)block->start, stream);
+        uint64_t after = caches_of_graphs(block->device);
+        CUresult verdict = account_settle(block->device, advance);
+
+        TRY(result);
+        block->graph.had = after;
+        if (after > before + block->graph.need)
+            block->graph.need = after - before;
+        if (verdict != CUDA_SUCCESS || caches_of_graphs(block->device) >= after)
+            return verdict;
+    }
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* A launch cannot be undone, so a graph that allocates is uploaded first. Only such a graph holds
+ * the lock, since a launch can wait. The caller is inside the door. */
+static CUresult submit(CUgraphExec instance, CUstream stream, __typeof__(cuGraphLaunch) *real,
+                       __typeof__(cuGraphUpload) *upload)
+{
+    if (!regime.capped || !find_instance(instance, false))
         return real(instance, stream);
 
     LOCKED(account_lock);
     struct block *block = blocks_at(&allocating, (uintptr_t)instance);
-    if (!block)
-        return real(instance, stream);
 
-    uint64_t advance = growth_for(block);
-    if (advance)
-        TRY(account_charge(block->device, CHARGE_FIXED, advance));
+    if (block)
+        TRY(take_memory(block, stream, upload));
+    return block && real == upload ? CUDA_SUCCESS : real(instance, stream);
+}
 
-    CUresult result = real(instance, stream);
-    block->graph.launched |= result == CUDA_SUCCESS;
-    account_settle(block->device, advance);
+/* The upload that it may ask for is made separately, so that it is charged first. */
+static CUresult instantiate(CUgraphExec *instance, CUgraph graph,
+                            CUDA_GRAPH_INSTANTIATE_PARAMS *parameters,
+                            __typeof__(cuGraphInstantiateWithParams) *real,
+                            __typeof__(cuGraphUpload) *upload)
+{
+    if (!regime.counted || !parameters)
+        return real(instance, graph, parameters);
+    THROUGH_DOOR();
+
+    cuuint64_t flags = parameters->flags;
+    parameters->flags &= ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    CUresult result = real(instance, graph, parameters);
+    parameters->flags = flags;
+    TRY(result);
+    note_instance(*instance, graph);
+    if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
+        result = submit(*instance, parameters->hUploadStream, upload, upload);
+    if (result != CUDA_SUCCESS) {
+        cuGraphExecDestroy(*instance);
+        parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    }
     return result;
 }
 
-#define UPLOAD(symbol, null_stream)                        \
-    CUresult symbol(CUgraphExec instance, CUstream stream) \
-    {                                                      \
-        return submit(instance, stream, REAL(symbol));     \
+#define IN_FLAVOUR(suffix)                                                                         \
+    WRAPPER(cuGraphInstantiateWithParams##suffix)                                                  \
+    {                                                                                              \
+        return instantiate(phGraphExec, hGraph, instantiateParams,                                 \
+                           REAL(cuGraphInstantiateWithParams##suffix),                             \
+                           REAL(cuGraphUpload##suffix));                                           \
+    }                                                                                              \
+                                                                                                   \
+    CUresult cuGraphUpload##suffix(CUgraphExec instance, CUstream stream)                          \
+    {                                                                                              \
+        THROUGH_DOOR();                                                                            \
+        return submit(instance, stream, REAL(cuGraphUpload##suffix), REAL(cuGraphUpload##suffix)); \
+    }                                                                                              \
+                                                                                                   \
+    CUresult cuGraphLaunch##suffix(CUgraphExec instance, CUstream stream)                          \
+    {                                                                                              \
+        throttle_pass();                                                                           \
+        THROUGH_DOOR();                                                                            \
+        return submit(instance, stream, REAL(cuGraphLaunch##suffix), REAL(cuGraphUpload##suffix)); \
     }
 
-BOTH_FLAVOURS(UPLOAD, cuGraphUpload)
-
-#define LAUNCH(symbol, null_stream)                        \
-    CUresult symbol(CUgraphExec instance, CUstream stream) \
-    {                                                      \
-        throttle_pass();                                   \
-        return submit(instance, stream, REAL(symbol));     \
-    }
-
-BOTH_FLAVOURS(LAUNCH, cuGraphLaunch)
+IN_FLAVOUR()
+IN_FLAVOUR(_ptsz)

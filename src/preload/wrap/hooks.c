@@ -45,3 +45,8 @@ const struct hook *hooks_find_version(const char *name, int version, uint64_t fl
     }
     return newest;
 }
+
+const struct hook *hooks_find_twin(const struct hook *hook)
+{
+    return hook + 1 < hooks + COUNT_OF(hooks) && hook[1].per_thread ? hook + 1 : NULL;
+}

@@ -1,6 +1,9 @@
 /* The two ways of finding a driver function by name, made to give the wrappers. */
 #include <dlfcn.h>
 
+#include "client/terms.h"
+#include "common/text.h"
+#include "preload/agent/swapper.h"
 #include "preload/real.h"
 #include "preload/wrap/hooks.h"
 
@@ -39,18 +42,54 @@ __attribute__((used)) static dlsym_function *choose_dlsym(void *handle, const ch
 __asm__(".pushsection .text; .balign 16; .globl dlsym; .type dlsym, %function;"
         "dlsym: " JUMP_TO_CHOICE ".size dlsym, . - dlsym; .popsection");
 
+static atomic_bool bypassed;
+
+bool hooks_were_bypassed(void)
+{
+    return bypassed;
+}
+
+static void note_bypass(const char *name)
+{
+    struct terms terms = terms_from_agarun();
+
+    if (atomic_exchange(&bypassed, true) || !(terms.capped || terms.swap))
+        return;
+    text_speaker = "agarun";
+    text_say("the program uses a version of %s that AGA does not know, so its share may not hold "
+             "and it is not swapped; upgrade AGA",
+             name);
+    swapper_stay(WIRE_FAILED);
+}
+
+/* Whether the driver gives this function for the version and flavour that a wrapper stands for. */
+static bool stands_for(const struct hook *hook, const void *function)
+{
+    cuuint64_t flavour = hook && hook->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                                  : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+    void *known = NULL;
+
+    return hook &&
+           REAL(cuGetProcAddress)(hook->name, &known, hook->since, flavour) == CUDA_SUCCESS &&
+           known == function;
+}
+
 /* A driver may know a version of the function that is newer than any here, with other parameters.
- * It then gives another answer for the version that the wrapper was written for. */
+ * It may also give the per-thread flavour for a version from before there was one. */
 static CUresult wrap(CUresult result, const char *name, void **function, int version,
                      cuuint64_t flags)
 {
     const struct hook *hook =
         result == CUDA_SUCCESS && *function ? hooks_find_version(name, version, flags) : NULL;
-    void *known = NULL;
 
-    if (hook && REAL(cuGetProcAddress)(name, &known, hook->since, flags) == CUDA_SUCCESS &&
-        known == *function)
+    if (!hook)
+        return result;
+    if (stands_for(hook, *function))
         *function = (void *)hook->wrapper;
+    else if (stands_for(hooks_find_twin(hook), *function))
+        *function = (void *)hooks_find_twin(hook)->wrapper;
+    else
+        note_bypass(name);
     return result;
 }
 

@@ -1,14 +1,14 @@
 /* Memory that the program maps for itself. It is charged when it is created, and not when addresses
  * are reserved, and returns when its last handle and its last mapping have gone. */
-#include "preload/memory/blocks.h"
+#include "preload/memory/heap.h"
 #include "preload/wrap/wrap.h"
 
 static struct blocks physicals; /* by handle */
 static struct blocks mappings;
 
-static void drop_reference(struct block *physical)
+static void refund_if_unused(struct block *physical)
 {
-    if (!physical || --physical->references)
+    if (physical->references.handles || physical->references.mappings)
         return;
     account_refund(physical->device, CHARGE_FIXED, physical->charged);
     blocks_remove(&physicals, physical);
@@ -21,7 +21,7 @@ WRAPPER(cuMemCreate)
         return FORWARD(cuMemCreate);
 
     struct block physical = {
-        .size = 1, .device = prop->location.id, .charged = size, .references = 1};
+        .size = 1, .device = prop->location.id, .charged = size, .references.handles = 1};
 
     TRY(admit_to(physical.device));
     if (!regime.counted)
@@ -44,21 +44,31 @@ WRAPPER(cuMemRelease)
 
     LOCKED(account_lock);
     TRY(FORWARD(cuMemRelease));
-    drop_reference(blocks_at(&physicals, handle));
+
+    struct block *physical = blocks_at(&physicals, handle);
+    if (physical && physical->references.handles) {
+        physical->references.handles--;
+        refund_if_unused(physical);
+    }
     return CUDA_SUCCESS;
 }
 
+/* Libraries ask this to tell mapped memory from cuMemAlloc()'s, which the heap's must pass for. */
 WRAPPER(cuMemRetainAllocationHandle)
 {
+    struct block block;
+
     if (!regime.counted)
         return FORWARD(cuMemRetainAllocationHandle);
+    if (heap_find((uintptr_t)addr, &block))
+        return CUDA_ERROR_INVALID_VALUE;
     THROUGH_DOOR();
     LOCKED(account_lock);
     TRY(FORWARD(cuMemRetainAllocationHandle));
 
     struct block *physical = blocks_at(&physicals, *handle);
     if (physical)
-        physical->references++;
+        physical->references.handles++;
     return CUDA_SUCCESS;
 }
 
@@ -72,7 +82,7 @@ WRAPPER(cuMemMap)
 
     struct block mapping = {.start = ptr, .size = size, .physical = blocks_at(&physicals, handle)};
     if (mapping.physical && blocks_add(&mappings, mapping))
-        mapping.physical->references++;
+        mapping.physical->references.mappings++;
     return CUDA_SUCCESS;
 }
 
@@ -85,7 +95,8 @@ WRAPPER(cuMemUnmap)
     LOCKED(account_lock);
     TRY(FORWARD(cuMemUnmap));
     for (struct block *mapping; (mapping = blocks_within(&mappings, ptr, size));) {
-        drop_reference(mapping->physical);
+        mapping->physical->references.mappings--;
+        refund_if_unused(mapping->physical);
         blocks_remove(&mappings, mapping);
     }
     return CUDA_SUCCESS;

@@ -30,6 +30,14 @@
         return CUDA_SUCCESS;  \
     }
 
+#define SHRINK(symbol)           \
+    WRAPPER(symbol)              \
+    {                            \
+        TRY(FORWARD(symbol));    \
+        account_review_caches(); \
+        return CUDA_SUCCESS;     \
+    }
+
 #define SHARE(symbol)                     \
     WRAPPER(symbol)                       \
     {                                     \

@@ -28,6 +28,12 @@ WRAPPER(cuMemGetDefaultMemPool)
     return note(*pool_out, location, type);
 }
 
+WRAPPER(cuMemGetMemPool)
+{
+    TRY(FORWARD(cuMemGetMemPool));
+    return note(*pool, location, type);
+}
+
 /* What is still allocated from it shows in NVML's figure. */
 WRAPPER(cuMemPoolDestroy)
 {
@@ -36,29 +42,55 @@ WRAPPER(cuMemPoolDestroy)
 
     LOCKED(account_lock);
     TRY(FORWARD(cuMemPoolDestroy));
-    caches_forget_pool(pool);
-    account_doubt();
+
+    CUdevice device = caches_forget_pool(pool);
+    if (regime.capped && account_open(device))
+        account_job_used(device);
     return CUDA_SUCCESS;
+}
+
+struct request {
+    CUmemoryPool pool;
+    size_t size;
+};
+
+static uint64_t growth_for(const void *of)
+{
+    const struct request *request = of;
+    struct cache_size now = caches_of_pool(request->pool);
+    uint64_t room = now.reserved > now.used ? now.reserved - now.used : 0;
+
+    return request->size > room ? request->size - room : 0;
+}
+
+/* The mode keeps the wait from ruining another thread's capture. */
+static void undo(CUdevice device, CUdeviceptr pointer, CUstream stream)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+    REAL(cuThreadExchangeStreamCaptureMode)(&mode);
+    REAL(cuMemFreeAsync)(pointer, stream);
+    REAL(cuStreamSynchronize)(stream);
+    REAL(cuThreadExchangeStreamCaptureMode)(&mode);
+    caches_trim(device);
+    account_settle(device, 0);
 }
 
 /* A pool grows by more than it is asked for, and may grow although it has room. */
 static CUresult allocate_on(CUdevice device, CUdeviceptr *pointer, size_t size, CUmemoryPool pool,
                             CUstream stream)
 {
-    struct cache_size before = caches_of_pool(pool);
-    uint64_t room = before.reserved - before.used;
-    uint64_t advance = size > room ? size - room : 0;
+    uint64_t advance;
 
-    TRY(account_charge(device, CHARGE_FIXED, advance));
+    if (!account_open(device))
+        return CUDA_ERROR_INVALID_DEVICE;
+    TRY(account_advance(device, growth_for, &(struct request){pool, size}, &advance));
 
     CUresult result = REAL(cuMemAllocFromPoolAsync)(pointer, size, pool, stream);
     CUresult verdict = account_settle(device, advance);
     if (result != CUDA_SUCCESS || verdict == CUDA_SUCCESS)
         return result;
-    REAL(cuMemFreeAsync)(*pointer, stream);
-    REAL(cuStreamSynchronize)(stream);
-    caches_trim(device);
-    account_settle(device, 0);
+    undo(device, *pointer, stream);
     return verdict;
 }
 

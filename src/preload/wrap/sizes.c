@@ -53,6 +53,14 @@ WRAPPER(cuMemGetInfo_v2)
     return CUDA_SUCCESS;
 }
 
+/* What CUDA calls the total leaves out the part that the driver reserves. */
+static uint64_t reserved_on(nvmlDevice_t device)
+{
+    nvmlMemory_v2_t memory = {.version = nvmlMemory_v2};
+
+    return REAL(nvmlDeviceGetMemoryInfo_v2)(device, &memory) == NVML_SUCCESS ? memory.reserved : 0;
+}
+
 /* A process may ask NVML without ever starting CUDA. Returns whether the figures changed. */
 static bool cap_for_nvml(nvmlDevice_t device, unsigned long long *total, unsigned long long *free)
 {
@@ -64,7 +72,8 @@ static bool cap_for_nvml(nvmlDevice_t device, unsigned long long *total, unsigne
 
     /* A card that the job is not on is shown as it would be there. */
     uint64_t used = ledger_total(uuid);
-    struct sizes sizes = within_cap(&terms, (struct sizes){*total, used ? *free : *total}, used);
+    uint64_t card = *total - reserved_on(device);
+    struct sizes sizes = within_cap(&terms, (struct sizes){card, used ? *free : card}, used);
     *total = sizes.total;
     *free = sizes.free;
     return true;
