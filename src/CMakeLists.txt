@@ -104,10 +104,13 @@ aga_library(aga_assigner)
 target_link_libraries(aga_assigner
   PUBLIC aga_sched aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
 
-aga_library(aga_doctor)
+aga_sources(subject_sources doctor/subject)
+aga_sources(doctor_sources doctor)
+list(REMOVE_ITEM doctor_sources ${subject_sources})
+aga_library(aga_doctor ${doctor_sources})
 target_link_libraries(aga_doctor PUBLIC aga_gpu aga_wire PkgConfig::glib PkgConfig::jansson)
 
-add_executable(aga-subject doctor/subject_main.c)
+add_executable(aga-subject doctor/subject_main.c ${subject_sources})
 target_link_libraries(aga-subject PRIVATE aga_gpu)
 
 aga_sources(admin_sources admin)

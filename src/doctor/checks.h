@@ -13,6 +13,8 @@ struct check {
 
 extern const struct check identity_checks[]; /* which GPU a process gets */
 extern const struct check memory_checks[];   /* what it takes there, and when that comes back */
+extern const struct check cap_checks[];      /* through the installed interposer */
+extern const struct check turn_checks[];     /* what swapping and shares of time rely on */
 extern const struct check mps_checks[];
 
 #define check_says(verdict, exam, ...) (problem_format(&(exam)->detail, __VA_ARGS__), (verdict))

@@ -88,7 +88,8 @@ static int lock_idle_gpu(struct exam *exam)
 
 static void run_checks(struct sitting *sitting, const char *why_none)
 {
-    static const struct check *const lists[] = {identity_checks, memory_checks, mps_checks};
+    static const struct check *const lists[] = {identity_checks, memory_checks, cap_checks,
+                                                turn_checks, mps_checks};
     struct exam *exam = &sitting->exam;
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {

@@ -15,19 +15,38 @@ static double ms_since(int64_t began_ns)
     return (double)(clock_ns() - began_ns) / 1e6;
 }
 
-int exam_order(struct exam *exam, int subject, enum order_type type, uint64_t bytes)
+void exam_send(struct exam *exam, int subject, enum order_type type, uint64_t bytes)
 {
     struct order order = {type, bytes};
-    int64_t began = clock_ns();
 
     helper_send(&exam->subjects[subject], &order, sizeof order);
+}
 
+int exam_receive(struct exam *exam, int subject)
+{
     ssize_t size =
         helper_receive(&exam->subjects[subject], &exam->result, sizeof exam->result, ORDER_MS);
-    exam->ms = ms_since(began);
-    if (size != sizeof exam->result)
-        return problem_set(&exam->detail, size < 0 ? "the driver hung" : "the driver crashed");
-    return exam->result.done ? 0 : problem_set(&exam->detail, "%s", exam->result.problem.text);
+
+    if (size == sizeof exam->result)
+        return exam->result.done ? 0 : problem_set(&exam->detail, "%s", exam->result.problem.text);
+    exam->result.lacking = false;
+    return problem_set(&exam->detail, size < 0 ? "the driver hung" : "the driver crashed");
+}
+
+int exam_order(struct exam *exam, int subject, enum order_type type, uint64_t bytes)
+{
+    int64_t began = clock_ns();
+
+    exam_send(exam, subject, type, bytes);
+
+    int result = exam_receive(exam, subject);
+    exam->ms = result == 0 && exam->result.ms >= 0 ? exam->result.ms : ms_since(began);
+    return result;
+}
+
+enum verdict exam_failure(const struct exam *exam)
+{
+    return exam->result.lacking ? VERDICT_SKIPPED : VERDICT_FAIL;
 }
 
 int exam_start(struct exam *exam, int subject, const char *visible)
@@ -76,6 +95,7 @@ int exam_await_unlisted(struct exam *exam, pid_t pid)
 
 void exam_tidy(struct exam *exam)
 {
+    exam->result.lacking = false;
     for (int subject = 0; subject < EXAM_SUBJECTS; subject++) {
         pid_t pid = exam->subjects[subject].pid;
 

@@ -41,6 +41,13 @@ int exam_start_with_context(struct exam *exam, int subject);
 /* Sets exam->ms. */
 int exam_order(struct exam *exam, int subject, enum order_type type, uint64_t bytes);
 
+/* Its two halves, for subjects that must work at once. */
+void exam_send(struct exam *exam, int subject, enum order_type type, uint64_t bytes);
+int exam_receive(struct exam *exam, int subject);
+
+/* The verdict after an order has failed. */
+enum verdict exam_failure(const struct exam *exam);
+
 /* Takes a survey. Returns the memory that NVML charges a process on the GPU, or -2 if it does not
  * list it. */
 enum {

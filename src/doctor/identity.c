@@ -104,6 +104,6 @@ const struct check identity_checks[] = {
     {"mask-latch", "what a process sees is fixed at cuInit", check_latch},
     {"fork", "a child forked after cuInit cannot use a GPU", check_fork},
     {"library", "a CUDA process can be told by its memory map", check_library},
-    {"resolver", "the interposer knows how this driver makes contexts", check_resolver},
+    {"resolver", "the interposer knows this driver's versions of what it wraps", check_resolver},
     {0},
 };

@@ -2,19 +2,16 @@
  * kill it, and survive whatever the driver does to it. */
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/array.h"
 #include "common/variables.h"
-#include "doctor/order.h"
+#include "doctor/subject/subject.h"
 
 #define CHECK(call) driver_check(&driver, driver.call, #call, problem)
 
-static struct driver driver;
 static CUdevice device;
 static CUdeviceptr block;
 
@@ -57,38 +54,6 @@ static int use_in_child(struct problem *problem)
     return 0;
 }
 
-/* The interposer wraps a function only if the driver gives the address that it gives for the first
- * version with the same parameters. */
-static int resolve_hooked(struct problem *problem)
-{
-#define ONE(kind, symbol, name, since) {#name, since},
-#define TWO(kind, symbol, name, since, twin_since, suffix) {#name, since},
-    static const struct {
-        const char *name;
-        int since;
-    } hooks[] = {
-#include "preload/wrap/hooks.def"
-    };
-    int newest;
-
-    if (CHECK(cuDriverGetVersion(&newest)) < 0)
-        return -1;
-    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
-        bool superseded = i + 1 < COUNT_OF(hooks) && hooks[i + 1].since <= newest &&
-                          strcmp(hooks[i + 1].name, hooks[i].name) == 0;
-        void *first = NULL;
-        void *latest = NULL;
-
-        if (superseded || hooks[i].since > newest)
-            continue;
-        driver.cuGetProcAddress(hooks[i].name, &first, hooks[i].since, 0);
-        driver.cuGetProcAddress(hooks[i].name, &latest, newest, 0);
-        if (!first || first != latest)
-            return problem_set(problem, "%s has a version that AGA does not know", hooks[i].name);
-    }
-    return 0;
-}
-
 static int obey(const struct order *order, struct order_result *result)
 {
     struct problem *problem = &result->problem;
@@ -110,11 +75,31 @@ static int obey(const struct order *order, struct order_result *result)
     case ORDER_DROP_CONTEXT:
         return CHECK(cuDevicePrimaryCtxRelease_v2(device));
     case ORDER_RESOLVE:
-        return resolve_hooked(problem);
+        return resolver_try(problem);
     case ORDER_FORK:
         return use_in_child(problem);
     case ORDER_ATTRIBUTE:
         return CHECK(cuDeviceGetAttribute(&result->attribute, order->bytes, device));
+    case ORDER_SIZES:
+        return CALL(cuMemGetInfo, &result->free, &result->total);
+    case ORDER_MAP:
+        return mapped_make(order->bytes, problem);
+    case ORDER_PARK:
+        return mapped_park(problem);
+    case ORDER_RESTORE:
+        return mapped_restore(&result->ms, problem);
+    case ORDER_DESCRIBE:
+        return mapped_describe(problem);
+    case ORDER_IPC:
+        return mapped_share(problem);
+    case ORDER_FENCE:
+        return work_fence(&result->ms, problem);
+    case ORDER_SPIN:
+        return work_spin(order->bytes, &result->ms, problem);
+    case ORDER_RUNTIME:
+        return libraries_try_runtime(order->bytes, problem);
+    case ORDER_CUBLAS:
+        return libraries_try_cublas(order->bytes, problem);
     }
     return problem_set(problem, "unknown order");
 }
@@ -126,7 +111,10 @@ int main(void)
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     while (recv(STDIN_FILENO, &order, sizeof order, 0) == sizeof order) {
+        result.ms = -1;
+        subject_lacks = false;
         result.done = obey(&order, &result) == 0;
+        result.lacking = subject_lacks;
         send(STDIN_FILENO, &result, sizeof result, MSG_NOSIGNAL);
     }
     return 0;

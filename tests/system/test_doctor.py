@@ -1,8 +1,12 @@
 """gpu_assigner doctor, on simulated GPUs that are sound and that are not."""
 
 import json
+import subprocess
+
+import pytest
 
 from harness.broker import one_line
+from harness.product import PREFIX, cuda_include
 from harness.waiting import read_line
 
 
@@ -14,12 +18,37 @@ def examine(broker, *flags, **options):
 
 def test_every_check_passes_with_a_time_and_is_labelled_simulated(broker):
     status, report, results = examine(broker)
-    assert status == 0 and set(results.values()) == {"pass"}
+    assert status == 0 and results == {**dict.fromkeys(results, "pass"), "cap-cublas": "skipped"}
     assert report["simulated"] is True
-    assert all(check["ms"] >= 0 for check in report["checks"])
+    assert all(check["ms"] >= 0 for check in report["checks"] if check["result"] == "pass")
     *rows, _, summary, label = broker.output("gpu_assigner", "doctor").splitlines()
-    assert [row.split()[:2] for row in rows] == [["pass", name] for name in results]
-    assert f"{len(rows)} pass, 0 fail" in summary and "simulated" in label
+    assert [tuple(row.split()[1::-1]) for row in rows] == list(results.items())
+    assert f"{len(rows) - 1} pass, 0 fail" in summary and "simulated" in label
+
+
+def test_an_older_driver_is_not_faulted_for_what_it_lacks(broker):
+    status, _, results = examine(broker, env={"AGA_SIM_DRIVER_VERSION": "12020"})
+    assert (status, results["resolver"], results["fence"]) == (0, "pass", "skipped")
+
+
+CUBLAS = """
+#include <cuda.h>
+#include <dlfcn.h>
+int cublasCreate_v2(CUdeviceptr *handle)
+{
+    cuCtxSynchronize();
+    return ((__typeof__(cuMemAlloc) *)dlsym(RTLD_%s, "cuMemAlloc_v2"))(handle, 8 << 20);
+}
+"""
+
+
+@pytest.mark.parametrize(("lookup", "verdict"), [("DEFAULT", "pass"), ("NEXT", "fail")])
+def test_it_tells_whether_cublas_goes_round_the_interposer(broker, tmp_path, lookup, verdict):
+    (tmp_path / "cublas.c").write_text(CUBLAS % lookup)
+    build = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-I", cuda_include(), "cublas.c"]
+    driver = PREFIX / "lib/aga/sim/libcuda.so.1"
+    subprocess.run([*build, driver, "-o", "libcublas.so.13"], cwd=tmp_path, check=True)
+    assert examine(broker, env={"LD_LIBRARY_PATH": str(tmp_path)})[2]["cap-cublas"] == verdict
 
 
 def test_it_takes_its_gpu_from_the_broker_like_any_job(broker):

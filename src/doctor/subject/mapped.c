@@ -1,0 +1,115 @@
+/* One range of mapped memory, which is treated as swapping treats it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "doctor/subject/subject.h"
+
+static const CUmemAllocationProp properties = {
+    .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+    .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+};
+
+static CUdeviceptr start;
+static size_t length;
+static uint64_t *host_copy;
+
+static uint64_t word_at(size_t index)
+{
+    return (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static int map_and_copy_in(struct problem *problem)
+{
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle;
+
+    if (CALL(cuMemCreate, &handle, length, &properties, 0) < 0 ||
+        CALL(cuMemMap, start, length, 0, handle, 0) < 0 || CALL(cuMemRelease, handle) < 0 ||
+        CALL(cuMemSetAccess, start, length, &access, 1) < 0 ||
+        CALL(cuMemcpyHtoD, start, host_copy, length) < 0)
+        return -1;
+    return CALL(cuStreamSynchronize, CU_STREAM_LEGACY);
+}
+
+static int copy_out(struct problem *problem)
+{
+    return CALL(cuMemcpyDtoH, host_copy, start, length);
+}
+
+int mapped_make(size_t size, struct problem *problem)
+{
+    size_t granularity;
+    int supported = 0;
+
+    if (CALL(cuDeviceGetAttribute, &supported,
+             CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0) < 0)
+        return -1;
+    if (!supported)
+        return subject_lack(problem, "this GPU cannot map memory, so nothing is swapped on it");
+    if (CALL(cuMemGetAllocationGranularity, &granularity, &properties,
+             CU_MEM_ALLOC_GRANULARITY_MINIMUM) < 0)
+        return -1;
+    length = size + -size % granularity;
+    host_copy = malloc(length);
+    if (!host_copy)
+        return problem_set(problem, "the host is out of memory");
+    for (size_t i = 0; i < length / sizeof *host_copy; i++)
+        host_copy[i] = word_at(i);
+    if (CALL(cuMemAddressReserve, &start, length, 0, 0, 0) < 0 || map_and_copy_in(problem) < 0)
+        return -1;
+    memset(host_copy, 0, length);
+    return 0;
+}
+
+int mapped_park(struct problem *problem)
+{
+    return copy_out(problem) < 0 ? -1 : CALL(cuMemUnmap, start, length);
+}
+
+int mapped_restore(double *ms, struct problem *problem)
+{
+    int64_t began = clock_ns();
+
+    if (map_and_copy_in(problem) < 0)
+        return -1;
+    *ms = (double)(clock_ns() - began) / 1e6;
+    memset(host_copy, 0, length);
+    if (copy_out(problem) < 0)
+        return -1;
+    for (size_t i = 0; i < length / sizeof *host_copy; i++) {
+        if (host_copy[i] != word_at(i))
+            return problem_set(problem, "data came back changed");
+    }
+    return 0;
+}
+
+int mapped_describe(struct problem *problem)
+{
+    CUpointer_attribute asked[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    CUdeviceptr inside = start + length / 2;
+    CUdeviceptr address = 0;
+    unsigned type = 0;
+    unsigned managed = 0;
+    int ordinal = -1;
+    CUcontext context;
+
+    /* The interposer corrects the context, but only if the driver answers at all. */
+    if (CALL(cuPointerGetAttributes, 4, asked, (void *[]){&type, &ordinal, &address, &managed},
+             inside) < 0 ||
+        CALL(cuPointerGetAttribute, (void *)&context, CU_POINTER_ATTRIBUTE_CONTEXT, inside) < 0)
+        return -1;
+    if (type != CU_MEMORYTYPE_DEVICE || ordinal != 0 || address != inside || managed)
+        return problem_set(problem, "it has type %u, device %d and address %#llx, and is %smanaged",
+                           type, ordinal, address, managed ? "" : "not ");
+    return 0;
+}
+
+int mapped_share(struct problem *problem)
+{
+    CUipcMemHandle handle;
+
+    return CALL(cuIpcGetMemHandle, &handle, start);
+}
