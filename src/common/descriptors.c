@@ -2,9 +2,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#ifndef SYS_close_range
+#define SYS_close_range 436 /* on every architecture, since Linux 5.9 */
+#endif
 
 static bool is_among(int fd, const int *fds, size_t count)
 {
@@ -15,10 +21,27 @@ static bool is_among(int fd, const int *fds, size_t count)
     return false;
 }
 
-/* By way of /proc, since the kernels of long-lived servers lack close_range(). */
+/* Fails on the kernels of long-lived servers, which lack close_range(). */
+static int close_gaps(const int *keep, size_t count)
+{
+    for (unsigned first = 0;;) {
+        unsigned kept = UINT_MAX;
+
+        for (size_t i = 0; i < count; i++) {
+            if (keep[i] >= (int)first && (unsigned)keep[i] < kept)
+                kept = (unsigned)keep[i];
+        }
+        if (kept > first && syscall(SYS_close_range, first, kept - 1, 0) < 0)
+            return -1;
+        if (kept == UINT_MAX)
+            return 0;
+        first = kept + 1;
+    }
+}
+
 void descriptors_close_except(const int *keep, size_t count)
 {
-    DIR *listing = opendir("/proc/self/fd");
+    DIR *listing = close_gaps(keep, count) < 0 ? opendir("/proc/self/fd") : NULL;
 
     if (!listing)
         return;

@@ -12,18 +12,17 @@
 
 #define GIVE_UP_SECONDS 60 /* so that a dead server does not collect children for ever */
 
-static _Noreturn void run_child(void (*work)(void *state), void *state, size_t size, int reply)
+void errand_become(int keep)
 {
     sigset_t alarm_only;
 
-    descriptors_close_except(&reply, 1);
+    descriptors_close_except(&keep, 1);
+    signal(SIGALRM, SIG_IGN); /* discards one that is pending */
     sigemptyset(&alarm_only);
     sigaddset(&alarm_only, SIGALRM);
     sigprocmask(SIG_UNBLOCK, &alarm_only, NULL);
     signal(SIGALRM, SIG_DFL);
     alarm(GIVE_UP_SECONDS);
-    work(state);
-    _exit(write(reply, state, size) < 0);
 }
 
 int errand_run(void (*work)(void *state), void *state, size_t size, int timeout_ms)
@@ -35,8 +34,11 @@ int errand_run(void (*work)(void *state), void *state, size_t size, int timeout_
         return -1;
 
     pid_t child = fork();
-    if (child == 0)
-        run_child(work, state, size, ends[1]);
+    if (child == 0) {
+        errand_become(ends[1]);
+        work(state);
+        _exit(write(ends[1], state, size) < 0);
+    }
     close(ends[1]);
 
     struct pollfd reply = {.fd = ends[0], .events = POLLIN};

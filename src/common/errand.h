@@ -9,4 +9,7 @@
  * is then left to finish when it can. */
 int errand_run(void (*work)(void *state), void *state, size_t size, int timeout_ms);
 
+/* Makes this process such a child, for one that has nothing else left to do. */
+void errand_become(int keep);
+
 #endif

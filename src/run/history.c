@@ -14,7 +14,7 @@
 #include "common/paths.h"
 #include "common/text.h"
 
-#define PATIENCE_MS 500
+#define USUAL_NAME "job-history.log"
 
 struct appending {
     const char *path;
@@ -42,10 +42,9 @@ static void put_string(FILE *out, const char *text)
     fputc('"', out);
 }
 
-static void put_entry(FILE *out, const struct history_entry *entry)
+static void put_beginning(FILE *out, const struct history_entry *entry)
 {
     const char *gpus = *entry->gpus ? entry->gpus : NULL;
-    int status = entry->status;
     char text[GPU_UUID_SIZE];
     struct tm utc;
 
@@ -62,17 +61,31 @@ static void put_entry(FILE *out, const struct history_entry *entry)
         put_string(out, text);
         fputs(gpus ? ", " : "", out);
     }
-    fprintf(out, "], \"waited_ms\": %" PRId64 ", \"ran_ms\": %" PRId64 ", \"status\": %d}\n",
-            entry->waited_ms, entry->ran_ms,
-            WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+    fprintf(out, "], \"waited_ms\": %" PRId64, entry->waited_ms);
+}
+
+char *history_begin_line(const struct history_entry *entry)
+{
+    char *line = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&line, &size);
+
+    if (!out)
+        return NULL;
+    put_beginning(out, entry);
+    return fclose(out) == 0 ? line : NULL;
 }
 
 /* One write, so that lines of jobs that end together do not mix. */
 static int append_line(const char *path, const char *line, size_t size)
 {
-    paths_make_parents(path);
+    int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC;
+    int fd = open(path, flags, 0600);
 
-    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0 && errno == ENOENT) {
+        paths_make_parents(path);
+        fd = open(path, flags, 0600);
+    }
     if (fd < 0)
         return errno;
 
@@ -83,29 +96,48 @@ static int append_line(const char *path, const char *line, size_t size)
     return written >= 0 && (size_t)written < size ? ENOSPC : error;
 }
 
+static int finish_line(const char *path, const char *beginning, int64_t ran_ms, int status)
+{
+    char *line;
+    int size =
+        !beginning
+            ? -1
+            : asprintf(&line, "%s, \"ran_ms\": %" PRId64 ", \"status\": %d}\n", beginning, ran_ms,
+                       WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+
+    if (size < 0)
+        return ENOMEM;
+
+    int error = append_line(path, line, (size_t)size);
+    free(line);
+    return error;
+}
+
+void history_append_line(const char *beginning, int64_t ran_ms, int status)
+{
+    struct path usual = paths_in_home(USUAL_NAME);
+
+    if (*usual.text)
+        finish_line(usual.text, beginning, ran_ms, status);
+}
+
 static void append_entry(void *state)
 {
     struct appending *appending = state;
-    char *line = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&line, &size);
+    const struct history_entry *entry = appending->entry;
+    char *beginning = history_begin_line(entry);
 
-    appending->error = ENOMEM;
-    if (!out)
-        return;
-    put_entry(out, appending->entry);
-    if (fclose(out) == 0)
-        appending->error = append_line(appending->path, line, size);
-    free(line);
+    appending->error = finish_line(appending->path, beginning, entry->ran_ms, entry->status);
+    free(beginning);
 }
 
 void history_record(const char *path, const struct history_entry *entry)
 {
-    struct path usual = paths_in_home("job-history.log");
+    struct path usual = paths_in_home(USUAL_NAME);
     struct appending appending = {path ? path : usual.text, entry, 0};
 
     if (*appending.path &&
-        errand_run(append_entry, &appending, sizeof appending, PATIENCE_MS) == 0 && path &&
+        errand_run(append_entry, &appending, sizeof appending, HISTORY_PATIENCE_MS) == 0 && path &&
         appending.error)
         text_say("the run is not recorded in %s: %s", path, strerror(appending.error));
 }

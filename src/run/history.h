@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <time.h>
 
+#define HISTORY_PATIENCE_MS 500
+
 struct history_entry {
     uint64_t job; /* 0 with no broker */
     const char *name;
@@ -19,5 +21,10 @@ struct history_entry {
 /* Never fails or holds up a job. Trouble is mentioned only if `path` was given; NULL is the
  * default file, in the home directory. */
 void history_record(const char *path, const struct history_entry *entry);
+
+/* Saves starting a process where one is about to end anyway: the first makes a line for the default
+ * file but for its ending, and the second finishes and appends it, however long that takes. */
+char *history_begin_line(const struct history_entry *entry);
+void history_append_line(const char *beginning, int64_t ran_ms, int status);
 
 #endif

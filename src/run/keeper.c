@@ -13,6 +13,7 @@
 
 #include "common/clock.h"
 #include "common/descriptors.h"
+#include "common/errand.h"
 #include "common/text.h"
 #include "run/casualties.h"
 #include "run/command.h"
@@ -28,6 +29,7 @@ struct keeper {
     pid_t program;
     int channel; /* -1 once agarun has gone */
     bool paused; /* agarun has been made to stop */
+    bool records;
     struct {
         pid_t sender;
         int64_t counts_until;
@@ -104,6 +106,7 @@ static void tell_launcher(const struct keeper *keeper, int status, bool stays_on
     news.program = keeper->program;
     news.status = status;
     news.stays_on = stays_on;
+    news.records = keeper->records;
     if (keeper->channel >= 0)
         send(keeper->channel, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
@@ -233,6 +236,7 @@ void keeper_run(const struct keeper_job *job, int channel)
 {
     struct keeper keeper = {.job = job, .launcher = getppid(), .channel = channel};
     int ledger = job->needs_ledger ? open_ledger(job) : -1;
+    int64_t began = clock_ms();
     int go;
 
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -244,6 +248,9 @@ void keeper_run(const struct keeper_job *job, int channel)
     mps_job_started(&job->mps, keeper.program);
     tell_launcher(&keeper, 0, false);
     close(go);
+
+    /* Before the command line is overwritten. */
+    char *history_line = job->entry ? history_begin_line(job->entry) : NULL;
     command_rename_self(job->arguments, KEEPER_NAME);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */
     keeper_close_others(job, channel, ledger);
@@ -251,6 +258,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     int status = await_program(&keeper);
     bool stays_on = job->session && !job->on_cpu && !job->may_run_again && leftovers_exist();
 
+    keeper.records = history_line && !stays_on;
     if (stays_on) {
         mirror(&keeper, status, true);
         leftovers_await();
@@ -263,5 +271,9 @@ void keeper_run(const struct keeper_job *job, int channel)
     mps_job_leave(&job->mps);
     if (stays_on)
         await_release(job->session);
+    if (keeper.records) {
+        errand_become(keeper.channel);
+        history_append_line(history_line, clock_ms() - began, status);
+    }
     _exit(EXIT_SUCCESS);
 }

@@ -11,6 +11,7 @@
 #include <signal.h>
 
 #include "client/session.h"
+#include "run/history.h"
 #include "run/mps_job.h"
 
 /* What the keeper tells agarun, over a packet socket. The first says only that it has started. */
@@ -18,6 +19,7 @@ struct keeper_news {
     pid_t program;
     int status;    /* from waitpid() */
     bool stays_on; /* the program has ended, but has left processes */
+    bool records;  /* the keeper is adding the run to the history, as its last act */
 };
 
 /* What agarun tells the keeper: it got this signal. */
@@ -35,9 +37,10 @@ struct keeper_job {
     bool is_mpi; /* the program is mpirun or its like */
     bool on_cpu;
     bool needs_ledger;
-    bool may_run_again;            /* so this keeper's end is not the job's */
-    sigset_t mask;                 /* as agarun was started, for the program */
-    struct sigaction child_action; /* likewise */
+    bool may_run_again;                /* so this keeper's end is not the job's */
+    const struct history_entry *entry; /* if the keeper may record it, in the default file */
+    sigset_t mask;                     /* as agarun was started, for the program */
+    struct sigaction child_action;     /* likewise */
 };
 
 /* Closes every descriptor but the job's connections and these two, of which one may be -1. */

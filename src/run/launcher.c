@@ -160,6 +160,17 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
     }
     if (launcher->warden >= 0 && !launcher->news.stays_on)
         mps_job_await_end(&job->mps);
+}
+
+/* One that records may be stuck on a home directory, and must not have this process hold the grant
+ * meanwhile. */
+static void await_keeper(const struct launcher *launcher)
+{
+    if (launcher->news.records) {
+        session_close(launcher->job->session);
+        if (poll(&(struct pollfd){launcher->channel, POLLIN, 0}, 1, HISTORY_PATIENCE_MS) <= 0)
+            return;
+    }
     if (launcher->channel >= 0 && !launcher->news.stays_on)
         waitpid(launcher->keeper, NULL, 0);
 }
@@ -181,8 +192,12 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
     launcher.signals = descriptors_lift(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
 
     /* A keeper that could not start the program has said why. */
-    if (read_news(&launcher))
+    if (read_news(&launcher)) {
         stand_in(&launcher, job, duties);
+        await_keeper(&launcher);
+    }
+    if (!launcher.news.records)
+        job->entry = NULL;
     *status = launcher.news.status;
     return 0;
 }

@@ -11,7 +11,8 @@ struct launcher_duties {
 };
 
 /* Runs the job under a keeper, and gives the program's wait status. Unless the job may run again,
- * the descriptors that are the program's are closed. Every signal is blocked from here on. */
+ * the descriptors that are the program's are closed. Every signal is blocked from here on.
+ * job->entry is left set only if the keeper has recorded it. */
 int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, int *status,
                  struct problem *problem);
 

@@ -106,6 +106,8 @@ static void run_with_broker(struct run *run)
     struct session_request request = admission_request(&run->session, settings);
     enum admission admission = enter(run, &request);
 
+    if (!settings->history_path && !run->restarts && !settings->mps)
+        run->job.entry = &run->entry;
     launch(run);
     if (admission == ADMITTED_TO_STAND_BY && restart_is_wanted(&run->restart, run->entry.status)) {
         launcher_restore_signals(&run->job);
@@ -152,6 +154,7 @@ int main(int count, char **arguments)
     } else {
         run_with_broker(&run);
     }
-    history_record(settings->history_path, &run.entry);
+    if (!run.job.entry)
+        history_record(settings->history_path, &run.entry);
     launcher_exit_like(run.entry.status);
 }
