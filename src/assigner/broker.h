@@ -8,6 +8,7 @@
  *   report       the answer to `status`
  *   swaps        which jobs are parked, and when
  *   homes        which GPU a job that swaps lives on
+ *   resizes      how large the grant of a job under --gpus auto is
  *   paces        whose turn it is on a GPU that is shared
  *   seats        when the host has room for a job to start
  *   departures   when a member that has left has really let go

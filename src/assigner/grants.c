@@ -37,6 +37,17 @@ static bool refuse_unless_covered(struct broker *broker, struct member *member)
     return true;
 }
 
+static void resize(struct broker *broker, struct job *job, uint64_t shrinks_to)
+{
+    struct member *member;
+
+    job->shrinks_to = shrinks_to;
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->role == WIRE_AGENT && member->connection)
+            standing_tell_cap(broker, member);
+    }
+}
+
 static void note_grant(struct broker *broker, struct job *job)
 {
     gpu_set gpus = sched_ticket(broker->sched, job->id).gpus;
@@ -47,6 +58,8 @@ static void note_grant(struct broker *broker, struct job *job)
     job->visited |= gpus;
     job->changed_at = clock_ns();
     log_gpus(job, "is granted", gpus);
+    if (sched_ticket(broker->sched, job->id).request.automatic)
+        resize(broker, job, 0);
 }
 
 static void enter(struct broker *broker, struct job *job, const struct sched_action *action)
@@ -80,7 +93,12 @@ static void carry_out(struct broker *broker, const struct sched_action *action)
     case SCHED_STAY:
         break;
     case SCHED_SHRINK:
+        resize(broker, job, action->memory);
+        break;
     case SCHED_RESIZED:
+        log_line(LOG_EVENT, "job %" PRIu64 " has %s: %s", job->id,
+                 quantity_size(action->memory).text, sched_reason_words(action->reason));
+        resize(broker, job, 0);
         break;
     }
 }

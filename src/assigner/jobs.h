@@ -63,6 +63,8 @@ struct agent {
     bool parking;    /* it has been told to, and has not answered */
     int64_t idle_ms; /* as it was last told */
 
+    uint64_t cap; /* for resizes.h: the one that it has in force */
+
     /* For paces.h. */
     enum pace_work work;
     bool measured;
@@ -125,6 +127,7 @@ struct job {
     const char *stays_because; /* while it holds its GPU */
 
     struct pace_runner runner;
+    uint64_t shrinks_to; /* the cap that its agents are putting in force, if any */
 
     GList link;
 };

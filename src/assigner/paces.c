@@ -11,14 +11,14 @@ static int weigh(const struct broker *broker, struct job *job)
     struct demand demand = ticket.request.demand;
     int index = gpu_set_next(ticket.gpus, -1);
 
-    if (ticket.state != SCHED_GRANTED || !demand_is_share(demand))
+    if (ticket.state != SCHED_GRANTED || ticket.whole)
         return -1;
 
     uint64_t grantable =
         broker->cards.machine->gpus[index].memory - cards_reserve(&broker->cards, index);
     job->runner.weight = demand_fraction(demand)
                              ? (double)demand_fraction(demand) / DEMAND_ONE_GPU
-                             : (double)demand.memory / (double)MAX(grantable, demand.memory);
+                             : (double)ticket.memory / (double)MAX(grantable, ticket.memory);
     return index;
 }
 

@@ -12,6 +12,7 @@
 #include "assigner/log.h"
 #include "assigner/paces.h"
 #include "assigner/report.h"
+#include "assigner/resizes.h"
 #include "assigner/seats.h"
 #include "assigner/standing.h"
 #include "assigner/swaps.h"
@@ -174,6 +175,16 @@ static void handle_work(struct connection *connection, const struct wire_message
     paces_note_work(connection->broker, connection->member, message);
 }
 
+static void handle_peak(struct connection *connection, const struct wire_message *message)
+{
+    resizes_note_peak(connection->broker, connection->member, message);
+}
+
+static void handle_grow(struct connection *connection, const struct wire_message *message)
+{
+    resizes_grow(connection->broker, connection->member, message->memory);
+}
+
 static void handle_status(struct connection *connection, const struct wire_message *message)
 {
     char *report = report_status(connection->broker);
@@ -215,6 +226,7 @@ static const struct {
     [WIRE_ENDED] = {handle_ended, MEMBER},      [WIRE_STATUS] = {handle_status, ANYONE},
     [WIRE_STOP] = {handle_stop, ANYONE},        [WIRE_ENTER] = {handle_numbered, MEMBER},
     [WIRE_USAGE] = {handle_usage, AGENT},       [WIRE_WORK] = {handle_work, AGENT},
+    [WIRE_PEAK] = {handle_peak, AGENT},         [WIRE_GROW] = {handle_grow, MEMBER},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)

@@ -89,6 +89,18 @@ void standing_tell(const struct broker *broker, struct member *member)
         standing_tell_offered(member, gpus);
 }
 
+void standing_tell_cap(const struct broker *broker, struct member *member)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    uint64_t cap = ticket.whole ? UINT64_MAX : ticket.memory;
+
+    if (member->job->shrinks_to)
+        cap = member->job->shrinks_to;
+    connection_send(member->connection,
+                    &(struct wire_message){.type = WIRE_CAP,
+                                           .memory = ticket.state == SCHED_GRANTED ? cap : 0});
+}
+
 void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus)
 {
     char uuids[GPU_LIST_SIZE];

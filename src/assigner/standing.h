@@ -12,6 +12,9 @@ const char *standing_reason(const struct broker *broker, const struct job *job);
 void standing_tell(const struct broker *broker, struct member *member);
 void standing_tell_offered(struct member *member, gpu_set gpus);
 
+/* Tells the cap of a job under --gpus auto. */
+void standing_tell_cap(const struct broker *broker, struct member *member);
+
 /* Answers a check, or a request for a seat, with the GPUs that could be granted. */
 void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus);
 

@@ -12,8 +12,8 @@ static void end(void)
 void regime_begin(void)
 {
     regime.terms = terms_from_agarun();
-    regime.capped = regime.terms.capped;
-    regime.paced = regime.terms.capped && !regime.terms.mps;
+    regime.capped = regime.terms.capped || regime.terms.automatic;
+    regime.paced = regime.capped && !regime.terms.mps;
     regime.swaps = regime.terms.swap;
     regime.counted = regime.capped || regime.swaps;
     pthread_atfork(NULL, NULL, end);

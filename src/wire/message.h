@@ -30,6 +30,8 @@ enum wire_type {
     WIRE_ENTER = 8, /* sequence, on_cpu */
     WIRE_USAGE = 9, /* memory, fixed, span, idle, parked, obstacle */
     WIRE_WORK = 10, /* work, load */
+    WIRE_PEAK = 20, /* memory: the most that the job has had; fixed: the cap that is in force */
+    WIRE_GROW = 21, /* memory */
     /* To a client. */
     WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, joined, stay, slot */
     WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, threads, text */
@@ -38,6 +40,7 @@ enum wire_type {
     WIRE_WANTED = 68,   /* span: say when idle for this long; 0 if the room is no longer wanted */
     WIRE_PARK = 69,     /* memory: the most to park; idle: only if still idle */
     WIRE_PACE = 70,     /* pace, span: of a batch of launches */
+    WIRE_CAP = 80,      /* memory; 0 if the job has no grant */
 };
 
 enum wire_role {

@@ -12,7 +12,7 @@
 
 #define MIB (UINT64_C(1) << 20)
 #define MS UINT64_C(1000000)
-#define BLOCKS_MAX 64
+#define BLOCKS_MAX 128
 
 #define CHECK(call) check(call, #call)
 

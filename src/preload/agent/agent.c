@@ -1,11 +1,11 @@
 #include "preload/agent/agent.h"
 
-#include <errno.h>
 #include <poll.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 #include "preload/agent/pacer.h"
+#include "preload/agent/sizer.h"
 #include "preload/agent/swapper.h"
 #include "preload/bell.h"
 #include "preload/locked.h"
@@ -24,6 +24,8 @@ static void take_messages(void)
     while (session.link.fd >= 0 && session_receive(&session, 0, &message, &ignored) > 0) {
         if (message.type == WIRE_PACE)
             pacer_obey(&message);
+        else if (message.type == WIRE_CAP)
+            sizer_obey(&message);
         else if (regime.swaps)
             swapper_obey(&session, &message);
     }
@@ -42,6 +44,11 @@ static void sleep_until(int64_t deadline_ns)
         bell_silence();
 }
 
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
 static void *run(void *unused)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -49,13 +56,17 @@ static void *run(void *unused)
     /* Otherwise a capture on any thread would forbid this one to ask about its fence. */
     REAL(cuThreadExchangeStreamCaptureMode)(&mode);
     pthread_setname_np(pthread_self(), "aga-agent");
-    while (regime.swaps || session.link.fd >= 0) {
+    for (;;) {
         take_messages();
 
-        int64_t swap_due = regime.swaps ? swapper_step(&session) : CLOCK_NEVER;
-        int64_t pace_due = pacer_step(&session);
-        if (regime.swaps || session.link.fd >= 0)
-            sleep_until(swap_due < pace_due ? swap_due : pace_due);
+        int64_t due = pacer_step(&session);
+        if (regime.swaps)
+            due = earlier(due, swapper_step(&session));
+        else if (session.link.fd < 0)
+            break;
+        if (regime.terms.automatic)
+            due = earlier(due, sizer_step(&session));
+        sleep_until(due);
     }
     return unused;
 }

@@ -1,4 +1,4 @@
-/* The agent: a thread in a process that swaps or is paced, which talks with the broker about both.
+/* The agent: a thread in a process that swaps or is paced, which talks with the broker for it.
  * The program's own threads meet it only at the door and the throttle. */
 #ifndef PRELOAD_AGENT_AGENT_H
 #define PRELOAD_AGENT_AGENT_H

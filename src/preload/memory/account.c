@@ -5,6 +5,7 @@
 #include "gpu/assumptions.h"
 #include "gpu/driver.h"
 #include "preload/memory/caches.h"
+#include "preload/memory/ceiling.h"
 #include "preload/memory/ledger.h"
 #include "preload/memory/meter.h"
 #include "preload/regime.h"
@@ -69,13 +70,29 @@ static uint64_t fixed_part(const struct account *account)
            account->overhead;
 }
 
+static uint64_t cap_of(const struct account *account)
+{
+    return regime.terms.automatic && ceiling.cap < account->cap ? ceiling.cap : account->cap;
+}
+
+static void note_total(uint64_t total)
+{
+    if (total > ceiling.peak)
+        ceiling.peak = total;
+}
+
 /* Posting comes before reading, so two processes cannot both take the last of the room. */
 static bool is_within_cap(const struct account *account, uint64_t more)
 {
     if (!regime.capped)
         return true;
     ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE] + more);
-    return ledger_total(account->uuid) <= account->cap;
+
+    uint64_t total = ledger_total(account->uuid);
+    if (total > cap_of(account))
+        return false;
+    note_total(total);
+    return true;
 }
 
 static void post(const struct account *account)
@@ -125,11 +142,11 @@ static CUresult refuse(const struct account *account, uint64_t bytes)
         text_say("refused %s of GPU memory: the job has %s, and its cap is %s; ask for a larger "
                  "share with --mem or --gpus",
                  quantity_size(bytes).text, quantity_size(ledger_total(account->uuid)).text,
-                 quantity_size(account->cap).text);
+                 quantity_size(cap_of(account)).text);
     else
         text_say("refused GPU memory beyond the job's cap of %s, which includes its contexts and "
                  "code; ask for a larger share with --mem or --gpus",
-                 quantity_size(account->cap).text);
+                 quantity_size(cap_of(account)).text);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -145,6 +162,8 @@ static CUresult make_sure_of_room(CUdevice device, uint64_t bytes)
         is_within_cap(account, bytes + account->drift))
         return CUDA_SUCCESS;
     measure(device);
+    if (regime.terms.automatic && !is_within_cap(account, bytes))
+        ceiling_raise(ledger_total(account->uuid));
     if (!is_within_cap(account, bytes) && account->cached) {
         caches_trim(device);
         measure(device);
@@ -258,6 +277,14 @@ uint64_t account_job_used(CUdevice device)
 {
     measure(device);
     return ledger_total(accounts[device].uuid);
+}
+
+void account_note_peak(void)
+{
+    for (CUdevice device = 0; device < GPU_MAX; device++) {
+        if (accounts[device].contexts)
+            note_total(account_job_used(device));
+    }
 }
 
 struct footprint account_footprint(CUdevice device, bool measure_now)

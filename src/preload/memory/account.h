@@ -55,6 +55,9 @@ void account_doubt(void);
 /* What the whole job has, measured now. */
 uint64_t account_job_used(CUdevice device);
 
+/* Brings the ceiling's peak up to date. */
+void account_note_peak(void);
+
 struct footprint {
     uint64_t movable;
     uint64_t fixed;

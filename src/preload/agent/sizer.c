@@ -1,0 +1,38 @@
+#include "preload/agent/sizer.h"
+
+#include "common/clock.h"
+#include "preload/locked.h"
+#include "preload/memory/account.h"
+#include "preload/memory/ceiling.h"
+
+#define REPORT_EVERY_NS INT64_C(2000000000)
+
+static int64_t report_at;
+
+void sizer_obey(const struct wire_message *cap)
+{
+    LOCKED(account_lock);
+    ceiling.cap = cap->memory;
+    report_at = 0;
+}
+
+/* Read together, so the peak covers all that was allowed under an earlier cap. */
+static struct wire_message measure(void)
+{
+    LOCKED(account_lock);
+    account_note_peak();
+    return (struct wire_message){.type = WIRE_PEAK, .memory = ceiling.peak, .fixed = ceiling.cap};
+}
+
+int64_t sizer_step(struct session *session)
+{
+    struct problem ignored;
+
+    if (clock_ns() >= report_at) {
+        struct wire_message peak = measure();
+
+        link_send(&session->link, &peak, &ignored);
+        report_at = clock_ns() + REPORT_EVERY_NS;
+    }
+    return report_at;
+}
