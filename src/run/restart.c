@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 #include <unistd.h>
@@ -14,21 +15,30 @@
 
 #define USUAL_PARENT "/var/tmp" /* on disk, unlike many a /tmp */
 
+/* The notice is kept apart, so that a program finds only its own files among its checkpoints. */
+static int make_folders(struct restart *restart)
+{
+    if (paths_make_parents(restart->folder.text) < 0 || !mkdtemp(restart->folder.text))
+        return -1;
+    restart->checkpoints = restart->notice = restart->folder;
+    text_append(restart->checkpoints.text, sizeof restart->checkpoints.text, "/checkpoints");
+    text_append(restart->notice.text, sizeof restart->notice.text, "/gpu-reserved");
+    return mkdir(restart->checkpoints.text, 0700);
+}
+
 int restart_open(struct restart *restart, struct session *session, const char *parent,
                  struct problem *problem)
 {
-    *restart =
-        (struct restart){session, paths_absolute(parent ? parent : USUAL_PARENT), {""}, false};
+    *restart = (struct restart){.session = session,
+                                .folder = paths_absolute(parent ? parent : USUAL_PARENT)};
     text_append(restart->folder.text, sizeof restart->folder.text, "/aga-job-XXXXXX");
-    if (paths_make_parents(restart->folder.text) < 0 || !mkdtemp(restart->folder.text))
+    if (make_folders(restart) < 0)
         return problem_set(problem,
                            "cannot make a folder in %s: %s; choose another with "
                            "--checkpoints-topdir",
                            parent ? parent : USUAL_PARENT, strerror(errno));
-    restart->notice = restart->folder;
-    text_append(restart->notice.text, sizeof restart->notice.text, "/gpu-reserved");
     setenv(VAR_USE_RESTART, "1", 1);
-    setenv(VAR_CHECKPOINT_DIR, restart->folder.text, 1);
+    setenv(VAR_CHECKPOINT_DIR, restart->checkpoints.text, 1);
     setenv(VAR_RESTART_FILE, restart->notice.text, 1);
     return 0;
 }
@@ -60,8 +70,8 @@ bool restart_is_wanted(struct restart *restart, int status)
 
 void restart_close(struct restart *restart, int status)
 {
-    if (status == 0)
+    if (status != 0 && rmdir(restart->checkpoints.text) < 0 && errno != ENOENT)
+        text_say("the job's checkpoints are kept in %s", restart->checkpoints.text);
+    else
         paths_remove_tree(restart->folder.text);
-    else if (rmdir(restart->folder.text) < 0 && errno == ENOTEMPTY)
-        text_say("the job's checkpoints are kept in %s", restart->folder.text);
 }

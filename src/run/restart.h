@@ -12,6 +12,7 @@
 struct restart {
     struct session *session;
     struct path folder; /* the job's own, removed when it ends */
+    struct path checkpoints;
     struct path notice;
     bool told;
 };

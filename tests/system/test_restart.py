@@ -67,8 +67,11 @@ def test_a_failure_keeps_the_checkpoints(one, program):
     job, notice = start(one, program, "--restartable", status=3, env={"AGA_INITIAL_DEVICE": "cpu"})
     wait_until(notice.exists, "it is told of the GPU")
     assert step(job) == "1 on []"
-    assert str(notice.parent) in job.communicate("", timeout=60)[1]
-    assert job.returncode == 3 and (notice.parent / "step").read_text() == "1\n"
+    checkpoints = notice.parent / "checkpoints"
+    read_line(job.stdout)  # the second run has begun
+    assert [path.name for path in checkpoints.iterdir()] == ["step"]
+    assert str(checkpoints) in job.communicate("", timeout=60)[1]
+    assert job.returncode == 3 and (checkpoints / "step").read_text() == "1\n"
 
 
 def test_status_75_is_the_programs_own_unless_it_was_told_of_a_gpu(one, program):
