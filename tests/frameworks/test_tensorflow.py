@@ -51,7 +51,7 @@ class PausedJob:
         self.read_until(lambda report: report["what"] == pause_at)
         assert broker.job("job")["state"] == "cpu"
         holder.stdin.close()
-        [self.folder] = (broker.folder / "saved").iterdir()
+        [self.folder] = (broker.folder / "saved").glob("*/checkpoints")
         wait_until((self.folder / "gpu-reserved").exists, "the job is told of the GPU")
 
     def read_until(self, condition):
