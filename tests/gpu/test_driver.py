@@ -3,13 +3,19 @@
 import json
 import os
 import signal
+import sys
+from pathlib import Path
 
 from harness.puppet import BUSY, Puppet
 from harness.waiting import read_line
 
 
 def test_doctor_finds_nothing_wrong(gpu_broker):
-    report = json.loads(gpu_broker.run("gpu_assigner", "doctor", "--json", timeout=600).stdout)
+    # PyTorch's wheels bring NVIDIA's runtime and cuBLAS, which doctor tries under a cap.
+    wheels = [str(path) for entry in sys.path for path in Path(entry).glob("nvidia/*/lib")]
+    env = {"LD_LIBRARY_PATH": ":".join([*wheels, *filter(None, [os.getenv("LD_LIBRARY_PATH")])])}
+    doctor = gpu_broker.run("gpu_assigner", "doctor", "--json", timeout=600, env=env)
+    report = json.loads(doctor.stdout)
     assert report["gpu"]
     assert [check for check in report["checks"] if check["result"] == "fail"] == []
 
