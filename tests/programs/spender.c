@@ -229,7 +229,7 @@ static CUresult give_module(struct held *it)
 /* Another context, with linear memory in it. */
 static CUresult take_context(struct held *it)
 {
-    CUresult result = cuCtxCreate(&it->context, NULL, 0, 0);
+    CUresult result = cuCtxCreate_v4(&it->context, NULL, 0, 0);
 
     if (result != CUDA_SUCCESS)
         return result;

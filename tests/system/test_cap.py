@@ -17,15 +17,19 @@ from harness.spender import KINDS, OUT_OF_MEMORY, Spender
 from harness.waiting import has_ended, read_line, wait_until
 
 CARD, CONTEXT, CAP = 1024 * MIB, 8 * MIB, 240 * MIB  # a quarter of the card less its reserve
+INVALID_VALUE = 1
 SHARE = ("--mem", "240M")
-WAYS = {
-    "size": SHARE,
-    "held size": ("--hold", *SHARE),
-    "fraction": ("--gpus", "0.25"),
-    "held fraction": ("--hold", "--gpus", "0.25"),
-    "swapping": ("--swap", *SHARE),
-}
-every_way = pytest.mark.parametrize("flags", WAYS.values(), ids=WAYS)
+every_way = pytest.mark.parametrize(
+    "flags",
+    [
+        SHARE,
+        ("--hold", "--gpus", "0.25"),
+        ("--swap", *SHARE),
+        pytest.param(("--hold", *SHARE), marks=pytest.mark.full),
+        pytest.param(("--gpus", "0.25"), marks=pytest.mark.full),
+    ],
+    ids=" ".join,
+)
 swap_or_not = pytest.mark.parametrize("flags", [SHARE, ("--swap", *SHARE)], ids=["plain", "swap"])
 
 
@@ -149,13 +153,10 @@ def test_mapped_memory_needs_no_context_and_the_hosts_is_not_counted(card, spend
     assert job.begin().used() == on_card(card) == 200 * MIB + CONTEXT
 
 
-def test_under_swap_linear_memory_does_not_pass_for_mapped(spender):
-    results = [
-        spender(flags).begin().does("linear 4096")("is-mapped 0")
-        for flags in WAYS.values()
-        if "--swap" in flags or flags == SHARE
-    ]
-    assert results[0] == results[1] != OK
+@swap_or_not
+def test_linear_memory_does_not_pass_for_mapped(spender, flags):
+    job = spender(flags).begin()
+    assert job(f"is-mapped {job.take('linear', 4096)}") == INVALID_VALUE
 
 
 def test_a_context_that_does_not_fit_is_undone(card, spender):
@@ -273,6 +274,21 @@ def test_a_framework_that_sizes_its_own_pool_leaves_the_neighbour_whole(card, sp
     neighbour = spender(("--gpus", "0.25")).begin()
     neighbour.take("linear", CAP - CONTEXT)
     assert greedy.last_words() == neighbour.last_words() == ""
+
+
+def test_a_request_that_is_being_refused_costs_the_other_processes_nothing(card, sibling):
+    first, second = sibling().begin(), sibling().begin()
+    first.take("linear", 100 * MIB)
+    card.sim("set", "nvml-hang", "on")
+    try:
+        threads = Path(f"/proc/{first.pid}/task")
+        before = len(list(threads.iterdir()))
+        first.send(f"linear {200 * MIB}")
+        wait_until(lambda: len(list(threads.iterdir())) > before, "it asks NVML, to be sure")
+        first.process.send_signal(signal.SIGSTOP)
+    finally:
+        card.sim("set", "nvml-hang", "off")
+    second.take("linear", 100 * MIB)
 
 
 def test_the_cap_holds_while_nvml_hangs(card, spender):

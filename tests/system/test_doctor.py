@@ -42,6 +42,7 @@ int cublasCreate_v2(CUdeviceptr *handle)
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("lookup", "verdict"), [("DEFAULT", "pass"), ("NEXT", "fail")])
 def test_it_tells_whether_cublas_goes_round_the_interposer(broker, tmp_path, lookup, verdict):
     (tmp_path / "cublas.c").write_text(CUBLAS % lookup)

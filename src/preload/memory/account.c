@@ -29,6 +29,7 @@ struct account {
 };
 
 pthread_mutex_t account_lock = PTHREAD_MUTEX_INITIALIZER;
+unsigned account_frees;
 
 static struct account accounts[GPU_MAX];
 static atomic_uint doubts;
@@ -81,24 +82,30 @@ static void note_total(uint64_t total)
         ceiling.peak = total;
 }
 
-/* Posting comes before reading, so two processes cannot both take the last of the room. */
-static bool is_within_cap(const struct account *account, uint64_t more)
+static void post_with(const struct account *account, uint64_t more)
 {
-    if (!regime.capped)
-        return true;
-    ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE] + more);
-
-    uint64_t total = ledger_total(account->uuid);
-    if (total > cap_of(account))
-        return false;
-    note_total(total);
-    return true;
+    if (regime.capped)
+        ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE] + more);
 }
 
 static void post(const struct account *account)
 {
-    if (regime.capped)
-        ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE]);
+    post_with(account, 0);
+}
+
+/* Posting comes before reading, so two processes cannot both take the last of the room. A claim
+ * that fails is withdrawn at once, since it makes the job's other processes fail too. */
+static bool is_within_cap(const struct account *account, uint64_t more)
+{
+    post_with(account, more);
+
+    uint64_t total = ledger_total(account->uuid);
+    if (total > cap_of(account)) {
+        post(account);
+        return false;
+    }
+    note_total(total);
+    return true;
 }
 
 static void measure_caches(CUdevice device)
@@ -119,13 +126,12 @@ static void measure(CUdevice device)
     uint64_t known =
         account->charged[CHARGE_FIXED] + account->charged[CHARGE_MOVABLE] + account->cached;
 
-    /* The last figure stands while NVML is silent, or lists less than is known, as it does during a
-     * free. */
-    if (reading.listed && reading.own >= known)
-        account->overhead = reading.own - known;
-    else if (!reading.listed &&
-             (reading.used || account->overhead < account->charged[CHARGE_GUESS]))
-        account->overhead = account->charged[CHARGE_GUESS];
+    uint64_t overhead = reading.listed ? less(reading.own, known) : account->charged[CHARGE_GUESS];
+
+    /* NVML may be silent, or have already dropped what is still charged. */
+    bool reliable = reading.listed ? !account_frees && reading.own >= known : reading.used > 0;
+    if (reliable || overhead > account->overhead)
+        account->overhead = overhead;
     account->measured_at = clock_ms();
     account->drift = 0;
     post(account);
@@ -135,7 +141,6 @@ static CUresult refuse(const struct account *account, uint64_t bytes)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
 
-    post(account);
     if (atomic_flag_test_and_set(&said))
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (bytes)
@@ -163,7 +168,7 @@ static CUresult make_sure_of_room(CUdevice device, uint64_t bytes)
         return CUDA_SUCCESS;
     measure(device);
     if (regime.terms.automatic && !is_within_cap(account, bytes))
-        ceiling_raise(ledger_total(account->uuid));
+        ceiling_raise(ledger_total(account->uuid) + bytes);
     if (!is_within_cap(account, bytes) && account->cached) {
         caches_trim(device);
         measure(device);

@@ -23,6 +23,9 @@ enum charge {
 /* Guards everything in this folder. It is held from a charge to the end of its allocation. */
 extern pthread_mutex_t account_lock;
 
+/* How many frees are under way outside the lock. */
+extern unsigned account_frees;
+
 /* Whether the driver knows the device, so that it can have an account. */
 bool account_open(CUdevice device);
 

@@ -41,6 +41,7 @@ static bool take_record(uint64_t start, struct block *copy)
     if (!block)
         return false;
     *copy = *block;
+    account_frees++;
     blocks_remove(&allocations, block);
     return true;
 }
@@ -53,6 +54,7 @@ CUresult allocations_free(uint64_t start, CUresult (*release)(uint64_t start))
 
     if (known) {
         LOCKED(account_lock);
+        account_frees--;
         if (result == CUDA_SUCCESS || !blocks_add(&allocations, block))
             refund(&block);
     }
