@@ -55,7 +55,8 @@ try:
 except torch.OutOfMemoryError as caught:
     error = type(caught).__name__
 half = torch.empty(free // 2, dtype=torch.uint8, device="cuda")
-print(json.dumps([total, torch.cuda.get_device_properties(0).total_memory, error, kept.sum().item()]))
+size = torch.cuda.get_device_properties(0).total_memory
+print(json.dumps([total, size, error, kept.sum().item()]))
 """
 
 
@@ -83,7 +84,8 @@ EPOCHS = """
 import sys, torch
 
 torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 1)).cuda()
+layers = torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 1)
+model = torch.nn.Sequential(*layers).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 data = torch.randn(3, 32, 256).cuda()
 for line in sys.stdin:

@@ -96,17 +96,20 @@ const char *reached;
 #define FUNCTION(symbol) int symbol(void) { reached = #symbol; return 0; }
 %(functions)s
 int cuGetProcAddress(), cuGetProcAddress_v2();
-static const struct { const char *name; int since, per_thread; void *function; } abis[] = {%(abis)s};
+static const struct { const char *name; int since, per_thread; void *function; }
+    abis[] = {%(abis)s};
 
 static int resolve(const char *name, void **function, int version, unsigned long flags)
 {
     *function = 0;
     for (unsigned i = 0; i < sizeof abis / sizeof *abis; i++)
-        if (abis[i].since <= version && (!abis[i].per_thread || flags == 2) && !strcmp(abis[i].name, name))
+        if (abis[i].since <= version && (!abis[i].per_thread || flags == 2) &&
+            !strcmp(abis[i].name, name))
             *function = abis[i].function;
     return 0;
 }
-#define RESOLVER(symbol) int symbol(const char *name, void **function, int version, unsigned long flags) \\
+#define RESOLVER(symbol) \\
+    int symbol(const char *name, void **function, int version, unsigned long flags) \\
     { reached = #symbol; return resolve(name, function, version, flags); }
 RESOLVER(cuGetProcAddress) RESOLVER(cuGetProcAddress_v2)
 """
@@ -226,7 +229,7 @@ int cuGetProcAddress(const char *, void **, int, unsigned long);
 int cuGetProcAddress_v2(const char *, void **, int, unsigned long, void *);
 int cuDriverGetVersion(int *version) { *version = 13020; return 0; }
 
-static int resolve(const char *name, void **function, int version, unsigned long flags, void *status)
+static int resolve(const char *name, void **function, int version, long flags, void *status)
 {
     void *simulated = dlopen(SIMULATED, RTLD_NOW);
     int result = ((__typeof__(cuGetProcAddress_v2) *)dlsym(simulated, "cuGetProcAddress_v2"))(
@@ -238,7 +241,8 @@ static int resolve(const char *name, void **function, int version, unsigned long
 }
 int cuGetProcAddress(const char *name, void **function, int version, unsigned long flags)
 { return resolve(name, function, version, flags, 0); }
-int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, void *status)
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags,
+                        void *status)
 { return resolve(name, function, version, flags, status); }
 """
 

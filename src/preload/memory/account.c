@@ -21,10 +21,10 @@ struct account {
     unsigned contexts;
 
     /* As last measured. */
+    unsigned doubts;
     uint64_t cached;
     uint64_t overhead;
     int64_t measured_at;
-    unsigned doubts;
     uint64_t drift; /* what rounding may have added since */
 };
 

@@ -10,8 +10,8 @@
 #define CACHES_ON_HOST (-1)
 
 /* Returns where a pool is: `device`, unless it was known before. */
-CUdevice caches_note_pool(CUmemoryPool pool, CUdevice device);
-CUdevice caches_forget_pool(CUmemoryPool pool); /* returns where it was */
+CUdevice caches_note_pool(CUmemoryPool handle, CUdevice device);
+CUdevice caches_forget_pool(CUmemoryPool handle); /* returns where it was */
 void caches_note_graphs(CUdevice device);
 
 struct cache_size {

@@ -218,5 +218,7 @@ static CUresult instantiate(CUgraphExec *instance, CUgraph graph,
         return submit(instance, stream, REAL(cuGraphLaunch##suffix), REAL(cuGraphUpload##suffix)); \
     }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has two names */
 IN_FLAVOUR()
 IN_FLAVOUR(_ptsz)
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
