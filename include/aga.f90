@@ -14,7 +14,8 @@ module aga
     public :: aga_open, aga_close, aga_set_gpus, aga_set_memory, aga_set_on
     public :: aga_try_acquire, aga_acquire, aga_enqueue, aga_should_move, aga_fd, aga_release
     public :: aga_gpu_count, aga_gpu_uuid, aga_must_stay, aga_cuda_ordinal, aga_describe
-    public :: aga_last_error
+    public :: aga_set_movable, aga_decline_move, aga_report_step, aga_report_move
+    public :: aga_report_memory, aga_last_error
 
     integer(c_int), parameter, public :: AGA_FOREVER = -1
     integer(c_int), parameter, public :: AGA_OK = 0, AGA_BUSY = -1, AGA_TIMEOUT = -2, &
@@ -41,6 +42,30 @@ module aga
             import
             type(c_ptr), value :: handle
             integer(c_int), value :: timeout_ms
+        end function
+
+        integer(c_int) function aga_set_movable(handle, movable) bind(c)
+            import
+            type(c_ptr), value :: handle
+            integer(c_int), value :: movable
+        end function
+
+        integer(c_int) function aga_report_step(handle, seconds) bind(c)
+            import
+            type(c_ptr), value :: handle
+            real(c_double), value :: seconds
+        end function
+
+        integer(c_int) function aga_report_move(handle, seconds) bind(c)
+            import
+            type(c_ptr), value :: handle
+            real(c_double), value :: seconds
+        end function
+
+        integer(c_int) function aga_report_memory(handle, bytes) bind(c)
+            import
+            type(c_ptr), value :: handle
+            integer(c_int64_t), value :: bytes
         end function
 
         integer(c_int) function c_open(handle, name) bind(c, name='aga_open')
@@ -95,6 +120,7 @@ module aga
     procedure(handle_call), bind(c, name='aga_try_acquire') :: aga_try_acquire
     procedure(handle_call), bind(c, name='aga_enqueue') :: aga_enqueue
     procedure(handle_call), bind(c, name='aga_should_move') :: aga_should_move
+    procedure(handle_call), bind(c, name='aga_decline_move') :: aga_decline_move
     procedure(handle_call), bind(c, name='aga_fd') :: aga_fd
     procedure(handle_call), bind(c, name='aga_release') :: aga_release
     procedure(handle_call), bind(c, name='aga_gpu_count') :: aga_gpu_count

@@ -75,6 +75,10 @@ int aga_set_memory(aga_t *aga, uint64_t bytes);
 /* Only these cards: nvidia-smi indices, UUIDs or parts of model names, as in "0,2" or "A100". */
 int aga_set_on(aga_t *aga, const char *cards);
 
+/* Says that the program can give its GPU back mid-run and carry on later, and that it calls
+ * aga_should_move() at least once a minute. It may then be asked to; it is never made to. */
+int aga_set_movable(aga_t *aga, int movable);
+
 /* ---- Getting and giving back ------------------------------------------------------------------
  *
  * Acquiring does not nest: while the handle holds GPUs these calls return AGA_OK at once, and
@@ -95,9 +99,14 @@ int aga_acquire(aga_t *aga, int timeout_ms);
  * job that wants it, and the handle to the back of the queue. */
 int aga_enqueue(aga_t *aga);
 
-/* Returns 1 while GPUs are on offer, so that aga_try_acquire() should now succeed, and otherwise
- * 0 or an error. Never blocks. */
+/* Returns 1 if the program should change sides, and otherwise 0 or an error. Never blocks.
+ *   Without GPUs: they are on offer, so aga_try_acquire() should now succeed.
+ *   With a GPU, and only if movable: another job is to have it, and aga_describe() says why. Free
+ *   its memory, call aga_release(), and then aga_enqueue() or aga_acquire(). */
 int aga_should_move(aga_t *aga);
+
+/* Answers that the program cannot give its GPU back now. It is not asked again for 10 minutes. */
+int aga_decline_move(aga_t *aga);
 
 /* Returns a descriptor that polls readable when aga_should_move() is worth calling. The handle
  * owns it: do not read or close it. */
@@ -105,6 +114,24 @@ int aga_fd(aga_t *aga);
 
 /* Gives the GPUs back, or leaves the queue. Free their memory first. */
 int aga_release(aga_t *aga);
+
+/* ---- What the scheduler learns from -----------------------------------------------------------
+ *
+ * All are optional. They count from the job's first request, never wait, and succeed even if the
+ * broker has gone. Later runs of the same user's same command line start with what was learnt.
+ */
+
+/* One step of the work took this long: on the GPU if the handle holds one, and otherwise on the
+ * CPU. Call it for every step. The first on each side is dropped as warm-up, and the broker is
+ * sent one mean for each second of steps. */
+int aga_report_step(aga_t *aga, double seconds);
+
+/* A move to or from the GPU took this long. */
+int aga_report_move(aga_t *aga, double seconds);
+
+/* The most that the program has allocated on one of the GPUs that it holds, without its context.
+ * Call it when that has grown, and before aga_release(). */
+int aga_report_memory(aga_t *aga, uint64_t bytes);
 
 /* ---- What was granted -------------------------------------------------------------------------
  */

@@ -45,7 +45,7 @@ target_compile_definitions(sim_cuda PRIVATE ${all_abis})
 target_link_libraries(sim_cuda PRIVATE sim_machine)
 
 sim_library(sim_nvml libnvidia-ml.so.1 nvml
-  device.c events.c handle.c library.c processes.c unsupported.c)
+  device.c events.c handle.c library.c processes.c topology.c unsupported.c)
 target_link_libraries(sim_nvml PRIVATE sim_machine)
 
 sim_library(sim_cudart libcudart.so.13 runtime

@@ -36,7 +36,7 @@ target_link_libraries(aga-probe PRIVATE aga_gpu)
 aga_library(aga_session client/dial.c client/link.c client/session.c client/terms.c client/waiting.c)
 target_link_libraries(aga_session PUBLIC aga_wire)
 
-add_library(aga SHARED client/aga.c client/handle.c client/visibility.c)
+add_library(aga SHARED client/aga.c client/figures.c client/handle.c client/visibility.c)
 target_include_directories(aga PUBLIC "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(aga PRIVATE aga_session aga_gpu Threads::Threads)
 target_link_options(aga PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/client/libaga.map")
@@ -73,7 +73,7 @@ if(AGA_SANITIZE)
 endif()
 
 aga_library(aga_run)
-target_link_libraries(aga_run PUBLIC aga_session aga_gpu)
+target_link_libraries(aga_run PUBLIC aga_session aga_gpu Threads::Threads)
 
 add_executable(agarun run/main.c)
 target_link_libraries(agarun PRIVATE aga_run)

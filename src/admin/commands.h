@@ -19,6 +19,7 @@ struct admin {
 int command_start(struct admin *admin, char **words);
 int command_status(struct admin *admin, char **words);
 int command_stop(struct admin *admin, char **words);
+int command_priority(struct admin *admin, char **words);
 int command_env(struct admin *admin, char **words);
 int command_doctor(struct admin *admin, char **words);
 int command_replay(struct admin *admin, char **words);

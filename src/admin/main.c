@@ -16,6 +16,7 @@ static const struct command {
     {"start", command_start, "start the broker"},
     {"status", command_status, "show each GPU, who has it, and who waits"},
     {"stop", command_stop, "stop the broker; running jobs go on"},
+    {"priority", command_priority, "change a job's priority: priority JOB low|normal|high"},
     {"env", command_env, "print the variables that a program started without agarun needs"},
     {"doctor", command_doctor, "check what AGA assumes of the NVIDIA driver"},
     {"replay", command_replay,

@@ -3,6 +3,7 @@
 #include <sysexits.h>
 
 #include "admin/commands.h"
+#include "admin/policy_options.h"
 #include "assigner/assigner.h"
 #include "common/text.h"
 #include "replay/summary.h"
@@ -15,14 +16,6 @@ struct replay_options {
 static int parse_gpus(const char *text, void *field, struct problem *problem)
 {
     return quantity_parse_count(text, 1, GPU_MAX, field, problem);
-}
-
-static int parse_policy(const char *text, void *field, struct problem *problem)
-{
-    int choice = options_choose(text, sched_policy_names, problem);
-
-    *(enum sched_policy *)field = MAX(choice, 0);
-    return choice < 0 ? -1 : 0;
 }
 
 static int parse_move_cost(const char *text, void *field, struct problem *problem)
@@ -46,7 +39,7 @@ static int parse_sharing(const char *text, void *field, struct problem *problem)
 
 static const struct option_spec table[] = {
     {"--gpus", "N", parse_gpus, FIELD(machine.gpus), "how many the machine has; required"},
-    {"--scheduler", "NAME", parse_policy, FIELD(machine.policy), "the policy (adaptive)"},
+    {"--scheduler", "NAME", policy_parse_scheduler, FIELD(machine.policy), "the policy (adaptive)"},
     {"--gpu-memory", "SIZE", option_size, FIELD(machine.memory), "of each GPU (16G)"},
     {"--movable", NULL, option_flag, FIELD(machine.movable), "every one-GPU job can move off"},
     {"--move-cost", "DURATION", parse_move_cost, FIELD(machine.move_cost), "of each move (2s)"},

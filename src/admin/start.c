@@ -67,9 +67,9 @@ static void announce(const struct start *start)
 {
     const struct start_options *options = &start->options;
 
-    if (options->tuned)
-        log_line(LOG_NOTICE, "jobs are served first come, first served; the scheduler's, "
-                             "estimators' and workers' options have no effect");
+    if (options->needless)
+        log_line(LOG_NOTICE, "the broker has no pool of workers, so --gpu-assigner-max-workers and "
+                             "--gpu-assigner-execution-time have no effect");
     if (start->settings.token)
         log_line(LOG_NOTICE, "clients over TCP need " VAR_TOKEN_FILE " to name a copy of %s",
                  start->token_file.text);
@@ -125,6 +125,7 @@ int command_start(struct admin *admin, char **words)
         .cpu_cores = (unsigned)start.options.cpu_cores,
         .cpu_memory = start.options.cpu_memory,
         .swap_memory = start.options.swap_memory,
+        .policy = start.options.policy,
         .foreground = start.options.foreground,
     };
     snprintf(start.label, sizeof start.label, "%u", admin->endpoint.port);

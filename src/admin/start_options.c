@@ -1,6 +1,7 @@
 #include "admin/start_options.h"
 
 #include "admin/commands.h"
+#include "admin/policy_options.h"
 #include "common/quantity.h"
 
 static int parse_cores(const char *text, void *field, struct problem *problem)
@@ -8,53 +9,26 @@ static int parse_cores(const char *text, void *field, struct problem *problem)
     return quantity_parse_count(text, 1, UINT16_MAX, field, problem);
 }
 
-/* The parsers of the options that scripts for the original AGA pass. They check the value, and
- * note only that one was given. */
+/* For two options of the original AGA: these check the value, and note only that one was given. */
 
-static int accept_scheduler(const char *text, void *tuned, struct problem *problem)
-{
-    static const char *const names[] = {"simple", "gpu-sharing", "gpu-affinity", "adaptive", NULL};
-    int choice = options_choose(text, names, problem);
-
-    *(bool *)tuned |= choice > 0;
-    return choice < 0 ? -1 : 0;
-}
-
-static int accept_strategy(const char *text, void *tuned, struct problem *problem)
-{
-    static const char *const names[] = {"min", "max", NULL};
-
-    *(bool *)tuned = true;
-    return options_choose(text, names, problem) < 0 ? -1 : 0;
-}
-
-static int accept_count(const char *text, void *tuned, struct problem *problem)
+static int accept_count(const char *text, void *given, struct problem *problem)
 {
     uint64_t count;
 
-    *(bool *)tuned = true;
+    *(bool *)given = true;
     return quantity_parse_count(text, 0, UINT32_MAX, &count, problem);
 }
 
-static int accept_number(const char *text, void *tuned, struct problem *problem)
+static int accept_number(const char *text, void *given, struct problem *problem)
 {
     uint64_t millionths;
 
-    *(bool *)tuned = true;
+    *(bool *)given = true;
     return quantity_parse_decimal(text, &millionths, problem);
 }
 
-static int accept_fraction(const char *text, void *tuned, struct problem *problem)
-{
-    uint64_t millionths;
-
-    *(bool *)tuned = true;
-    if (quantity_parse_decimal(text, &millionths, problem) < 0 || millionths > QUANTITY_MILLION)
-        return problem_set(problem, "'%s' is not a number from 0 to 1; write it like 0.9", text);
-    return 0;
-}
-
 #define FIELD(name) offsetof(struct start_options, name)
+#define SCHED(name) FIELD(policy.sched.name)
 
 static const struct option_spec table[] = {
     {"--gpu-list", "GPUS", option_text, FIELD(gpu_list), "manage only these, such as 0,2"},
@@ -65,6 +39,18 @@ static const struct option_spec table[] = {
      "the memory for jobs without a GPU (half)"},
     {"--swap-memory", "SIZE", option_size, FIELD(swap_memory),
      "the memory for jobs that are swapped out (half)"},
+    {"--scheduler", "NAME", policy_parse_scheduler, FIELD(policy.scheduler),
+     "adaptive (the default), simple, gpu-sharing or gpu-affinity"},
+    {"--user-limit", "[USER=]GPUS", policy_parse_limits, FIELD(policy.limits),
+     "the most that a user may hold at once, such as 2,ann=4"},
+    {"--short-gpus", "GPUS", option_text, FIELD(policy.short_gpus),
+     "keep these for jobs with a short --time"},
+    {"--short-time", "DURATION", policy_parse_span, SCHED(short_time),
+     "what counts as short (15m)"},
+    {"--high-priority", "USERS", policy_parse_users, FIELD(policy.high),
+     "who may use it, such as ann,bob or none (all)"},
+    {"--move-after", "DURATION", policy_parse_span, SCHED(tenure),
+     "how long a job has a GPU before it may be asked off (1m)"},
     {"--foreground", NULL, option_flag, FIELD(foreground), "do not become a daemon"},
     {"--tcp", NULL, option_flag, FIELD(tcp), "also listen on TCP, for clients with the token"},
     {"--state-dir", "DIR", option_text, FIELD(state_dir),
@@ -74,27 +60,32 @@ static const struct option_spec table[] = {
     {"--verbose", NULL, option_flag, FIELD(verbose), NULL},
     {"--gpu-assigner-working-directory", "DIR", option_text, FIELD(working_directory), NULL},
 
-    {"--scheduler", "NAME", accept_scheduler, FIELD(tuned), NULL},
-    {"--gpu-assigner-max-workers", "N", accept_count, FIELD(tuned), NULL},
-    {"--gpu-assigner-execution-time", "N", accept_number, FIELD(tuned), NULL},
-    {"--exe-est-start-count", "N", accept_count, FIELD(tuned), NULL},
-    {"--exe-est-latest-count", "N", accept_count, FIELD(tuned), NULL},
-    {"--exe-est-interval", "N", accept_count, FIELD(tuned), NULL},
-    {"--exe-est-percentile", "FRACTION", accept_fraction, FIELD(tuned), NULL},
-    {"--exe-est-default-execution-time", "MS", accept_number, FIELD(tuned), NULL},
-    {"--mem-est-start-count", "N", accept_count, FIELD(tuned), NULL},
-    {"--mem-est-data-max-len", "N", accept_count, FIELD(tuned), NULL},
-    {"--mem-est-interval", "N", accept_count, FIELD(tuned), NULL},
-    {"--mem-est-percentile", "FRACTION", accept_fraction, FIELD(tuned), NULL},
-    {"--mem-est-fixed-ratio", "RATIO", accept_number, FIELD(tuned), NULL},
-    {"--mem-est-select-strategy", "min|max", accept_strategy, FIELD(tuned), NULL},
-    {"--res-mem-manager-resident-memory-threshold", "FRACTION", accept_fraction, FIELD(tuned),
-     NULL},
+    {"--gpu-assigner-max-workers", "N", accept_count, FIELD(needless), NULL},
+    {"--gpu-assigner-execution-time", "N", accept_number, FIELD(needless), NULL},
+    {"--exe-est-start-count", "N", policy_parse_count, SCHED(run_time.start_count), NULL},
+    {"--exe-est-latest-count", "N", policy_parse_count, SCHED(run_time.window), NULL},
+    {"--exe-est-interval", "N", policy_parse_count, SCHED(run_time.interval), NULL},
+    {"--exe-est-percentile", "FRACTION", policy_parse_fraction, SCHED(run_time.percentile), NULL},
+    {"--exe-est-default-execution-time", "MS", policy_parse_ms, SCHED(default_run_time), NULL},
+    {"--mem-est-start-count", "N", policy_parse_count, SCHED(memory.start_count), NULL},
+    {"--mem-est-data-max-len", "N", policy_parse_count, SCHED(memory.window), NULL},
+    {"--mem-est-interval", "N", policy_parse_count, SCHED(memory.interval), NULL},
+    {"--mem-est-percentile", "FRACTION", policy_parse_fraction, SCHED(memory.percentile), NULL},
+    {"--mem-est-fixed-ratio", "RATIO", policy_parse_ratio, SCHED(memory_ratio), NULL},
+    {"--mem-est-select-strategy", "min|max", policy_parse_strategy, SCHED(memory_takes_max), NULL},
+    {"--res-mem-manager-resident-memory-threshold", "FRACTION", policy_parse_fraction,
+     SCHED(resident_threshold), NULL},
     {0},
 };
 
+/* The scheduler decides the defaults of options that may come before it, so this reads twice. */
 void start_options_parse(char **words, struct start_options *options)
 {
     *options = (struct start_options){0};
+    command_parse("start", table, words, options);
+
+    struct sched_settings defaults = sched_settings_for(options->policy.scheduler);
+
+    *options = (struct start_options){.policy.sched = defaults};
     command_parse("start", table, words, options);
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "admin/machine.h"
+#include "assigner/policy.h"
 
 struct start_options {
     struct machine_shape simulate;
@@ -18,7 +19,8 @@ struct start_options {
     bool foreground;
     bool tcp;
     bool verbose;
-    bool tuned; /* an option was given that changes nothing under first come, first served */
+    bool needless; /* an option was given that has no counterpart here */
+    struct policy policy;
 };
 
 void start_options_parse(char **words, struct start_options *options);

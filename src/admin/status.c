@@ -23,6 +23,11 @@ static long long number_of(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+static struct quantity_text duration_of(const json_t *object, const char *key)
+{
+    return quantity_duration(number_of(object, key) * 1000);
+}
+
 static bool lists_gpu(const json_t *job, const char *key, const json_t *gpu)
 {
     json_t *uuid;
@@ -113,6 +118,8 @@ static void print_gpus(const json_t *gpus, const json_t *jobs)
 static char *describe_standing(const json_t *job, const json_t *gpus)
 {
     GString *words = g_string_new(text_of(job, "request"));
+    double speed_up =
+        json_number_value(json_object_get(json_object_get(job, "estimate"), "speed_up"));
     const char *lead = " on ";
     json_t *gpu;
     size_t i;
@@ -131,6 +138,12 @@ static char *describe_standing(const json_t *job, const json_t *gpus)
     }
     if (number_of(job, "place"))
         g_string_append_printf(words, ", number %lld", number_of(job, "place"));
+    if (number_of(job, "starts_in"))
+        g_string_append_printf(words, ", starts in about %s", duration_of(job, "starts_in").text);
+    if (number_of(job, "time_left") && json_array_size(json_object_get(job, "gpus")))
+        g_string_append_printf(words, ", at most %s more", duration_of(job, "time_left").text);
+    if (speed_up > 0)
+        g_string_append_printf(words, "%sspeed-up %.1fx", separator(words), speed_up);
     if (*text_of(job, "reason"))
         g_string_append_printf(words, "%s%s", words->len ? ": " : "", text_of(job, "reason"));
     return g_string_free(words, FALSE);
@@ -138,8 +151,8 @@ static char *describe_standing(const json_t *job, const json_t *gpus)
 
 static void print_jobs(const json_t *gpus, const json_t *jobs)
 {
-    static const char *const headings[] = {"JOB", "USER",         "NAME", "STATE",
-                                           "FOR", "HAS OR WANTS", NULL};
+    static const char *const headings[] = {"JOB", "USER",     "NAME",         "STATE",
+                                           "FOR", "PRIORITY", "HAS OR WANTS", NULL};
     struct table *table = table_new(headings);
     json_t *job;
     size_t i;
@@ -153,7 +166,8 @@ static void print_jobs(const json_t *gpus, const json_t *jobs)
         table_add(table, "%s", text_of(job, "user"));
         table_add(table, "%s%s", name, strcmp(name, text_of(job, "name")) ? "..." : "");
         table_add(table, "%s", text_of(job, "state"));
-        table_add(table, "%s", quantity_duration(number_of(job, "seconds") * 1000).text);
+        table_add(table, "%s", duration_of(job, "seconds").text);
+        table_add(table, "%s", text_of(job, "priority"));
         table_add(table, "%s", standing);
     }
     table_print(table);

@@ -10,6 +10,7 @@
 #include "assigner/log.h"
 #include "assigner/paces.h"
 #include "assigner/requests.h"
+#include "assigner/rules.h"
 #include "assigner/seats.h"
 #include "assigner/standing.h"
 #include "assigner/swaps.h"
@@ -122,6 +123,8 @@ int assigner_take_gpus(struct broker *broker, struct problem *problem)
     if (cards_open(&broker->cards, broker->watch.survey, settings->gpu_list, settings->port,
                    problem) < 0)
         return errno == EBUSY ? EX_TEMPFAIL : ASSIGNER_EX_USAGE;
+    if (rules_configure(broker, problem) < 0)
+        return ASSIGNER_EX_USAGE;
     grants_update_gpus(broker, broker->cards.managed);
     handle_signals(broker);
     log_line(LOG_EVENT, "AGA " AGA_VERSION " serves on port %u with %u %sGPUs", settings->port,

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "assigner/policy.h"
 #include "common/problem.h"
 
 #define ASSIGNER_EX_USAGE 2 /* what scripts expect, in place of sysexits.h's 64 */
@@ -17,6 +18,7 @@ struct assigner_settings {
     unsigned cpu_cores;   /* for jobs without a GPU; 0 for the default */
     uint64_t cpu_memory;  /* likewise */
     uint64_t swap_memory; /* for parked jobs; 0 for the default */
+    struct policy policy;
     bool foreground;
 };
 

@@ -5,6 +5,8 @@
  *   assigner     puts the rest together
  *   requests     what each message from a client does
  *   eligibility  whether a request could ever be met
+ *   rules        the operator's policy, and each job's priority and limit
+ *   figures      what programs report of themselves
  *   report       the answer to `status`
  *   swaps        which jobs are parked, and when
  *   homes        which GPU a job that swaps lives on
@@ -60,6 +62,7 @@ struct broker {
     struct jobs jobs;
     struct seats seats;
     struct sched *sched;
+    GArray *sched_events; /* the one being dealt with, and those that it has led to */
     struct pace paces[GPU_MAX];
     uint64_t swap_budget;
 };

@@ -53,12 +53,35 @@ static int explain_too_large(const struct cards *cards, const struct sched_reque
                        demand_describe(request->demand).text, quantity_size(largest).text);
 }
 
-enum wire_standing eligibility_judge(const struct broker *broker, const struct wire_message *ask,
-                                     struct sched_request *request, struct problem *problem)
+static int explain_never(const struct broker *broker, const struct sched_request *request,
+                         struct problem *problem)
+{
+    enum sched_reason reason = sched_why_never(broker->sched, request);
+    struct quantity_text wanted = demand_describe(request->demand);
+    struct quantity_text time = quantity_duration(broker->settings->policy.sched.short_time);
+
+    if (reason == SCHED_USER_LIMIT)
+        return problem_set(problem,
+                           "cannot grant %s: that is more than the broker lets this user hold at "
+                           "once; ask for less",
+                           wanted.text);
+    if (reason == SCHED_KEPT)
+        return problem_set(problem,
+                           "cannot grant %s without a GPU that is kept for short jobs; give a "
+                           "--time of %s or less, or ask for other or fewer GPUs",
+                           wanted.text, time.text);
+    return explain_too_large(&broker->cards, request, problem);
+}
+
+enum wire_standing eligibility_judge(const struct broker *broker, const struct job *job,
+                                     const struct wire_message *ask, struct sched_request *request,
+                                     struct problem *problem)
 {
     const struct cards *cards = &broker->cards;
 
-    *request = (struct sched_request){.demand = ask->demand};
+    *request = (struct sched_request){
+        .demand = ask->demand, .movable = ask->movable, .automatic = ask->automatic};
+    job_fill_request(job, request);
     if (demand_check(ask->demand, problem) < 0)
         return WIRE_REFUSED;
     if (check_any_gpu(cards, ask, &request->eligible, problem) < 0)
@@ -66,7 +89,7 @@ enum wire_standing eligibility_judge(const struct broker *broker, const struct w
     if (*ask->on && narrow_to_list(cards, ask->on, &request->eligible, problem) < 0)
         return WIRE_REFUSED;
     if (!sched_could_fit(broker->sched, request)) {
-        explain_too_large(cards, request, problem);
+        explain_never(broker, request, problem);
         return WIRE_REFUSED;
     }
     return WIRE_IDLE;

@@ -5,7 +5,8 @@
 #include "assigner/broker.h"
 
 /* Returns WIRE_IDLE with the request as the scheduler takes it, or how it is refused and why. */
-enum wire_standing eligibility_judge(const struct broker *broker, const struct wire_message *ask,
-                                     struct sched_request *request, struct problem *problem);
+enum wire_standing eligibility_judge(const struct broker *broker, const struct job *job,
+                                     const struct wire_message *ask, struct sched_request *request,
+                                     struct problem *problem);
 
 #endif

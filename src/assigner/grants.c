@@ -58,6 +58,8 @@ static void note_grant(struct broker *broker, struct job *job)
     job->visited |= gpus;
     job->changed_at = clock_ns();
     log_gpus(job, "is granted", gpus);
+    log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id,
+             standing_reason(broker, job));
     if (sched_ticket(broker->sched, job->id).request.automatic)
         resize(broker, job, 0);
 }
@@ -70,7 +72,7 @@ static void enter(struct broker *broker, struct job *job, const struct sched_act
     if (granted)
         note_grant(broker, job);
     else if (action->state == SCHED_QUEUED)
-        job->place = sched_queue_length(broker->sched);
+        job->place = sched_place(broker->sched, job->id);
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_IDLE || member->state == MEMBER_RIDING ||
             (granted && refuse_unless_covered(broker, member)))
@@ -79,6 +81,29 @@ static void enter(struct broker *broker, struct job *job, const struct sched_act
             jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
         standing_tell(broker, member);
     }
+}
+
+static void tell_holders(const struct broker *broker, const struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_HOLDING && member->request.movable)
+            standing_tell(broker, member);
+    }
+}
+
+/* Since the job asked, it may have been pinned, or joined by a member that cannot move. */
+static void ask_off(struct broker *broker, struct job *job, const struct sched_action *action)
+{
+    if (!job_can_move(job)) {
+        grants_step(broker, (struct sched_event){.type = SCHED_PIN, .job = job->id});
+        return;
+    }
+    job->asked_because = action->reason;
+    log_line(LOG_EVENT, "job %" PRIu64 " is asked to move off for job %" PRIu64 ": %s", job->id,
+             action->other, sched_move_off_words(action->reason));
+    tell_holders(broker, job);
 }
 
 static void carry_out(struct broker *broker, const struct sched_action *action)
@@ -90,7 +115,12 @@ static void carry_out(struct broker *broker, const struct sched_action *action)
         enter(broker, job, action);
         break;
     case SCHED_MOVE_OFF:
+        ask_off(broker, job, action);
+        break;
     case SCHED_STAY:
+        log_line(LOG_EVENT, "job %" PRIu64 " stays: %s", job->id,
+                 sched_reason_words(action->reason));
+        tell_holders(broker, job);
         break;
     case SCHED_SHRINK:
         resize(broker, job, action->memory);
@@ -103,7 +133,7 @@ static void carry_out(struct broker *broker, const struct sched_action *action)
     }
 }
 
-void grants_step(struct broker *broker, struct sched_event event)
+static void deal_with(struct broker *broker, struct sched_event event)
 {
     const struct sched_action *actions;
 
@@ -111,6 +141,18 @@ void grants_step(struct broker *broker, struct sched_event event)
     size_t count = sched_step(broker->sched, &event, &actions);
     for (size_t i = 0; i < count; i++)
         carry_out(broker, &actions[i]);
+}
+
+void grants_step(struct broker *broker, struct sched_event event)
+{
+    GArray *events = broker->sched_events;
+
+    g_array_append_val(events, event);
+    if (events->len > 1)
+        return;
+    for (unsigned i = 0; i < events->len; i++)
+        deal_with(broker, g_array_index(events, struct sched_event, i));
+    g_array_set_size(events, 0);
 
     int left = clock_left(sched_deadline(broker->sched));
     if (left >= 0)
@@ -125,15 +167,25 @@ static void on_offer_timer(evutil_socket_t fd, short what, void *broker)
     grants_step(broker, (struct sched_event){.type = SCHED_TICK});
 }
 
+static void on_job_ending(const struct job *job, void *broker)
+{
+    grants_step(broker, (struct sched_event){
+                            .type = SCHED_END, .job = job->id, .completed = job->completed});
+}
+
 void grants_open(struct broker *broker)
 {
     broker->sched = sched_new();
+    broker->sched_events = g_array_new(FALSE, FALSE, sizeof(struct sched_event));
+    broker->jobs.ending = on_job_ending;
+    broker->jobs.context = broker;
     broker->offer_timer = evtimer_new(broker->base, on_offer_timer, broker);
 }
 
 void grants_close(struct broker *broker)
 {
     event_free(broker->offer_timer);
+    g_array_unref(broker->sched_events);
     sched_free(broker->sched);
 }
 
@@ -149,7 +201,10 @@ void grants_update_gpus(struct broker *broker, gpu_set gpus)
             .closed = cards_is_closed(&broker->cards, index),
         };
 
-        grants_step(broker, (struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu = gpu});
+        grants_step(broker, (struct sched_event){.type = SCHED_UPDATE,
+                                                 .index = index,
+                                                 .gpu = gpu,
+                                                 .distances = card->distances});
     }
 }
 
@@ -163,7 +218,7 @@ static void step_for(struct broker *broker, enum sched_event_type type, const st
 {
     struct sched_event event = {.type = type, .job = member->job->id, .request = member->request};
 
-    event.request.preferred = member->job->visited;
+    job_fill_request(member->job, &event.request);
     grants_step(broker, event);
 }
 
@@ -192,11 +247,10 @@ void grants_reconcile(struct broker *broker, struct job *job)
         give_up_ticket(broker, job, ticket);
     if (!lead)
         return;
-    if (!keeps_place) {
-        job->place = sched_queue_length(broker->sched) + 1;
+    if (!keeps_place)
         job->changed_at = clock_ns();
-    }
     step_for(broker, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
+    job->place = sched_place(broker->sched, job->id);
 }
 
 static void try_now(struct broker *broker, struct member *member, struct sched_ticket ticket)
@@ -238,6 +292,12 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
         jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
         grants_reconcile(broker, member->job);
     }
+}
+
+void grants_decline(struct broker *broker, const struct job *job)
+{
+    grants_step(broker, (struct sched_event){.type = SCHED_REFUSE, .job = job->id});
+    tell_holders(broker, job);
 }
 
 void grants_admit(struct broker *broker, struct member *member)

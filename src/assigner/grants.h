@@ -7,8 +7,8 @@
 void grants_open(struct broker *broker);
 void grants_close(struct broker *broker);
 
-/* Feeds the scheduler an event, as of now, and carries out its actions. Carrying one out must not
- * call this again. */
+/* Feeds the scheduler an event, as of now, and carries out its actions. An event that is fed
+ * while an action is carried out waits its turn. */
 void grants_step(struct broker *broker, struct sched_event event);
 
 /* Tells the scheduler how the GPUs are now. */
@@ -21,6 +21,9 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
 
 /* Brings the job's ticket in line with its members. The first that waits asks for all. */
 void grants_reconcile(struct broker *broker, struct job *job);
+
+/* The job will not move off now. */
+void grants_decline(struct broker *broker, const struct job *job);
 
 /* Lets a member that waits into the grant that its job has. */
 void grants_admit(struct broker *broker, struct member *member);

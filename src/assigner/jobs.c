@@ -108,6 +108,8 @@ static struct job *job_of_process(const struct jobs *jobs, struct process_id pro
 static void enrol(struct member *member, struct job *job)
 {
     member->job = job;
+    if (!job->founder)
+        job->founder = member->id;
     g_queue_push_tail_link(&job->members, &member->job_link);
 }
 
@@ -120,6 +122,8 @@ static void strike_off(struct jobs *jobs, struct member *member)
     if (job->members.length)
         return;
     log_line(LOG_EVENT, "job %" PRIu64 " ends", job->id);
+    if (job->begun)
+        jobs->ending(job, jobs->context);
     job_free(jobs, job);
 }
 
@@ -186,8 +190,53 @@ void jobs_dismiss(struct jobs *jobs, struct member *member)
     g_free(member);
 }
 
+static int64_t time_run(const struct job *job)
+{
+    bool runs = job->counted_at && !job_member(job, MEMBER_WAITING);
+
+    return job->ran_ms + (runs ? clock_ms() - job->counted_at : 0);
+}
+
+void job_start_clock(struct job *job)
+{
+    job->ran_ms = time_run(job);
+    job->counted_at = clock_ms();
+}
+
+int64_t job_time_left(const struct job *job)
+{
+    int64_t left = job->limit_ms ? job->limit_ms - time_run(job) : 0;
+
+    return job->limit_ms ? MAX(left, 1) : 0;
+}
+
+void job_fill_request(const struct job *job, struct sched_request *request)
+{
+    static const enum sched_priority levels[] = {
+        [WIRE_LOW] = SCHED_LOW, [WIRE_NORMAL] = SCHED_NORMAL, [WIRE_HIGH] = SCHED_HIGH};
+
+    request->user = job->uid;
+    request->command = job->command;
+    request->priority = levels[job->priority];
+    request->limit = job_time_left(job);
+    request->preferred = job->visited;
+}
+
+bool job_can_move(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_HOLDING && !member->request.movable)
+            return false;
+    }
+    return !job->pinned && !job_swaps(job);
+}
+
 void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
 {
+    if (member->job->counted_at)
+        job_start_clock(member->job);
     if (member->state == MEMBER_LEAVING)
         g_queue_unlink(&jobs->leaving, &member->leaving_link);
     if (state == MEMBER_LEAVING)

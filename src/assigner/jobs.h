@@ -81,6 +81,7 @@ struct member {
     struct connection *connection; /* NULL once it has closed */
     enum member_state state;
     struct sched_request request;
+    uint64_t peak; /* of its allocations, as it last reported */
     struct seat seat;
     struct agent agent;
 
@@ -109,6 +110,16 @@ struct job {
     uid_t uid;
     char *name; /* valid UTF-8 */
     GQueue members;
+
+    uint64_t founder; /* the member that began it, whose terms these are */
+    bool begun;       /* the scheduler knows of it */
+    bool completed;
+    uint64_t command;
+    enum wire_priority priority;
+    int64_t limit_ms;   /* 0 for none */
+    int64_t ran_ms;     /* towards that, up to `counted_at`; waiting for a GPU does not count */
+    int64_t counted_at; /* 0 until its program starts */
+    enum sched_reason asked_because; /* while it is asked to move off */
 
     bool has_asked;      /* for a GPU, at some time */
     bool on_cpu;         /* runs without a GPU, and will not get one */
@@ -141,6 +152,8 @@ struct jobs {
     GHashTable *keepers; /* launchers, by their keepers' pids */
     uint64_t last_job;
     uint64_t last_member;
+    void (*ending)(const struct job *job, void *context); /* is told when the last member goes */
+    void *context;
 };
 
 void jobs_init(struct jobs *jobs);
@@ -169,6 +182,17 @@ void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state 
 
 /* Returns the job's earliest member in this state, or NULL. */
 struct member *job_member(const struct job *job, enum member_state state);
+
+/* Its program has started, so its time limit runs. */
+void job_start_clock(struct job *job);
+/* At least 1 for a job that has a limit, and 0 for any other. */
+int64_t job_time_left(const struct job *job);
+
+/* Sets the fields that belong to the whole job. */
+void job_fill_request(const struct job *job, struct sched_request *request);
+
+/* Whether asking the job to move off could free its GPU. */
+bool job_can_move(const struct job *job);
 
 bool job_swaps(const struct job *job);
 gpu_set job_home(const struct job *job);

@@ -6,6 +6,7 @@
 #include "assigner/standing.h"
 #include "assigner/swaps.h"
 #include "common/clock.h"
+#include "wire/priority.h"
 
 /* Paths and the driver's words need not be UTF-8, and JSON must. */
 static json_t *text_json(const char *text)
@@ -105,10 +106,13 @@ static json_t *reason_json(const struct broker *broker, const struct job *job,
     if (state == SCHED_GRANTED && job->stays_because && job_home(job))
         return json_sprintf("not swapped, since %s", job->stays_because);
     if (state == SCHED_OFFERED)
-        return json_string("it can move at its next chance");
+        return json_sprintf("it can move at its next chance, since %s",
+                            standing_reason(broker, job));
     if (leaving && leaving->blocker.pid && !job_member(job, MEMBER_HOLDING))
         return json_sprintf("until process %d lets go", leaving->blocker.pid);
-    return json_null();
+    if (standing_why_asked(broker, job))
+        return json_sprintf("asked to move off, since %s", standing_why_asked(broker, job));
+    return state == SCHED_GRANTED ? json_string(standing_reason(broker, job)) : json_null();
 }
 
 static json_t *pid_json(const struct job *job)
@@ -117,6 +121,45 @@ static json_t *pid_json(const struct job *job)
     pid_t pid = first->program.pid ? first->program.pid : first->peer.pid;
 
     return pid ? json_integer(pid) : json_null();
+}
+
+static json_t *seconds_json(int64_t ms)
+{
+    return ms > 0 ? json_integer((ms + 999) / 1000) : json_null();
+}
+
+static json_t *estimate_json(const struct broker *broker, const struct job *job)
+{
+    struct sched_estimate estimate = sched_estimate(broker->sched, job->id);
+
+    return json_pack("{s:o, s:o, s:o}", "speed_up",
+                     estimate.speed_up > 0 ? json_real(estimate.speed_up) : json_null(), "memory",
+                     estimate.memory ? json_integer((json_int_t)estimate.memory) : json_null(),
+                     "seconds_left", seconds_json(estimate.remaining));
+}
+
+static void add_terms(json_t *object, const struct broker *broker, const struct job *job,
+                      const struct sched_ticket *ticket)
+{
+    bool movable = ticket->request.movable && demand_count(ticket->request.demand) == 1 &&
+                   (ticket->state != SCHED_GRANTED || job_can_move(job));
+
+    json_object_set_new(object, "priority", json_string(priority_name(job->priority)));
+    json_object_set_new(object, "time_left", seconds_json(job_time_left(job)));
+    json_object_set_new(object, "movable", json_boolean(movable));
+    json_object_set_new(object, "asked_to_move", json_boolean(ticket->asked));
+    json_object_set_new(object, "estimate", estimate_json(broker, job));
+    json_object_set_new(object, "starts_in", json_null());
+}
+
+/* `objects` has each job's JSON under its id. */
+static void add_start(uint64_t job, int64_t start, void *objects)
+{
+    int64_t wait = start - clock_ms();
+
+    if (start != SCHED_UNKNOWN)
+        json_object_set_new(g_hash_table_lookup(objects, &job), "starts_in",
+                            seconds_json(MAX(wait, 1)));
 }
 
 static json_t *job_json(const struct broker *broker, const struct job *job)
@@ -148,7 +191,24 @@ static json_t *job_json(const struct broker *broker, const struct job *job)
                         ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->place)
                                                      : json_null());
     json_object_set_new(object, "reason", reason_json(broker, job, ticket.state));
+    add_terms(object, broker, job, &ticket);
     return object;
+}
+
+static json_t *jobs_json(const struct broker *broker)
+{
+    g_autoptr(GHashTable) objects = g_hash_table_new(g_int64_hash, g_int64_equal);
+    json_t *list = json_array();
+    struct job *job;
+
+    QUEUE_FOREACH (job, &broker->jobs.all) {
+        json_t *object = job_json(broker, job);
+
+        g_hash_table_insert(objects, &job->id, object);
+        json_array_append_new(list, object);
+    }
+    sched_visit_starts(broker->sched, add_start, objects);
+    return list;
 }
 
 static json_t *notes_json(const struct broker *broker)
@@ -167,26 +227,24 @@ char *report_status(struct broker *broker)
 {
     json_t *root = json_object();
     json_t *gpus = json_array();
-    json_t *jobs = json_array();
-    const struct job *job;
 
     standing_recount(broker);
     GPU_SET_FOREACH (index, broker->cards.managed)
         json_array_append_new(gpus, gpu_json(broker, index));
-    QUEUE_FOREACH (job, &broker->jobs.all)
-        json_array_append_new(jobs, job_json(broker, job));
 
     json_object_set_new(root, "version", json_string(AGA_VERSION));
     json_object_set_new(root, "address", text_json(broker->settings->address));
     json_object_set_new(root, "port", json_integer(broker->settings->port));
     json_object_set_new(root, "pid", json_integer(getpid()));
     json_object_set_new(root, "simulated", json_boolean(broker->machine));
+    json_object_set_new(root, "scheduler",
+                        json_string(sched_policy_names[broker->settings->policy.scheduler]));
     json_object_set_new(root, "swap_memory", json_integer((json_int_t)broker->swap_budget));
     json_object_set_new(root, "swap_memory_used",
                         json_integer((json_int_t)swaps_host_memory(broker)));
     json_object_set_new(root, "notes", notes_json(broker));
     json_object_set_new(root, "gpus", gpus);
-    json_object_set_new(root, "jobs", jobs);
+    json_object_set_new(root, "jobs", jobs_json(broker));
 
     char *text = json_dumps(root, JSON_COMPACT);
     json_decref(root);

@@ -7,12 +7,14 @@
 
 #include "assigner/departures.h"
 #include "assigner/eligibility.h"
+#include "assigner/figures.h"
 #include "assigner/grants.h"
 #include "assigner/homes.h"
 #include "assigner/log.h"
 #include "assigner/paces.h"
 #include "assigner/report.h"
 #include "assigner/resizes.h"
+#include "assigner/rules.h"
 #include "assigner/seats.h"
 #include "assigner/standing.h"
 #include "assigner/swaps.h"
@@ -64,18 +66,21 @@ static void handle_hello(struct connection *connection, const struct wire_messag
 
 static void ask(struct broker *broker, struct member *member, const struct wire_message *message)
 {
+    struct problem problem;
+
     jobs_rejoin(&broker->jobs, member);
+    if (rules_begin_job(broker, member, message, &problem) < 0) {
+        standing_refuse(member, WIRE_REFUSED, problem.text);
+        return;
+    }
 
     struct sched_request request = member->request;
     enum wire_manner manner = (enum wire_manner)message->manner;
-    struct problem problem;
     bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
     enum wire_standing verdict =
-        anew ? eligibility_judge(broker, message, &request, &problem) : WIRE_IDLE;
+        anew ? eligibility_judge(broker, member->job, message, &request, &problem) : WIRE_IDLE;
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
 
-    if (anew)
-        request.automatic = message->automatic;
     /* An MPS server serves one user. */
     if (anew && message->mps)
         request.club = (uint64_t)member->job->uid + 1;
@@ -115,6 +120,14 @@ static void enter(struct broker *broker, struct member *member, const struct wir
         seats_request(broker, member);
 }
 
+static void decline(struct broker *broker, const struct member *member)
+{
+    if (member->state != MEMBER_HOLDING || !standing_why_asked(broker, member->job))
+        return;
+    log_line(LOG_EVENT, "job %" PRIu64 " declines to move off", member->job->id);
+    grants_decline(broker, member->job);
+}
+
 /* Every numbered request gets at least one answer. */
 static void handle_numbered(struct connection *connection, const struct wire_message *message)
 {
@@ -130,6 +143,8 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
         ask(connection->broker, member, message);
     else if (message->type == WIRE_ENTER)
         enter(connection->broker, member, message);
+    else if (message->type == WIRE_DECLINE)
+        decline(connection->broker, member);
     else
         release(connection->broker, member);
     if (!member->answered)
@@ -153,13 +168,16 @@ static void handle_started(struct connection *connection, const struct wire_mess
 
     jobs_set_keeper(&connection->broker->jobs, member, child_of(member->peer, message->keeper));
     member->program = child_of(member->keeper, message->pid);
+    if (member->job->limit_ms)
+        job_start_clock(member->job);
 }
 
 static void handle_ended(struct connection *connection, const struct wire_message *message)
 {
     struct member *member = connection->member;
 
-    (void)message;
+    if (member->id == member->job->founder)
+        member->job->completed = message->completed;
     member->ended = true;
     if (member->state == MEMBER_HOLDING)
         departures_begin(connection->broker, member);
@@ -194,6 +212,30 @@ static void handle_status(struct connection *connection, const struct wire_messa
     free(report);
 }
 
+static void handle_figures(struct connection *connection, const struct wire_message *message)
+{
+    figures_note(connection->broker, connection->member, message);
+}
+
+static void handle_priority(struct connection *connection, const struct wire_message *message)
+{
+    struct problem problem;
+
+    if (rules_change_priority(connection->broker, connection->uid, message, &problem) < 0)
+        connection_reject(connection, "%s", problem.text);
+    else
+        connection_send(connection, &(struct wire_message){.type = WIRE_REPORT});
+}
+
+static void handle_clock(struct connection *connection, const struct wire_message *message)
+{
+    const struct job *job = g_hash_table_lookup(connection->broker->jobs.by_key, &message->key);
+
+    connection_send(connection,
+                    &(struct wire_message){.type = WIRE_TIME_LEFT,
+                                           .limit = job ? (uint64_t)job_time_left(job) : 0});
+}
+
 static void handle_stop(struct connection *connection, const struct wire_message *message)
 {
     if (connection->uid != 0 && connection->uid != geteuid()) {
@@ -221,12 +263,14 @@ static const struct {
     void (*handle)(struct connection *connection, const struct wire_message *message);
     enum sender sender;
 } requests[] = {
-    [WIRE_HELLO] = {handle_hello, NEWCOMER},    [WIRE_ASK] = {handle_numbered, MEMBER},
-    [WIRE_RELEASE] = {handle_numbered, MEMBER}, [WIRE_STARTED] = {handle_started, MEMBER},
-    [WIRE_ENDED] = {handle_ended, MEMBER},      [WIRE_STATUS] = {handle_status, ANYONE},
-    [WIRE_STOP] = {handle_stop, ANYONE},        [WIRE_ENTER] = {handle_numbered, MEMBER},
-    [WIRE_USAGE] = {handle_usage, AGENT},       [WIRE_WORK] = {handle_work, AGENT},
-    [WIRE_PEAK] = {handle_peak, AGENT},         [WIRE_GROW] = {handle_grow, MEMBER},
+    [WIRE_HELLO] = {handle_hello, NEWCOMER},     [WIRE_ASK] = {handle_numbered, MEMBER},
+    [WIRE_RELEASE] = {handle_numbered, MEMBER},  [WIRE_STARTED] = {handle_started, MEMBER},
+    [WIRE_ENDED] = {handle_ended, MEMBER},       [WIRE_STATUS] = {handle_status, ANYONE},
+    [WIRE_STOP] = {handle_stop, ANYONE},         [WIRE_ENTER] = {handle_numbered, MEMBER},
+    [WIRE_USAGE] = {handle_usage, AGENT},        [WIRE_WORK] = {handle_work, AGENT},
+    [WIRE_FIGURES] = {handle_figures, MEMBER},   [WIRE_DECLINE] = {handle_numbered, MEMBER},
+    [WIRE_PRIORITY] = {handle_priority, ANYONE}, [WIRE_CLOCK] = {handle_clock, ANYONE},
+    [WIRE_PEAK] = {handle_peak, AGENT},          [WIRE_GROW] = {handle_grow, MEMBER},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)

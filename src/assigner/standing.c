@@ -7,6 +7,12 @@ const char *standing_reason(const struct broker *broker, const struct job *job)
     return sched_reason_words(sched_reason(broker->sched, job->id));
 }
 
+const char *standing_why_asked(const struct broker *broker, const struct job *job)
+{
+    return sched_ticket(broker->sched, job->id).asked ? sched_move_off_words(job->asked_because)
+                                                      : NULL;
+}
+
 static void answer(struct member *member, struct wire_message message)
 {
     if (!member->connection)
@@ -31,7 +37,9 @@ static bool is_held_by_launcher(const struct job *job)
 static void tell_granted(const struct broker *broker, struct member *member, gpu_set gpus)
 {
     g_autofree char *names = cards_describe(gpus);
-    g_autofree char *text = g_strdup_printf("holding %s", names);
+    const char *why = member->request.movable ? standing_why_asked(broker, member->job) : NULL;
+    g_autofree char *text = why ? g_strdup_printf("asked to move off %s: %s", names, why)
+                                : g_strdup_printf("holding %s", names);
     char uuids[GPU_LIST_SIZE];
     char indices[GPU_LIST_SIZE];
 
@@ -41,6 +49,7 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
                        .standing = WIRE_GRANTED,
                        .stay = member->state == MEMBER_RIDING || member->job->pinned ||
                                is_held_by_launcher(member->job),
+                       .move_off = why != NULL,
                        .gpus = uuids,
                        .indices = indices,
                        .text = text,

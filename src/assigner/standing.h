@@ -6,8 +6,10 @@
 
 #define STANDING_IN_LOBBY "other jobs that swap are first, and their contexts need the room"
 
-/* Why a queued job has no GPU yet. */
+/* Why a queued job has no GPU yet, or why a holder was chosen. */
 const char *standing_reason(const struct broker *broker, const struct job *job);
+/* Why a holder is asked to move off, or NULL if it is not. */
+const char *standing_why_asked(const struct broker *broker, const struct job *job);
 
 void standing_tell(const struct broker *broker, struct member *member);
 void standing_tell_offered(struct member *member, gpu_set gpus);

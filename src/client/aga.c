@@ -2,12 +2,15 @@
 #include "aga.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/handle.h"
 #include "client/visibility.h"
 #include "common/clock.h"
+#include "common/hash.h"
 #include "common/text.h"
 
 #define LEAST_PATIENCE_MS 2000 /* with the broker, however short the timeout */
@@ -17,6 +20,21 @@ _Static_assert(AGA_UUID_SIZE == GPU_UUID_SIZE, "aga.h cannot include gpu_set.h")
 const char *aga_last_error(void)
 {
     return handle_problem()->text;
+}
+
+/* Returns 0 if /proc does not tell. */
+static uint64_t hash_own_command(void)
+{
+    int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    uint64_t hash = HASH_EMPTY;
+    char part[1024];
+
+    if (fd < 0)
+        return 0;
+    for (ssize_t size; (size = read(fd, part, sizeof part)) > 0;)
+        hash = hash_add(hash, part, (size_t)size);
+    close(fd);
+    return hash;
 }
 
 int aga_open(aga_t **aga, const char *name)
@@ -37,13 +55,15 @@ int aga_open(aga_t **aga, const char *name)
     }
     if (opened->session.joined)
         opened->terms = terms_from_agarun();
+    else
+        opened->command = hash_own_command();
     *aga = opened;
     return AGA_OK;
 }
 
 void aga_close(aga_t *aga)
 {
-    struct wire_message ended = {.type = WIRE_ENDED};
+    struct wire_message ended = {.type = WIRE_ENDED, .completed = true};
     struct problem kept = *handle_problem(); /* callers often close before they report */
 
     if (!aga)
@@ -99,6 +119,16 @@ int aga_set_on(aga_t *aga, const char *cards)
     return handle_leave(aga, AGA_OK);
 }
 
+int aga_set_movable(aga_t *aga, int movable)
+{
+    int result = handle_enter(aga);
+
+    if (result < 0)
+        return result;
+    aga->movable = movable;
+    return handle_leave(aga, AGA_OK);
+}
+
 static bool holds(const aga_t *aga)
 {
     return aga->session.standing == WIRE_GRANTED;
@@ -111,6 +141,8 @@ static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t
         .on = aga->on,
         .automatic = aga->terms.automatic,
         .visible = visible,
+        .movable = aga->movable,
+        .command = aga->command,
     };
     int result = handle_connect(aga);
 
@@ -236,8 +268,19 @@ int aga_should_move(aga_t *aga)
         return result;
     result = handle_catch_up(aga);
     if (result == AGA_OK || holds(aga))
-        result = aga->session.standing == WIRE_OFFERED;
+        result = session_should_move(&aga->session);
     return handle_leave(aga, result);
+}
+
+int aga_decline_move(aga_t *aga)
+{
+    int result = handle_enter(aga);
+
+    if (result < 0)
+        return result;
+    if (aga->session.move_off && session_decline(&aga->session, handle_problem()) == 0)
+        handle_settle(aga, LEAST_PATIENCE_MS);
+    return handle_leave(aga, AGA_OK);
 }
 
 int aga_fd(aga_t *aga)

@@ -142,7 +142,7 @@ static void update_offer_flag(aga_t *aga)
 
     if (aga->offer_flag < 0)
         return;
-    if (aga->session.standing == WIRE_OFFERED)
+    if (session_should_move(&aga->session))
         eventfd_write(aga->offer_flag, 1);
     else
         eventfd_read(aga->offer_flag, &count);

@@ -6,6 +6,7 @@
 
 #include "aga.h"
 #include "client/session.h"
+#include "client/steps.h"
 #include "client/terms.h"
 
 struct aga {
@@ -20,9 +21,12 @@ struct aga {
     struct terms terms;
     struct demand demand;
     char *on;
+    bool movable;
+    uint64_t command;
+    struct steps steps;
 
     int pollable;   /* an epoll of the socket and `offer_flag`; -1 until aga_fd() is called */
-    int offer_flag; /* an eventfd that is set while GPUs are on offer */
+    int offer_flag; /* an eventfd that is set while the program should move */
 
     struct aga *next; /* among the process's handles */
 };

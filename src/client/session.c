@@ -81,6 +81,10 @@ int session_ask(struct session *session, enum wire_manner manner,
         .visible = request->visible,
         .mps = request->mps,
         .automatic = request->automatic,
+        .movable = request->movable,
+        .command = request->command,
+        .priority = request->priority,
+        .limit = (uint64_t)request->limit_ms,
     };
 
     if (link_send(&session->link, &message, problem) < 0)
@@ -97,12 +101,21 @@ int session_enter(struct session *session, bool on_cpu, struct problem *problem)
     return link_send(&session->link, &message, problem);
 }
 
+int session_decline(struct session *session, struct problem *problem)
+{
+    struct wire_message message = {.type = WIRE_DECLINE, .sequence = ++session->asked};
+
+    session->move_off = false;
+    return link_send(&session->link, &message, problem);
+}
+
 int session_release(struct session *session, struct problem *problem)
 {
     struct wire_message message = {.type = WIRE_RELEASE, .sequence = ++session->asked};
 
     drop_marks(session);
     session->standing = WIRE_IDLE;
+    session->move_off = false;
     return link_send(&session->link, &message, problem);
 }
 
@@ -134,6 +147,7 @@ static int take_standing(struct session *session, const struct wire_message *mes
     if (message->threads)
         session->threads = message->threads;
     session->stay = message->stay;
+    session->move_off = message->move_off;
     text_copy(session->gpus, sizeof session->gpus, message->gpus);
     text_copy(session->indices, sizeof session->indices, message->indices);
     problem_format(&session->words, "%s", message->text);
@@ -150,6 +164,7 @@ int session_receive(struct session *session, int64_t deadline, struct wire_messa
         result = take_standing(session, message, problem);
     if (result < 0) {
         link_close(&session->link);
+        session->move_off = false;
         if (session->standing != WIRE_GRANTED) {
             drop_marks(session);
             session->standing = WIRE_IDLE;

@@ -19,6 +19,12 @@ struct session_request {
     const char *visible;
     bool mps;
     bool automatic; /* --gpus auto */
+    bool movable;
+
+    /* These count only from the member that began the job, in its first request. */
+    uint64_t command;
+    enum wire_priority priority;
+    int64_t limit_ms; /* 0 for none */
 };
 
 struct session {
@@ -36,6 +42,7 @@ struct session {
     uint64_t place;
     uint64_t threads;
     bool stay;
+    bool move_off; /* it holds GPUs, and is asked to give them back */
     char gpus[GPU_LIST_SIZE];
     char indices[4 * GPU_MAX];
     struct problem words; /* the broker's account of the standing */
@@ -60,6 +67,7 @@ void session_close(struct session *session);
 int session_ask(struct session *session, enum wire_manner manner,
                 const struct session_request *request, struct problem *problem);
 int session_enter(struct session *session, bool on_cpu, struct problem *problem);
+int session_decline(struct session *session, struct problem *problem);
 int session_release(struct session *session, struct problem *problem);
 
 /* Takes in one message. Returns 1, or 0 at the deadline. If the broker has gone, a grant stands
@@ -76,6 +84,11 @@ int session_settle(struct session *session, struct problem *problem);
 static inline bool session_is_refused(const struct session *session)
 {
     return session->standing == WIRE_REFUSED || session->standing == WIRE_NO_GPUS;
+}
+
+static inline bool session_should_move(const struct session *session)
+{
+    return session->standing == WIRE_OFFERED || session->move_off;
 }
 
 /* CUDA_VISIBLE_DEVICES as session_request takes it. */

@@ -36,7 +36,9 @@ static struct nvml {
     NVML_FUNCTIONS(SYMBOL_MEMBER)
 } nvml;
 
-/* Not every driver has this one. */
+/* Not every driver has these. */
+static __typeof__(nvmlDeviceGetTopologyCommonAncestor) *get_common_ancestor;
+static __typeof__(nvmlDeviceGetP2PStatus) *get_p2p_status;
 static process_lister *list_mps_clients;
 
 static nvmlDevice_t devices[GPU_MAX];
@@ -76,17 +78,53 @@ static void read_gpu(unsigned index, struct survey_gpu *gpu)
     read_compute_mode(*device, gpu);
 }
 
+/* NVLink comes first, and then how far up the PCI tree the path goes: NVML counts that in tens,
+ * from one board to across CPU sockets. */
+static uint8_t distance_between(nvmlDevice_t a, nvmlDevice_t b)
+{
+    nvmlGpuP2PStatus_t link;
+    nvmlGpuTopologyLevel_t level;
+
+    if (get_p2p_status && get_p2p_status(a, b, NVML_P2P_CAPS_INDEX_NVLINK, &link) == NVML_SUCCESS &&
+        link == NVML_P2P_STATUS_OK)
+        return 1;
+    if (!get_common_ancestor || get_common_ancestor(a, b, &level) != NVML_SUCCESS ||
+        level > NVML_TOPOLOGY_SYSTEM)
+        level = NVML_TOPOLOGY_SYSTEM;
+    return (uint8_t)(NVML_TOPOLOGY_SYSTEM + level);
+}
+
+static void read_distances(struct survey *survey)
+{
+    struct survey_gpu *gpus = survey->gpus;
+
+    for (int a = 0; a < survey->gpu_count; a++) {
+        for (int b = 0; b < a; b++) {
+            if (*gpus[a].uuid && *gpus[b].uuid)
+                gpus[a].distances[b] = gpus[b].distances[a] =
+                    distance_between(devices[a], devices[b]);
+        }
+    }
+}
+
+static void load_optional(const char *name, void *function)
+{
+    struct problem ignored;
+
+    symbols_load("libnvidia-ml.so.1", &(struct symbol){name, 0}, 1, function, &ignored);
+}
+
 static int find_gpus(struct survey *survey)
 {
     static const struct symbol symbols[] = {NVML_FUNCTIONS(NVML_SYMBOL)};
-    static const struct symbol optional = {"nvmlDeviceGetMPSComputeRunningProcesses_v2", 0};
     struct problem *problem = &survey->problem;
-    struct problem ignored;
     unsigned count = 0;
 
     if (symbols_load("libnvidia-ml.so.1", symbols, COUNT_OF(symbols), &nvml, problem) < 0)
         return -1;
-    symbols_load("libnvidia-ml.so.1", &optional, 1, (void *)&list_mps_clients, &ignored);
+    load_optional("nvmlDeviceGetMPSComputeRunningProcesses_v2", (void *)&list_mps_clients);
+    load_optional("nvmlDeviceGetTopologyCommonAncestor", (void *)&get_common_ancestor);
+    load_optional("nvmlDeviceGetP2PStatus", (void *)&get_p2p_status);
     survey->installed = true;
 
     nvmlReturn_t result = nvml.nvmlInit_v2();
@@ -100,6 +138,7 @@ static int find_gpus(struct survey *survey)
     nvml.nvmlSystemGetDriverVersion(survey->driver, sizeof survey->driver);
     for (unsigned index = 0; index < count && index < GPU_MAX; index++)
         read_gpu(index, &survey->gpus[survey->gpu_count++]);
+    read_distances(survey);
     return 0;
 }
 

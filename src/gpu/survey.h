@@ -13,11 +13,12 @@
 struct survey_gpu {
     char uuid[GPU_UUID_SIZE]; /* empty if the GPU could not be read */
     char name[96];
-    char bus[32];    /* PCI address */
-    uint64_t memory; /* 0 if the GPU reports no figures */
-    bool exclusive;  /* admits one process at a time */
-    bool prohibited; /* admits none */
-    bool mig;        /* is split into MIG instances */
+    char bus[32];               /* PCI address */
+    uint64_t memory;            /* 0 if the GPU reports no figures */
+    bool exclusive;             /* admits one process at a time */
+    bool prohibited;            /* admits none */
+    bool mig;                   /* is split into MIG instances */
+    uint8_t distances[GPU_MAX]; /* to each GPU; less is better connected */
 };
 
 struct survey_process {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/array.h"
+#include "common/hash.h"
 #include "common/options.h"
 #include "replay/csv.h"
 
@@ -92,17 +93,14 @@ static int read_gpus(const char *text, void *field, struct problem *problem)
     return 0;
 }
 
-/* FNV-1a, in any letter case. */
+/* A hash, the same in any letter case. */
 static int read_name(const char *text, void *field, struct problem *problem)
 {
     g_autofree char *normal = g_utf8_normalize(text, -1, G_NORMALIZE_ALL);
     g_autofree char *folded = g_utf8_casefold(normal, -1);
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
     (void)problem;
-    for (const char *at = folded; *at; at++)
-        hash = (hash ^ (unsigned char)*at) * UINT64_C(0x100000001b3);
-    *(uint64_t *)field = hash;
+    *(uint64_t *)field = hash_add(HASH_EMPTY, folded, strlen(folded));
     return 0;
 }
 

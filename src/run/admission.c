@@ -25,7 +25,11 @@ struct session_request admission_request(const struct session *session,
     return (struct session_request){.demand = settings->demand,
                                     .on = settings->on,
                                     .visible = stale ? NULL : session_visible(),
-                                    .mps = settings->mps};
+                                    .mps = settings->mps,
+                                    .automatic = settings->automatic,
+                                    .command = command_hash(settings->command),
+                                    .priority = settings->priority,
+                                    .limit_ms = settings->limit_ms};
 }
 
 static bool must_hold(const struct seeking *seeking)

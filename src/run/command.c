@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/array.h"
+#include "common/hash.h"
 #include "common/paths.h"
 #include "common/text.h"
 
@@ -131,4 +132,13 @@ void command_execute(char *const *words)
         explain(words[0], errno, &problem);
     text_say("%s", problem.text);
     _exit(EXIT_FAILURE);
+}
+
+uint64_t command_hash(char *const *command)
+{
+    uint64_t hash = HASH_EMPTY;
+
+    for (; *command; command++)
+        hash = hash_add(hash, *command, strlen(*command) + 1);
+    return hash;
 }

@@ -3,6 +3,7 @@
 #define RUN_COMMAND_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "common/problem.h"
 
@@ -22,5 +23,8 @@ void command_rename_self(char **arguments, const char *name);
 
 /* Returns only by ending the process, with a message. */
 _Noreturn void command_execute(char *const *words);
+
+/* What the scheduler keeps the command's history under. */
+uint64_t command_hash(char *const *command);
 
 #endif

@@ -86,7 +86,7 @@ static bool inherits_ledger(const struct session *session)
 
 static bool has_share(const struct run_settings *settings, enum admission admission)
 {
-    return demand_is_share(settings->demand) &&
+    return (demand_is_share(settings->demand) || settings->automatic) &&
            (admission == ADMITTED_TO_ASK || admission == ADMITTED_TO_HOLD);
 }
 
@@ -117,8 +117,8 @@ static void set_demand(const struct run_settings *settings, const struct session
 {
     struct demand demand = settings->demand;
 
-    if (has_share(settings, admission) && command_drops_preload(settings->command) &&
-        !settings->quiet)
+    if (has_share(settings, admission) && !settings->automatic &&
+        command_drops_preload(settings->command) && !settings->quiet)
         text_say("the share of %s is not enforced on what %s starts; keep the program within it",
                  demand_describe(demand).text, text_base_name(settings->command[0]));
     /* The outer cap holds for the whole job. */
@@ -126,6 +126,7 @@ static void set_demand(const struct run_settings *settings, const struct session
         return;
     set_number(VAR_JOB_GPUS, demand.gpus, demand.gpus);
     set_number(VAR_JOB_MEMORY, demand.memory, demand.memory);
+    set_number(VAR_JOB_AUTO, settings->automatic, 1);
     set_text(VAR_JOB_LEDGER, NULL);
 }
 

@@ -19,6 +19,7 @@
 #include "run/command.h"
 #include "run/environment.h"
 #include "run/leftovers.h"
+#include "run/overtime.h"
 
 #define KEEPER_NAME "aga-keeper"
 #define WITNESS_MS 1000
@@ -107,6 +108,7 @@ static void tell_launcher(const struct keeper *keeper, int status, bool stays_on
     news.status = status;
     news.stays_on = stays_on;
     news.records = keeper->records;
+    news.overtime = overtime_has_struck();
     if (keeper->channel >= 0)
         send(keeper->channel, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
@@ -254,8 +256,10 @@ void keeper_run(const struct keeper_job *job, int channel)
     command_rename_self(job->arguments, KEEPER_NAME);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */
     keeper_close_others(job, channel, ledger);
+    overtime_watch(job);
 
     int status = await_program(&keeper);
+    overtime_finish();
     bool stays_on = job->session && !job->on_cpu && !job->may_run_again && leftovers_exist();
 
     keeper.records = history_line && !stays_on;
@@ -264,7 +268,8 @@ void keeper_run(const struct keeper_job *job, int channel)
         leftovers_await();
     }
     if (!job->may_run_again)
-        tell_broker(job, (struct wire_message){.type = WIRE_ENDED});
+        tell_broker(job, (struct wire_message){.type = WIRE_ENDED,
+                                               .completed = !status && !overtime_has_struck()});
     if (!stays_on)
         mirror(&keeper, status, false);
     /* The release may be waiting for the MPS server to end. */

@@ -20,6 +20,7 @@ struct keeper_news {
     int status;    /* from waitpid() */
     bool stays_on; /* the program has ended, but has left processes */
     bool records;  /* the keeper is adding the run to the history, as its last act */
+    bool overtime; /* it was told to end, for its --time */
 };
 
 /* What agarun tells the keeper: it got this signal. */
@@ -41,6 +42,8 @@ struct keeper_job {
     const struct history_entry *entry; /* if the keeper may record it, in the default file */
     sigset_t mask;                     /* as agarun was started, for the program */
     struct sigaction child_action;     /* likewise */
+    int64_t limit_ms;                  /* 0 for none */
+    bool overtime;                     /* set by launcher_run() */
 };
 
 /* Closes every descriptor but the job's connections and these two, of which one may be -1. */

@@ -199,6 +199,7 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
     if (!launcher.news.records)
         job->entry = NULL;
     *status = launcher.news.status;
+    job->overtime = launcher.news.overtime;
     return 0;
 }
 

@@ -83,17 +83,24 @@ static enum admission enter(struct run *run, const struct session_request *reque
 
 static void launch(struct run *run)
 {
+    int64_t limit = run->settings.limit_ms;
     struct launcher_duties duties = {
-        .keeps_stderr = run->settings.history_path || run->restarts || run->job.mps.fd >= 0,
+        .keeps_stderr =
+            run->settings.history_path || limit || run->restarts || run->job.mps.fd >= 0,
         .heed_broker = run->job.may_run_again ? restart_heed_broker : NULL,
         .context = &run->restart,
     };
     int64_t began = clock_ms();
     struct problem problem;
 
+    if (limit)
+        run->job.limit_ms = limit > run->entry.ran_ms ? limit - run->entry.ran_ms : 1;
     if (launcher_run(&run->job, &duties, &run->entry.status, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
     run->entry.ran_ms += clock_ms() - began;
+    if (run->job.overtime)
+        text_say("the job was ended after its --time of %s; raise that to let it finish",
+                 quantity_duration(limit).text);
 }
 
 static void run_with_broker(struct run *run)
@@ -109,7 +116,8 @@ static void run_with_broker(struct run *run)
     if (!settings->history_path && !run->restarts && !settings->mps)
         run->job.entry = &run->entry;
     launch(run);
-    if (admission == ADMITTED_TO_STAND_BY && restart_is_wanted(&run->restart, run->entry.status)) {
+    if (admission == ADMITTED_TO_STAND_BY && !run->job.overtime &&
+        restart_is_wanted(&run->restart, run->entry.status)) {
         launcher_restore_signals(&run->job);
         if (!settings->quiet)
             text_say("running the program again, on a GPU");

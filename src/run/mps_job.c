@@ -13,6 +13,7 @@
 
 #include "common/clock.h"
 #include "common/descriptors.h"
+#include "common/hash.h"
 #include "common/text.h"
 #include "common/variables.h"
 #include "gpu/assumptions.h"
@@ -55,11 +56,7 @@ int mps_job_check(const struct session *session, struct problem *problem)
 static struct socket_name warden_name(const char *gpus)
 {
     struct socket_name name = {.address.sun_family = AF_UNIX};
-    uint64_t hash = UINT64_C(14695981039346656037);
-
-    for (; *gpus; gpus++)
-        hash = (hash ^ (unsigned char)*gpus) * UINT64_C(1099511628211);
-
+    uint64_t hash = hash_add(HASH_EMPTY, gpus, strlen(gpus));
     int length = snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1,
                           "aga/mps/%u/%016" PRIx64, (unsigned)geteuid(), hash);
     name.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);

@@ -8,16 +8,30 @@
 #include "common/options.h"
 #include "common/variables.h"
 #include "run/command.h"
-#include "wire/message.h"
+#include "wire/priority.h"
 
+/* The field is the whole of the settings. */
 static int parse_gpus(const char *text, void *field, struct problem *problem)
 {
-    uint64_t *gpus = field;
+    struct run_settings *settings = field;
 
-    if (quantity_parse_decimal(text, gpus, problem) < 0)
+    settings->demand.gpus = 0;
+    settings->automatic = strcasecmp(text, "auto") == 0;
+    if (settings->automatic)
+        return 0;
+    if (quantity_parse_decimal(text, &settings->demand.gpus, problem) < 0)
         return -1;
-    if (!*gpus)
+    if (!settings->demand.gpus)
         return problem_set(problem, "'%s' is no GPU at all; for that, write --device cpu", text);
+    return 0;
+}
+
+static int parse_limit(const char *text, void *field, struct problem *problem)
+{
+    if (option_duration(text, field, problem) < 0)
+        return -1;
+    if (!*(int64_t *)field)
+        return problem_set(problem, "'%s' is no time at all; for no limit, leave it out", text);
     return 0;
 }
 
@@ -50,10 +64,12 @@ static const struct option_spec options[] = {
     {"--mps", NULL, option_flag, FIELD(mps), "as --hold, and let kernels overlap under MPS"},
     {"--restartable", NULL, option_flag, FIELD(restartable),
      "start on the CPU, and run again when a GPU is free"},
-    {"--gpus", "N", parse_gpus, FIELD(demand.gpus), "N whole GPUs, or a fraction of one (1)"},
+    {"--gpus", "N|auto", parse_gpus, 0, "N whole GPUs, a fraction of one, or what it uses (1)"},
     {"--mem", "SIZE", option_size, FIELD(demand.memory), "a share of one GPU, such as 10G"},
     {"--on", "GPUS", option_text, FIELD(on), "only these cards, such as 0,2 or A100"},
     {"--device", "any|gpu|cpu", parse_device, FIELD(device), "where the job may run (any)"},
+    {"--priority", "LEVEL", priority_parse, FIELD(priority), "low, normal or high (normal)"},
+    {"--time", "DURATION", parse_limit, FIELD(limit_ms), "end the job once it has run this long"},
     {"--max-wait", "DURATION", option_duration, FIELD(max_wait_ms),
      "give up, with status 75, after waiting this long"},
     {"--name", "TEXT", parse_name, FIELD(name), "the job's name in 'gpu_assigner status'"},
@@ -119,12 +135,30 @@ static const char *swap_obstacle(const struct run_settings *settings)
         return "--hold";
     if (settings->restartable)
         return "--restartable";
+    if (settings->automatic)
+        return "--gpus auto";
     if (settings->device == DEVICE_CPU && !settings->device_is_inherited)
         return "--device cpu";
     if (demand_count(settings->demand) > 1)
         return "several GPUs";
     return command_drops_preload(settings->command) ? "a container or another user's command"
                                                     : NULL;
+}
+
+static int check_automatic(const struct run_settings *settings, struct problem *problem)
+{
+    if (!settings->automatic)
+        return 0;
+    if (settings->mps || settings->demand.memory)
+        return problem_set(problem, "--gpus auto does not work with %s; drop one",
+                           settings->mps ? "--mps" : "--mem");
+    if (cray_asks_for_mps())
+        return problem_set(problem,
+                           "--gpus auto does not work with MPS; drop it, or unset " VAR_CRAY_MPS);
+    if (command_drops_preload(settings->command))
+        return problem_set(
+            problem, "--gpus auto cannot measure a container or another user's command; use --mem");
+    return 0;
 }
 
 int settings_parse(char **words, struct run_settings *settings, struct problem *problem)
@@ -155,7 +189,7 @@ int settings_parse(char **words, struct run_settings *settings, struct problem *
     if (settings->swap && cray_asks_for_mps())
         return problem_set(problem,
                            "--swap does not work with MPS; drop it, or unset " VAR_CRAY_MPS);
-    return 0;
+    return check_automatic(settings, problem);
 }
 
 void settings_settle(struct run_settings *settings, bool joined)
@@ -164,6 +198,7 @@ void settings_settle(struct run_settings *settings, bool joined)
         /* Only the outermost agarun can run the job again, or choose its allocator. */
         settings->restartable = false;
         settings->swap = variables_equal(VAR_JOB_SWAP, "1");
+        settings->automatic = variables_equal(VAR_JOB_AUTO, "1");
     } else {
         if (settings->device_is_inherited)
             settings->device = DEVICE_ANY;
@@ -180,5 +215,5 @@ void settings_settle(struct run_settings *settings, bool joined)
 bool settings_need_gpu(const struct run_settings *settings)
 {
     return settings->hold || settings->device == DEVICE_GPU || settings->on ||
-           demand_is_stated(settings->demand);
+           settings->automatic || demand_is_stated(settings->demand);
 }

@@ -3,6 +3,7 @@
 #define RUN_SETTINGS_H
 
 #include "common/demand.h"
+#include "wire/message.h"
 
 enum device {
     DEVICE_UNSAID,
@@ -13,6 +14,9 @@ enum device {
 
 struct run_settings {
     struct demand demand;
+    bool automatic; /* --gpus auto */
+    enum wire_priority priority;
+    int64_t limit_ms; /* 0 for none */
     const char *on;
     enum device device;       /* never DEVICE_UNSAID once parsed */
     bool device_is_inherited; /* from an agarun above, or one long gone */

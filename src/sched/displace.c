@@ -12,7 +12,7 @@
 #define SHORTEST_GAP 1000
 #define LONGEST_GAP 30000
 #define TRIAL_MS 15000
-#define TENURE_MOVES 10 /* a holder stays at least this many times as long as a move takes */
+#define SLOW_MOVE_MS 6000.0 /* a holder whose moves take longer stays longer, in proportion */
 
 void displace_note_news(struct sched *sched, struct ticket *ticket)
 {
@@ -27,7 +27,7 @@ void displace_note_news(struct sched *sched, struct ticket *ticket)
 void displace_begin_tenure(struct sched *sched, struct ticket *ticket)
 {
     int64_t move = learn_move_cost(sched, ticket);
-    int64_t stay = MAX(SCHED_MINUTE, TENURE_MOVES * move);
+    int64_t stay = (int64_t)((double)sched->settings.tenure * MAX(1, (double)move / SLOW_MOVE_MS));
     /* A job that stood still is owed time in proportion, or newcomers could starve it. */
     int64_t owed = ticket->figures.cpu_time ? 0 : (sched->now - ticket->queued_at) / 4;
 
@@ -48,9 +48,11 @@ void displace_exempt(struct sched *sched, struct ticket *ticket)
     ticket->tenure.movable = false;
 }
 
-static bool may_claim(const struct ticket *ticket)
+/* Estimates decide whether a holder is disturbed, but never keep a job from an idle GPU. */
+static bool may_claim(const struct sched *sched, const struct ticket *ticket)
 {
-    return ticket->line && !ticket->claim.gpus && !ticket->drowsy;
+    return ticket->line && !ticket->claim.gpus && !ticket->drowsy &&
+           (!ticket->standby || learn_move_repays(sched, ticket));
 }
 
 static gpu_set earmarked(const struct sched *sched)
@@ -69,7 +71,8 @@ static void end_trial(struct sched *sched, struct ticket *holder)
     struct ticket *lender = ticket_find(sched, holder->lender);
 
     holder->tenure.trial_ends = 0;
-    if (!lender || !may_claim(lender) || !holder->tenure.movable || holder->tenure.asked_for ||
+    if (!lender || !may_claim(sched, lender) || !holder->tenure.movable ||
+        holder->tenure.asked_for ||
         (holder->gpus & (earmarked(sched) | ~needs_usable(sched, &lender->need))))
         return;
     if (holder->request.priority > lender->request.priority)
@@ -180,7 +183,7 @@ static void review_queue(struct sched *sched)
         struct ticket *ticket = link->data;
 
         g_queue_push_tail_link(&sched->review, link);
-        if (may_claim(ticket))
+        if (may_claim(sched, ticket))
             ranks[count++] = queue_rank(sched, ticket, ticket->user->held);
     }
     qsort(ranks, count, sizeof *ranks, queue_compare);

@@ -147,7 +147,7 @@ bool learn_move_repays(const struct sched *sched, const struct ticket *ticket)
     int64_t remaining = learn_remaining(sched, ticket);
     bool timed = ticket->figures.cpu_step && ticket->figures.gpu_step;
 
-    /* Other jobs' figures are too weak a reason to keep a young job from an idle GPU. */
+    /* Other jobs' figures are too weak a reason to hold a young job back. */
     if (speed_up <= 0 || (!timed && learn_cpu_time(sched, ticket) < SCHED_MINUTE))
         return true;
     if (!remaining)

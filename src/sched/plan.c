@@ -217,7 +217,7 @@ static void serve_claims(struct plan *plan)
     QUEUE_FOREACH (ticket, &plan->sched->claims) {
         const struct claim *claim = &ticket->claim;
 
-        if (ticket->line && is_within_limit(plan, ticket, ticket->weight) &&
+        if (is_within_limit(plan, ticket, ticket->weight) &&
             place(plan, ticket, claim->gpus, claim->reason))
             continue;
         if (awaits_holder(plan, ticket))

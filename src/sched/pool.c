@@ -26,10 +26,7 @@ struct portion pool_portion(const struct pool *pool, int index, const struct sch
     struct portion share = {.fraction = demand_fraction(demand), .club = request->club};
     bool divisible = !spec->indivisible || request->club;
 
-    /* Rounded down, so that fractions that add up to 1 fit together. */
-    share.memory = grantable * share.fraction / DEMAND_ONE_GPU;
-    if (demand.memory > share.memory)
-        share.memory = demand.memory;
+    share.memory = demand_memory(demand, grantable);
     if (!demand_is_share(demand) || !divisible || share.memory >= grantable)
         return (struct portion){.memory = grantable, .fraction = DEMAND_ONE_GPU, .whole = true};
     return share;

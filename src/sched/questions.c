@@ -142,8 +142,6 @@ enum sched_reason sched_reason(const struct sched *sched, uint64_t job)
     assert(ticket && ticket->state != SCHED_ABSENT);
     if (ticket->state != SCHED_QUEUED)
         return ticket->reason;
-    if (!ticket->line)
-        return SCHED_NO_GAIN;
     if (ticket->claim.gpus)
         return SCHED_CLEARING;
     if (ticket->user->held + ticket->weight > users_limit(sched, ticket->user))
@@ -164,6 +162,13 @@ unsigned sched_tenants(const struct sched *sched, int index)
 size_t sched_queue_length(const struct sched *sched)
 {
     return sched->queue.length;
+}
+
+size_t sched_place(const struct sched *sched, uint64_t job)
+{
+    struct ticket *ticket = ticket_find(sched, job);
+
+    return ticket && ticket->state == SCHED_QUEUED ? queue_place(sched, ticket) : 0;
 }
 
 void sched_visit_queue(const struct sched *sched,

@@ -135,8 +135,6 @@ static void file(struct sched *sched, struct ticket *ticket)
     needs_assess(sched, ticket);
     ticket->level = !adapts ? 0 : ticket->drowsy ? SCHED_LOW - 1 : ticket->request.priority;
     ticket->due = ticket->queued_at - (adapts ? head_start(sched, ticket) : 0);
-    if (adapts && ticket->standby && !learn_move_repays(sched, ticket))
-        return;
 
     struct line *line = line_for(shape_for(sched, ticket), ticket->user);
     ticket->line = line;
@@ -156,8 +154,6 @@ static void unfile(struct sched *sched, struct ticket *ticket)
 {
     struct line *line = g_steal_pointer(&ticket->line);
 
-    if (!line)
-        return;
     if (line->first == ticket)
         line->first = queue_after(ticket);
     g_sequence_remove(ticket->place);
@@ -242,6 +238,40 @@ GArray *queue_ranks(const struct sched *sched)
     return ranks;
 }
 
+static int compare_ranks_of(const void *a, const void *b, void *sched)
+{
+    struct ticket *first = (struct ticket *)a;
+    struct ticket *second = (struct ticket *)b;
+    struct rank x = queue_rank(sched, first, first->user->held);
+    struct rank y = queue_rank(sched, second, second->user->held);
+
+    return queue_compare(&x, &y);
+}
+
+/* Each line is in order of rank, so it is searched and not counted. */
+size_t queue_place(const struct sched *sched, struct ticket *ticket)
+{
+    const struct ticket *overdue = queue_overdue(sched);
+    size_t place = overdue && compare_ranks_of(overdue, ticket, (void *)sched) > 0;
+
+    if (ticket == overdue)
+        return 1;
+    for (unsigned i = 0; i < sched->shape_list->len; i++) {
+        const GPtrArray *lines = ((struct shape *)sched->shape_list->pdata[i])->lines;
+
+        for (unsigned j = 0; j < lines->len; j++) {
+            const struct line *line = lines->pdata[j];
+            GSequenceIter *later =
+                line == ticket->line
+                    ? g_sequence_iter_next(ticket->place)
+                    : g_sequence_search(line->tickets, ticket, compare_ranks_of, (void *)sched);
+
+            place += (size_t)g_sequence_iter_get_position(later);
+        }
+    }
+    return place;
+}
+
 /* Jobs that no order of service could help must not stop the rest from ageing. */
 static struct ticket *find_eldest(const struct sched *sched)
 {
@@ -249,7 +279,7 @@ static struct ticket *find_eldest(const struct sched *sched)
     unsigned looked = 0;
 
     QUEUE_FOREACH (ticket, &sched->queue) {
-        if (ticket->line && needs_usable(sched, &ticket->need))
+        if (needs_usable(sched, &ticket->need))
             return ticket;
         if (++looked == ELDEST_SEARCH)
             break;

@@ -58,6 +58,9 @@ int queue_compare(const void *a, const void *b);
 /* Every queued job's rank, in order. */
 GArray *queue_ranks(const struct sched *sched);
 
+/* One job's place in that order, from 1. */
+size_t queue_place(const struct sched *sched, struct ticket *ticket);
+
 /* Ageing. The eldest job is overdue once it has been passed over often and for long. */
 void queue_note_served(struct sched *sched, const struct ticket *ticket);
 struct ticket *queue_overdue(const struct sched *sched);

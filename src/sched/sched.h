@@ -125,7 +125,6 @@ enum sched_reason {
     SCHED_RESERVED,   /* likewise, and that job is gathering several GPUs */
     SCHED_USER_LIMIT, /* its user holds all that one user may */
     SCHED_KEPT,       /* it would fit only on GPUs that are kept for short jobs */
-    SCHED_NO_GAIN,    /* it is on the CPU, and a move would not repay its cost */
     SCHED_CLEARING,   /* holders have been asked to move off for it */
 
     /* Why a job was given GPUs. The last six also say why a holder is asked to move off. */
@@ -235,6 +234,8 @@ uint64_t sched_memory_granted(const struct sched *sched, int index);
 unsigned sched_tenants(const struct sched *sched, int index);
 
 size_t sched_queue_length(const struct sched *sched);
+/* From 1, or 0 if the job is not queued. */
+size_t sched_place(const struct sched *sched, uint64_t job);
 /* Calls `visit` for the queued jobs in order. Places count from 1. Under `adaptive` this sorts the
  * queue, and a job that joins need not be last. */
 void sched_visit_queue(const struct sched *sched,

@@ -33,6 +33,7 @@ struct sched_settings sched_settings_for(enum sched_policy policy)
         .half_life = MINUTE * 60 * 24,
         .ageing = MINUTE * 60,
         .short_time = MINUTE * 15,
+        .tenure = MINUTE,
         .move_cost = 2000,
         .settle_time = 10000,
     };

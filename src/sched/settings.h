@@ -53,6 +53,7 @@ struct sched_settings {
     uint64_t user_limit; /* what one user may hold at once; 0 for no limit */
     gpu_set short_gpus;  /* only for jobs that declare a limit of at most short_time */
     int64_t short_time;
+    int64_t tenure;      /* the least that a holder stays before it is asked to move off */
     int64_t move_cost;   /* of one move, for a job that has reported none */
     int64_t settle_time; /* how long an automatic job's peak must stand before it shrinks */
 };

@@ -66,7 +66,7 @@ static gpu_set wait_for_room(struct future *future, gpu_set among, const struct 
 static int64_t start_of(struct future *future, const struct sched *sched,
                         const struct ticket *ticket)
 {
-    gpu_set usable = ticket->line ? needs_usable(sched, &ticket->need) & ~future->blocked : 0;
+    gpu_set usable = needs_usable(sched, &ticket->need) & ~future->blocked;
     gpu_set gpus = usable ? wait_for_room(future, usable, &ticket->need) : 0;
     int64_t length = learn_grant_length(sched, ticket, true);
 

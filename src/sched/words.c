@@ -12,7 +12,6 @@ const char *sched_reason_words(enum sched_reason reason)
         [SCHED_RESERVED] = "an earlier job is first, and is gathering several GPUs",
         [SCHED_USER_LIMIT] = "its user would hold more GPUs than one user may",
         [SCHED_KEPT] = "the GPUs with room for it are kept for jobs that declare a short --time",
-        [SCHED_NO_GAIN] = "a GPU would save it less time than the move takes",
         [SCHED_CLEARING] = "another job has been asked to move off for it",
         [SCHED_ITS_TURN] = "its turn came",
         [SCHED_BACKFILL] = "it should end before an earlier job needs the GPU",

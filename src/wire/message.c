@@ -41,7 +41,11 @@ static const struct field {
     [31] = FIELD(NUMBER, parked),     [32] = FIELD(NUMBER, obstacle),
     [33] = FIELD(NUMBER, work),       [34] = FIELD(NUMBER, load),
     [35] = FIELD(NUMBER, pace),       [36] = FIELD(NUMBER, automatic),
-    [37] = FIELD(NUMBER, slot),
+    [37] = FIELD(NUMBER, slot),       [40] = FIELD(NUMBER, movable),
+    [41] = FIELD(NUMBER, move_off),   [42] = FIELD(NUMBER, command),
+    [43] = FIELD(NUMBER, priority),   [44] = FIELD(NUMBER, limit),
+    [45] = FIELD(NUMBER, completed),  [46] = FIELD(NUMBER, step),
+    [47] = FIELD(NUMBER, move),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

@@ -21,26 +21,33 @@
 enum wire_type {
     /* To the broker. */
     WIRE_HELLO = 1,   /* version, token; from a job also name, key, view, role */
-    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible, mps, automatic */
+    WIRE_ASK = 2,     /* sequence, manner, demand, on, visible, mps, automatic, movable; and of
+                       * the job: command, priority, limit */
     WIRE_RELEASE = 3, /* sequence */
     WIRE_STARTED = 4, /* pid, keeper */
-    WIRE_ENDED = 5,
+    WIRE_ENDED = 5,   /* completed */
     WIRE_STATUS = 6,
     WIRE_STOP = 7,
-    WIRE_ENTER = 8, /* sequence, on_cpu */
-    WIRE_USAGE = 9, /* memory, fixed, span, idle, parked, obstacle */
-    WIRE_WORK = 10, /* work, load */
-    WIRE_PEAK = 20, /* memory: the most that the job has had; fixed: the cap that is in force */
-    WIRE_GROW = 21, /* memory */
+    WIRE_ENTER = 8,     /* sequence, on_cpu */
+    WIRE_USAGE = 9,     /* memory, fixed, span, idle, parked, obstacle */
+    WIRE_WORK = 10,     /* work, load */
+    WIRE_FIGURES = 11,  /* step, on_cpu, move, memory: the peak */
+    WIRE_DECLINE = 12,  /* sequence; says no to moving off */
+    WIRE_PRIORITY = 13, /* job, priority */
+    WIRE_CLOCK = 14,    /* key: of a job with a limit */
+    WIRE_PEAK = 20,     /* memory: the most that the job has had; fixed: the cap that is in force */
+    WIRE_GROW = 21,     /* memory */
     /* To a client. */
-    WIRE_WELCOME = 64,  /* version, machine; to a job also job, key, joined, stay, slot */
-    WIRE_STANDING = 65, /* sequence, standing, place, stay, gpus, indices, threads, text */
-    WIRE_REPORT = 66,   /* text */
-    WIRE_ERROR = 67,    /* text; the broker then closes the connection */
-    WIRE_WANTED = 68,   /* span: say when idle for this long; 0 if the room is no longer wanted */
-    WIRE_PARK = 69,     /* memory: the most to park; idle: only if still idle */
-    WIRE_PACE = 70,     /* pace, span: of a batch of launches */
-    WIRE_CAP = 80,      /* memory; 0 if the job has no grant */
+    WIRE_WELCOME = 64,   /* version, machine; to a job also job, key, joined, stay, slot */
+    WIRE_STANDING = 65,  /* sequence, standing, place, stay, gpus, indices, threads, move_off,
+                          * text */
+    WIRE_REPORT = 66,    /* text */
+    WIRE_ERROR = 67,     /* text; the broker then closes the connection */
+    WIRE_WANTED = 68,    /* span: say when idle for this long; 0 if the room is no longer wanted */
+    WIRE_PARK = 69,      /* memory: the most to park; idle: only if still idle */
+    WIRE_PACE = 70,      /* pace, span: of a batch of launches */
+    WIRE_TIME_LEFT = 71, /* limit */
+    WIRE_CAP = 80,       /* memory; 0 if the job has no grant */
 };
 
 enum wire_role {
@@ -65,6 +72,12 @@ enum wire_standing {
     WIRE_GRANTED = 3,
     WIRE_REFUSED = 4,
     WIRE_NO_GPUS = 5, /* refused, since there is no GPU at all that the client may use */
+};
+
+enum wire_priority {
+    WIRE_NORMAL = 0,
+    WIRE_LOW = 1,
+    WIRE_HIGH = 2,
 };
 
 /* Why a process does not park. */
@@ -120,6 +133,14 @@ struct wire_message {
     uint64_t pace;
     uint64_t automatic; /* --gpus auto */
     uint64_t slot;      /* on the board, which comes with this message; see wire/board.h */
+    uint64_t movable;
+    uint64_t move_off; /* the holder is asked to */
+    uint64_t command;  /* a hash of the command line */
+    uint64_t priority;
+    uint64_t limit;     /* milliseconds that the job may run */
+    uint64_t completed; /* the job did all its work */
+    uint64_t step;      /* microseconds */
+    uint64_t move;      /* likewise */
     const char *token;
     const char *name;
     const char *on;      /* as for agarun --on */

@@ -95,6 +95,11 @@ static int call(const char *verb, const char *argument)
     CALL("acquire", aga_acquire(aga, number(argument)));
     CALL("enqueue", aga_enqueue(aga));
     CALL("should_move", aga_should_move(aga));
+    CALL("movable", aga_set_movable(aga, number(argument)));
+    CALL("decline", aga_decline_move(aga));
+    CALL("step", aga_report_step(aga, strtod(argument, NULL)));
+    CALL("moved", aga_report_move(aga, strtod(argument, NULL)));
+    CALL("peak", aga_report_memory(aga, strtoull(argument, NULL, 10)));
     CALL("readable", is_readable(number(argument)));
     CALL("release", aga_release(aga));
     CALL("count", aga_gpu_count(aga));

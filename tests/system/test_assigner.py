@@ -59,10 +59,10 @@ def test_status_shows_each_gpu_who_has_it_and_who_waits(broker):
         f"0 {first[:12]} AGA Simulated GPU 7.5G/8G job 1 ({user})",
         f"1 {second[:12]} AGA Simulated GPU 2G/8G job 2 ({user})",
         "",
-        "JOB USER NAME STATE FOR HAS OR WANTS",
-        f"1 {user} whole gpu 0s 1 GPU on 0",
-        f"2 {user} part gpu 0s 2G of a GPU on 1",
-        f"3 {user} pair waiting 0s 2 GPUs, number 1: every GPU that it can use is taken",
+        "JOB USER NAME STATE FOR PRIORITY HAS OR WANTS",
+        f"1 {user} whole gpu 0s normal 1 GPU on 0: its turn came",
+        f"2 {user} part gpu 0s normal 2G of a GPU on 1: its turn came",
+        f"3 {user} pair waiting 0s normal 2 GPUs, number 1: every GPU that it can use is taken",
     ]
 
 

@@ -98,7 +98,7 @@ def test_no_broker(new_broker):
         ("start --simulate 2x8Q", "'8Q' is not a size", "K, M, G or T"),
         ("start --simulate 2x8", "from 16M to 1T", "like 2x8G"),
         ("start --cpu-memory 64", "under 1M", "like 10G"),
-        ("start --scheduler best", "'best' is not known", "choose simple"),
+        ("start --scheduler best", "'best' is not known", "choose adaptive, simple"),
         ("start --mem-est-percentile 2", "from 0 to 1", "like 0.9"),
         ("start --state-dir s --simulate 2 --gpu-list 0,5", "no GPU here is '5'", "nvidia-smi"),
     ],

@@ -11,7 +11,8 @@ import pytest
 from harness.broker import one_line
 from harness.mps import Client, pids_on
 from harness.product import PREFIX, require
-from harness.waiting import read_line
+from harness.puppet import Puppet
+from harness.waiting import read_line, wait_until
 
 OWNER, FIRST, SECOND = (
     {"user": uid, "group": uid, "extra_groups": []} for uid in range(61001, 61004)
@@ -33,12 +34,21 @@ def public():
 
 
 @pytest.fixture
-def shared(public, new_broker):
+def start_shared(public, new_broker):
     broker = new_broker(public / "work", prefix=public)
     broker.folder.chmod(0o1777)
-    broker.start("--simulate", "1", umask=0o077, **OWNER)
-    yield broker
+
+    def start(shape, *flags):
+        broker.start("--simulate", shape, *flags, umask=0o077, **OWNER)
+        return broker
+
+    yield start
     broker.close()
+
+
+@pytest.fixture
+def shared(start_shared):
+    return start_shared("1")
 
 
 def test_two_users_share_a_broker_that_a_third_started(shared, public, program):
@@ -135,3 +145,62 @@ def test_mps_runs_as_the_jobs_user_and_serves_one_user_at_a_time(shared, public,
     second = Client(waiter)
     assert owners(second) == [SECOND["user"]] * 3
     second.end()
+
+
+def queue(broker, name, user):
+    broker.spawn("agarun", "--hold", "--name", name, "cat", **user)
+    return broker.wait_for(name, "waiting")
+
+
+def test_the_user_who_has_had_less_goes_first(start_shared):
+    broker = start_shared("2")
+    holders = [broker.hold(name=name, **FIRST) for name in "ab"]
+    queue(broker, "earlier", FIRST)
+    assert queue(broker, "later", SECOND)["place"] == 1
+    holders[0].communicate()
+    assert broker.wait_for("later", "gpu")["reason"] == "its user has had less of the GPUs"
+    assert broker.job("earlier")["state"] == "waiting"
+
+
+def test_a_user_with_every_gpu_is_asked_to_give_one_up(start_shared, public, program):
+    broker = start_shared("2", "--move-after", "1ms")
+    path = shutil.copy(program("puppet"), public)
+    env = {"LD_LIBRARY_PATH": str(public / "lib/aga")}
+    jobs = [Puppet(broker.spawn("agarun", path, env=env, **FIRST)) for _ in range(2)]
+    for job in jobs:
+        job.does("open job", "movable 1", "acquire -1")
+    queue(broker, "other", SECOND)
+    [asked] = wait_until(lambda: [job for job in jobs if job("should_move")], "one is asked")
+    assert "a user who has had less" in asked.does("describe").text
+    asked.does("release", "enqueue")
+    broker.wait_for("other", "gpu")
+
+
+def test_each_user_is_held_to_a_limit(start_shared):
+    broker = start_shared("4", "--user-limit", "1,61003=2")
+    holder = broker.hold(name="a", **FIRST)
+    assert "more GPUs than one user may" in queue(broker, "b", FIRST)["reason"]
+    refused = broker.run("agarun", "--gpus", "2", "true", **FIRST)
+    assert refused.returncode == 1 and "lets this user hold" in one_line(refused.stderr)
+    broker.hold("--gpus", "2", name="c", **SECOND)
+    assert "more GPUs than one user may" in queue(broker, "d", SECOND)["reason"]
+    holder.communicate()
+    broker.wait_for("b", "gpu")
+
+
+def test_priorities_are_for_those_who_may_set_them(start_shared):
+    broker = start_shared("1", "--high-priority", "61003")
+    refused = broker.run("agarun", "--priority", "high", "true", **FIRST)
+    assert refused.returncode == 1 and "certain users" in one_line(refused.stderr)
+    broker.hold("--priority", "high", **SECOND)
+    number = queue(broker, "job", FIRST)["id"]
+
+    def change(level, user):
+        status = broker.run("gpu_assigner", "priority", number, level, **user).returncode
+        return status, broker.job("job")["priority"]
+
+    assert change("low", SECOND) == (77, "normal")
+    assert change("high", FIRST) == (77, "normal")
+    assert change("low", FIRST) == (0, "low")
+    assert change("high", OWNER) == (0, "high")
+    assert change("normal", {}) == (0, "normal")

@@ -112,16 +112,22 @@ static void check_waiter(struct model *model, const struct record *job, const ui
         reservable += overlap < count ? overlap : count;
     }
 
-    enum sched_reason reason = sched_reason(model->sched, (uint64_t)(job - model->jobs));
+    expect(model, gpu_set_count(room) < reservable + demand_count(demand),
+           "a job waits while there is room for it");
+}
 
-    if (gpu_set_count(room) >= reservable + demand_count(demand))
-        expect(model, reason == SCHED_NO_GAIN, "a job waits while there is room for it");
+static void check_place(uint64_t job, size_t place, void *context)
+{
+    struct model *model = context;
+
+    expect(model, sched_place(model->sched, job) == place, "a job is told the wrong place");
 }
 
 static void check(struct model *model)
 {
     uint64_t used[GPUS] = {0};
 
+    sched_visit_queue(model->sched, check_place, model);
     for (const struct record *job = model->jobs; job < model->jobs + JOBS; job++) {
         unsigned count = job->state >= SCHED_OFFERED ? demand_count(job->request.demand) : 0;
 

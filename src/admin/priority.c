@@ -1,0 +1,52 @@
+/* gpu_assigner priority JOB LEVEL. */
+#include "wire/priority.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sysexits.h>
+
+#include "admin/contact.h"
+#include "assigner/assigner.h"
+
+static int parse(char **words, struct wire_message *request, struct problem *problem)
+{
+    static const struct option_spec options[] = {{0}};
+    enum wire_priority priority;
+
+    if (words[0] && *words[0] == '-')
+        command_parse("priority", options, words, NULL);
+    if (!words[0] || !words[1])
+        return problem_set(
+            problem, "name a job and a priority; write it like 'gpu_assigner priority 12 high'");
+    command_parse("priority", options, words + 2, NULL);
+    if (quantity_parse_count(words[0], 1, INT64_MAX, &request->job, problem) < 0)
+        return problem_set(problem, "'%s' is not a job's number; 'gpu_assigner status' lists them",
+                           words[0]);
+    if (priority_parse(words[1], &priority, problem) < 0)
+        return -1;
+    request->priority = priority;
+    return 0;
+}
+
+int command_priority(struct admin *admin, char **words)
+{
+    struct wire_message request = {.type = WIRE_PRIORITY};
+    struct wire_message answer;
+    struct problem problem;
+    struct link link;
+
+    if (parse(words, &request, &problem) < 0)
+        return command_fail(ASSIGNER_EX_USAGE, &problem);
+
+    int code = contact_open(admin, &link, &answer);
+    if (code != EX_OK)
+        return code;
+    if (link_send(&link, &request, &problem) < 0 ||
+        link_expect(&link, WIRE_REPORT, &answer, &problem) < 0)
+        code = command_fail(EX_NOPERM, &problem);
+    else
+        printf("Job %" PRIu64 " has %s priority\n", request.job,
+               priority_name((enum wire_priority)request.priority));
+    link_close(&link);
+    return code;
+}

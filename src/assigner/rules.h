@@ -1,0 +1,18 @@
+/* Applies the operator's policy and each job's own terms: priorities, limits and kept GPUs. */
+#ifndef ASSIGNER_RULES_H
+#define ASSIGNER_RULES_H
+
+#include "assigner/broker.h"
+
+/* Gives the scheduler its settings. The GPUs must be known. */
+int rules_configure(struct broker *broker, struct problem *problem);
+
+/* Notes the terms in a job's first request, and introduces the job to the scheduler. */
+int rules_begin_job(struct broker *broker, struct member *member, const struct wire_message *ask,
+                    struct problem *problem);
+
+/* On behalf of user `asker`. */
+int rules_change_priority(struct broker *broker, uid_t asker, const struct wire_message *request,
+                          struct problem *problem);
+
+#endif
