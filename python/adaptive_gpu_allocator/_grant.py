@@ -32,6 +32,11 @@ class Grant:
         self._find_ordinal = find_ordinal
         self._handle: _libaga.Handle | None = None
         self._queued_for: float | None = None
+        self.is_movable = False  # as its next request will say
+
+    @property
+    def handle(self) -> _libaga.Handle | None:
+        return self._handle
 
     def connect(self) -> _libaga.Handle:
         """Only the first connection needs this: libaga makes later ones by itself."""
@@ -75,6 +80,7 @@ class Grant:
     def is_on_offer(self) -> bool:
         """Takes a place in the queue for what agarun was told, if the process has none."""
         if self._queued_for is None:
+            self.connect().set_movable(self.is_movable)
             self.connect().enqueue()
             self._queued_for = math.inf
         return self.connect().should_move()
@@ -84,6 +90,13 @@ class Grant:
             return self.connect().should_move()
         except NoBrokerError:
             return False
+
+    def why_wanted_back(self) -> str:
+        """The broker's clause, or nothing."""
+        return self.connect().describe().partition(": ")[2]
+
+    def decline(self) -> None:
+        self.connect().decline_move()
 
     def must_stay(self) -> bool:
         return self.connect().must_stay()
@@ -130,6 +143,7 @@ class Grant:
         if self._queued_for is not None and size > self._queued_for:
             self.release()
         handle.set_memory(memory)
+        handle.set_movable(self.is_movable)
         if handle.try_acquire():
             return True
         handle.enqueue()

@@ -9,6 +9,7 @@ from pathlib import Path
 _LIBRARY = "libaga.so.0"
 _FOREVER = -1
 _LONGEST_TIMEOUT_MS = 2**31 - 1
+_LONGEST_REPORT = 1e6  # seconds
 _TEXT_SIZE = 512
 
 
@@ -85,6 +86,9 @@ class Handle:
     def set_on(self, cards: str) -> None:
         _call("aga_set_on", self._aga, cards.encode())
 
+    def set_movable(self, movable: bool) -> None:
+        _call("aga_set_movable", self._aga, int(movable))
+
     def try_acquire(self) -> bool:
         try:
             _call("aga_try_acquire", self._aga)
@@ -101,6 +105,18 @@ class Handle:
 
     def should_move(self) -> bool:
         return bool(_call("aga_should_move", self._aga))
+
+    def decline_move(self) -> None:
+        _call("aga_decline_move", self._aga)
+
+    def report_step(self, seconds: float) -> None:
+        _call("aga_report_step", self._aga, ctypes.c_double(min(seconds, _LONGEST_REPORT)))
+
+    def report_move(self, seconds: float) -> None:
+        _call("aga_report_move", self._aga, ctypes.c_double(min(seconds, _LONGEST_REPORT)))
+
+    def report_memory(self, size: int) -> None:
+        _call("aga_report_memory", self._aga, ctypes.c_uint64(size))
 
     def release(self) -> None:
         _call("aga_release", self._aga)

@@ -1,9 +1,37 @@
 """What a job does when the broker asks it to move off its GPU."""
 
+from pathlib import Path
+
 import pytest
 
 from harness.waiting import wait_until
 from pytorch.puppets import ASKED_TO_MOVE_OFF
+
+TRAINING = Path(__file__).parent / "programs/long_training.py"
+
+
+def test_an_unmodified_job_makes_way_for_an_urgent_one_and_loses_nothing(simulate):
+    broker = simulate("1", "--move-after", "4s")
+    with (broker.folder / "losses").open("w") as out:
+        job = broker.spawn("agarun", "--name", "job", "python", TRAINING, stdout=out)
+    assert broker.wait_for("job", "gpu")["movable"]
+    wait_until(lambda: broker.job("job")["estimate"]["memory"], "it has reported its memory")
+
+    urgent = broker.hold("--priority", "high", name="urgent")
+    assert broker.job("urgent")["reason"] == "it has a higher priority"
+    assert broker.job("job")["state"] == "cpu"
+    assert not any(each["allocated_bytes"] for each in broker.devices()[0]["processes"])
+    wait_until(lambda: broker.job("job")["estimate"]["speed_up"], "it is timed on both sides")
+    urgent.communicate()
+    broker.wait_for("job", "gpu")
+
+    said = job.communicate()[1].splitlines()
+    assert job.returncode == 0
+    assert said[0] == "aga: moved to the CPU, since a job of higher priority is waiting"
+    assert said[1].startswith("aga: moved to GPU-") and len(said) == 2
+    losses = [float(line) for line in (broker.folder / "losses").read_text().split()]
+    unmoved = broker.output("agarun", "--hold", "python", TRAINING, len(losses))
+    assert losses == pytest.approx([float(line) for line in unmoved.split()], rel=1e-5)
 
 
 def test_it_moves_off_at_the_next_safe_point_and_comes_back(broker, gate, start):
@@ -66,3 +94,15 @@ def test_one_that_must_stay_does(broker, start, flags, code, said):
     assert job("step(), step()") == ["cuda", "cuda"]
     for words, line in zip(said, job.said(), strict=True):
         assert "keeping the GPU" in line and words in line
+
+
+@pytest.mark.full
+def test_one_that_has_come_to_need_its_gpu_tells_the_broker_so(simulate, start):
+    broker = simulate("1", "--move-after", "1ms")
+    job = start(broker)
+    assert job.begin() == "cuda"
+    job("half = nn.Linear(4, 4).cuda().half()")
+    broker.spawn("agarun", "--hold", "--priority", "high", "cat")
+    wait_until(lambda: job.status()["asked_to_move"], "the job is asked")
+    assert job("step()") == "cuda"
+    assert not job.status()["asked_to_move"]

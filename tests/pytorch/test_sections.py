@@ -270,3 +270,23 @@ def test_a_kept_gpu_goes_back_when_the_broker_asks_unless_the_job_needs_it(broke
     job("_libaga.Handle.must_stay = lambda handle: True")
     assert [job(KEEPING)] == job.status()["gpus"]
     assert job("places(model)") == "cuda"
+
+
+def test_a_kept_gpu_goes_to_an_urgent_job_and_sections_are_timed(simulate, puppet):
+    broker = simulate("1", "--move-after", "1ms")
+    job = puppet(broker)
+    job(SETUP)
+    job("import time")
+    timed = "aga.on_device_begin(); time.sleep({}); aga.on_device_end(no_release=True)"
+    job(timed.format(0))
+    job(timed.format(1))
+    urgent = broker.spawn("agarun", "--hold", "--priority", "high", "--name", "urgent", "cat")
+    wait_until(lambda: job.status()["asked_to_move"], "the job is asked")
+
+    job(timed.format(0))
+    assert job("places(model)") == "cpu" and job.holds_nothing()
+    broker.wait_for("urgent", "gpu")
+    job(timed.format(1))
+    estimate = wait_until(lambda: (it := job.status()["estimate"])["speed_up"] and it, "timed")
+    assert estimate["speed_up"] > 0 and estimate["memory"] > 0
+    urgent.communicate()

@@ -14,6 +14,7 @@ from .._pytorch.wrappers import host_memory
 from . import census, marks, migration, threads, visibility
 from .cores import Cores
 from .graphs import Graphs
+from .steps import Steps
 
 # The most that runs on the CPU without --mem. A job that needs more would crawl there.
 _LARGEST_ON_CPU = 8 << 30
@@ -47,6 +48,7 @@ class Job:
         self.has_foreign_library = False
         self.names_other_gpus = False
         self.graphs = Graphs()
+        self.steps = Steps()
 
         self.source = self._new_source()
         self._generators: tuple[torch.Generator, ...] = ()
@@ -135,6 +137,11 @@ class Job:
         else:
             watch.step_in()
 
+    def report_step(self, seconds: float | None) -> None:
+        """A job that borrows a GPU is on neither side."""
+        if seconds is not None and not self.borrowed:
+            self.source.meter.step(seconds, self.gpu)
+
     def retire(self) -> None:
         """Leaves the program's tensors for the explicit API to adopt."""
         self.is_retired = True
@@ -162,16 +169,18 @@ class Job:
 
     def _should_move(self) -> bool:
         if self.gpu:
-            return not self.must_stay and self.source.wants_gpu_back() and self._fits_on_cpu()
+            return self.source.wants_gpu_back() and self._agrees_to_leave()
         if not (self.stands_in and self.has_gpus):
             return False
         if self.must_stay:
             return self.source.begin_attempt() or self._deferrals < _MOST_DEFERRALS
         return self.source.has_offer()
 
-    def _fits_on_cpu(self) -> bool:
-        if torch.cuda.memory_allocated(self.gpu) > self.memory_limit:
+    def _agrees_to_leave(self) -> bool:
+        if not self.must_stay and torch.cuda.memory_allocated(self.gpu) > self.memory_limit:
             self._keep_gpu(f"its tensors take more than {self.memory_limit >> 20} MiB")
+        if self.must_stay:
+            self.source.decline()
         return not self.must_stay
 
     def _keep_gpu(self, reason: str) -> None:
@@ -266,24 +275,31 @@ class Job:
             return
         self._continue_random_stream(gpu.ordinal)
         self.cores.restore()
+        self.steps.restart()
         if stood_in:
+            self.source.meter.moved(time.monotonic() - began)
             say(f"moved to {gpu.uuid} in {time.monotonic() - began:.1f}s")
 
     def _move_out(self, gpu: torch.device, found: census.Census) -> None:
         weights = (each for each in found.parameters() if each.device == gpu)
         if not self.is_retired and any(map(is_slow_on_cpu, weights)):
             self._keep_gpu(FLOAT16)
+            self.source.decline()
             return
+        began, why = time.monotonic(), self.source.why_wanted_back()
         try:
             migration.off(gpu, found)
         except (vacating.StuckError, RuntimeError, MemoryError) as error:
+            self.source.decline()
             self.source.back_off()
             say_once("stuck", f"keeping the GPU for now: {_explain(error)}")
             return
+        self.source.meter.moved(time.monotonic() - began)
         self._stand_in()
+        self.steps.restart()
         self.source.release()
         self.source.has_offer()  # which takes a place in the queue
-        say("moved to the CPU")
+        say(f"moved to the CPU, since {why}" if why else "moved to the CPU")
 
     def _continue_random_stream(self, ordinal: int) -> None:
         """Whichever index the program names, it finds the generator that draws for it."""

@@ -19,7 +19,13 @@ def install(patches: Patches, job: Job) -> None:
     if job.has_gpus:
         patches.wrap(torch.nn.Module, "__call__", _call_module, job)
         patches.wrap(torch.Tensor, "backward", _backward, job)
-        register_optimizer_step_post_hook(lambda *_: _reach(job))
+        register_optimizer_step_post_hook(lambda optimizer, *_: _after_update(job, optimizer))
+
+
+def _after_update(job: Job, optimizer: torch.optim.Optimizer) -> None:
+    if not (is_dynamo_compiling() or job.is_retired):
+        job.report_step(job.steps.note_update(optimizer))
+        _reach(job)
 
 
 def _reach(job: Job) -> None:
@@ -38,6 +44,8 @@ def _call_module(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> 
         job.stay("it computes in a thread that began before PyTorch was imported")
     if watch is None or watch.passes:
         return original(*args, **kwargs)
+    if not job.is_retired:
+        job.report_step(job.steps.note_call())
     _reach(job)
     with _Pass(job, watch):
         return original(*args, **kwargs)

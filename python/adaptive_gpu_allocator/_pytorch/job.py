@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import threading
+import time
 import weakref
 
 import torch
@@ -25,6 +26,7 @@ class _Tenancy:
     on_gpu: bool = False
     keeps_gpu: bool = False
     insists: bool = False  # on a GPU, in its latest section
+    began: float = 0.0  # that section
 
     @property
     def uses_gpu(self) -> bool:
@@ -76,11 +78,12 @@ class Job:
                 followers.discard_all(placement.tensors_of(allocator))
             elif not self._reach_gpu(allocator, request, hint):
                 followers.add_all(placement.tensors_of(allocator))
-            tenancy.section = request
+            tenancy.section, tenancy.began = request, time.monotonic()
 
     def end(self, allocator: Allocator, keep_gpu: bool) -> None:
         with self._lock:
             tenancy = self._tenancies.setdefault(allocator, _Tenancy())
+            self._report_section(tenancy)
             tenancy.section, tenancy.keeps_gpu = None, keep_gpu
             self._release_if_unused()
             if keep_gpu:
@@ -101,6 +104,12 @@ class Job:
         self._steering.gpu = None
         self._lock = threading.RLock()
         self._tenancies.clear()
+
+    def _report_section(self, tenancy: _Tenancy) -> None:
+        """A section is the job's step, if it is there to be had on either side."""
+        if tenancy.section in ("any", "gpu") and tenancy.on_gpu == bool(self.gpu):
+            gpu = torch.device(self.gpu) if self.gpu else None
+            self._source.meter.step(time.monotonic() - tenancy.began, gpu)
 
     def _any_has_fallen_back(self) -> bool:
         return any(tenancy.has_fallen_back for tenancy in self._tenancies.values())
@@ -178,10 +187,12 @@ class Job:
         if self.gpu and not is_needed and self._source.wants_gpu_back():
             self._release(self.gpu)
             if self.gpu:
+                self._source.decline()
                 self._source.back_off()
 
     def _release(self, gpu: Device) -> None:
         residents = [each for each, tenancy in self._tenancies.items() if tenancy.on_gpu]
+        began = time.monotonic()
         try:
             vacating.vacate(gpu, residents)
         except vacating.StuckError as error:
@@ -189,6 +200,8 @@ class Job:
             return
         for tenancy in self._tenancies.values():
             tenancy.on_gpu = False
+        self._source.meter.moved(time.monotonic() - began)
+        self._source.meter.peak(torch.device(gpu))
         self._steering.gpu = None
         self._source.release()
 

@@ -10,6 +10,7 @@ from .. import _variables, env
 from .._grant import Gpu, Grant
 from .._libaga import NoBrokerError, NoDeviceError, RefusedError
 from .._notices import say_once
+from .meter import Meter
 
 # After a failed attempt at a GPU, the next waits this many times as long as that took.
 _PATIENCE = 20
@@ -21,6 +22,7 @@ class Unscheduled:
 
     def __init__(self, notice: str | None = None) -> None:
         self._notice = notice
+        self.meter = Meter()
 
     def take(self, request: _variables.Request, memory: Callable[[], int]) -> Gpu | None:
         return self.current()
@@ -43,6 +45,9 @@ class Unscheduled:
     def release(self) -> None:
         pass
 
+    def decline(self) -> None:
+        pass
+
     def back_off(self) -> None:
         pass
 
@@ -52,12 +57,14 @@ class Scheduled:
 
     def __init__(self, grant: Grant) -> None:
         self._grant = grant
+        self.meter = Meter(grant)
         self._is_first = True
         self._asked_at = self._paused_until = 0.0
 
     def take(self, request: _variables.Request, memory: Callable[[], int]) -> Gpu | None:
         starts_on_cpu = _variables.starts_on_cpu() and self._is_first
         self._is_first = False
+        self._grant.is_movable = request != "gpu"
         if request == "gpu":
             return self._wait(memory())
         if starts_on_cpu or time.monotonic() < self._paused_until:
@@ -85,6 +92,13 @@ class Scheduled:
     def wants_gpu_back(self) -> bool:
         """Whether the broker asks the job to move off its GPU."""
         return self.begin_attempt() and self._grant.is_wanted_back() and not self.must_stay()
+
+    def why_wanted_back(self) -> str:
+        return self._grant.why_wanted_back()
+
+    def decline(self) -> None:
+        """Lets the broker look elsewhere at once, and not when its request has timed out."""
+        self._grant.decline()
 
     def must_stay(self) -> bool:
         return self._grant.must_stay()

@@ -1,0 +1,32 @@
+"""Tells the scheduler how fast the job runs, what a move costs it, and its peak memory."""
+
+import time
+
+import torch
+
+from .._grant import Grant
+
+_MEMORY_SECONDS = 2.0  # between looks at the allocator's statistics, which take 0.1 ms
+
+
+class Meter:
+    """Without a grant it measures for nobody."""
+
+    def __init__(self, grant: Grant | None = None) -> None:
+        self._grant = grant
+        self._looks_at = 0.0
+
+    def step(self, seconds: float, gpu: torch.device | None) -> None:
+        if self._grant and self._grant.handle:
+            self._grant.handle.report_step(seconds)
+            if gpu and time.monotonic() >= self._looks_at:
+                self.peak(gpu)
+
+    def moved(self, seconds: float) -> None:
+        if self._grant and self._grant.handle:
+            self._grant.handle.report_move(seconds)
+
+    def peak(self, gpu: torch.device) -> None:
+        if self._grant and self._grant.handle:
+            self._looks_at = time.monotonic() + _MEMORY_SECONDS
+            self._grant.handle.report_memory(torch.cuda.max_memory_reserved(gpu))
