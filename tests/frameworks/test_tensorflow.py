@@ -52,7 +52,7 @@ class PausedJob:
         assert broker.job("job")["state"] == "cpu"
         holder.stdin.close()
         [self.folder] = (broker.folder / "saved").glob("*/checkpoints")
-        wait_until((self.folder / "gpu-reserved").exists, "the job is told of the GPU")
+        wait_until((self.folder.parent / "gpu-reserved").exists, "the job is told of the GPU")
 
     def read_until(self, condition):
         while not (self.reports and condition(self.reports[-1])):
