@@ -94,9 +94,10 @@ static void queue_agent(struct broker *broker, struct member *member,
                         const struct sched_request *request)
 {
     struct job *job = member->job;
+    bool has_place = job_member(job, MEMBER_WAITING) && !job->in_lobby;
 
     member->agent.swaps = true;
-    if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED)
+    if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED && !has_place)
         job->in_lobby = !job_footprint(job).known;
     grants_ask(broker, member, WIRE_WAIT, request);
     homes_review_lobby(broker);

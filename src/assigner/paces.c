@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 
+#define RETRY_US 100000
 #define LIGHT_PERCENT 40 /* of its turn, below which a job leaves the GPU mostly unused */
 
 /* The GPU whose time the job shares, or -1. A share of memory counts as that fraction. */
@@ -113,7 +114,9 @@ static void review(evutil_socket_t fd, short what, void *context)
     }
     QUEUE_FOREACH (member, &broker->jobs.agents) {
         /* Orders for a process that is not reading would only pile up. */
-        if (!connection_is_behind(member->connection) && pass_on(member))
+        if (connection_is_behind(member->connection))
+            due = MIN(due, now + RETRY_US);
+        else if (pass_on(member))
             due = now;
     }
     if (due != INT64_MAX)

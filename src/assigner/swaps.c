@@ -13,6 +13,7 @@
 #define EXCHANGES_A_TURN 25 /* so that they take under 5% of the time, with an error to spare */
 #define LEAST_RETRY_MS 50
 #define ANSWER_MS 15000 /* and the time of the copy, after which others are asked */
+#define LONGEST_COPY_MS 3600000
 #define GAINERS_MAX 256
 
 struct review {
@@ -29,8 +30,7 @@ static void note_due(struct review *review, int64_t time)
         review->due = MIN(review->due, time);
 }
 
-/* The first queued job that could use one of `gpus`, and is granted only if these jobs leave too.
- */
+/* The first queued job that could use one of `gpus`, and is granted only if these leave too. */
 static struct job *gainer_from(const struct review *review, const GPtrArray *jobs, gpu_set gpus)
 {
     const struct broker *broker = review->broker;
@@ -212,6 +212,21 @@ static uint64_t left_behind(const struct broker *broker, const GPtrArray *jobs,
     return total;
 }
 
+/* One that has taken the reserve too could not come back beside the contexts of others, who would
+ * wait for it in turn. */
+static const char *judge_size(const struct broker *broker, struct job_footprint footprint,
+                              int index)
+{
+    uint64_t reserve = cards_reserve(&broker->cards, index);
+
+    if (footprint.fixed > reserve)
+        return "too much of its memory cannot be moved (contexts, pools, arrays, managed memory or "
+               "its own mappings)";
+    if (footprint.memory + footprint.fixed + reserve > broker->cards.machine->gpus[index].memory)
+        return "it uses the reserve, and might not fit again; cap it with --gpus 0.99";
+    return NULL;
+}
+
 /* The gainer's own copy is counted already, and stays so until it is back on the GPU. Returns the
  * job that must stay, if any. */
 static struct job *find_misfit(const struct broker *broker, const GPtrArray *jobs,
@@ -226,16 +241,16 @@ static struct job *find_misfit(const struct broker *broker, const GPtrArray *job
         struct job *job = jobs->pdata[i];
         struct job_footprint footprint = job_footprint(job);
         int index = gpu_set_next(job->home, -1);
-        uint64_t reserve = cards_reserve(&broker->cards, index);
+        const char *too_large = judge_size(broker, footprint, index);
 
-        if (footprint.fixed > reserve)
-            job->stays_because = "too much of its memory cannot be moved (contexts, pools, arrays, "
-                                 "managed memory or its own mappings)";
-        else if (left_behind(broker, jobs, gainer, index) > reserve)
+        if (too_large)
+            job->stays_because = too_large;
+        else if (left_behind(broker, jobs, gainer, index) > cards_reserve(&broker->cards, index))
             job->stays_because = "its GPU has no room for another context to be left behind";
         else if (footprint.memory > room)
             job->stays_because = "the host has too little memory to park it in";
-        if (job->stays_because)
+        /* Its turn may have ended for a job that swaps, and the room now go to another. */
+        if (job->stays_because || (!is_idle(job) && !job_swaps(gainer)))
             return job;
         room -= footprint.memory;
     }
@@ -259,6 +274,7 @@ static void order_to_park(struct review *review, struct job *job, const struct j
         member->agent.parking = true;
         connection_send(member->connection, &(struct wire_message){.type = WIRE_PARK,
                                                                    .memory = member->agent.memory,
+                                                                   .fixed = member->agent.fixed,
                                                                    .idle = idle});
     }
 }
@@ -317,6 +333,16 @@ void swaps_close(struct broker *broker)
     event_free(broker->swap_timer);
 }
 
+/* A refusal that held the job up for long must not soon be repeated. One that came too late was
+ * from a job that was stopped. */
+static void note_refusal(struct job *job)
+{
+    int64_t now = clock_ms();
+    int64_t took = now - job->parking_since;
+
+    job->ask_again_at = now + MAX(LEAST_RETRY_MS, took < ANSWER_MS ? EXCHANGES_A_TURN * took : 0);
+}
+
 /* No card has this much, and sums of it cannot overflow. */
 static uint64_t plausible(uint64_t figure)
 {
@@ -332,15 +358,12 @@ void swaps_note_usage(struct broker *broker, struct member *member,
     /* Until it answers, what was set aside for it stands. */
     if (agent->parking && !answers)
         return;
-    /* A refusal that held the job up for long must not soon be repeated. */
     if (agent->parking && !usage->parked)
-        member->job->ask_again_at =
-            clock_ms() +
-            MAX(LEAST_RETRY_MS, EXCHANGES_A_TURN * (clock_ms() - member->job->parking_since));
+        note_refusal(member->job);
     agent->known = true;
     agent->memory = plausible(usage->memory);
     agent->fixed = plausible(usage->fixed);
-    agent->copy_ms = (int64_t)plausible(usage->span);
+    agent->copy_ms = (int64_t)MIN(usage->span, LONGEST_COPY_MS);
     agent->idle = usage->idle;
     agent->parked = usage->parked;
     agent->obstacle = usage->obstacle;

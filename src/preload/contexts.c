@@ -46,16 +46,42 @@ struct context *contexts_find_primary(CUdevice device)
     return context;
 }
 
-static CUresult record_fence(struct context *context)
+static CUresult record_fence(CUcontext current, CUevent *fence)
 {
     int version = 0;
 
     TRY(REAL(cuDriverGetVersion)(&version));
     if (version < RECORD_EVENT_SINCE)
         return CUDA_ERROR_NOT_SUPPORTED;
-    if (!context->fence)
-        TRY(REAL(cuEventCreate)(&context->fence, CU_EVENT_DISABLE_TIMING));
-    return REAL(cuCtxRecordEvent)(context->handle, context->fence);
+    if (!*fence)
+        TRY(REAL(cuEventCreate)(fence, CU_EVENT_DISABLE_TIMING));
+    return REAL(cuCtxRecordEvent)(current, *fence);
+}
+
+static CUresult fence_or_wait(CUcontext current, CUevent *fence)
+{
+    LOCKED(contexts_lock);
+    if (contexts_captures)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    return record_fence(current, fence) == CUDA_SUCCESS ? CUDA_SUCCESS : REAL(cuCtxSynchronize)();
+}
+
+CUresult contexts_finish_work(CUcontext handle)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUevent fence = NULL;
+
+    TRY(REAL(cuCtxPushCurrent_v2)(handle));
+    REAL(cuThreadExchangeStreamCaptureMode)(&mode);
+
+    CUresult result = fence_or_wait(handle, &fence);
+    if (fence && result == CUDA_SUCCESS)
+        result = REAL(cuEventSynchronize)(fence);
+    if (fence)
+        REAL(cuEventDestroy_v2)(fence);
+    REAL(cuThreadExchangeStreamCaptureMode)(&mode);
+    REAL(cuCtxPopCurrent_v2)(&handle);
+    return result;
 }
 
 /* An older driver can only wait. A context that has failed has no work left. */
@@ -68,7 +94,7 @@ bool contexts_place_fence(void)
         return false;
     LIST_FOREACH (context, &contexts, link) {
         if (REAL(cuCtxSetCurrent)(context->handle) == CUDA_SUCCESS &&
-            record_fence(context) != CUDA_SUCCESS)
+            record_fence(context->handle, &context->fence) != CUDA_SUCCESS)
             REAL(cuCtxSynchronize)();
     }
     return true;

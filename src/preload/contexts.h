@@ -30,6 +30,10 @@ void contexts_remove(struct context *context);
 struct context *contexts_find(CUcontext handle);
 struct context *contexts_find_primary(CUdevice device);
 
+/* Waits for a context's work so far, without keeping a capture from beginning meanwhile. Fails with
+ * CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, and does no harm, if one is open. */
+CUresult contexts_finish_work(CUcontext handle);
+
 /* For the agent's thread, whose current context these change. The first fails during a capture. */
 bool contexts_place_fence(void);
 bool contexts_are_past_fence(void);

@@ -83,7 +83,7 @@ static inline uint64_t workload_word(const struct workload *work, CUdeviceptr ad
 /* Writes a block's words, or else counts those that are wrong. */
 static inline uint64_t workload_visit(const struct workload *work, int block, int writes)
 {
-    static uint64_t words[MIB / sizeof(uint64_t)];
+    static _Thread_local uint64_t words[MIB / sizeof(uint64_t)];
     uint64_t wrong = 0;
 
     for (size_t done = 0; done < work->sizes[block]; done += MIB) {

@@ -1,6 +1,7 @@
 """--swap: an idle job's memory is parked when another needs the room, and comes back whole."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -159,6 +160,28 @@ def test_a_busy_job_takes_turns_with_one_that_swaps_and_not_with_one_that_would_
     second.does("verify")
 
 
+@pytest.mark.full
+def test_busy_jobs_take_their_turns_in_rotation(small, guest):
+    def parked():
+        return re.findall(r"job (\d+) is to park .* at the end of its turn", log(small))
+
+    for name in "abc":
+        guest(small, name, mib=10).does("busy")
+    before = len(parked())
+    wait_until(lambda: len(parked()) >= before + 7, "each has had two more turns")
+    turns = parked()[before + 1 : before + 7]
+    assert len(set(turns)) == 3 and turns[:3] == turns[3:]
+
+
+def test_a_job_that_waits_for_its_share_of_time_is_not_idle(small, guest, program):
+    small.spawn("agarun", "--gpus", "0.9", program("worker"), "race", "kernel", 1000, 10, 0)
+    job = guest(small, flags=("--swap", "--gpus", "0.05"), mib=4).does("busy")
+    assert (
+        small.run("agarun", "--hold", "--gpus", "0.1", "--max-wait", "2s", "true").returncode == 75
+    )
+    job.does("verify")
+
+
 @pytest.mark.parametrize("mode", [0, 1, 2], ids=["global", "thread-local", "relaxed"])
 def test_a_capture_is_never_disturbed(small, guest, mode):
     job = guest(small, mib=10).does(f"capture {mode}", "touch 1")
@@ -193,6 +216,48 @@ def test_a_job_that_cannot_be_swapped_stays_and_status_says_why(small, guest, ac
     want(small)
     await_reason(small, "guest", reason)
     job.does("verify")
+
+
+def test_memory_that_cannot_be_moved_counts_though_it_came_after_the_job_was_wanted(small, guest):
+    job = guest(small, mib=10).does("capture 2")
+    rival = guest(small, "rival", mib=0)
+    rival.send("begin")
+    small.wait_for("rival", "waiting")
+    job.does("touch 1", "replay", "managed 32")
+    await_reason(small, "guest", "too much of its memory cannot")
+    job.does("reset")
+    assert rival.result() == OK
+
+
+def test_a_job_that_could_not_come_back_beside_another_context_stays(small, guest):
+    job = guest(small, mib=253)
+    want(small)
+    await_reason(small, "guest", "it uses the reserve")
+    job.does("verify", "free")
+    small.wait_for("other", "gpu")
+
+
+@pytest.mark.parametrize(
+    ("jobs", "rounds"), [(3, 6), pytest.param(6, 25, marks=pytest.mark.full)], ids=["short", "long"]
+)
+def test_threads_that_allocate_free_and_capture_at_random_lose_nothing(
+    small, program, jobs, rounds
+):
+    kinds = [(), ("--gpus", "0.6"), ("--gpus", "0.4")]
+    churners = [
+        small.spawn(
+            *("agarun", "--swap", *kinds[seed % 3], program("worker")),
+            *("churn", seed, 3, rounds, 300),
+            env={"AGA_SIM_DRIVER_VERSION": "12020"} if seed % 2 else {},
+        )
+        for seed in range(jobs)
+    ]
+    while any(job.poll() is None for job in churners):
+        small.output("agarun", "--hold", program("worker"), "cycles", 200, 1, 50, 0, timeout=120)
+    for job in churners:
+        out, err = job.communicate()
+        assert out == "verified\n", err
+    assert "is to park" in log(small)
 
 
 def test_a_little_memory_that_cannot_be_moved_stays_behind(small, guest):
@@ -300,6 +365,15 @@ def test_a_parked_job_outlives_its_broker(small, guest):
     assert small.devices()[0]["memory_used"] == CONTEXT
     holder.stdin.close()
     assert job.result() == OK
+
+
+def test_a_new_broker_learns_of_a_parked_job_that_makes_no_call(small, guest):
+    job = guest(small)
+    small.output("agarun", "--hold", "true")
+    small.kill()
+    small.start("--simulate", "1x256M")
+    wait_until(lambda: small.status()["swap_memory_used"] == 150 * MIB, "its copy is counted")
+    job.does("verify")
 
 
 def test_a_second_ctrl_c_ends_a_wait_to_come_back(small, guest):

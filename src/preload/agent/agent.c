@@ -8,6 +8,7 @@
 #include "preload/agent/sizer.h"
 #include "preload/agent/swapper.h"
 #include "preload/bell.h"
+#include "preload/door.h"
 #include "preload/locked.h"
 #include "preload/memory/account.h"
 #include "preload/regime.h"
@@ -98,6 +99,7 @@ static CUresult launch(CUdevice device)
     if (bell < 0 || thread_start(&thread, run) < 0) {
         text_say(
             "cannot start a thread to share the GPU with; raise the limits on threads and files");
+        door_refuse(CUDA_ERROR_OPERATING_SYSTEM);
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
     pthread_detach(thread);

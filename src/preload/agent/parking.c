@@ -13,6 +13,7 @@
 #define DRAIN_LOOK_NS 200000
 #define RETRY_MS 100
 #define UNTRIED_BYTES_PER_MS 4e6
+#define MOST_SLOWING 4 /* that one copy may show, since the process may have been stopped in it */
 #define WORTH_TIMING (UINT64_C(16) << 20)
 
 enum direction {
@@ -72,24 +73,41 @@ CUresult parking_drain(void)
     return await(contexts_are_past_fence, deadline);
 }
 
-static CUresult move(enum direction direction, uint64_t most_bytes)
+static void note_speed(enum direction direction, uint64_t bytes, int64_t took_ns)
 {
-    LOCKED(account_lock);
+    double least = parking.bytes_per_ms[direction] / MOST_SLOWING;
+    double speed = (double)bytes * 1e6 / (double)took_ns;
+
+    parking.bytes_per_ms[direction] = speed > least ? speed : least;
+}
+
+/* Needs the account's lock. */
+static CUresult move(enum direction direction)
+{
     uint64_t bytes = account_footprint(parking.device, false).movable;
     int64_t began = clock_ns();
 
-    if (bytes > most_bytes)
-        return CUDA_ERROR_NOT_READY;
     TRY(direction == OUT ? chunks_park() : chunks_restore());
     parking.parked = direction == OUT;
     if (bytes >= WORTH_TIMING)
-        parking.bytes_per_ms[direction] = (double)bytes * 1e6 / (double)(clock_ns() - began);
+        note_speed(direction, bytes, clock_ns() - began);
     return CUDA_SUCCESS;
 }
 
-CUresult parking_park(uint64_t most_bytes)
+CUresult parking_park(const struct wire_message *order)
 {
-    return move(OUT, most_bytes);
+    LOCKED(account_lock);
+    struct footprint footprint = account_footprint(parking.device, true);
+
+    if (footprint.movable > order->memory || footprint.fixed > order->fixed)
+        return CUDA_ERROR_NOT_READY;
+    return move(OUT);
+}
+
+static CUresult try_to_restore(void)
+{
+    LOCKED(account_lock);
+    return move(IN);
 }
 
 CUresult parking_restore(void)
@@ -97,7 +115,7 @@ CUresult parking_restore(void)
     CUresult result = CUDA_SUCCESS;
 
     for (int tries = 0; parking.parked; tries++) {
-        result = move(IN, UINT64_MAX);
+        result = try_to_restore();
         if (result != CUDA_ERROR_OUT_OF_MEMORY)
             break;
         if (tries == 1)

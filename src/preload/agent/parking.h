@@ -14,7 +14,8 @@ struct wire_message parking_usage(void);
 /* Waits, though not for ever, until no call is inside the door and no work is in flight. */
 CUresult parking_drain(void);
 
-CUresult parking_park(uint64_t most_bytes);
+/* Declines if the process has more to move, or to leave behind, than the order allows for. */
+CUresult parking_park(const struct wire_message *order);
 
 /* Waits for as long as something else has the room. Does nothing if nothing is parked. */
 CUresult parking_restore(void);

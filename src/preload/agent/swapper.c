@@ -12,8 +12,10 @@
 #include "preload/contexts.h"
 #include "preload/door.h"
 #include "preload/interrupt.h"
+#include "preload/throttle.h"
 
 #define RECONNECT_MS 500
+#define REPORT_MS 1000   /* between usages, while somebody wants the room */
 #define LOOK_MS 2        /* between looks at work that is still running */
 #define PATIENCE_MS 5000 /* after which a wait to come back is announced */
 
@@ -42,7 +44,7 @@ static struct {
     int64_t fenced_at;
     int64_t busy_until; /* when work was last seen in flight */
     bool said_idle;
-    bool owes_usage;
+    int64_t usage_due;
     enum wire_obstacle said_obstacle;
 } swapper;
 
@@ -54,6 +56,7 @@ void swapper_begin(CUdevice device)
     driver_format_uuid(&uuid, swapper.uuid);
     parking_begin(device);
     door_shut();
+    door.left_at = 0; /* a runtime loads its libraries before it makes a context */
 }
 
 void swapper_stay(enum wire_obstacle why)
@@ -68,10 +71,20 @@ static void send_usage(struct session *session, bool declined)
     struct problem ignored;
 
     swapper.said_obstacle = obstacle;
-    swapper.owes_usage = false;
+    swapper.usage_due = swapper.idle_ms ? clock_ms() + REPORT_MS : CLOCK_NEVER;
     usage.idle = swapper.said_idle;
     usage.obstacle = declined && !swapper.said_obstacle ? WIRE_NOT_NOW : swapper.said_obstacle;
     link_send(&session->link, &usage, &ignored);
+}
+
+/* A new broker must be told what the process has parked and left behind. */
+static int join(struct session *session, struct problem *problem)
+{
+    if (session_join(session, SESSION_AGENT, problem) < 0)
+        return -1;
+    if (swapper.has_been_here)
+        send_usage(session, false);
+    return 0;
 }
 
 /* The process's memory must not be lost for want of a broker, so that is waited for. */
@@ -79,12 +92,8 @@ static int ask(struct session *session, struct problem *problem)
 {
     struct session_request request = {.demand = regime.terms.demand, .visible = swapper.uuid};
 
-    if (session->link.fd < 0) {
-        if (session_join(session, SESSION_AGENT, problem) < 0)
-            return -1;
-        if (swapper.has_been_here)
-            send_usage(session, false);
-    }
+    if (session->link.fd < 0 && join(session, problem) < 0)
+        return -1;
     return session_ask(session, WIRE_WAIT, &request, problem);
 }
 
@@ -105,9 +114,9 @@ static void arrive(void)
     }
     swapper.announced &= swapper.has_been_here;
     swapper.state = HERE;
-    swapper.has_been_here = swapper.owes_usage = true;
+    swapper.has_been_here = true;
     swapper.said_idle = false;
-    swapper.idle_ms = swapper.fenced_for = 0;
+    swapper.idle_ms = swapper.fenced_for = swapper.usage_due = 0;
     swapper.busy_until = clock_ms();
     door_open();
 }
@@ -171,8 +180,11 @@ static int64_t step_away(struct session *session)
 {
     struct problem ignored;
 
-    if (!door_has_callers())
-        return CLOCK_NEVER;
+    if (!door_has_callers()) {
+        if (session->link.fd >= 0 || !swapper.has_been_here)
+            return CLOCK_NEVER;
+        return join(session, &ignored) < 0 ? clock_ms() + REPORT_MS : 0;
+    }
     swapper.state = ASKING;
     swapper.asked_at = clock_ms();
     if (ask(session, &ignored) < 0)
@@ -180,15 +192,21 @@ static int64_t step_away(struct session *session)
     return 0;
 }
 
-/* When the process will have been idle for long enough, if it does nothing more. A fence that is
- * passed within one look had no work before it. */
-static int64_t idle_time(void)
+/* A launch that waits for its share of the time has not reached the door yet. */
+static int64_t last_call(void)
 {
-    int64_t quiet_since = door_quiet_since();
+    return throttle_has_callers() ? clock_ms() : door_quiet_since();
+}
+
+/* Returns 0 if the process has been idle for long enough, and otherwise when to look again. A fence
+ * that is passed within one look had no work before it. */
+static int64_t await_idleness(void)
+{
+    int64_t quiet_since = last_call();
     int64_t now = clock_ms();
 
     if (quiet_since >= now)
-        return quiet_since + swapper.idle_ms / 2;
+        return now + swapper.idle_ms / 2;
     if (swapper.fenced_for != quiet_since) {
         if (!contexts_place_fence())
             return now + swapper.idle_ms;
@@ -203,24 +221,27 @@ static int64_t idle_time(void)
             swapper.busy_until = now;
         return now + LOOK_MS;
     }
-    return (quiet_since > swapper.busy_until ? quiet_since : swapper.busy_until) + swapper.idle_ms;
+
+    int64_t idle_at =
+        (quiet_since > swapper.busy_until ? quiet_since : swapper.busy_until) + swapper.idle_ms;
+    return idle_at > now ? idle_at : 0;
 }
 
 static int64_t step_here(struct session *session)
 {
-    bool watches = swapper.idle_ms && !swapper.said_idle && !obstacle && session->link.fd >= 0;
-    int64_t due = watches ? idle_time() : CLOCK_NEVER;
-
-    if (due <= clock_ms()) {
-        swapper.said_idle = swapper.owes_usage = true;
-        due = CLOCK_NEVER;
-    }
+    if (session->link.fd < 0)
+        return CLOCK_NEVER;
     /* The first usage tells the size of the context, so it waits for the call that makes that. */
     if (!door.left_at)
         return clock_ms() + LOOK_MS;
-    if (swapper.owes_usage || swapper.said_obstacle != obstacle)
+
+    int64_t due = swapper.idle_ms && !obstacle ? await_idleness() : CLOCK_NEVER;
+    bool changed = swapper.said_idle != !due || swapper.said_obstacle != obstacle;
+
+    swapper.said_idle = !due;
+    if (changed || clock_ms() >= swapper.usage_due)
         send_usage(session, false);
-    return due;
+    return due && due < swapper.usage_due ? due : swapper.usage_due;
 }
 
 int64_t swapper_step(struct session *session)
@@ -238,11 +259,11 @@ int64_t swapper_step(struct session *session)
 
 static CUresult try_to_park(const struct wire_message *order)
 {
-    if (order->idle && door_quiet_since() != swapper.fenced_for)
+    if (order->idle && last_call() != swapper.fenced_for)
         return CUDA_ERROR_NOT_READY;
     door_shut();
     TRY(parking_drain());
-    return obstacle ? CUDA_ERROR_NOT_READY : parking_park(order->memory);
+    return obstacle ? CUDA_ERROR_NOT_READY : parking_park(order);
 }
 
 static void park(struct session *session, const struct wire_message *order)
@@ -273,7 +294,8 @@ void swapper_obey(struct session *session, const struct wire_message *message)
     if (message->type == WIRE_PARK) {
         park(session, message);
     } else if (message->type == WIRE_WANTED) {
-        swapper.owes_usage |= !swapper.idle_ms;
+        if (!swapper.idle_ms)
+            swapper.usage_due = 0;
         swapper.idle_ms = (int64_t)message->span;
         swapper.said_idle = false;
     }

@@ -36,11 +36,11 @@ CUresult chunks_granularity(CUdevice device, size_t *granularity)
                                                CU_MEM_ALLOC_GRANULARITY_MINIMUM);
 }
 
+/* A chunk that the driver will not unmap must not be mapped again. */
 static void unmap(struct chunk *chunk)
 {
     if (chunk->mapped)
-        REAL(cuMemUnmap)(chunk->start, chunk->size);
-    chunk->mapped = false;
+        chunk->mapped = REAL(cuMemUnmap)(chunk->start, chunk->size) != CUDA_SUCCESS;
 }
 
 /* The handle is released at once, so the memory lasts exactly as long as the mapping. */
@@ -166,6 +166,8 @@ CUresult chunks_restore(void)
     struct chunk *chunk;
 
     LIST_FOREACH (chunk, &chunks, link) {
+        /* The thread's last context may have been destroyed meanwhile. */
+        TRY(REAL(cuCtxSetCurrent)(chunk->context));
         if (!chunk->mapped)
             TRY(map(chunk));
     }

@@ -19,6 +19,7 @@ struct slab {
 static LIST_HEAD(, slab) slabs;
 static struct blocks blocks;
 static struct blocks postponed; /* freed during a capture, when no work could be waited for */
+static uint64_t postponements;
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -120,18 +121,24 @@ static void release_postponed(struct block *block)
     blocks_remove(&postponed, block);
 }
 
-/* Fails with CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED if waiting would ruin a capture. */
-static CUresult finish_work(CUcontext context)
+/* Returns 0 if none is waiting to be released. */
+static uint64_t latest_postponement(void)
 {
-    CUcontext popped;
+    LOCKED(account_lock);
+    return postponed.tree ? postponements : 0;
+}
 
-    if (contexts_captures)
-        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    TRY(REAL(cuCtxPushCurrent_v2)(context));
+/* The wait does not cover a block that was freed during it. */
+static void catch_up(CUcontext context)
+{
+    uint64_t latest = latest_postponement();
 
-    CUresult result = REAL(cuCtxSynchronize)();
-    REAL(cuCtxPopCurrent_v2)(&popped);
-    return result;
+    if (!latest || contexts_finish_work(context) != CUDA_SUCCESS)
+        return;
+
+    LOCKED(account_lock);
+    if (latest == postponements)
+        blocks_sweep(&postponed, context, release_postponed);
 }
 
 CUresult heap_allocate(CUdeviceptr *pointer, size_t size)
@@ -145,10 +152,9 @@ CUresult heap_allocate(CUdeviceptr *pointer, size_t size)
         return CUDA_ERROR_INVALID_VALUE;
     if (size > SIZE_MAX - granularity)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    catch_up(block.context);
 
     LOCKED(account_lock);
-    if (postponed.tree && finish_work(block.context) == CUDA_SUCCESS)
-        blocks_sweep(&postponed, block.context, release_postponed);
     if (size <= granularity / 2) {
         TRY(place_in_slab(&block, granularity));
     } else {
@@ -178,7 +184,7 @@ bool heap_find(CUdeviceptr address, struct block *block)
 
 CUresult heap_free(const struct block *block)
 {
-    CUresult result = finish_work(block->context);
+    CUresult result = contexts_finish_work(block->context);
 
     LOCKED(account_lock);
     struct block *filed = blocks_at(&blocks, block->start);
@@ -192,6 +198,7 @@ CUresult heap_free(const struct block *block)
     if (!blocks_add(&postponed, *filed))
         return CUDA_ERROR_OUT_OF_MEMORY;
     blocks_remove(&blocks, filed);
+    postponements++;
     return CUDA_SUCCESS;
 }
 
