@@ -30,8 +30,9 @@ static struct {
     int64_t active_at; /* when it last fell, or work was last in flight */
 
     int64_t bare_fence_ns; /* how long a fence takes with no work before it */
-    int samples;
-    int backlogs;
+    int64_t samples;
+    int64_t backlogs;
+    bool measured; /* and the broker has been told */
 } pacer = {.size = 1};
 
 /* The broker takes a process that is let go, or is newly paced, to be working until it says not. */
@@ -48,8 +49,22 @@ void pacer_obey(const struct wire_message *order)
         pacer.work = WIRE_WORKING;
     pacer.order = (enum wire_pace)order->pace;
     pacer.batch_ns = (int64_t)order->span * MS;
-    if (pacer.samples == SAMPLES)
+    if (pacer.measured)
         pacer.samples = pacer.backlogs = 0;
+    pacer.measured = false;
+}
+
+/* An older driver waits for the work, and the samples that are missed meanwhile would have found
+ * a backlog. */
+static bool place_fence(void)
+{
+    int64_t began = clock_ns();
+    bool placed = contexts_place_fence();
+    int64_t missed = pacer.order == WIRE_MEASURE ? (clock_ns() - began) / SAMPLE_EVERY_NS : 0;
+
+    pacer.samples += missed;
+    pacer.backlogs += missed;
+    return placed;
 }
 
 /* Returns how long a fence takes to pass, or a little more than `limit`. */
@@ -57,7 +72,7 @@ static int64_t time_fence(int64_t limit)
 {
     int64_t began = clock_ns();
 
-    if (!contexts_place_fence())
+    if (!place_fence())
         return 0;
     while (!contexts_are_past_fence() && clock_ns() - began <= limit)
         continue;
@@ -94,7 +109,7 @@ static void close_batch(int64_t now)
 {
     pacer.granted -= throttle_set(0);
     pacer.drain_from = now;
-    contexts_place_fence();
+    place_fence();
 }
 
 static void size_next_batch(int64_t now)
@@ -136,9 +151,11 @@ static bool has_backlog(void)
 
 static void sample(struct session *session)
 {
-    pacer.backlogs += has_backlog();
-    if (++pacer.samples == SAMPLES)
-        report(session, pacer.work, 1 + (uint64_t)pacer.backlogs * 100 / SAMPLES);
+    if (has_backlog())
+        pacer.backlogs++;
+    pacer.measured = ++pacer.samples >= SAMPLES;
+    if (pacer.measured)
+        report(session, pacer.work, 1 + (uint64_t)(pacer.backlogs * 100 / pacer.samples));
 }
 
 /* Returns when to look again, or 0 if the batch should be closed. */
@@ -197,7 +214,7 @@ int64_t pacer_step(struct session *session)
     }
 
     int64_t due = advance(session, now);
-    if (pacer.order != WIRE_MEASURE || pacer.samples == SAMPLES || pacer.work != WIRE_WORKING)
+    if (pacer.order != WIRE_MEASURE || pacer.measured || pacer.work != WIRE_WORKING)
         return due;
     if (now >= sample_due) {
         sample(session);
