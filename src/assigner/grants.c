@@ -97,7 +97,9 @@ static void tell_holders(const struct broker *broker, const struct job *job)
 static void ask_off(struct broker *broker, struct job *job, const struct sched_action *action)
 {
     if (!job_can_move(job)) {
-        grants_step(broker, (struct sched_event){.type = SCHED_PIN, .job = job->id});
+        struct sched_event pin = {.type = SCHED_PIN, .job = job->id};
+
+        g_array_append_val(broker->sched_events, pin);
         return;
     }
     job->asked_because = action->reason;

@@ -210,14 +210,19 @@ int64_t job_time_left(const struct job *job)
     return job->limit_ms ? MAX(left, 1) : 0;
 }
 
-void job_fill_request(const struct job *job, struct sched_request *request)
+enum sched_priority job_priority(const struct job *job)
 {
     static const enum sched_priority levels[] = {
         [WIRE_LOW] = SCHED_LOW, [WIRE_NORMAL] = SCHED_NORMAL, [WIRE_HIGH] = SCHED_HIGH};
 
+    return levels[job->priority];
+}
+
+void job_fill_request(const struct job *job, struct sched_request *request)
+{
     request->user = job->uid;
     request->command = job->command;
-    request->priority = levels[job->priority];
+    request->priority = job_priority(job);
     request->limit = job_time_left(job);
     request->preferred = job->visited;
 }

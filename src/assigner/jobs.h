@@ -33,6 +33,7 @@ struct seat {
     enum seat_state state;
     enum host_verdict verdict; /* why it waits */
     size_t place;
+    unsigned turn; /* how many of its user's jobs have a seat, or are before it */
 
     int64_t since; /* milliseconds */
     bool for_gpu;  /* it started because a GPU was free */
@@ -187,6 +188,8 @@ struct member *job_member(const struct job *job, enum member_state state);
 void job_start_clock(struct job *job);
 /* At least 1 for a job that has a limit, and 0 for any other. */
 int64_t job_time_left(const struct job *job);
+
+enum sched_priority job_priority(const struct job *job);
 
 /* Sets the fields that belong to the whole job. */
 void job_fill_request(const struct job *job, struct sched_request *request);

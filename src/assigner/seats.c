@@ -118,6 +118,19 @@ static void admit(struct broker *broker, struct member *launcher, struct host_lo
     standing_tell_eligible(broker, launcher, launcher->request.eligible);
 }
 
+/* Such a job does not wait for cores, or a sweep on the CPU would keep it from the queue for GPUs,
+ * where priority and fair share count. */
+static bool leads_its_user(const struct broker *broker, const struct job *job)
+{
+    const struct member *seated;
+
+    QUEUE_FOREACH (seated, &broker->seats.taken) {
+        if (seated->job->uid == job->uid && job_priority(seated->job) >= job_priority(job))
+            return false;
+    }
+    return broker->settings->policy.sched.adapts && !job->on_cpu;
+}
+
 /* Returns whether it has started. Only a job that has a GPU to go to passes those before it. */
 static bool consider(struct broker *broker, struct member *launcher, size_t place,
                      struct host_load *load)
@@ -129,6 +142,8 @@ static bool consider(struct broker *broker, struct member *launcher, size_t plac
     };
     enum host_verdict verdict = host_judge(&broker->seats.budget, load, &candidate);
 
+    if (verdict == HOST_NO_CORES && place == 1 && leads_its_user(broker, launcher->job))
+        verdict = HOST_FOR_CPU;
     seat->expected = candidate.memory;
     seat->for_gpu = verdict == HOST_FOR_GPU;
     if (verdict == HOST_FOR_GPU || (verdict == HOST_FOR_CPU && place == 1)) {
@@ -149,6 +164,41 @@ static void review_soon(struct seats *seats)
         evtimer_add(seats->timer, &(struct timeval){.tv_usec = REVIEW_MS * 1000L});
 }
 
+static int compare_launchers(const void *first, const void *second, void *by_turn)
+{
+    const struct member *a = first;
+    const struct member *b = second;
+
+    if (a->job->priority != b->job->priority)
+        return job_priority(b->job) - job_priority(a->job);
+    if (by_turn && a->seat.turn != b->seat.turn)
+        return a->seat.turn < b->seat.turn ? -1 : 1;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+static void count_turns(GHashTable *counts, const GQueue *launchers)
+{
+    struct member *launcher;
+
+    QUEUE_FOREACH (launcher, launchers) {
+        void *user = GUINT_TO_POINTER(launcher->job->uid);
+
+        launcher->seat.turn = GPOINTER_TO_UINT(g_hash_table_lookup(counts, user));
+        g_hash_table_insert(counts, user, GUINT_TO_POINTER(launcher->seat.turn + 1));
+    }
+}
+
+/* Higher priorities go first, and then users take turns. */
+static void order_line(struct seats *seats)
+{
+    g_autoptr(GHashTable) counts = g_hash_table_new(NULL, NULL);
+
+    g_queue_sort(&seats->line, compare_launchers, NULL);
+    count_turns(counts, &seats->taken);
+    count_turns(counts, &seats->line);
+    g_queue_sort(&seats->line, compare_launchers, counts);
+}
+
 static void review(evutil_socket_t fd, short what, void *context)
 {
     struct broker *broker = context;
@@ -158,6 +208,8 @@ static void review(evutil_socket_t fd, short what, void *context)
     (void)fd;
     (void)what;
     measure(&broker->seats);
+    if (broker->settings->policy.sched.adapts)
+        order_line(&broker->seats);
 
     struct host_load load = find_load(broker);
     QUEUE_FOREACH (launcher, &broker->seats.line)

@@ -99,3 +99,21 @@ def test_a_killed_launcher_leaves_the_line_and_a_nested_one_does_not_queue(simul
     broker.wait_for("doomed", "waiting")
     doomed.kill()
     wait_until(lambda: not broker.job("doomed"), "it has left the line")
+
+
+def test_a_higher_priority_passes_the_line_and_its_first_job_waits_for_no_core(simulate):
+    broker = simulate("1", "--cpu-cores", 1)
+    broker.hold()
+    running = worker(broker, "running")
+    threads_of(running)
+    worker(broker, "normal")
+    broker.wait_for("normal", "waiting")
+    urgent = worker(broker, "urgent", "--priority", "high")
+    assert threads_of(urgent) == 1
+
+    second = worker(broker, "second", "--priority", "high")
+    assert "cores" in broker.wait_for("second", "waiting")["reason"]
+    running.stdin.close()
+    urgent.stdin.close()
+    threads_of(second)
+    assert broker.job("normal")["state"] == "waiting"

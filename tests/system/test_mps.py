@@ -266,3 +266,10 @@ def test_another_users_socket_is_not_taken_for_the_warden(one, client):
         finally:
             os.seteuid(0)
         assert "another user has the socket" in one_line(one.run("agarun", "--mps", "true").stderr)
+
+
+def test_a_client_is_detached_before_its_time_limit_ends_it(one, client):
+    neighbour, job = client(*QUARTER), client(*QUARTER, "--time", "2s").does(MINUTE)
+    assert job.process.wait(60) == -signal.SIGTERM
+    client(*QUARTER)
+    assert (neighbour("allocate 1"), faults(one)) == (0, 0)

@@ -395,3 +395,14 @@ def test_a_program_that_asks_for_itself_keeps_its_gpu_and_is_parked_beneath(smal
     assert small.job("job")["state"] == "swapped"
     assert program.does("release", "try").uuid() == uuid
     assert program("stay") == 1
+
+
+def test_an_urgent_job_has_one_that_swaps_parked_and_never_asked_to_move(simulate, guest):
+    broker = simulate("1x256M", "--move-after", "1ms")
+    job = guest(broker).does("touch 1")
+    assert not broker.job("guest")["movable"]
+    other = broker.hold("--priority", "high", name="other")
+    assert broker.job("guest")["state"] == "swapped"
+    other.communicate()
+    job.does("touch 1")
+    assert "asked to move" not in log(broker)

@@ -204,3 +204,14 @@ def test_priorities_are_for_those_who_may_set_them(start_shared):
     assert change("low", FIRST) == (0, "low")
     assert change("high", OWNER) == (0, "high")
     assert change("normal", {}) == (0, "normal")
+
+
+def test_one_users_sweep_on_the_cpu_does_not_keep_another_from_starting(start_shared):
+    broker = start_shared("1", "--cpu-cores", "1")
+    broker.hold(**FIRST)
+    busy = ("sh", "-c", "echo; while :; do :; done")
+    read_line(broker.spawn("agarun", *busy, **FIRST).stdout)
+    broker.spawn("agarun", "--name", "next", *busy, **FIRST)
+    broker.wait_for("next", "waiting")
+    assert broker.output("agarun", "--quiet", "echo", "started", **SECOND) == "started"
+    assert broker.job("next")["state"] == "waiting"

@@ -225,6 +225,41 @@ TEST(only_a_club_shares_an_indivisible_gpu)
     SAYS(LEAVE(2), "3 granted@0");
 }
 
+TEST(a_job_that_would_gain_nothing_displaces_nobody_but_takes_an_idle_gpu)
+{
+    start(SCHED_ADAPTIVE, 1);
+    WAIT(1, .movable = true);
+    ASK(SCHED_STANDBY, 2, .priority = SCHED_HIGH);
+    SEND(SCHED_STEP, 2, .microseconds = 100);
+    SEND(SCHED_STEP, 2, .microseconds = 200, .on_gpu = true);
+    SAYS(after(5 * MINUTE), "");
+    SAYS(LEAVE(1), "2 offered@0");
+}
+
+TEST(affinity_backfills_a_command_once_its_run_time_is_known)
+{
+    for (int runs = 9; runs <= 10; runs++) {
+        start(SCHED_GPU_AFFINITY, 2);
+        for (int run = 0; run < runs; run++) {
+            WAIT(1, .command = 7);
+            after(MINUTE);
+            LEAVE(1);
+        }
+        WAIT(2, .limit = 10 * MINUTE);
+        WAIT(3, .demand.gpus = 2 * ONE);
+        SAYS(WAIT(4, .command = 7), runs == 10 ? "4 granted@1" : "");
+    }
+}
+
+TEST(affinity_keeps_a_job_from_a_new_gpu_that_is_crowded_with_contexts)
+{
+    start(SCHED_GPU_AFFINITY, 2);
+    WAIT(1, .user = 0);
+    SEND(SCHED_UPDATE, 0, .index = 1, .gpu = {.memory = 100, .resident = 25});
+    SAYS(WAIT(2, .preferred = 0x1), "");
+    SAYS(SEND(SCHED_UPDATE, 0, .index = 1, .gpu = {.memory = 100, .resident = 24}), "2 granted@1");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -239,6 +274,9 @@ int main(void)
         cmocka_unit_test(gpu_sharing_packs_by_measurement_after_ten_samples),
         cmocka_unit_test(sets_are_well_connected_and_under_affinity_return_home),
         cmocka_unit_test(only_a_club_shares_an_indivisible_gpu),
+        cmocka_unit_test(a_job_that_would_gain_nothing_displaces_nobody_but_takes_an_idle_gpu),
+        cmocka_unit_test(affinity_backfills_a_command_once_its_run_time_is_known),
+        cmocka_unit_test(affinity_keeps_a_job_from_a_new_gpu_that_is_crowded_with_contexts),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
 
