@@ -179,7 +179,9 @@ static void mirror(struct keeper *keeper, int status, bool stays_on)
 /* Returns whether the program has ended. */
 static bool reap(struct keeper *keeper, int *status)
 {
-    for (pid_t child; (child = waitpid(-1, status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+    int options = WNOHANG | WUNTRACED | WCONTINUED | __WNOTHREAD;
+
+    for (pid_t child; (child = waitpid(-1, status, options)) > 0;) {
         if (child != keeper->program)
             continue;
         if (WIFEXITED(*status) || WIFSIGNALED(*status))

@@ -23,7 +23,7 @@ bool leftovers_exist(void)
 {
     pid_t reaped;
 
-    while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0)
+    while ((reaped = waitpid(-1, NULL, WNOHANG | __WNOTHREAD)) > 0)
         continue;
     return reaped == 0;
 }

@@ -91,7 +91,7 @@ void overtime_watch(const struct keeper_job *job)
 
 void overtime_finish(void)
 {
-    while (struck && wait(NULL) > 0)
+    while (struck && waitpid(-1, NULL, __WNOTHREAD) > 0)
         continue;
 }
 

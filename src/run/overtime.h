@@ -1,6 +1,8 @@
 /* Ends a job that has run for its --time: SIGTERM to every process below the keeper, and SIGKILL to
  * any that is still there after a while. It is a thread of the keeper, so it has the owner's rights
- * and needs neither agarun nor the broker. */
+ * and needs neither agarun nor the broker.
+ *
+ * Under MPS that thread runs commands, so the keeper must reap with __WNOTHREAD. */
 #ifndef RUN_OVERTIME_H
 #define RUN_OVERTIME_H
 

@@ -85,6 +85,14 @@ def test_a_job_is_ended_at_its_time_with_all_its_processes(broker):
     broker.wait_until_empty()
 
 
+def test_the_limit_also_ends_what_the_program_left_on_the_gpu(broker, program):
+    script = 'exec 3<&0; "$0" <&3 &'
+    job = broker.spawn("agarun", "--hold", "--time", "1s", "sh", "-c", script, program("tenant"))
+    read_line(job.stdout)
+    assert job.wait(30) == 0
+    broker.wait_until_empty()
+
+
 def test_a_job_that_ends_in_time_is_left_alone(broker):
     result = broker.run("agarun", "--time", "1h", "sh", "-c", "exit 3")
     assert (result.returncode, result.stderr) == (3, "")
