@@ -9,6 +9,7 @@ endfunction()
 
 aga_unit_test(quantity aga_common)
 aga_unit_test(text aga_common)
+aga_unit_test(cgroup aga_common)
 aga_unit_test(message aga_wire)
 aga_unit_test(selection aga_assigner)
 aga_unit_test(pace aga_sched)

@@ -44,7 +44,7 @@ enum wire_type {
     WIRE_REPORT = 66,    /* text */
     WIRE_ERROR = 67,     /* text; the broker then closes the connection */
     WIRE_WANTED = 68,    /* span: say when idle for this long; 0 if the room is no longer wanted */
-    WIRE_PARK = 69,      /* memory: the most to park; idle: only if still idle */
+    WIRE_PARK = 69,      /* memory, fixed: the most to park, and to leave; idle: only if so */
     WIRE_PACE = 70,      /* pace, span: of a batch of launches */
     WIRE_TIME_LEFT = 71, /* limit */
     WIRE_CAP = 80,       /* memory; 0 if the job has no grant */

@@ -8,10 +8,12 @@ import pytest
 
 from harness.broker import MIB, one_line
 from harness.puppet import OK, Puppet
+from harness.spender import SANITIZED
 from harness.waiting import read_line, wait_until
 
 NOT_INITIALIZED, NOT_SUPPORTED = 3, 801
 CONTEXT = 2 * MIB  # on a card of 256 MiB, whose reserve holds eight
+CHECKED = ("env", f"LD_PRELOAD={SANITIZED}") if SANITIZED.exists() else ()
 
 
 @pytest.fixture
@@ -24,7 +26,8 @@ def guest(program):
     """Starts a job that swaps, and has it take some memory."""
 
     def start(broker, name="guest", flags=("--swap",), mib=150, env=None):
-        job = Puppet(broker.spawn("agarun", "--name", name, *flags, program("guest"), env=env))
+        command = ("agarun", "--name", name, *flags, *CHECKED, program("guest"))
+        job = Puppet(broker.spawn(*command, env=env))
         return job.does("begin", f"fill {mib}") if mib else job
 
     return start
@@ -246,7 +249,7 @@ def test_threads_that_allocate_free_and_capture_at_random_lose_nothing(
     kinds = [(), ("--gpus", "0.6"), ("--gpus", "0.4")]
     churners = [
         small.spawn(
-            *("agarun", "--swap", *kinds[seed % 3], program("worker")),
+            *("agarun", "--swap", *kinds[seed % 3], *CHECKED, program("worker")),
             *("churn", seed, 3, rounds, 300),
             env={"AGA_SIM_DRIVER_VERSION": "12020"} if seed % 2 else {},
         )

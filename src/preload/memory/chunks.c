@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "common/cgroup.h"
+
 #define SMALLEST_PAGE 4096
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
@@ -129,6 +131,16 @@ static void give_up_host_copy(void)
         madvise(host_copy.bytes, host_copy.size, MADV_FREE);
 }
 
+/* Pages that have been given up count against a limit until the kernel takes them. */
+static bool is_within_limits(size_t size)
+{
+    if (size <= cgroup_spare_memory(""))
+        return true;
+    if (host_copy.bytes)
+        madvise(host_copy.bytes, host_copy.size, MADV_DONTNEED);
+    return size <= cgroup_spare_memory("");
+}
+
 static CUresult copy_out(void)
 {
     struct chunk *chunk;
@@ -138,6 +150,8 @@ static CUresult copy_out(void)
         chunk->parked_at = size;
         size += chunk->size;
     }
+    if (!is_within_limits(size))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     TRY(size_host_copy(size));
     claim_host_copy(size);
     LIST_FOREACH (chunk, &chunks, link) {
