@@ -2,16 +2,20 @@
 #ifndef TESTS_PROGRAMS_KERNELS_H
 #define TESTS_PROGRAMS_KERNELS_H
 
-#define KERNELS_WAIT_PTX                  \
-    "  .reg .u64 %length, %end, %now;\n"  \
-    "  .reg .pred %early;\n"              \
-    "  ld.param.u64 %length, [ns];\n"     \
-    "  mov.u64 %end, %globaltimer;\n"     \
-    "  add.u64 %end, %end, %length;\n"    \
-    "again:\n"                            \
-    "  mov.u64 %now, %globaltimer;\n"     \
-    "  setp.lt.u64 %early, %now, %end;\n" \
-    "  @%early bra again;\n"
+/* A step of the clock counts for 100 us at most, since a longer one was another process's turn. */
+#define KERNELS_WAIT_PTX                         \
+    "  .reg .s64 %left, %before, %now, %step;\n" \
+    "  .reg .pred %more;\n"                      \
+    "  ld.param.u64 %left, [ns];\n"              \
+    "  mov.u64 %before, %globaltimer;\n"         \
+    "again:\n"                                   \
+    "  mov.u64 %now, %globaltimer;\n"            \
+    "  sub.s64 %step, %now, %before;\n"          \
+    "  min.s64 %step, %step, 100000;\n"          \
+    "  mov.s64 %before, %now;\n"                 \
+    "  sub.s64 %left, %left, %step;\n"           \
+    "  setp.gt.s64 %more, %left, 0;\n"           \
+    "  @%more bra again;\n"
 
 /*
  * spin(u64 nanoseconds) occupies the GPU for that long.

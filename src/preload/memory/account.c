@@ -104,7 +104,7 @@ static bool is_within_cap(const struct account *account, uint64_t more)
         post(account);
         return false;
     }
-    note_total(total);
+    note_total(less(total, account->drift));
     return true;
 }
 
