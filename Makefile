@@ -8,6 +8,8 @@ C_FILES = $(shell find include src sim samples tests bench -name '*.[ch]')
 # Linted apart, since CMake does not build them. Open MPI's handles are cast through void.
 MPI_FILES := samples/dgemm/dgemm.c tests/programs/mpi/rank.c
 SANITIZERS := address,undefined
+# Three files at a time, since most tests spend their time waiting.
+PYTEST := pytest --numprocesses 3 --dist loadfile
 
 .PHONY: help setup demo demo-quick test test-full test-gpu lint format bench wheel clean
 .PHONY: tools product test-c test-sanitized
@@ -73,13 +75,13 @@ test-c: build/check/build.ninja
 test-sanitized: setup build/sanitized/build.ninja
 	cmake --build build/sanitized
 	ctest --test-dir build/sanitized --output-on-failure
-	scripts/test-sanitized build/sanitized $(SANITIZERS)
+	scripts/test-sanitized build/sanitized $(SANITIZERS) $(PYTEST)
 
 test: setup test-c test-sanitized
-	pytest -m 'not full'
+	$(PYTEST) -m 'not full'
 
 test-full: setup test-c test-sanitized
-	pytest
+	$(PYTEST)
 
 test-gpu: setup
 	python tests/gpu/run.py
