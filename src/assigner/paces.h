@@ -7,6 +7,6 @@
 void paces_open(struct broker *broker);
 void paces_close(struct broker *broker);
 
-void paces_note_work(struct broker *broker, struct member *agent, const struct wire_message *work);
+void paces_note_work(struct broker *broker, struct member *member, const struct wire_message *work);
 
 #endif

@@ -12,7 +12,7 @@
 void swaps_open(struct broker *broker);
 void swaps_close(struct broker *broker);
 
-void swaps_note_usage(struct broker *broker, struct member *agent,
+void swaps_note_usage(struct broker *broker, struct member *member,
                       const struct wire_message *usage);
 
 /* The host memory that parked jobs have, or that is set aside for them. */

@@ -319,6 +319,17 @@ def test_the_processes_of_a_job_are_parked_together(small, program):
     assert job.communicate(timeout=60)[0] == "verified\n" * 2
 
 
+def test_a_scripts_next_program_queues_afresh(small, program):
+    script = '"$0" cycles 150 1 50 0; read -r _; "$0" cycles 150 1 50 0'
+    job = small.spawn("agarun", "--swap", "--name", "script", "sh", "-c", script, program("worker"))
+    assert read_line(job.stdout) == "verified"
+    holder = small.hold()
+    print(file=job.stdin, flush=True)
+    small.wait_for("script", "waiting")
+    holder.stdin.close()
+    assert read_line(job.stdout) == "verified"
+
+
 @pytest.mark.parametrize("step", ["holding", "parked", "queued"])
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
 def test_a_client_that_is_killed_or_stopped_costs_others_only_its_own_grant(

@@ -1,11 +1,13 @@
 /* Memory limits, in trees that are laid out as /proc and /sys are. */
 #include "unit.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/cgroup.h"
 #include "common/paths.h"
@@ -38,10 +40,9 @@ static void put(const char *name, const char *text)
     snprintf(path, sizeof path, "%s/%s", root, name);
     paths_make_parents(path);
 
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
+    int fd = creat(path, 0600);
+    assert_int_equal(dprintf(fd, "%s", text), strlen(text));
+    close(fd);
 }
 
 TEST(the_tightest_group_above_counts_and_files_do_not)
