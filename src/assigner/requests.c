@@ -152,22 +152,29 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     broker_review_agents(connection->broker);
 }
 
-/* A pid that a client names counts only if the kernel agrees on whose child it is. */
-static struct process_id child_of(struct process_id parent, uint64_t pid)
+/* A pid that a client names counts only if the kernel agrees on whose child it is. Its parent may
+ * have been killed since, and then it must be the same user's, and no older than the client. */
+static struct process_id child_of(const struct member *member, struct process_id parent,
+                                  uint64_t named_parent, uint64_t pid)
 {
     struct process process;
 
-    if (parent.pid && process_read((pid_t)pid, &process) == 0 && process.parent == parent.pid)
-        return process.id;
-    return (struct process_id){0};
+    if (!member->peer.pid || process_read((pid_t)pid, &process) < 0)
+        return (struct process_id){0};
+
+    bool is_child = parent.pid && process.parent == parent.pid;
+    bool is_orphan = !is_child && !process_is_running(process_identify((pid_t)named_parent)) &&
+                     process.uid == member->job->uid && process.id.started >= member->peer.started;
+    return is_child || is_orphan ? process.id : (struct process_id){0};
 }
 
 static void handle_started(struct connection *connection, const struct wire_message *message)
 {
     struct member *member = connection->member;
 
-    jobs_set_keeper(&connection->broker->jobs, member, child_of(member->peer, message->keeper));
-    member->program = child_of(member->keeper, message->pid);
+    jobs_set_keeper(&connection->broker->jobs, member,
+                    child_of(member, member->peer, (uint64_t)member->peer.pid, message->keeper));
+    member->program = child_of(member, member->keeper, message->keeper, message->pid);
     if (member->job->limit_ms)
         job_start_clock(member->job);
 }

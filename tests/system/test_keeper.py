@@ -82,6 +82,29 @@ def test_a_job_outlives_its_killed_keeper_and_agarun_reports_its_end(broker, pro
     assert_clean_hand_over(broker, successor)
 
 
+def test_a_program_keeps_the_gpu_if_all_above_it_die_before_the_broker_hears_of_it(broker, program):
+    holder = broker.hold()
+    script = 'echo $$; read go; exec "$0"'
+    job = broker.spawn("agarun", "--hold", "--name", "first", "sh", "-c", script, program("tenant"))
+    broker.wait_for("first", "waiting")
+    successor = queue_successor(broker, program)
+    job.send_signal(signal.SIGSTOP)
+    holder.stdin.close()
+    broker.wait_for("first", "gpu")
+    os.kill(broker.pid, signal.SIGSTOP)
+    job.send_signal(signal.SIGCONT)
+    shell = int(read_line(job.stdout))
+    keeper = parent_of(shell)
+    os.kill(keeper, signal.SIGKILL)
+    job.kill()
+    wait_until(lambda: has_ended(keeper) and has_ended(job.pid), "both are dead")
+    os.kill(broker.pid, signal.SIGCONT)
+    assert_still_kept(broker)
+    assert broker.job("first")["reason"] == f"until process {shell} lets go"
+    job.stdin.close()
+    assert_clean_hand_over(broker, successor)
+
+
 def test_an_orphan_keeps_the_gpu_when_all_above_it_are_killed(broker, program):
     job, tenant = start(broker, "sh", "-c", 'exec 3<&0; setsid "$0" <&3 & wait', program("tenant"))
     successor = queue_successor(broker, program)
