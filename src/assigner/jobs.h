@@ -136,6 +136,7 @@ struct job {
     bool in_lobby;
     int64_t parking_since;     /* milliseconds; when it was last told to park */
     int64_t ask_again_at;      /* after it has declined */
+    int64_t retry_ms;          /* which doubles each time that it does */
     const char *stays_because; /* while it holds its GPU */
 
     struct pace_runner runner;

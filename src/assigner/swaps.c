@@ -12,6 +12,7 @@
 #define LEAST_TURN_MS 1000
 #define EXCHANGES_A_TURN 25 /* so that they take under 5% of the time, with an error to spare */
 #define LEAST_RETRY_MS 50
+#define MOST_RETRY_MS 3000
 #define ANSWER_MS 15000 /* and the time of the copy, after which others are asked */
 #define LONGEST_COPY_MS 3600000
 #define GAINERS_MAX 256
@@ -67,6 +68,8 @@ static const char *find_obstacle(const struct broker *broker, const struct job *
             return "a part of it runs under --hold";
         if (member->agent.obstacle == WIRE_SHARES_MEMORY)
             return "it shares GPU memory with another process or device";
+        if (member->agent.obstacle == WIRE_UNKNOWN_CALL)
+            return "it calls a function of the driver that is newer than AGA";
         if (member->agent.obstacle >= WIRE_FAILED)
             return "its memory could not be copied";
     }
@@ -340,7 +343,8 @@ static void note_refusal(struct job *job)
     int64_t now = clock_ms();
     int64_t took = now - job->parking_since;
 
-    job->ask_again_at = now + MAX(LEAST_RETRY_MS, took < ANSWER_MS ? EXCHANGES_A_TURN * took : 0);
+    job->retry_ms = CLAMP(2 * job->retry_ms, LEAST_RETRY_MS, MOST_RETRY_MS);
+    job->ask_again_at = now + MAX(job->retry_ms, took < ANSWER_MS ? EXCHANGES_A_TURN * took : 0);
 }
 
 /* No card has this much, and sums of it cannot overflow. */
@@ -360,6 +364,8 @@ void swaps_note_usage(struct broker *broker, struct member *member,
         return;
     if (agent->parking && !usage->parked)
         note_refusal(member->job);
+    if (usage->parked)
+        member->job->retry_ms = 0;
     agent->known = true;
     agent->memory = plausible(usage->memory);
     agent->fixed = plausible(usage->fixed);

@@ -86,6 +86,7 @@ enum wire_obstacle {
     WIRE_NOT_NOW = 1, /* it was asked to, and may be asked again */
     WIRE_SHARES_MEMORY = 2,
     WIRE_FAILED = 3,
+    WIRE_UNKNOWN_CALL = 4,
 };
 
 enum wire_work {

@@ -18,7 +18,7 @@ static void decide(void)
     verdict = gate_decide();
     regime_begin();
     if (hooks_were_bypassed())
-        swapper_stay(WIRE_FAILED);
+        swapper_stay(WIRE_UNKNOWN_CALL);
 }
 
 WRAPPER(cuInit)

@@ -59,7 +59,7 @@ static void note_bypass(const char *name)
     text_say("the program uses a version of %s that AGA does not know, so its share may not hold "
              "and it is not swapped; upgrade AGA",
              name);
-    swapper_stay(WIRE_FAILED);
+    swapper_stay(WIRE_UNKNOWN_CALL);
 }
 
 /* Whether the driver gives this function for the version and flavour that a wrapper stands for. */
