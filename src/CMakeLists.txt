@@ -77,6 +77,8 @@ target_link_libraries(aga_run PUBLIC aga_session aga_gpu Threads::Threads)
 
 add_executable(agarun run/main.c)
 target_link_libraries(agarun PRIVATE aga_run)
+# Or the keeper and the program would each look up the same symbols, after the grant.
+target_link_options(agarun PRIVATE -Wl,-z,now)
 
 # ---- The broker and its command ----
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -272,6 +273,8 @@ void keeper_run(const struct keeper_job *job, int channel)
     if (!job->may_run_again)
         tell_broker(job, (struct wire_message){.type = WIRE_ENDED,
                                                .completed = !status && !overtime_has_struck()});
+    /* The next job's start is more urgent than this one's tidying. */
+    sched_yield();
     if (!stays_on)
         mirror(&keeper, status, false);
     /* The release may be waiting for the MPS server to end. */
