@@ -1,6 +1,7 @@
 """Finds every live tensor, whoever holds it, and says whether they may move now."""
 
 import gc
+import itertools
 from typing import Any
 
 import torch
@@ -17,8 +18,10 @@ class Census:
 
     def __init__(self, objects: list[Any]) -> None:
         # isinstance() would wake lazy modules and proxies, by asking them for their class.
-        kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _WANTED)}
-        found = [each for each in objects if type(each) in kinds]
+        types = list(map(type, objects))
+        kinds = {kind for kind in set(types) if issubclass(kind, _WANTED)}
+        places = itertools.compress(itertools.count(), map(kinds.__contains__, types))
+        found = [objects[place] for place in places]  # so that the others are touched only once
         self.has_optimizer = any(issubclass(kind, torch.optim.Optimizer) for kind in kinds)
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
         self.tensors = [each for each in found if isinstance(each, Tensor) and is_real(each)]
