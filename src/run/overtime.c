@@ -13,6 +13,7 @@
 
 #define GRACE_MS 10000
 #define AGAIN_MS 200
+#define LONGEST_GAP_MS 30000
 
 static atomic_bool struck;
 
@@ -45,6 +46,30 @@ static int64_t time_owed(const struct session *session)
     return answered && answer.limit > 1 ? (int64_t)answer.limit : 0;
 }
 
+static int64_t larger(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Asks along the way, or a broker's death would turn all past waiting into running. */
+static void await_limit(const struct keeper_job *job)
+{
+    int64_t deadline = clock_deadline(job->limit_ms);
+    int64_t gap = larger(job->limit_ms / 10, AGAIN_MS);
+
+    if (gap > LONGEST_GAP_MS)
+        gap = LONGEST_GAP_MS;
+    do {
+        int64_t left = deadline - clock_ms();
+
+        pause_for(larger(left < gap ? left : gap, 0));
+
+        int64_t owed = time_owed(job->session);
+        if (owed)
+            deadline = larger(deadline, clock_deadline(larger(owed, AGAIN_MS)));
+    } while (clock_ms() < deadline);
+}
+
 static void signal_descendants(const struct keeper_job *job, int number)
 {
     DIR *all = opendir("/proc");
@@ -70,9 +95,7 @@ static _Noreturn void *watch(void *data)
 {
     const struct keeper_job *job = data;
 
-    pause_for(job->limit_ms);
-    for (int64_t owed; (owed = time_owed(job->session));)
-        pause_for(owed > AGAIN_MS ? owed : AGAIN_MS);
+    await_limit(job);
     struck = true;
     signal_descendants(job, SIGTERM);
     signal_descendants(job, SIGCONT);

@@ -113,15 +113,30 @@ def test_a_job_that_ignores_the_first_signal_is_killed(broker):
     assert "--time" in one_line(result.stderr)
 
 
-def test_waiting_for_a_gpu_does_not_count_as_running(simulate, program):
-    broker = simulate("1")
+def run_after_waiting(broker, tenant, limit, seconds):
+    """Returns the job, and a time before it had the GPU."""
     holder = broker.hold()
-    job = broker.spawn("agarun", "--name", "job", "--time", "1s", program("tenant"))
+    job = broker.spawn("agarun", "--name", "job", "--time", limit, tenant)
     broker.wait_for("job", "waiting")
-    wait_until(lambda: broker.job("job")["seconds"] >= 2, "it has waited beyond its limit")
+    wait_until(lambda: broker.job("job")["seconds"] >= seconds, "it has waited long enough")
+    began = time.monotonic()
     holder.communicate()
     read_line(job.stdout)
+    return job, began
+
+
+def test_waiting_for_a_gpu_does_not_count_as_running(simulate, program):
+    job, _ = run_after_waiting(simulate("1"), program("tenant"), "1s", 2)
     assert job.wait(30) == -signal.SIGTERM
+
+
+@pytest.mark.full
+def test_a_broker_that_dies_does_not_make_past_waiting_count(simulate, program):
+    broker = simulate("1")
+    job, began = run_after_waiting(broker, program("tenant"), "5s", 3)
+    broker.kill()
+    assert job.wait(30) == -signal.SIGTERM
+    assert time.monotonic() - began >= 2.5
 
 
 def test_status_estimates_starts_from_limits(simulate):
