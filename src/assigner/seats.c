@@ -131,7 +131,8 @@ static bool leads_its_user(const struct broker *broker, const struct job *job)
     return broker->settings->policy.sched.adapts && !job->on_cpu;
 }
 
-/* Returns whether it has started. Only a job that has a GPU to go to passes those before it. */
+/* Returns whether it has started. A job passes those before it if it has a GPU to go to, or if it
+ * leads its user and takes no memory that the first is waiting for. */
 static bool consider(struct broker *broker, struct member *launcher, size_t place,
                      struct host_load *load)
 {
@@ -141,12 +142,13 @@ static bool consider(struct broker *broker, struct member *launcher, size_t plac
         .gpu_room = launcher->job->on_cpu ? 0 : sched_room_for(broker->sched, &launcher->request),
     };
     enum host_verdict verdict = host_judge(&broker->seats.budget, load, &candidate);
+    const struct member *first = g_queue_peek_head(&broker->seats.line);
+    bool leads = verdict == HOST_NO_CORES && (place == 1 || first->seat.verdict == HOST_NO_CORES) &&
+                 leads_its_user(broker, launcher->job);
 
-    if (verdict == HOST_NO_CORES && place == 1 && leads_its_user(broker, launcher->job))
-        verdict = HOST_FOR_CPU;
     seat->expected = candidate.memory;
     seat->for_gpu = verdict == HOST_FOR_GPU;
-    if (verdict == HOST_FOR_GPU || (verdict == HOST_FOR_CPU && place == 1)) {
+    if (verdict == HOST_FOR_GPU || leads || (verdict == HOST_FOR_CPU && place == 1)) {
         admit(broker, launcher, load);
         return true;
     }

@@ -206,12 +206,14 @@ def test_priorities_are_for_those_who_may_set_them(start_shared):
     assert change("normal", {}) == (0, "normal")
 
 
-def test_one_users_sweep_on_the_cpu_does_not_keep_another_from_starting(start_shared):
+@pytest.mark.parametrize("priority", ["normal", "low"])
+def test_one_users_sweep_on_the_cpu_does_not_keep_another_from_starting(start_shared, priority):
     broker = start_shared("1", "--cpu-cores", "1")
     broker.hold(**FIRST)
     busy = ("sh", "-c", "echo; while :; do :; done")
     read_line(broker.spawn("agarun", *busy, **FIRST).stdout)
     broker.spawn("agarun", "--name", "next", *busy, **FIRST)
     broker.wait_for("next", "waiting")
-    assert broker.output("agarun", "--quiet", "echo", "started", **SECOND) == "started"
+    flags = ("--quiet", "--priority", priority, "--max-wait", "10s")
+    assert broker.output("agarun", *flags, "echo", "started", **SECOND) == "started"
     assert broker.job("next")["state"] == "waiting"
