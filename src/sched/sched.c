@@ -226,6 +226,9 @@ static void ask(struct sched *sched, struct ticket *ticket, const struct sched_e
     bool joins = ticket->state == SCHED_ABSENT;
     bool was_standby = ticket->standby;
 
+    /* Time on the CPU has used some of it up. A holder's counts from its grant. */
+    if (ticket->state != SCHED_GRANTED && event->request.limit > 0)
+        ticket->request.limit = MIN(ticket->request.limit, event->request.limit);
     if (joins)
         join(sched, ticket, event);
     else

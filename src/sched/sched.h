@@ -59,7 +59,7 @@ struct sched_request {
      * same one count as equal until each has been timed on both the CPU and a GPU. */
     uint64_t command;
     enum sched_priority priority;
-    int64_t limit;  /* the longest that it may still run; the caller enforces it */
+    int64_t limit;  /* how long it may still run, as of each request; the caller enforces it */
     bool movable;   /* it can be asked to move off; counts for one GPU or less */
     bool automatic; /* --gpus auto; counts if the demand is not stated */
 };

@@ -1,9 +1,10 @@
 /* Estimated start times: the queue is played forward in its present order, on a copy of the books.
- * Backfill, displacement and users' limits are left out. */
+ * Backfill and displacement are left out, and a job whose user is at the limit gets none. */
 #include "common/queue.h"
 #include "sched/learn.h"
 #include "sched/needs.h"
 #include "sched/queue.h"
+#include "sched/users.h"
 
 /* A portion that comes back at a known time. */
 struct ending {
@@ -66,6 +67,9 @@ static gpu_set wait_for_room(struct future *future, gpu_set among, const struct 
 static int64_t start_of(struct future *future, const struct sched *sched,
                         const struct ticket *ticket)
 {
+    if (ticket->user->held + ticket->weight > users_limit(sched, ticket->user))
+        return SCHED_UNKNOWN;
+
     gpu_set usable = needs_usable(sched, &ticket->need) & ~future->blocked;
     gpu_set gpus = usable ? wait_for_room(future, usable, &ticket->need) : 0;
     int64_t length = learn_grant_length(sched, ticket, true);

@@ -98,6 +98,33 @@ TEST(limits_give_backfill_and_start_times)
     assert_true(starts[2] == 10 * MINUTE && starts[3] == 11 * MINUTE && starts[4] == SCHED_UNKNOWN);
 }
 
+TEST(time_spent_on_the_cpu_comes_off_a_limit)
+{
+    int64_t starts[4];
+
+    start(SCHED_ADAPTIVE, 1);
+    WAIT(1, .user = 0);
+    ASK(SCHED_STANDBY, 2, .limit = 60 * MINUTE);
+    after(50 * MINUTE);
+    SAYS(LEAVE(1), "2 offered@0");
+    SAYS(ASK(SCHED_TRY, 2, .limit = 10 * MINUTE), "2 granted@0");
+    WAIT(3, .user = 0);
+    sched_visit_starts(sched, note_start, starts);
+    assert_int_equal(starts[3], 60 * MINUTE);
+}
+
+TEST(no_start_is_promised_to_a_user_who_is_at_the_limit)
+{
+    int64_t starts[3];
+
+    start(SCHED_ADAPTIVE, 2);
+    ASK(SCHED_LIMIT_USER, 0, .demand.gpus = ONE);
+    WAIT(1, .user = 0);
+    SAYS(WAIT(2, .user = 0), "");
+    sched_visit_starts(sched, note_start, starts);
+    assert_int_equal(starts[2], SCHED_UNKNOWN);
+}
+
 TEST(users_share_fairly_within_their_limits_and_a_gpu_is_kept_for_short_jobs)
 {
     start(SCHED_ADAPTIVE, 4);
@@ -265,6 +292,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plain_jobs_go_in_order_of_arrival_unless_priority_changes),
         cmocka_unit_test(limits_give_backfill_and_start_times),
+        cmocka_unit_test(time_spent_on_the_cpu_comes_off_a_limit),
+        cmocka_unit_test(no_start_is_promised_to_a_user_who_is_at_the_limit),
         cmocka_unit_test(users_share_fairly_within_their_limits_and_a_gpu_is_kept_for_short_jobs),
         cmocka_unit_test(a_trial_keeps_the_gpu_only_for_a_job_that_gains_more),
         cmocka_unit_test(equal_jobs_never_trade_places),

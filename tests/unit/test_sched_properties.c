@@ -25,6 +25,7 @@ struct record {
     uint64_t units;
     uint64_t shrink_to;
     unsigned passed;
+    int64_t ends; /* 0 unless it holds, and has a limit */
 };
 
 struct model {
@@ -51,6 +52,8 @@ static void note_entry(struct model *model, const struct sched_action *action)
     job->gpus = ticket.gpus;
     job->units = ticket.gpus ? ticket.memory / gpu_set_count(ticket.gpus) : 0;
     job->passed = 0;
+    if (job->state == SCHED_GRANTED && ticket.request.limit)
+        job->ends = model->now + ticket.request.limit;
     for (struct record *other = model->jobs; other < model->jobs + JOBS; other++) {
         if (other->state == SCHED_QUEUED && other->request.priority == SCHED_LOW)
             expect(model, ++other->passed < PASSES_MAX, "a job starves");
@@ -185,6 +188,15 @@ static void leave(struct model *model, struct sched_event event)
                "the forecast was wrong");
 }
 
+/* Backfill relies on the caller to do this. */
+static void enforce_limits(struct model *model)
+{
+    for (uint64_t job = 0; job < JOBS; job++) {
+        if (model->jobs[job].ends && model->jobs[job].ends <= model->now)
+            leave(model, (struct sched_event){.type = SCHED_END, .job = job});
+    }
+}
+
 static void act(struct model *model)
 {
     static const enum sched_event_type types[] = {
@@ -196,6 +208,7 @@ static void act(struct model *model)
     struct record *job = &model->jobs[event.job = random_below(seed, JOBS)];
 
     model->now += random_below(seed, 20000);
+    enforce_limits(model);
     event.request = random_request(seed, event.job);
     event.on_gpu = event.completed = random_below(seed, 2);
     event.microseconds = 1 + random_below(seed, event.on_gpu ? 100000 : 900000);
