@@ -1,11 +1,19 @@
 import functools
 import itertools
 import os
+import signal
 
 import pytest
 
 from harness.broker import Broker
 from harness.product import CHECKOUT, compile_c
+
+
+def pytest_configure():
+    """A shell has its background jobs ignore these, and every program under test would too."""
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture
