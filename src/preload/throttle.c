@@ -1,5 +1,6 @@
 #include "preload/throttle.h"
 
+#include "common/clock.h"
 #include "preload/bell.h"
 #include "preload/locked.h"
 
@@ -8,6 +9,7 @@ _Atomic int64_t throttle_allowance = THROTTLE_OPEN;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t refilled = PTHREAD_COND_INITIALIZER;
 static unsigned callers;
+static int64_t left_at;
 
 void throttle_wait(void)
 {
@@ -18,6 +20,7 @@ void throttle_wait(void)
         pthread_cond_wait(&refilled, &lock);
     }
     callers--;
+    left_at = clock_ms();
 }
 
 int64_t throttle_set(int64_t allowance)
@@ -34,4 +37,10 @@ bool throttle_has_callers(void)
 {
     LOCKED(lock);
     return callers > 0 && throttle_allowance <= 0;
+}
+
+int64_t throttle_quiet_since(void)
+{
+    LOCKED(lock);
+    return callers ? clock_ms() : left_at;
 }

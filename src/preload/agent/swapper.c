@@ -195,7 +195,10 @@ static int64_t step_away(struct session *session)
 /* A launch that waits for its share of the time has not reached the door yet. */
 static int64_t last_call(void)
 {
-    return throttle_has_callers() ? clock_ms() : door_quiet_since();
+    int64_t at_throttle = throttle_quiet_since();
+    int64_t at_door = door_quiet_since();
+
+    return at_throttle > at_door ? at_throttle : at_door;
 }
 
 /* Returns 0 if the process has been idle for long enough, and otherwise when to look again. A fence
