@@ -14,7 +14,7 @@ from harness.broker import MIB, one_line
 from harness.product import PREFIX
 from harness.puppet import OK
 from harness.spender import KINDS, OUT_OF_MEMORY, Spender
-from harness.waiting import has_ended, read_line, wait_until
+from harness.waiting import has_ended, process_state, read_line, wait_until
 
 CARD, CONTEXT, CAP = 1024 * MIB, 8 * MIB, 240 * MIB  # a quarter of the card less its reserve
 INVALID_VALUE = 1
@@ -210,6 +210,7 @@ def test_a_killed_process_is_not_charged_though_its_child_lives(sibling):
     first, second = sibling().begin(), sibling().begin()
     first.take("linear", 200 * MIB)
     child = int(first.does("fork 60").text)
+    wait_until(lambda: process_state(child) == "S", "the child has got past fork()")
     first.process.kill()
     first.process.wait()
     try:
