@@ -12,10 +12,13 @@ TRAINING = Path(__file__).parent / "programs/long_training.py"
 
 def test_an_unmodified_job_makes_way_for_an_urgent_one_and_loses_nothing(simulate):
     broker = simulate("1", "--move-after", "4s")
-    with (broker.folder / "losses").open("w") as out:
-        job = broker.spawn("agarun", "--name", "job", "python", TRAINING, stdout=out)
+    printed = broker.folder / "losses"
+    with printed.open("w") as out:
+        job = broker.spawn("agarun", "--name", "job", "python", "-u", TRAINING, stdout=out)
     assert broker.wait_for("job", "gpu")["movable"]
     wait_until(lambda: broker.job("job")["estimate"]["memory"], "it has reported its memory")
+    # A second of steps makes a report, and each takes 20 ms at least.
+    wait_until(lambda: printed.read_text().count("\n") > 60, "it is timed on the GPU")
 
     urgent = broker.hold("--priority", "high", name="urgent")
     assert broker.job("urgent")["reason"] == "it has a higher priority"
@@ -29,7 +32,7 @@ def test_an_unmodified_job_makes_way_for_an_urgent_one_and_loses_nothing(simulat
     assert job.returncode == 0
     assert said[0] == "aga: moved to the CPU, since a job of higher priority is waiting"
     assert said[1].startswith("aga: moved to GPU-") and len(said) == 2
-    losses = [float(line) for line in (broker.folder / "losses").read_text().split()]
+    losses = [float(line) for line in printed.read_text().split()]
     unmoved = broker.output("agarun", "--hold", "python", TRAINING, len(losses))
     assert losses == pytest.approx([float(line) for line in unmoved.split()], rel=1e-5)
 
