@@ -10,6 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils import _device as default_device
+
+from .._pytorch.device import means_gpu
+from .._pytorch.patching import Function
+from .._pytorch.steering import Arguments, Keywords
+from . import handlers, marks
+from .job import Job
 
 _OFFSET_STEP = 4  # PyTorch insists on multiples of this
 
@@ -62,3 +69,26 @@ def on_stand_in(draw: Callable[[], Any], generator: torch.Generator) -> Any:
         finally:
             host.set_state(state)
             generator.set_offset(generator.get_offset() + _OFFSET_STEP)
+
+
+def draw(
+    usual: handlers.Handler, job: Job, func: Function, args: Arguments, kwargs: Keywords
+) -> Any:
+    device = handlers.named_device(func, kwargs)
+    if means_gpu(device):
+        job.need()
+    if not job.stands_in:
+        return usual(job, func, args, kwargs)
+    is_made = device is not None or func in default_device._device_constructors()
+    if not (means_gpu(device) if is_made else marks.any_in((*args, *kwargs.values()))):
+        return on_host(lambda: usual(job, func, args, kwargs))
+    given = [each for each in (*args, *kwargs.values()) if _is_cuda_generator(each)]
+    if given:
+        args = tuple(None if each is given[0] else each for each in args)
+        kwargs = {key: None if each is given[0] else each for key, each in kwargs.items()}
+    generator = given[0] if given else torch.cuda.default_generators[0]
+    return on_stand_in(lambda: usual(job, func, args, kwargs), generator)
+
+
+def _is_cuda_generator(value: object) -> bool:
+    return isinstance(value, torch.Generator) and value.device.type == "cuda"

@@ -1,4 +1,4 @@
-"""The calls of PyTorch that name a device, report one, or draw random numbers."""
+"""The calls of PyTorch that name a device, or report one."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from torch.utils import _device as default_device
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import draws, marks, stand_in, threads, visits
+from . import marks, stand_in, threads, visits
 from .job import Job
 
 Handler = Callable[[Job, Function, Arguments, Keywords], Any]
@@ -27,10 +27,6 @@ def choose(func: Function) -> Handler | None:
     """None is for an op that needs no more than its operands' device."""
     if func in _HANDLERS:
         return _HANDLERS[func]
-    if func in (Tensor.backward, torch.autograd.backward):  # the first is wrapped by now
-        return _backward
-    if draws.may_draw(func):
-        return _draw
     return create if func in default_device._device_constructors() else None
 
 
@@ -47,14 +43,14 @@ def _ordinary(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> An
     return stand_in.compute(job, func, args, kwargs) if job.stands_in else func(*args, **kwargs)
 
 
-def _is_on_gpu(job: Job, tensor: Tensor) -> bool:
+def is_on_gpu(job: Job, tensor: Tensor) -> bool:
     return tensor.is_cuda or (job.stands_in and marks.has(tensor))
 
 
 # Making tensors.
 
 
-def _named_device(func: Function, kwargs: Keywords) -> Any:
+def named_device(func: Function, kwargs: Keywords) -> Any:
     device = kwargs.get("device")
     # The mode behind torch.set_default_device() runs after ours.
     if device is None and func in default_device._device_constructors():
@@ -63,7 +59,7 @@ def _named_device(func: Function, kwargs: Keywords) -> Any:
 
 
 def create(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    device = _named_device(func, kwargs)
+    device = named_device(func, kwargs)
     source = args[0] if args and func in _CONVERTERS else None
     if kwargs.get("pin_memory"):
         kwargs = {**kwargs, "pin_memory": can_pin(job)}
@@ -88,36 +84,15 @@ def can_pin(job: Job) -> bool:
     return job.gpu is not None
 
 
-def _draw(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    device = _named_device(func, kwargs)
-    if means_gpu(device):
-        job.need()
-    if not job.stands_in:
-        return create(job, func, args, kwargs)
-    is_made = device is not None or func in default_device._device_constructors()
-    if not (means_gpu(device) if is_made else marks.any_in((*args, *kwargs.values()))):
-        return draws.on_host(lambda: create(job, func, args, kwargs))
-    given = [each for each in (*args, *kwargs.values()) if _is_cuda_generator(each)]
-    if given:
-        args = tuple(None if each is given[0] else each for each in args)
-        kwargs = {key: None if each is given[0] else each for key, each in kwargs.items()}
-    generator = given[0] if given else torch.cuda.default_generators[0]
-    return draws.on_stand_in(lambda: create(job, func, args, kwargs), generator)
-
-
 def _attend(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """A program may allow only back ends that the CPU lacks."""
     if not job.stands_in or torch._C._get_math_sdp_enabled():
-        return _draw(job, func, args, kwargs)
+        return create(job, func, args, kwargs)
     torch._C._set_sdp_use_math(True)
     try:
-        return _draw(job, func, args, kwargs)
+        return create(job, func, args, kwargs)
     finally:
         torch._C._set_sdp_use_math(False)
-
-
-def _is_cuda_generator(value: object) -> bool:
-    return isinstance(value, torch.Generator) and value.device.type == "cuda"
 
 
 # Transfers.
@@ -144,7 +119,7 @@ def _to(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
         elif to_gpu:
             kwargs = {**kwargs, "device": _steer(job, target)}
     else:
-        to_gpu = _is_on_gpu(job, target if isinstance(target, Tensor) else tensor)
+        to_gpu = is_on_gpu(job, target if isinstance(target, Tensor) else tensor)
     result = func(tensor, *rest, **kwargs)
     return _settle(job, result, tensor, to_gpu) if job.stands_in else result
 
@@ -192,7 +167,7 @@ def _numpy(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _export(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    if _is_on_gpu(job, args[0]):
+    if is_on_gpu(job, args[0]):
         job.demand("it hands a tensor's address to another library")
     return _address(job, func, args, kwargs)
 
@@ -207,7 +182,7 @@ def _address(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any
 
 
 def _device(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    if job.borrowed and _is_on_gpu(job, args[0]):
+    if job.borrowed and is_on_gpu(job, args[0]):
         return torch.device("cuda", job.shown_index)
     if job.stands_in:
         return _FIRST_GPU if marks.has(args[0]) else func(*args)
@@ -216,7 +191,7 @@ def _device(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _index(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    return job.shown_index if _is_on_gpu(job, args[0]) else func(*args)
+    return job.shown_index if is_on_gpu(job, args[0]) else func(*args)
 
 
 def _on_stand_in(answer: object, job: Job, func: Function, args: Arguments, kw: Keywords) -> Any:
@@ -241,32 +216,6 @@ def _with_host_lengths(job: Job, func: Function, args: Arguments, kwargs: Keywor
     if job.stands_in and marks.has(args[0]):
         marks.add(data)
     return data, lengths
-
-
-def _backward(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """Unlike an op, it cannot be tried again if it fails."""
-    return func(*args, **kwargs)
-
-
-def _gradients(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    gradients = func(*args, **kwargs)
-    if job.stands_in:
-        pairs = zip(args[1], gradients, strict=False)
-        marks.add([gradient for each, gradient in pairs if marks.any_in([each])])
-    return gradients
-
-
-def _register_hook(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    if len(args) < 2 or not _is_on_gpu(job, args[0]):
-        return func(*args, **kwargs)
-    tensor, hook = args
-
-    @functools.wraps(hook)
-    def marking_hook(gradient: Tensor) -> Any:
-        marks.add(gradient)
-        return hook(gradient)
-
-    return func(tensor, marking_hook)
 
 
 def _getter(name: str) -> Function:
@@ -296,8 +245,6 @@ _HANDLERS: dict[Function, Handler] = {
     Tensor.__format__: _format,
     torch._pack_padded_sequence: _with_host_lengths,
     torch._pad_packed_sequence: _with_host_lengths,
-    torch.autograd.grad: _gradients,
     torch.nn.functional.scaled_dot_product_attention: _attend,
     torch.nn.functional.multi_head_attention_forward: _attend,
-    Tensor.register_hook: _register_hook,
 }

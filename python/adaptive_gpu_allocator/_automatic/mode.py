@@ -1,5 +1,6 @@
 """Sees a thread's every call of PyTorch, and hands those that concern a device to a handler."""
 
+import functools
 from typing import Any
 
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import handlers, loans, stand_in
+from . import draws, gradients, handlers, loans, stand_in
 from .job import Job
 from .threads import Watch
 
@@ -67,7 +68,10 @@ class Mode(Watch):
 
 class _Handlers(dict[Function, handlers.Handler | None]):
     def __missing__(self, func: Function) -> handlers.Handler | None:
-        handler = self[func] = handlers.choose(func)
+        handler = gradients.choose(func) or handlers.choose(func)
+        if draws.may_draw(func):
+            handler = functools.partial(draws.draw, handler or handlers.create)
+        self[func] = handler
         return handler
 
 
