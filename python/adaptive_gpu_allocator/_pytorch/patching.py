@@ -1,6 +1,8 @@
 """Replaces functions of other packages, in a way that can be undone."""
 
+import ctypes
 import functools
+import gc
 import inspect
 import types
 from collections.abc import Callable
@@ -9,6 +11,7 @@ from typing import Any
 Function = Callable[..., Any]
 
 _INHERITED = object()
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 class Patches:
@@ -17,7 +20,7 @@ class Patches:
 
     def set(self, owner: object, name: str, value: object) -> None:
         self._originals.append((owner, name, vars(owner).get(name, _INHERITED)))
-        setattr(owner, name, value)
+        _assign(owner, name, value)
 
     def wrap(self, owner: object, name: str, replacement: Function, *first: object) -> None:
         """`replacement` gets `first`, the original, and the call's arguments.
@@ -41,8 +44,23 @@ class Patches:
 
     def undo(self) -> None:
         while self._originals:
-            owner, name, original = self._originals.pop()
-            if original is _INHERITED:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
+            _assign(*self._originals.pop())
+
+
+def _assign(owner: object, name: str, value: object) -> None:
+    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+        _assign_in_c_type(owner, name, value)
+    elif value is _INHERITED:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
+
+
+def _assign_in_c_type(owner: type, name: str, value: object) -> None:
+    """Python refuses this because the type's slots would not follow. Ordinary methods do."""
+    (attributes,) = gc.get_referents(vars(owner))
+    if value is _INHERITED:
+        del attributes[name]
+    else:
+        attributes[name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
