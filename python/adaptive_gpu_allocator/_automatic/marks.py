@@ -4,7 +4,7 @@ The mark is on the storage, so views and parameters share it, and no checkpoint 
 """
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -15,23 +15,42 @@ from .._pytorch import followers
 _ATTRIBUTE = "_aga_stand_in"
 _PLAIN = (Tensor, torch.nn.Parameter)
 
+# In the metadata of the grad_fn of a transfer between the host and the stand-in.
+SOURCE_IS_HOST = "aga_source_is_host"
+
+_total = 0
+_peak = 0
+
 
 class _Mark:
     """Counts its storage's bytes for as long as that lives."""
 
     __slots__ = ("_size",)
-    total: ClassVar[list[int]] = [0]  # in a list, since writing to a class slows its every use
 
     def __init__(self, size: int) -> None:
+        global _total, _peak
         self._size = size
-        self.total[0] += size
+        _total += size
+        if _total > _peak:
+            _peak = _total
 
     def __del__(self) -> None:
-        self.total[0] -= self._size
+        global _total
+        _total -= self._size
 
 
 def bytes_in_use() -> int:
-    return _Mark.total[0]
+    return _total
+
+
+def peak_bytes() -> int:
+    """The most that bytes_in_use() has been since reset_peak()."""
+    return _peak
+
+
+def reset_peak() -> None:
+    global _peak
+    _peak = _total
 
 
 def storage_of(tensor: Tensor) -> UntypedStorage | None:
