@@ -6,18 +6,14 @@ include(cmake/HeaderLists.cmake)
 # With this macro cuda.h declares every version and stream flavour under its own name.
 set(all_abis __CUDA_API_VERSION_INTERNAL)
 
-sim_list_from_header(driver_functions.inc cuda.h
+sim_list_from_header(nvidia_headers driver_functions.inc cuda.h
   "CUresult +(cu[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D${all_abis})
-sim_list_from_header(driver_abis.inc cudaTypedefs.h
+sim_list_from_header(nvidia_headers driver_abis.inc cudaTypedefs.h
   "PFN_(cu[A-Za-z0-9]+)_v([0-9]+)([_a-z]*)\\)" "ABI(\\1, \\2, \\3)" -D${all_abis})
-sim_list_from_header(driver_results.inc cuda.h
+sim_list_from_header(nvidia_headers driver_results.inc cuda.h
   "(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *=" "RESULT(\\1)")
-sim_list_from_header(nvml_functions.inc nvml.h
+sim_list_from_header(nvidia_headers nvml_functions.inc nvml.h
   "nvmlReturn_t +(nvml[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -DNVML_NO_UNVERSIONED_FUNC_DEFS)
-sim_list_from_header(runtime_functions.inc cuda_runtime_api.h
-  "cudaError_t +(cuda[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D__CUDART_API_VERSION_INTERNAL)
-sim_list_from_header(runtime_results.inc driver_types.h
-  "(cudaSuccess|cudaError[A-Za-z0-9]+) *=" "RESULT(\\1)")
 
 add_library(sim_machine STATIC
   machine/activity.c machine/handles.c machine/identity.c machine/ledger.c machine/lifeline.c
@@ -26,32 +22,45 @@ target_include_directories(sim_machine PUBLIC .)
 
 # Builds `folder` as one real file called `soname`, since a wheel cannot hold symbolic links.
 # -Bsymbolic keeps calls within it away from an interposer, as in NVIDIA's own libraries.
-function(sim_library target soname folder)
+function(sim_library target soname headers folder)
   list(TRANSFORM ARGN PREPEND "${folder}/" OUTPUT_VARIABLE sources)
-  set(exports "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map")
+  set(exports "${CMAKE_CURRENT_BINARY_DIR}/${soname}.map")
+  configure_file("${folder}/exports.map" "${exports}" @ONLY)
   add_library(${target} SHARED ${sources})
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${soname} SUFFIX "" LINK_DEPENDS "${exports}")
-  target_include_directories(${target} PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}/lists")
-  target_link_libraries(${target} PRIVATE nvidia_headers Threads::Threads)
+  target_include_directories(${target} PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}/${headers}")
+  target_link_libraries(${target} PRIVATE ${headers} Threads::Threads)
   target_link_options(${target} PRIVATE
     "LINKER:--version-script=${exports}" LINKER:-Bsymbolic LINKER:-z,nodelete)
   install(TARGETS ${target} DESTINATION "${SIM_DIR}")
 endfunction()
 
 file(GLOB driver_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/driver" driver/*.c)
-sim_library(sim_cuda libcuda.so.1 driver ${driver_sources})
+sim_library(sim_cuda libcuda.so.1 nvidia_headers driver ${driver_sources})
 target_compile_definitions(sim_cuda PRIVATE ${all_abis})
 target_link_libraries(sim_cuda PRIVATE sim_machine)
 
-sim_library(sim_nvml libnvidia-ml.so.1 nvml
+sim_library(sim_nvml libnvidia-ml.so.1 nvidia_headers nvml
   device.c events.c handle.c library.c mig.c processes.c topology.c unsupported.c utilisation.c)
 target_link_libraries(sim_nvml PRIVATE sim_machine)
 
-sim_library(sim_cudart libcudart.so.13 runtime
-  compiled.c context.c copy.c device.c errors.c launch.c loader.c memory.c pool.c stream.c
-  unsupported.c)
-target_link_libraries(sim_cudart PRIVATE ${CMAKE_DL_LIBS})
+# The runtime has another ABI in each major version of CUDA. Further arguments are more sources.
+function(sim_runtime version headers)
+  sim_list_from_header(${headers} runtime_functions.inc cuda_runtime_api.h
+    "cudaError_t +(cuda[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D__CUDART_API_VERSION_INTERNAL)
+  sim_list_from_header(${headers} runtime_results.inc driver_types.h
+    "(cudaSuccess|cudaError[A-Za-z0-9]+) *=" "RESULT(\\1)")
+  sim_library(sim_cudart${version} libcudart.so.${version} ${headers} runtime
+    compiled.c context.c copy.c device.c errors.c launch.c loader.c memory.c pool.c stream.c
+    unsupported.c ${ARGN})
+  target_link_libraries(sim_cudart${version} PRIVATE ${CMAKE_DL_LIBS})
+endfunction()
+
+sim_runtime(13 nvidia_headers)
+if(TARGET nvidia_cuda12_headers)
+  sim_runtime(12 nvidia_cuda12_headers cuda12.c)
+endif()
 
 add_executable(aga-sim tool/create.c tool/draw.c tool/main.c tool/set.c tool/show.c tool/split.c)
 target_link_libraries(aga-sim PRIVATE sim_machine)

@@ -1,11 +1,11 @@
 # Lists of names taken from NVIDIA's headers, so that none is kept by hand.
 
-get_target_property(sim_nvidia_include nvidia_headers INTERFACE_INCLUDE_DIRECTORIES)
-
 # Writes `output` with one line for each distinct match of `pattern` in the preprocessed `header`.
-# `line` is a regex replacement. Further arguments go to the preprocessor.
-function(sim_list_from_header output header pattern line)
-  list(TRANSFORM sim_nvidia_include PREPEND -I OUTPUT_VARIABLE include_flags)
+# `headers` is the target that has it, and `line` a regex replacement. Further arguments go to the
+# preprocessor.
+function(sim_list_from_header headers output header pattern line)
+  get_target_property(folders ${headers} INTERFACE_INCLUDE_DIRECTORIES)
+  list(TRANSFORM folders PREPEND -I OUTPUT_VARIABLE include_flags)
   file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/probe.c" "#include <${header}>\n")
   execute_process(
     COMMAND "${CMAKE_C_COMPILER}" -E -P -w ${include_flags} ${ARGN}
@@ -18,5 +18,5 @@ function(sim_list_from_header output header pattern line)
   list(TRANSFORM names REPLACE "${pattern}" "${line}")
   list(REMOVE_DUPLICATES names)
   list(JOIN names "\n" lines)
-  file(CONFIGURE OUTPUT "lists/${output}" CONTENT "${lines}\n")
+  file(CONFIGURE OUTPUT "${headers}/${output}" CONTENT "${lines}\n")
 endfunction()

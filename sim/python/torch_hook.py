@@ -15,12 +15,22 @@ if TYPE_CHECKING:
 PACKAGE = "aga_sim_torch"
 
 
-def load_runtime() -> None:
-    """Loads it globally, so that it wins over the runtime that PyTorch's run path names."""
+def load_runtime(torch_file: str) -> bool:
+    """Loads the runtime that this PyTorch was built for, if the simulator has that one.
+
+    It is loaded globally, so that it wins over the runtime that PyTorch's run path names.
+    """
     import ctypes
+    import runpy
     from pathlib import Path
 
-    ctypes.CDLL(str(Path(__file__).parent.parent / "libcudart.so.13"), ctypes.RTLD_GLOBAL)
+    version = Path(torch_file).with_name("version.py")
+    cuda = runpy.run_path(str(version)).get("cuda") if version.exists() else None
+    runtime = Path(__file__).parent.parent / f"libcudart.so.{str(cuda).partition('.')[0]}"
+    if not runtime.exists():
+        return False
+    ctypes.CDLL(str(runtime), ctypes.RTLD_GLOBAL)
+    return True
 
 
 def register_kernels() -> None:
@@ -52,13 +62,13 @@ class TorchFinder:
             spec = find_spec(name)
         finally:
             self.searching = False
-        if spec and spec.loader:
-            run = spec.loader.exec_module
+        if spec and spec.loader and spec.origin:
+            run, origin = spec.loader.exec_module, spec.origin
 
             def exec_module(module: "ModuleType") -> None:
-                load_runtime()
+                is_simulated = load_runtime(origin)
                 run(module)
-                if (module.version.cuda or "").startswith("13."):
+                if is_simulated:
                     register_kernels()
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]

@@ -74,7 +74,11 @@ static cudaError_t find_current(int *device, bool *usable)
     TRY(driver.cuCtxGetCurrent(&context));
     if (!context)
         return cudaSuccess;
+#if CUDART_VERSION >= 13000
     CUresult result = driver.cuCtxGetDevice(device, context);
+#else
+    CUresult result = driver.cuCtxGetDevice(device);
+#endif
     *usable = result == CUDA_SUCCESS;
     for (int i = 0; result == CUDA_ERROR_CONTEXT_IS_DESTROYED && i < MAX_DEVICES; i++) {
         if (primaries[i] == context) {
@@ -116,7 +120,11 @@ cudaError_t cudaDeviceReset(void)
 cudaError_t cudaDeviceSynchronize(void)
 {
     TRY(context_bind());
+#if CUDART_VERSION >= 13000
     return report(driver.cuCtxSynchronize(NULL));
+#else
+    return report(driver.cuCtxSynchronize());
+#endif
 }
 
 cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned int flags)

@@ -50,6 +50,12 @@ static const struct property {
     PROPERTY(managedMemory, MANAGED_MEMORY),
     PROPERTY(concurrentManagedAccess, CONCURRENT_MANAGED_ACCESS),
     PROPERTY(cooperativeLaunch, COOPERATIVE_LAUNCH),
+#if CUDART_VERSION < 13000
+    PROPERTY(clockRate, CLOCK_RATE),
+    PROPERTY(memoryClockRate, MEMORY_CLOCK_RATE),
+    PROPERTY(computeMode, COMPUTE_MODE),
+    PROPERTY(deviceOverlap, GPU_OVERLAP),
+#endif
 };
 
 static cudaError_t read_property(char *base, const struct property *property, int device)

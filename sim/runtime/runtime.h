@@ -3,7 +3,7 @@
  *
  * It knows nothing of the simulated machine: like NVIDIA's it is a layer over whichever
  * libcuda.so.1 the loader finds. Driver and runtime number their results alike, so inside this
- * library a result is an int.
+ * library a result is an int. It is built twice, from the headers of CUDA 12 and of CUDA 13.
  */
 #ifndef SIM_RUNTIME_RUNTIME_H
 #define SIM_RUNTIME_RUNTIME_H

@@ -20,6 +20,27 @@ TEST(questions_make_no_context)
     assert_int_equal(used(0) + used(1), 0);
 }
 
+TEST(the_abi_is_that_of_the_headers)
+{
+    int version;
+    struct cudaDeviceProp properties;
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
+    OK(cudaRuntimeGetVersion(&version));
+    assert_int_equal(version, CUDART_VERSION);
+    OK(cudaGetDeviceProperties(&properties, 0));
+    assert_true(properties.major == 8 && properties.memoryPoolsSupported == 1);
+#if CUDART_VERSION >= 13000
+    OK(cudaStreamGetCaptureInfo(NULL, &status, NULL, NULL, NULL, NULL, NULL));
+#else
+    void *function = NULL;
+    OK(cudaGetDriverEntryPoint("cuInit", &function, cudaEnableDefault, NULL));
+    assert_true(function && properties.clockRate > 0);
+    OK(cudaStreamGetCaptureInfo(NULL, &status, NULL, NULL, NULL, NULL));
+#endif
+    assert_int_equal(status, cudaStreamCaptureStatusNone);
+    OK(cudaDeviceReset());
+}
+
 TEST(choosing_a_device_makes_its_context_and_a_reset_is_recovered_from)
 {
     void *memory;
@@ -36,7 +57,11 @@ TEST(the_drivers_current_context_is_the_runtimes)
 {
     CUcontext context;
     int device;
+#if CUDART_VERSION >= 13000
     OK(cuCtxCreate(&context, NULL, 0, 0));
+#else
+    OK(cuCtxCreate(&context, 0, 0));
+#endif
     OK(cudaGetDevice(&device));
     OK(cudaFree(NULL));
     assert_true(device == 0 && used(0) == CONTEXT);
@@ -74,6 +99,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(questions_make_no_context),
+        cmocka_unit_test(the_abi_is_that_of_the_headers),
         cmocka_unit_test(choosing_a_device_makes_its_context_and_a_reset_is_recovered_from),
         cmocka_unit_test(the_drivers_current_context_is_the_runtimes),
         cmocka_unit_test(a_kernel_runs_in_every_context),

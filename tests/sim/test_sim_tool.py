@@ -118,6 +118,7 @@ def test_bad_names_are_refused(machine, name):
     [
         ("libcuda.so.1", r"cu[A-Z]\w+"),
         ("libnvidia-ml.so.1", r"nvml[A-Z]\w+"),
+        ("libcudart.so.12", r"((__)?cuda[A-Z]\w+@@)?libcudart\.so\.12"),
         ("libcudart.so.13", r"((__)?cuda[A-Z]\w+@@)?libcudart\.so\.13"),
     ],
 )

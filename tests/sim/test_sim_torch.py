@@ -105,6 +105,7 @@ def test_models_train_with_the_losses_of_the_cpu(name, device):
 
 
 def optimizer_forms():
+    on_cuda = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
     for name, kind in vars(torch.optim).items():
         if name in ("Optimizer", "SparseAdam") or not isinstance(kind, type):
             continue
@@ -113,7 +114,7 @@ def optimizer_forms():
         if "foreach" in accepted:
             yield name, {"foreach": False}
             yield name, {"foreach": True}
-        if "fused" in accepted:
+        if "fused" in accepted and f"aten::_fused_{name.lower()}_" in on_cuda:
             yield name, {"fused": True}
         if "capturable" in accepted:
             yield name, {"capturable": True, "foreach": False}
@@ -181,7 +182,7 @@ OPS = {
     "linear algebra": lambda x: torch.linalg.inv(x[:, :3]),
     "softmax to float": lambda x: x.half().softmax(1, dtype=torch.float),
     "causal attention": lambda x: attention(x, is_causal=True),
-    "plain attention": lambda x: attention(x, width=2, attn_mask=x[:, :3] > -1),
+    "plain attention": lambda x: attention(x, width=2, attn_mask=x[:, :3] >= x[:, :1]),
     "lists on two devices": lambda x: torch._foreach_add([x, x.cpu()], 1),
 }
 

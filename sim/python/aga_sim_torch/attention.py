@@ -35,15 +35,15 @@ def attend(
     is_causal: bool = False,
     *,
     scale: float | None = None,
-    enable_gqa: bool = False,
+    **grouping: bool,  # enable_gqa, from PyTorch 2.5 on
 ) -> Any:
     options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
     with torch._C.DisableTorchFunction():
         stand_ins = map(_stand_in, (query, key, value, attn_mask))
-        choice = aten._fused_sdp_choice(*stand_ins, enable_gqa=enable_gqa, **options)
+        choice = aten._fused_sdp_choice(*stand_ins, **grouping, **options)
         mask = _additive(attn_mask, query.dtype)
         if choice == FLASH:
             flash = aten._scaled_dot_product_flash_attention_for_cpu
             return flash(query, key, value, attn_mask=mask, **options)[0]
         plain = aten._scaled_dot_product_attention_math
-        return plain(query, key, value, mask, enable_gqa=enable_gqa, **options)[0]
+        return plain(query, key, value, mask, **grouping, **options)[0]

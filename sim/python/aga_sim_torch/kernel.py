@@ -194,5 +194,6 @@ class Call:
         result = replace_tensors(result, to_device)
         memory.store(self.device.index, pending)
         if self.signature.is_foreach:
-            torch._C._increment_version(self.tensors_of(self.signature.written))
+            for tensor in self.tensors_of(self.signature.written):
+                torch.autograd.graph.increment_version(tensor)
         return result

@@ -23,6 +23,7 @@ PTX = b"""
 .visible .entry aga_sim_borrow(.param .u64 ranges, .param .u64 count, .param .u64 receipt) { ret; }
 """
 CPU = torch.device("cpu")
+CudaError = getattr(torch, "AcceleratorError", RuntimeError)  # new in PyTorch 2.8
 
 
 class Dim3(ctypes.Structure):
@@ -35,14 +36,14 @@ class Receipt(ctypes.Structure):
 
 ONE = Dim3(1, 1, 1)
 
-runtime = ctypes.CDLL("libcudart.so.13")
+runtime = ctypes.CDLL(f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")
 runtime.cudaGetErrorString.restype = ctypes.c_char_p
 
 
 def _check(result: int) -> None:
     if result != 0:
         runtime.cudaGetLastError()
-        raise torch.AcceleratorError(f"CUDA error: {runtime.cudaGetErrorString(result).decode()}")
+        raise CudaError(f"CUDA error: {runtime.cudaGetErrorString(result).decode()}")
 
 
 @functools.cache

@@ -16,3 +16,5 @@ for step in range(6):
         optimizer.zero_grad(set_to_none=False)
     print("loss", loss.item())
 torch.set_default_device(None)
+# In old versions, that call breaks get_default_device() for the scripts that run after this one.
+vars(torch._GLOBAL_DEVICE_CONTEXT).clear()

@@ -9,8 +9,7 @@ from torch import nn
 warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 torch.manual_seed(0)
 runs = []
-for name in torch.optim.__all__:
-    kind = getattr(torch.optim, name)
+for name, kind in sorted(vars(torch.optim).items()):
     if inspect.isclass(kind) and name not in ("Optimizer", "SparseAdam"):
         accepted = inspect.signature(kind).parameters
         for switch in [None, *sorted({"fused", "capturable"} & set(accepted))]:
