@@ -14,10 +14,14 @@ SANITIZERS := address,undefined
 ANALYSER_NODES := 40000
 # Three files at a time, since most tests spend their time waiting.
 PYTEST := pytest --numprocesses 3 --dist loadfile
+OLDEST_PYTORCH := 2.4
+VERSIONS := $(OLDEST_PYTORCH)
+# What CI has time for on the oldest PyTorch.
+OLDEST_PYTORCH_TESTS := $(patsubst %,tests/automatic/test_%.py,scripts steady_device safe_points)
 
 .PHONY: help setup demo demo-quick test test-full test-cluster test-gpu fuzz lint format bench wheel clean
 .PHONY: tools product check-tools compile-check compile-sanitized lint-scripts lint-c lint-mpi
-.PHONY: test-c test-sanitized test-threads
+.PHONY: test-c test-sanitized test-threads test-pytorch oldest-pytorch test-oldest-pytorch
 
 help:
 	@echo 'make demo        three trainings on two GPUs; the third moves from the CPU'
@@ -25,6 +29,7 @@ help:
 	@echo 'make setup       install AGA, PyTorch and the test tools in .venv/'
 	@echo 'make test        the tests (test-full: the long ones too; test-gpu: on real GPUs)'
 	@echo 'make test-cluster  all the tests with Ray and Slurm'
+	@echo 'make test-pytorch  migration on the oldest PyTorch (others: VERSIONS="2.6 2.9")'
 	@echo 'make fuzz        each fuzzer for ten minutes'
 	@echo 'make lint        the linters (format: apply the formatters)'
 	@echo 'make bench       the benchmarks (some of them: ONLY="launch load")'
@@ -48,6 +53,9 @@ product: $(VENV)/build.stamp
 	pip install --quiet --no-build-isolation --config-settings=build-dir=build/pip --editable .
 
 setup: product $(VENV)/torch.stamp $(VENV)/dev.stamp
+
+oldest-pytorch: | tools
+	scripts/install-pytorch $(OLDEST_PYTORCH)
 
 # ---- Showing ----
 
@@ -94,8 +102,15 @@ test-threads: setup compile-check build/threads/build.ninja
 test: setup test-c test-sanitized test-threads
 	$(PYTEST) -m 'not full'
 
-test-full: setup test-c test-sanitized test-threads
+test-full: setup test-c test-sanitized test-threads test-pytorch
 	$(PYTEST)
+
+test-pytorch: setup
+	@scripts/install-packages test
+	for version in $(VERSIONS); do scripts/test-pytorch $$version || exit; done
+
+test-oldest-pytorch: setup
+	scripts/test-pytorch $(OLDEST_PYTORCH) -m 'not full' $(OLDEST_PYTORCH_TESTS)
 
 test-cluster: setup
 	@scripts/install-packages test

@@ -25,7 +25,8 @@ def require(condition, what):
 def cuda_include():
     """NVIDIA's cuda.h, from the wheel that PyTorch brings along or else from a toolkit."""
     folders = [Path(entry) for entry in sys.path if entry]
-    found = [header for folder in folders for header in folder.glob("nvidia/*/include/cuda.h")]
+    patterns = ("nvidia/cu13/include/cuda.h", "nvidia/*/include/cuda.h")  # the newest first
+    found = [path for pattern in patterns for folder in folders for path in folder.glob(pattern)]
     found += Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")).glob("include/cuda.h")
     assert found, "cuda.h is missing: pip install nvidia-cuda-runtime"
     return found[0].parent

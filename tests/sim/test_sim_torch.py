@@ -105,7 +105,6 @@ def test_models_train_with_the_losses_of_the_cpu(name, device):
 
 
 def optimizer_forms():
-    on_cuda = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
     for name, kind in vars(torch.optim).items():
         if name in ("Optimizer", "SparseAdam") or not isinstance(kind, type):
             continue
@@ -114,7 +113,7 @@ def optimizer_forms():
         if "foreach" in accepted:
             yield name, {"foreach": False}
             yield name, {"foreach": True}
-        if "fused" in accepted and f"aten::_fused_{name.lower()}_" in on_cuda:
+        if "fused" in accepted and (name != "Adagrad" or torch.__version__ >= "2.16"):
             yield name, {"fused": True}
         if "capturable" in accepted:
             yield name, {"capturable": True, "foreach": False}
