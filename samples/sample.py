@@ -26,7 +26,7 @@ model = nn.Sequential(nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 1))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
 
 with PyTorchAdaptiveGPUAllocator(model, optimizer) as allocator:
-    for epoch in range(1, EPOCHS + 1):
+    for epoch in range(EPOCHS):
         # With no_release the job keeps a GPU from one epoch to the next, once it has one.
         with allocator.section(no_release=True) as device:
             ends_at = time.monotonic() + EPOCH_SECONDS[device.type]

@@ -15,7 +15,7 @@ def epochs_of(job, jobs_running):
     assert job.returncode == 0, err
     lines = [EPOCH.fullmatch(line) for line in out.splitlines()]
     assert all(lines), out
-    assert [int(line[1]) for line in lines] == list(range(1, 21))
+    assert [int(line[1]) for line in lines] == list(range(20))
     return [float(line[2]) for line in lines], [line[3] for line in lines]
 
 
