@@ -98,11 +98,14 @@ int aga_try_acquire(aga_t *aga);
 int aga_acquire(aga_t *aga, int timeout_ms);
 
 /* Takes a place in the queue and returns, for a program that has other work meanwhile. When its
- * turn comes the GPUs are put on offer. An offer that is not taken within 10 s goes to the next
- * job that wants it, and the handle to the back of the queue. */
+ * turn comes the GPUs are put on offer. An offer stands until another job has wanted it for
+ * 0.45 s. To be sure of its turn, a program therefore polls aga_fd() in a thread, or calls
+ * aga_should_move() several times a second. One that misses a turn is passed over until it calls
+ * that again, and after two it goes to the back of the queue. */
 int aga_enqueue(aga_t *aga);
 
-/* Returns 1 if the program should change sides, and otherwise 0 or an error. Never blocks.
+/* Returns 1 if the program should change sides, and otherwise 0 or an error. Never blocks. The
+ * call also tells the broker, if it has asked, that the program would see an offer.
  *   Without GPUs: they are on offer, so aga_try_acquire() should now succeed.
  *   With a GPU, and only if movable: another job is to have it, and aga_describe() says why. Free
  *   its memory, call aga_release(), and then aga_enqueue() or aga_acquire(). */

@@ -11,6 +11,7 @@
 #include "assigner/gpus/supply.h"
 #include "assigner/jobs/departures.h"
 #include "assigner/jobs/grants.h"
+#include "assigner/jobs/run_time.h"
 #include "assigner/jobs/seats.h"
 #include "assigner/jobs/standing.h"
 #include "assigner/log.h"
@@ -60,6 +61,7 @@ static void on_round(evutil_socket_t fd, short what, void *context)
 
 static void on_job_changed(struct job *job, void *broker)
 {
+    run_time_update(job);
     accounts_note(broker, job);
     metrics_note(broker, job);
 }

@@ -275,6 +275,7 @@ int aga_should_move(aga_t *aga)
     if (result < 0)
         return result;
     result = handle_catch_up(aga);
+    session_pong(&aga->session);
     if (result == AGA_OK || holds(aga))
         result = session_should_move(&aga->session);
     return handle_leave(aga, result);

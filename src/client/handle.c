@@ -155,7 +155,7 @@ static void update_pollable(aga_t *aga)
     int64_t due = session_due(session);
     eventfd_t count;
 
-    if (session_should_move(session))
+    if (session_should_move(session) || session->pinged)
         eventfd_write(aga->offer_flag, 1);
     else
         eventfd_read(aga->offer_flag, &count);

@@ -35,6 +35,7 @@ static void take_welcome(struct session *session, const struct wire_message *wel
 {
     session->away = false;
     session->retry_ms = 0;
+    session->paused = false;
     /* The real broker may yet come back, and `kill` goes by the badge. */
     if (session->link.stranger)
         return;
@@ -186,7 +187,7 @@ static void let_go(struct session *session)
 {
     drop_marks(session);
     session->standing = WIRE_IDLE;
-    session->move_off = session->past.asking = false;
+    session->move_off = session->pinged = session->past.asking = false;
     session->past.stamp = 0;
 }
 
@@ -194,6 +195,13 @@ int session_release(struct session *session, struct problem *problem)
 {
     let_go(session);
     return request(session, (struct wire_message){.type = WIRE_RELEASE}, problem);
+}
+
+void session_pong(struct session *session)
+{
+    if (session->pinged)
+        tell(session, (struct wire_message){.type = WIRE_PONG}, &(struct problem){""});
+    session->pinged = false;
 }
 
 void session_note_started(struct session *session, pid_t program, pid_t keeper)
@@ -265,6 +273,7 @@ static int take_standing(struct session *session, const struct wire_message *mes
     session->place = message->place;
     session->stay = message->stay;
     session->move_off = message->move_off;
+    session->pinged = message->ping;
     text_copy(session->gpus, sizeof session->gpus, message->gpus);
     text_copy(session->indices, sizeof session->indices, message->indices);
     problem_format(&session->words, "%s", message->text);
@@ -279,6 +288,8 @@ static int take_message(struct session *session, const struct wire_message *mess
         return take_standing(session, message, problem);
     if (message->type == WIRE_WELCOME)
         take_welcome(session, message);
+    if (message->type == WIRE_TIME_LEFT)
+        session->paused = message->paused;
     if (message->type == WIRE_CAP)
         session->past.memory = message->memory == UINT64_MAX ? 0 : message->memory;
     /* Anyone can take the port of a broker that has died. */
@@ -296,7 +307,7 @@ static int take_loss(struct session *session, const struct problem *problem)
     bool was_away = session->away;
 
     rejoin_later(session);
-    session->move_off = false;
+    session->move_off = session->pinged = false;
     if (session->past.ended.type)
         let_go(session);
     if (session->standing != WIRE_GRANTED)

@@ -64,6 +64,8 @@ struct session {
     bool stay;
     enum wire_ending told_to_end; /* WIRE_BY_ITSELF until it is; `words` then say why */
     bool move_off;                /* it holds GPUs, and is asked to give them back */
+    bool pinged;                  /* it stands by, and owes session_pong() */
+    bool paused;                  /* the job's time does not count towards a limit for now */
     char gpus[GPU_LIST_SIZE];
     char indices[4 * GPU_MAX];
     struct problem words; /* the broker's account of the standing */
@@ -98,6 +100,9 @@ int session_ask(struct session *session, enum wire_manner manner,
 int session_enter(struct session *session, bool on_cpu, uint64_t cores, struct problem *problem);
 int session_decline(struct session *session, struct problem *problem);
 int session_release(struct session *session, struct problem *problem);
+
+/* Tells the broker, if it has asked, that an offer would be seen. Never waits. */
+void session_pong(struct session *session);
 
 /* The second is for a process that shares the session with one that has called the first. */
 void session_started(struct session *session, pid_t program, pid_t keeper);

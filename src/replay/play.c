@@ -22,6 +22,7 @@ struct actor {
     double left; /* of its duration, at `since` */
     double rate;
     double weight; /* of its grant */
+    int64_t held;  /* the time for which it has had one, which is what its limit counts */
     int64_t since;
     int64_t chore_at;
     unsigned reports; /* since it last moved */
@@ -59,6 +60,8 @@ static struct sched_request request_of(const struct stage *stage, const struct a
 
     request.eligible = stage->gpus;
     request.movable |= stage->machine->movable;
+    if (request.limit > 0)
+        request.limit = MAX(request.limit - actor->held, 1);
     return request;
 }
 
@@ -94,6 +97,7 @@ static void catch_up(struct stage *stage, struct actor *actor)
 
     actor->left -= actor->rate * passed;
     actor->outcome->gpu_time += actor->weight * passed;
+    actor->held += actor->weight > 0 ? stage->now - actor->since : 0;
     actor->since = stage->now;
     actor->rate = rate_of(stage, actor);
     actor->alarm = actor->chore_at;

@@ -14,6 +14,7 @@
 #include "common/text.h"
 #include "run/kin.h"
 #include "run/leftovers.h"
+#include "run/overtime.h"
 
 #define GRACE_MS 10000
 #define AGAIN_MS 200
@@ -93,6 +94,7 @@ void ending_heed_broker(const struct keeper_job *job, pid_t program)
     if (!session)
         return;
     session_catch_up(session);
+    overtime_pause(session->paused);
     if (!session->told_to_end || cause)
         return;
     text_plain(words, sizeof words, session->words.text);

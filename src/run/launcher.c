@@ -166,15 +166,22 @@ static const struct session *attend(struct launcher *launcher, const struct laun
 {
     const struct session *session = launcher->job->session;
 
-    if (duties->heed_broker)
-        duties->heed_broker(duties->context);
+    if (duties->restart)
+        restart_heed_broker(duties->restart);
     if (launcher->channel < 0)
         ending_heed_broker(launcher->job, launcher->news.program);
-    else if (!duties->heed_broker)
+    else if (!duties->restart)
         return NULL;
     else if (session->told_to_end && !launcher->passed_on)
         pass_order_on(launcher, session);
     return session;
+}
+
+static int64_t next_due(const struct session *session, const struct launcher_duties *duties)
+{
+    if (duties->restart)
+        return restart_due(duties->restart);
+    return session ? session_due(session) : CLOCK_NEVER;
 }
 
 static void stand_in(struct launcher *launcher, const struct keeper_job *job,
@@ -187,9 +194,10 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
             {launcher->channel, POLLIN, 0},
             {session ? session->link.fd : -1, POLLIN, 0},
             {launcher->warden, POLLIN, 0},
+            {duties->restart ? duties->restart->reservation.watch : -1, POLLIN, 0},
         };
 
-        poll(ready, COUNT_OF(ready), session ? clock_left(session_due(session)) : -1);
+        poll(ready, COUNT_OF(ready), clock_left(next_due(session, duties)));
         if (ready[0].revents)
             take_signal(launcher);
         else if (ready[1].revents)

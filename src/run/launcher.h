@@ -3,11 +3,11 @@
 #define RUN_LAUNCHER_H
 
 #include "run/keeper.h"
+#include "run/restart.h"
 
 struct launcher_duties {
     bool keeps_stderr;
-    void (*heed_broker)(void *context); /* if set, called whenever the broker may have spoken */
-    void *context;
+    struct restart *restart; /* if set, it is this process that heeds the broker */
 };
 
 /* Runs the job under a keeper, and gives the program's wait status. Unless the job may run again,

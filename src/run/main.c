@@ -90,6 +90,8 @@ static enum admission enter(struct run *run, const struct session_request *reque
     run->job.needs_ledger = environment_needs_ledger(&run->settings, &run->session, admission);
     run->job.on_cpu = admission == ADMITTED_TO_CPU;
     run->job.may_run_again = admission == ADMITTED_TO_STAND_BY;
+    /* The keeper of a run on standby does not hear the broker. */
+    run->session.paused = run->job.may_run_again;
     run->entry.gpus = admission == ADMITTED_TO_HOLD ? run->session.gpus : "";
     run->entry.waited_ms += clock_ms() - began;
     return admission;
@@ -101,14 +103,12 @@ static void launch(struct run *run)
     struct launcher_duties duties = {
         .keeps_stderr =
             run->settings.history_path || limit || run->restarts || run->job.mps.fd >= 0,
-        .heed_broker = run->job.may_run_again ? restart_heed_broker : NULL,
-        .context = &run->restart,
+        .restart = run->job.may_run_again ? &run->restart : NULL,
     };
     int64_t began = clock_ms();
     struct problem problem;
 
-    if (limit)
-        run->job.limit_ms = limit > run->entry.ran_ms ? limit - run->entry.ran_ms : 1;
+    run->job.limit_ms = limit;
     if (launcher_run(&run->job, &duties, &run->entry.status, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
     run->entry.ran_ms += clock_ms() - began;
@@ -127,6 +127,7 @@ static void run_with_broker(struct run *run)
     struct session_request request = admission_request(&run->session, settings);
     enum admission admission = enter(run, &request);
 
+    run->restart.reservation.request = &request;
     if (!settings->history_path && !run->restarts && !settings->mps)
         run->job.entry = &run->entry;
     launch(run);

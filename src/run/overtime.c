@@ -6,9 +6,39 @@
 #include "run/ending.h"
 
 #define AGAIN_MS 200
+#define SHORTEST_GAP_MS 50 /* or a pause just before the limit would be a busy wait */
 #define LONGEST_GAP_MS 30000
 
-/* Only the broker knows how long the program has stood waiting for a GPU, which does not count. */
+static struct {
+    pthread_mutex_t lock;
+    int64_t since; /* 0 unless the count is paused now */
+    int64_t earlier;
+} pauses = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+void overtime_pause(bool paused)
+{
+    pthread_mutex_lock(&pauses.lock);
+
+    int64_t now = clock_ms();
+
+    if (pauses.since)
+        pauses.earlier += now - pauses.since;
+    pauses.since = paused ? now : 0;
+    pthread_mutex_unlock(&pauses.lock);
+}
+
+/* Like clock_ms(), but it stands still in a pause. */
+static int64_t counted_ms(void)
+{
+    pthread_mutex_lock(&pauses.lock);
+
+    int64_t now = (pauses.since ? pauses.since : clock_ms()) - pauses.earlier;
+
+    pthread_mutex_unlock(&pauses.lock);
+    return now;
+}
+
+/* The broker also knows of pauses that this process missed, such as those of a killed keeper. */
 static int64_t time_owed(uint64_t key)
 {
     struct wire_message answer;
@@ -34,7 +64,7 @@ static int64_t larger(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-/* Asks along the way, or a broker's death would turn all past waiting into running. */
+/* Asks along the way, since the broker may be gone by the end. */
 static void await_limit(const struct keeper_job *job)
 {
     int64_t deadline = job->began + job->limit_ms + 1;
@@ -43,14 +73,14 @@ static void await_limit(const struct keeper_job *job)
     if (gap > LONGEST_GAP_MS)
         gap = LONGEST_GAP_MS;
     do {
-        int64_t left = deadline - clock_ms();
+        int64_t left = deadline - counted_ms();
 
-        clock_pause(larger(left < gap ? left : gap, 0));
+        clock_pause(larger(left < gap ? left : gap, SHORTEST_GAP_MS));
 
         int64_t owed = time_owed(job->clock_key);
         if (owed)
-            deadline = larger(deadline, clock_deadline(larger(owed, AGAIN_MS)));
-    } while (clock_ms() < deadline);
+            deadline = larger(deadline, counted_ms() + larger(owed, AGAIN_MS) + 1);
+    } while (counted_ms() < deadline);
 }
 
 /* It ends with its process. */
@@ -67,6 +97,7 @@ void overtime_watch(const struct keeper_job *job)
 {
     pthread_t thread;
 
+    overtime_pause(job->session && job->session->paused);
     /* The scheduler relies on the limit, so a job that cannot be timed does not run on. */
     if (job->limit_ms && pthread_create(&thread, NULL, watch, (void *)job) != 0)
         ending_begin(job, WIRE_OVERTIME);

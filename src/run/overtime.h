@@ -8,4 +8,7 @@
 /* Does nothing for a job with no limit. */
 void overtime_watch(const struct keeper_job *job);
 
+/* Stops or restarts the count, as the broker last said. */
+void overtime_pause(bool paused);
+
 #endif

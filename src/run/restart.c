@@ -5,15 +5,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/text.h"
 #include "common/variables.h"
 
 #define USUAL_PARENT "/var/tmp" /* on disk, unlike many a /tmp */
+#define NOTICE_MS 10000
 
 /* The notice is kept apart, so that a program finds only its own files among its checkpoints. */
 static int make_folders(struct restart *restart)
@@ -37,31 +40,56 @@ int restart_open(struct restart *restart, struct session *session, const char *p
                            "cannot make a folder in %s: %s; choose another with "
                            "--checkpoints-topdir",
                            parent ? parent : USUAL_PARENT, strerror(errno));
+    restart->reservation = (struct reservation){
+        .session = session, .checkpoints = restart->checkpoints.text, .watch = -1};
     setenv(VAR_USE_RESTART, "1", 1);
     setenv(VAR_CHECKPOINT_DIR, restart->checkpoints.text, 1);
     setenv(VAR_RESTART_FILE, restart->notice.text, 1);
     return 0;
 }
 
-void restart_heed_broker(void *context)
+static bool has_turn(const struct session *session)
 {
-    struct restart *restart = context;
+    return session->standing == WIRE_OFFERED || session->standing == WIRE_GRANTED;
+}
 
-    session_catch_up(restart->session);
-    if (restart->session->standing != WIRE_OFFERED) {
-        unlink(restart->notice.text);
-        return;
-    }
-
+static void post_notice(struct restart *restart)
+{
     int fd = open(restart->notice.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (fd >= 0) {
-        restart->told = true;
-        close(fd);
+
+    if (fd < 0)
+        return;
+    close(fd);
+    restart->told = true;
+    if (!restart->notice_till)
+        restart->notice_till = clock_deadline(NOTICE_MS);
+}
+
+/* The notice outlasts a lapsed offer. A program that looks too seldom for any offer then still
+ * saves and leaves, and waits at its place for the next GPU. */
+void restart_heed_broker(struct restart *restart)
+{
+    session_catch_up(restart->session);
+    reservation_update(&restart->reservation);
+    if (has_turn(restart->session)) {
+        post_notice(restart);
+    } else if (restart->session->away || !clock_left(restart->notice_till)) {
+        unlink(restart->notice.text);
+        restart->notice_till = 0;
     }
+}
+
+int64_t restart_due(const struct restart *restart)
+{
+    int64_t due = MIN(session_due(restart->session), reservation_due(&restart->reservation));
+
+    return restart->notice_till && !has_turn(restart->session) ? MIN(due, restart->notice_till)
+                                                               : due;
 }
 
 bool restart_is_wanted(struct restart *restart, int status)
 {
+    reservation_stop_watching(&restart->reservation);
     unlink(restart->notice.text);
     return restart->told && WIFEXITED(status) && WEXITSTATUS(status) == EX_TEMPFAIL;
 }

@@ -1,13 +1,14 @@
 /* Restart mode, for programs that can checkpoint themselves but not move.
  *
- * The job starts with no GPU visible, and keeps its place in the queue. While a GPU is reserved for
- * it, a file exists. The program then saves its state and exits with status 75, and is run again
+ * The job starts with no GPU visible, and keeps its place in the queue. When its turn comes, a file
+ * appears. The program then saves its state and exits with status 75, and is run again
  * with the GPU held. */
 #ifndef RUN_RESTART_H
 #define RUN_RESTART_H
 
 #include "client/session.h"
 #include "common/paths.h"
+#include "run/reservation.h"
 
 struct restart {
     struct session *session;
@@ -15,6 +16,8 @@ struct restart {
     struct path checkpoints;
     struct path notice;
     bool told;
+    int64_t notice_till;            /* the earliest that it may be removed; 0 while there is none */
+    struct reservation reservation; /* whose request the caller sets */
 };
 
 /* Makes the folder under `parent` (NULL: the usual place), and names it in the environment. */
@@ -22,7 +25,10 @@ int restart_open(struct restart *restart, struct session *session, const char *p
                  struct problem *problem);
 
 /* Takes in the broker's news, and updates the notice. */
-void restart_heed_broker(void *context);
+void restart_heed_broker(struct restart *restart);
+
+/* When that is next due though no descriptor is readable, or CLOCK_NEVER. */
+int64_t restart_due(const struct restart *restart);
 
 /* Whether a program that ended so has asked to be run again. Removes the notice. */
 bool restart_is_wanted(struct restart *restart, int status);

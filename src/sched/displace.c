@@ -212,6 +212,8 @@ void displace_review(struct sched *sched)
             gap = MIN(gap, holder->tenure.trial_ends - sched->now);
         else if (holder->tenure.trial_ends)
             end_trial(sched, holder);
+        if (holder->tenure.movable && holder->tenure.safe_until > sched->now)
+            gap = MIN(gap, holder->tenure.safe_until - sched->now);
     }
     review_queue(sched);
     sched->review_gap = MAX(gap, SHORTEST_GAP);

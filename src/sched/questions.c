@@ -105,6 +105,7 @@ struct sched_ticket sched_ticket(const struct sched *sched, uint64_t job)
         .gpus = ticket->gpus,
         .whole = ticket->gpus && ticket->portions->whole,
         .asked = ticket->tenure.asked_for,
+        .pinged = ticket->pinged,
     };
     for (unsigned i = 0; i < gpu_set_count(ticket->gpus); i++)
         copy.memory += ticket->portions[i].memory;
@@ -182,7 +183,7 @@ enum sched_reason sched_reason(const struct sched *sched, uint64_t job)
         return SCHED_CLEARING;
     if (ticket->user->held + ticket->weight > users_limit(sched, ticket->user))
         return SCHED_USER_LIMIT;
-    return why_no_room(sched, ticket);
+    return ticket->drowsy ? SCHED_SILENT : why_no_room(sched, ticket);
 }
 
 uint64_t sched_memory_granted(const struct sched *sched, int index)

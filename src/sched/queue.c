@@ -130,16 +130,34 @@ static int64_t head_start(const struct sched *sched, const struct ticket *ticket
     return (int64_t)CLAMP(steps, -8, 8) * (sched->settings.ageing / 4);
 }
 
+static enum readiness readiness_of(const struct ticket *ticket)
+{
+    if (!ticket->standby)
+        return READINESS_WAITING;
+    return ticket->drowsy ? READINESS_DROWSY : READINESS_AWAKE;
+}
+
+enum readiness queue_readiest(const struct line *line)
+{
+    enum readiness readiness = READINESS_WAITING;
+
+    while (readiness && !line->counts[readiness])
+        readiness--;
+    return readiness;
+}
+
 static void file(struct sched *sched, struct ticket *ticket)
 {
     bool adapts = sched->settings.adapts;
 
     needs_assess(sched, ticket);
-    ticket->level = !adapts ? 0 : ticket->drowsy ? SCHED_LOW - 1 : ticket->request.priority;
+    ticket->level = ticket->drowsy ? SCHED_LOW - 1 : adapts ? ticket->request.priority : 0;
     ticket->due = ticket->queued_at - (adapts ? head_start(sched, ticket) : 0);
 
     struct line *line = line_for(shape_for(sched, ticket), ticket->user);
     ticket->line = line;
+    ticket->readiness = readiness_of(ticket);
+    line->counts[ticket->readiness]++;
     ticket->place = g_sequence_insert_sorted(line->tickets, ticket, compare_in_line, NULL);
     if (!line->first || compare_in_line(ticket, line->first, NULL) < 0)
         line->first = ticket;
@@ -156,6 +174,7 @@ static void unfile(struct sched *sched, struct ticket *ticket)
 {
     struct line *line = g_steal_pointer(&ticket->line);
 
+    line->counts[ticket->readiness]--;
     if (line->first == ticket)
         line->first = queue_after(ticket);
     g_sequence_remove(ticket->place);
@@ -180,12 +199,19 @@ static void take_place_by_arrival(struct sched *sched, struct ticket *ticket)
     g_queue_insert_before_link(&sched->queue, later ? &later->link : NULL, &ticket->link);
 }
 
-void queue_add(struct sched *sched, struct ticket *ticket)
+static void take_new_place(struct sched *sched, struct ticket *ticket)
 {
     ticket->sequence = ticket->stamp ? (uint64_t)ticket->stamp : sched->sequence + 1;
     ticket->queued_at = ticket->stamp ? MIN(ticket->stamp / 1000000, sched->now) : sched->now;
     ticket->stamp = 0;
+    ticket->has_missed = false;
     sched->sequence = MAX(sched->sequence, ticket->sequence);
+}
+
+void queue_add(struct sched *sched, struct ticket *ticket)
+{
+    if (!ticket->sequence)
+        take_new_place(sched, ticket);
     take_place_by_arrival(sched, ticket);
     g_queue_push_head_link(&sched->review, &ticket->review_link);
     file(sched, ticket);
@@ -197,6 +223,17 @@ void queue_remove(struct sched *sched, struct ticket *ticket)
     g_sequence_remove(ticket->arrival);
     g_queue_unlink(&sched->queue, &ticket->link);
     g_queue_unlink(&sched->review, &ticket->review_link);
+}
+
+void queue_send_back(struct sched *sched, struct ticket *ticket)
+{
+    bool queued = ticket->state == SCHED_QUEUED;
+
+    if (queued)
+        queue_remove(sched, ticket);
+    take_new_place(sched, ticket);
+    if (queued)
+        queue_add(sched, ticket);
 }
 
 void queue_refile(struct sched *sched, struct ticket *ticket)
@@ -255,8 +292,7 @@ GArray *queue_ranks(const struct sched *sched)
             rank.level = SCHED_HIGH + 1;
         g_array_append_val(ranks, rank);
     }
-    if (sched->settings.adapts)
-        g_array_sort(ranks, queue_compare);
+    g_array_sort(ranks, queue_compare);
     return ranks;
 }
 
@@ -301,7 +337,7 @@ static struct ticket *find_eldest(const struct sched *sched)
     unsigned looked = 0;
 
     QUEUE_FOREACH (ticket, &sched->queue) {
-        if (needs_usable(sched, &ticket->need))
+        if (!ticket->drowsy && needs_usable(sched, &ticket->need))
             return ticket;
         if (++looked == ELDEST_SEARCH)
             break;

@@ -27,6 +27,7 @@ struct line {
     struct shape *shape;
     struct user *user;
     GSequence *tickets;
+    unsigned counts[READINESS_COUNT];
     struct ticket *first;
     struct ticket *next; /* the first that the plan in the making has not served */
 };
@@ -43,11 +44,17 @@ struct rank {
 void queue_open(struct sched *sched);
 void queue_close(struct sched *sched);
 
+/* A job that comes back from an offer has its old place. */
 void queue_add(struct sched *sched, struct ticket *ticket);
 void queue_remove(struct sched *sched, struct ticket *ticket);
 /* After anything that may change a queued job's need or order. Time waited is kept. */
 void queue_refile(struct sched *sched, struct ticket *ticket);
 void queue_refile_all(struct sched *sched);
+
+/* Costs a job its place, whether it is queued or about to come back from an offer. */
+void queue_send_back(struct sched *sched, struct ticket *ticket);
+
+enum readiness queue_readiest(const struct line *line);
 
 /* The job after this one in its line, or NULL. */
 struct ticket *queue_after(const struct ticket *ticket);

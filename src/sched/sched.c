@@ -11,6 +11,7 @@
 #include "sched/history.h"
 #include "sched/learn.h"
 #include "sched/needs.h"
+#include "sched/offers.h"
 #include "sched/plan.h"
 #include "sched/queue.h"
 #include "sched/resize.h"
@@ -30,6 +31,8 @@ struct sched *sched_new(void)
 
     sched->settings = sched_settings_for(SCHED_FIRST_COME);
     sched->pool.distances = sched->distances;
+    sched->pings_due = INT64_MAX;
+    sched->lapsed_at = INT64_MIN;
     sched->tickets = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, ticket_free);
     sched->histories = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, history_free);
     sched->users = g_hash_table_new(g_int64_hash, g_int64_equal);
@@ -79,6 +82,7 @@ static void set_state(struct sched *sched, struct ticket *ticket, enum sched_sta
         queue_add(sched, ticket);
     } else if (state == SCHED_OFFERED) {
         g_queue_push_tail_link(&sched->offers, &ticket->link);
+        offers_begin(ticket);
     } else if (state == SCHED_GRANTED) {
         ticket->figures.peak = 0;
         ticket->shrinking = false;
@@ -140,30 +144,6 @@ static void serve_queue(struct sched *sched)
     }
 }
 
-static bool is_wanted(const struct sched *sched, gpu_set gpus)
-{
-    for (unsigned i = 0; i < sched->shape_list->len; i++) {
-        if (needs_usable(sched, &((struct shape *)sched->shape_list->pdata[i])->need) & gpus)
-            return true;
-    }
-    return false;
-}
-
-/* An old offer stands for as long as nobody else wants its GPUs, so that a job that looks only
- * once a minute still finds it. */
-static struct ticket *find_lapsed_offer(const struct sched *sched)
-{
-    struct ticket *ticket;
-
-    QUEUE_FOREACH (ticket, &sched->offers) {
-        if (ticket->granted_at + SCHED_OFFER_MS > sched->now)
-            break;
-        if (is_wanted(sched, ticket->gpus))
-            return ticket;
-    }
-    return NULL;
-}
-
 /* An offer is no grant yet, so it ends when its GPU fails, is drained or is blocked. */
 static void withdraw_closed_offers(struct sched *sched)
 {
@@ -177,15 +157,28 @@ static void withdraw_closed_offers(struct sched *sched)
     }
 }
 
+/* Returns whether there were any. */
+static bool withdraw_lapsed_offers(struct sched *sched)
+{
+    struct ticket *ticket;
+    bool any = false;
+
+    QUEUE_FOREACH (ticket, &sched->offers) {
+        if (!offers_review(sched, ticket))
+            continue;
+        give_gpus_back(sched, ticket);
+        announce(sched, ticket, SCHED_QUEUED, SCHED_LAPSED);
+        any = true;
+    }
+    return any;
+}
+
 static void hand_out(struct sched *sched)
 {
-    serve_queue(sched);
-    for (struct ticket *ticket; (ticket = find_lapsed_offer(sched));) {
-        give_gpus_back(sched, ticket);
-        ticket->drowsy = true;
-        announce(sched, ticket, SCHED_QUEUED, SCHED_LAPSED);
+    offers_expire_pings(sched);
+    do
         serve_queue(sched);
-    }
+    while (withdraw_lapsed_offers(sched));
     claims_tidy(sched);
 }
 
@@ -220,7 +213,8 @@ static void join(struct sched *sched, struct ticket *ticket, const struct sched_
 {
     ticket->request = event->request;
     ticket->standby = event->type == SCHED_STANDBY;
-    ticket->drowsy = false;
+    ticket->drowsy = ticket->pinged = false;
+    ticket->sequence = 0;
     ticket->stamp = event->stamp;
     ticket->user->automatic_jobs += ticket_is_automatic(ticket);
     set_state(sched, ticket, SCHED_QUEUED);
@@ -279,7 +273,8 @@ static void ask(struct sched *sched, struct ticket *ticket, const struct sched_e
     bool joins = ticket->state == SCHED_ABSENT;
     bool was_standby = ticket->standby;
 
-    /* Time on the CPU has used some of it up. A holder's counts from its grant. */
+    ticket->pinged = false;
+    /* A holder's limit counts from its grant. */
     if (ticket->state != SCHED_GRANTED && event->request.limit > 0)
         ticket->request.limit = MIN(ticket->request.limit, event->request.limit);
     if (joins)
@@ -339,6 +334,12 @@ static void apply_to_job(struct sched *sched, struct ticket *ticket,
     case SCHED_STEP:
     case SCHED_MOVED:
         learn_report(ticket, event);
+        /* A figure is no answer to a ping, but a job that is too late for one may have another. */
+        ticket->pinged &= !ticket->drowsy;
+        set_manner(sched, ticket, ticket->standby);
+        break;
+    case SCHED_PONG:
+        ticket->pinged = false;
         set_manner(sched, ticket, ticket->standby);
         break;
     case SCHED_PRIORITY:
@@ -417,12 +418,5 @@ size_t sched_step(struct sched *sched, const struct sched_event *event,
 
 int64_t sched_deadline(const struct sched *sched)
 {
-    int64_t deadline = MIN(claims_deadline(sched), displace_deadline(sched));
-    const struct ticket *ticket;
-
-    QUEUE_FOREACH (ticket, &sched->offers) {
-        if (ticket->granted_at + SCHED_OFFER_MS > sched->now)
-            return MIN(deadline, ticket->granted_at + SCHED_OFFER_MS);
-    }
-    return deadline;
+    return MIN(offers_deadline(sched), MIN(claims_deadline(sched), displace_deadline(sched)));
 }

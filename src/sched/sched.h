@@ -30,8 +30,11 @@
 #include "common/gpu_set.h"
 #include "sched/settings.h"
 
-#define SCHED_OFFER_MS 10000  /* how long an offer stands while another job wants the GPU */
-#define SCHED_ANSWER_MS 60000 /* how long a holder has to move off, besides the move itself */
+/* How long an offer stands once a job that is ready for the GPU wants it. No job is held up by
+ * more than two that lapse, which must come to less than a second. */
+#define SCHED_OFFER_MS 450
+#define SCHED_LONG_OFFER_MS 10000 /* and if its only rivals are as slow to answer */
+#define SCHED_ANSWER_MS 60000     /* how long a holder has to move off, besides the move itself */
 #define SCHED_UNKNOWN INT64_C(-1)
 
 struct sched_gpu {
@@ -62,8 +65,9 @@ struct sched_request {
      * same one count as equal until each has been timed on both the CPU and a GPU. */
     uint64_t command;
     enum sched_priority priority;
-    int64_t limit;  /* how long it may still run, as of each request; the caller enforces it */
-    bool movable;   /* it can be asked to move off; counts for one GPU or less */
+    int64_t
+        limit;    /* the most that its grant can last, as of each request; the caller enforces it */
+    bool movable; /* it can be asked to move off; counts for one GPU or less */
     bool automatic; /* --gpus auto; counts if the demand is not stated */
 };
 
@@ -84,6 +88,7 @@ enum sched_event_type {
     SCHED_PEAK,  /* the holder has used up to `memory` on one GPU, its context included; send it
                   * every few seconds, changed or not, for an automatic job */
 
+    SCHED_PONG,     /* the job answers SCHED_PING, as any request of its own does too */
     SCHED_PRIORITY, /* change to request.priority, keeping the time already waited */
     SCHED_REFUSE,   /* the holder cannot move off now; it is left alone for a while */
     SCHED_PIN,      /* the holder cannot move off for the rest of this grant */
@@ -139,6 +144,7 @@ enum sched_reason {
     SCHED_USER_LIMIT, /* its user holds all that one user may */
     SCHED_KEPT,       /* it would fit only on GPUs that are kept for short jobs */
     SCHED_CLEARING,   /* holders have been asked to move off for it */
+    SCHED_SILENT,     /* it has not answered an offer or a ping, so all others go first */
 
     /* Why a job was given GPUs. The last six also say why a holder is asked to move off. */
     SCHED_ITS_TURN,
@@ -161,7 +167,7 @@ enum sched_reason {
     SCHED_REASON_COUNT
 };
 
-/* Only a movable or automatic job is sent any but the first. */
+/* Only a movable or automatic job is sent any but the first and the last. */
 enum sched_verb {
     /* Tell the job that it is now in `state`. SCHED_QUEUED means that its offer has lapsed. */
     SCHED_ENTER,
@@ -175,6 +181,8 @@ enum sched_verb {
     SCHED_SHRINK,
     /* The holder's grant is now `memory`: unchanged if the reason is SCHED_CANNOT_GROW. */
     SCHED_RESIZED,
+    /* Ask a job that stands by whether it is looking out for an offer. */
+    SCHED_PING,
 };
 
 struct sched_action {
@@ -193,6 +201,7 @@ struct sched_ticket {
     uint64_t memory; /* on all of them together */
     bool whole;      /* it has them to itself; if not, `memory` is its cap, whatever it asked for */
     bool asked;      /* to move off */
+    bool pinged;     /* it owes SCHED_PONG, as it also does after a lapse */
 };
 
 /* What has been learnt of a job, from itself or from its command's history. Zero is unknown. */
@@ -252,8 +261,8 @@ unsigned sched_tenants(const struct sched *sched, int index);
 size_t sched_queue_length(const struct sched *sched);
 /* From 1, or 0 if the job is not queued. */
 size_t sched_place(const struct sched *sched, uint64_t job);
-/* Calls `visit` for the queued jobs in order. Places count from 1. Under `adaptive` this sorts the
- * queue, and a job that joins need not be last. */
+/* Calls `visit` for the queued jobs in order. Places count from 1. This sorts the queue, and a
+ * job that joins need not be last. */
 void sched_visit_queue(const struct sched *sched,
                        void (*visit)(uint64_t job, size_t place, void *context), void *context);
 

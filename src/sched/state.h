@@ -54,18 +54,41 @@ struct tenure {
     bool movable;
 };
 
+/* How soon a queued job would take a GPU. */
+enum readiness {
+    READINESS_NONE,
+    READINESS_DROWSY,
+    READINESS_AWAKE, /* it stands by, and has left nothing unanswered */
+    READINESS_WAITING,
+    READINESS_COUNT
+};
+
+enum offer_stage {
+    OFFER_STANDING,
+    OFFER_WANTED, /* by another job */
+    OFFER_PINGING,
+};
+
+struct offer {
+    enum offer_stage stage;
+    int64_t wanted_at;
+    int64_t due;  /* the end of any stage but the first */
+    bool overdue; /* it has had its time, and stands only for want of a ready rival */
+};
+
 struct ticket {
     uint64_t job;
     enum sched_state state;
     enum sched_reason reason; /* for its grant */
     struct user *user;
 
-    int level;   /* its priority, or less while `drowsy` */
-    int64_t due; /* when it joined the queue, less a head start for its gain */
-    uint64_t sequence;
+    int level;         /* its priority, or less while `drowsy` */
+    int64_t due;       /* when it joined the queue, less a head start for its gain */
+    uint64_t sequence; /* 0 if it is to join at the back */
     int64_t queued_at;
-    int64_t stamp;     /* of the event by which it is joining the queue */
-    struct line *line; /* NULL unless it is queued */
+    int64_t stamp;            /* of the event by which it is joining the queue */
+    struct line *line;        /* NULL unless it is queued */
+    enum readiness readiness; /* as its line counts it */
     GSequenceIter *place;
     GSequenceIter *arrival;
     uint64_t planned_in; /* the last plan that served it, or had it leave */
@@ -75,7 +98,7 @@ struct ticket {
     int64_t weight;            /* of that, in millionths of a GPU */
     bool begun;                /* outlives its place or grant */
     bool standby;              /* is offered its GPUs, not granted them */
-    bool drowsy;               /* let an offer lapse, and has not been heard from since */
+    bool drowsy;               /* missed an offer or a ping, and has not been heard from since */
     bool guessed;              /* is sized like its user's other automatic jobs */
     bool tried;                /* has had its trial */
     bool shrinking;            /* has been asked to */
@@ -86,6 +109,12 @@ struct ticket {
     int64_t granted_at; /* or offered */
     uint64_t lender;    /* the job that moved off for its trial */
 
+    bool pinged;
+    bool has_missed;  /* a turn, since it took its place in the queue */
+    int64_t ping_due; /* INT64_MAX once it has passed */
+    int64_t missed_at;
+
+    struct offer offer;
     struct figures figures;
     struct claim claim;
     struct tenure tenure;
@@ -126,6 +155,10 @@ struct sched {
     uint64_t eldest; /* the sequence of the job that has waited longest */
     int64_t eldest_since;
     unsigned eldest_passed; /* how many later jobs have been served since then */
+
+    int64_t pings_due;     /* the earliest, or INT64_MAX */
+    int64_t lapsed_at;     /* the latest offer */
+    int64_t lapsing_since; /* the beginning of the run of lapses that it was part of */
 
     struct plan *plan; /* working space, which questions use too */
     gpu_set gathering; /* what the last step reserved for jobs of several GPUs */

@@ -14,6 +14,7 @@ const char *sched_reason_words(enum sched_reason reason)
         [SCHED_USER_LIMIT] = "its user would hold more GPUs than one user may",
         [SCHED_KEPT] = "the GPUs with room for it are kept for jobs that declare a short --time",
         [SCHED_CLEARING] = "another job has been asked to move off for it",
+        [SCHED_SILENT] = "it has not answered the broker, so others go first until it does",
         [SCHED_ITS_TURN] = "its turn came",
         [SCHED_BACKFILL] = "it should end before an earlier job needs the GPU",
         [SCHED_OVERDUE] = "it has waited longest, and was passed over",

@@ -48,7 +48,8 @@ static const struct field {
     [47] = FIELD(NUMBER, move),       [48] = FIELD(NUMBER, ending),
     [49] = FIELD(TEXT, line),         [50] = FIELD(TEXT, batch),
     [51] = FIELD(NUMBER, member),     [52] = FIELD(NUMBER, stamp),
-    [53] = FIELD(NUMBER, apart),
+    [53] = FIELD(NUMBER, apart),      [54] = FIELD(NUMBER, ping),
+    [55] = FIELD(NUMBER, paused),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

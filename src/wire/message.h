@@ -38,19 +38,20 @@ enum wire_type {
     WIRE_DECLINE = 12,  /* sequence; says no to moving off */
     WIRE_PRIORITY = 13, /* job, priority */
     WIRE_CLOCK = 14,    /* key: of a job with a limit */
+    WIRE_PONG = 15,     /* answers a standing that has `ping` */
     WIRE_PEAK = 20,     /* memory: the most that the job has had; fixed: the cap that is in force */
     WIRE_GROW = 21,     /* memory */
     WIRE_ORDER = 22,    /* name: the verb; text: its arguments, as a JSON object */
     /* To a client. */
     WIRE_WELCOME = 64,   /* version, machine; to a job also job, member, key, joined, stay, slot */
     WIRE_STANDING = 65,  /* sequence, standing, place, stay, gpus, indices, threads, move_off,
-                          * text, stamp, memory: of a share */
+                          * text, stamp, ping, memory: of a share */
     WIRE_REPORT = 66,    /* text */
     WIRE_ERROR = 67,     /* text; the broker then closes the connection */
     WIRE_WANTED = 68,    /* span: say when idle for this long; 0 if the room is no longer wanted */
     WIRE_PARK = 69,      /* memory, fixed: the most to park, and to leave; idle: only if so */
     WIRE_PACE = 70,      /* pace, span: of a batch of launches */
-    WIRE_TIME_LEFT = 71, /* limit */
+    WIRE_TIME_LEFT = 71, /* limit, paused; also unasked, to a launcher whose program has a limit */
     WIRE_END = 72,       /* ending, text: a launcher is to end its program, or give up waiting */
     WIRE_CAP = 80,       /* memory; 0 if the job has no grant */
 };
@@ -158,6 +159,8 @@ struct wire_message {
     uint64_t command;  /* a hash of the command line */
     uint64_t priority;
     uint64_t limit;  /* milliseconds that the job may run */
+    uint64_t paused; /* time does not count towards that for now */
+    uint64_t ping;   /* the member is to say that it is looking out for an offer */
     uint64_t status; /* 1 more than the status from waitpid(); 0 if it is not known */
     uint64_t ending;
     uint64_t step; /* microseconds */

@@ -45,6 +45,43 @@ def test_any_keeps_its_place_in_the_queue_while_on_the_cpu(broker, gate, puppet)
     assert job.said() == []
 
 
+def test_sections_longer_than_an_offer_do_not_lose_the_turn(broker, gate, puppet):
+    gate.close()
+    job = puppet(broker)
+    job(SETUP)
+    job("""
+        import time
+
+        def long_section():
+            with aga.section(no_release=True):
+                label = aga.get_device_label()
+                print("null", flush=True)
+                time.sleep(2 if label == "CPU" else 0)
+            return label
+    """)
+    job.send("[long_section() for _ in range(3)]")
+    job.answer()
+    broker.spawn("agarun", "--hold", "--name", "later", "cat")
+    job.answer()
+    broker.wait_for("later", "waiting")
+    gate.leave_free(gate.uuids[0])
+    job.answer()
+    assert job.value() == ["CPU", "CPU", gate.uuids[0]]
+    assert broker.job("later")["state"] == "waiting"
+
+    # A GPU that was taken for a section which never comes goes back.
+    job("aga.finalize()")
+    broker.wait_for("later", "gpu")
+    job.send("[long_section() for _ in range(2)]")
+    job.answer()
+    broker.spawn("agarun", "--hold", "--name", "last", "cat")
+    job.answer()
+    gate.holders.pop(gate.uuids[1]).communicate()
+    broker.wait_for("puppet", "gpu")
+    broker.wait_for("last", "gpu")
+    assert job.value() == ["CPU", "CPU"] and job.status()["state"] == "cpu"
+
+
 def test_gpu_waits_and_ctrl_c_ends_the_wait(broker, gate, puppet):
     gate.close()
     job = puppet(broker)

@@ -76,6 +76,14 @@ def test_openb_is_read_directly(replay):
     assert (shared["mean_completion"], whole["mean_completion"]) == (75, 120)
 
 
+def test_a_displaced_job_is_backfilled_by_what_is_left_of_its_limit(replay):
+    text = (
+        "arrival,duration,limit,gpus,priority,movable\n"
+        "0,9m,10m,1,low,yes\n0,15m,15m,1,normal,no\n8m,1m,1m,1,high,no\n510,1m,1m,2,high,no\n"
+    )
+    assert json.loads(replay(text).stdout)["makespan"] == 16 * 60
+
+
 def test_ten_trials_use_the_cpus_and_the_gpu_together(replay):
     text = "duration,speedup,movable\n" + "86.7,2.087659,yes\n" * 10
     figures = json.loads(replay(text, gpus=1).stdout)

@@ -58,6 +58,62 @@ def test_it_starts_on_the_cpu_and_goes_on_from_its_checkpoint_on_the_gpu(one, pr
     one.wait_until_empty()
 
 
+def contest(broker, *command):
+    """Returns a restartable job that has been told of the GPU, while a later job waits for it."""
+    holder = broker.hold()
+    job = broker.spawn("agarun", "--restartable", "--name", "job", *command)
+    broker.wait_for("job", "cpu")
+    notice = Path(read_line(job.stdout))
+    later = broker.spawn("agarun", "--hold", "--name", "later", "cat")
+    broker.wait_for("later", "waiting")
+    holder.stdin.close()
+    wait_until(notice.exists, "it is told of the GPU")
+    return job, later
+
+
+# Begins to save as soon as it is told to, and goes on until it has a line of input.
+SLOW_SAVER = """
+    [ -z "$AGA_GPU_UUIDS" ] || exec echo again
+    echo "$AGA_RESTART_FILE"
+    until [ -e "$AGA_RESTART_FILE" ]; do sleep 0.02; done
+    : >"$AGA_CHECKPOINT_DIR/state"
+    read -r line
+    exit 75
+"""
+
+
+def test_the_gpu_is_kept_for_a_program_that_has_begun_to_save(one):
+    job, _ = contest(one, "--checkpoints-topdir", "saved", "sh", "-c", SLOW_SAVER)
+    one.wait_for("job", "gpu")
+    wait_until(lambda: one.job("job")["seconds"] >= 1, "an offer would have lapsed")
+    assert one.job("later")["state"] == "waiting"
+    assert step(job) == "again"
+    one.wait_for("later", "gpu")
+
+
+@pytest.mark.full
+def test_it_is_not_kept_for_ever(one):
+    job, later = contest(one, "--checkpoints-topdir", "saved", "sh", "-c", SLOW_SAVER)
+    one.wait_for("job", "gpu")
+    one.wait_for("later", "gpu")
+    assert one.job("job")["state"] == "cpu"
+    later.stdin.close()
+    assert step(job) == "again"
+
+
+def test_a_program_that_looks_too_late_waits_for_the_next_gpu(one, program):
+    words = ("--checkpoints-topdir", "saved", "sh", "-c", PROGRAM, program("tenant"), 0)
+    job, later = contest(one, *words)
+    one.wait_for("later", "gpu")
+    one.spawn("agarun", "--hold", "--name", "last", "cat")
+    one.wait_for("last", "waiting")
+    assert step(job) == "1 on []"
+    assert one.wait_for("job", "waiting")["place"] == 1
+    later.stdin.close()
+    read_line(job.stdout)
+    assert step(job) == f"2 on [{one.uuids()[0]}]"
+
+
 def test_with_a_gpu_free_it_starts_there(one, program):
     job, _ = start(one, program, "--restartable")
     assert step(job) == f"1 on [{one.uuids()[0]}]"

@@ -100,12 +100,13 @@ TEST(an_offer_lapses_only_when_it_is_old_and_wanted)
 {
     assert_string_equal(ask(SCHED_STANDBY, 1, only_first), "1 offered 0");
     assert_string_equal(ask(SCHED_WAIT, 2, only_first), "");
+    assert_string_equal(tick(sched_deadline(sched)), "");
     assert_int_equal(sched_deadline(sched), SCHED_OFFER_MS);
     assert_string_equal(tick(SCHED_OFFER_MS - 1), "");
     assert_string_equal(tick(SCHED_OFFER_MS), "1 queued, 2 granted 0");
 
     assert_string_equal(leave(2), "1 offered 0");
-    assert_string_equal(tick(INT64_C(10) * SCHED_OFFER_MS), "");
+    assert_string_equal(tick(INT64_C(2) * SCHED_LONG_OFFER_MS), "");
     assert_int_equal(sched_deadline(sched), INT64_MAX);
     assert_string_equal(ask(SCHED_TRY, 3, only_first), "1 queued, 3 granted 0");
 }

@@ -19,7 +19,7 @@ static int64_t now;
 
 static const char *send(struct sched_event event)
 {
-    static const char *const verbs[] = {"", "off", "stay", "shrink", "resized"};
+    static const char *const verbs[] = {"", "off", "stay", "shrink", "resized", "ping"};
     static const char *const states[] = {"absent", "queued", "offered", "granted"};
     static char log[128];
     const struct sched_action *action;
@@ -98,7 +98,7 @@ TEST(limits_give_backfill_and_start_times)
     assert_true(starts[2] == 10 * MINUTE && starts[3] == 11 * MINUTE && starts[4] == SCHED_UNKNOWN);
 }
 
-TEST(time_spent_on_the_cpu_comes_off_a_limit)
+TEST(a_job_that_moves_on_has_the_limit_that_its_request_gives)
 {
     int64_t starts[4];
 
@@ -194,6 +194,16 @@ TEST(a_holder_may_refuse_or_never_answer)
     SEND(SCHED_PIN, 1, .now = 0);
     assert_int_equal(sched_deadline(sched), INT64_MAX);
     assert_int_equal(sched_ticket(sched, 1).state, SCHED_GRANTED);
+}
+
+TEST(a_holder_is_asked_as_soon_as_it_may_be_though_nothing_happens)
+{
+    start(SCHED_ADAPTIVE, 1);
+    WAIT(1, .movable = true);
+    WAIT(2, .priority = SCHED_HIGH);
+    while (!sched_ticket(sched, 1).asked)
+        after(sched_deadline(sched) - now);
+    assert_int_equal(now, settings.tenure);
 }
 
 TEST(fair_share_displaces_only_until_users_are_level)
@@ -292,7 +302,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plain_jobs_go_in_order_of_arrival_unless_priority_changes),
         cmocka_unit_test(limits_give_backfill_and_start_times),
-        cmocka_unit_test(time_spent_on_the_cpu_comes_off_a_limit),
+        cmocka_unit_test(a_job_that_moves_on_has_the_limit_that_its_request_gives),
+        cmocka_unit_test(a_holder_is_asked_as_soon_as_it_may_be_though_nothing_happens),
         cmocka_unit_test(no_start_is_promised_to_a_user_who_is_at_the_limit),
         cmocka_unit_test(users_share_fairly_within_their_limits_and_a_gpu_is_kept_for_short_jobs),
         cmocka_unit_test(a_trial_keeps_the_gpu_only_for_a_job_that_gains_more),

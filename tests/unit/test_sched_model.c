@@ -74,8 +74,8 @@ static struct sched_request random_request(uint64_t *seed)
 /* Returns the first fault, when the scheduler believes each GPU to have `units`. */
 static const char *play(uint64_t seed, unsigned units)
 {
-    static const enum sched_event_type types[] = {SCHED_TRY,   SCHED_WAIT,  SCHED_STANDBY,
-                                                  SCHED_LEAVE, SCHED_LEAVE, SCHED_TICK};
+    static const enum sched_event_type types[] = {
+        SCHED_TRY, SCHED_WAIT, SCHED_STANDBY, SCHED_LEAVE, SCHED_LEAVE, SCHED_TICK, SCHED_PONG};
     struct model model = {.sched = sched_new()};
     struct sched_event event = {.type = SCHED_UPDATE, .gpu.memory = units};
     const struct sched_action *actions;
@@ -85,7 +85,7 @@ static const char *play(uint64_t seed, unsigned units)
     for (int round = 0; round < EVENTS && !model.fault; round++) {
         event.type = types[random_below(&seed, COUNT_OF(types))];
         event.job = random_below(&seed, JOBS);
-        event.now += random_below(&seed, SCHED_OFFER_MS / 10);
+        event.now += random_below(&seed, SCHED_OFFER_MS);
         if (sched_ticket(model.sched, event.job).state == SCHED_ABSENT)
             model.requests[event.job] = random_request(&seed);
         event.request = model.requests[event.job];

@@ -200,9 +200,10 @@ static void enforce_limits(struct model *model)
 static void act(struct model *model)
 {
     static const enum sched_event_type types[] = {
-        SCHED_TRY,   SCHED_WAIT,  SCHED_WAIT,   SCHED_WAIT,   SCHED_STANDBY, SCHED_STANDBY,
-        SCHED_LEAVE, SCHED_LEAVE, SCHED_END,    SCHED_BEGIN,  SCHED_STEP,    SCHED_MOVED,
-        SCHED_PEAK,  SCHED_PEAK,  SCHED_RESIZE, SCHED_REFUSE, SCHED_PIN,     SCHED_PRIORITY};
+        SCHED_TRY,     SCHED_WAIT,  SCHED_WAIT,     SCHED_WAIT, SCHED_STANDBY,
+        SCHED_STANDBY, SCHED_LEAVE, SCHED_LEAVE,    SCHED_END,  SCHED_BEGIN,
+        SCHED_STEP,    SCHED_MOVED, SCHED_PEAK,     SCHED_PEAK, SCHED_RESIZE,
+        SCHED_REFUSE,  SCHED_PIN,   SCHED_PRIORITY, SCHED_PONG};
     uint64_t *seed = &model->seed;
     struct sched_event event = {.type = types[random_below(seed, COUNT_OF(types))]};
     struct record *job = &model->jobs[event.job = random_below(seed, JOBS)];

@@ -14,6 +14,7 @@ from .._notices import say_once
 from .._variables import Request
 from . import capturable, followers, placement, sources, state, vacating, wrappers
 from .device import CPU, STAND_IN, Device
+from .lookout import Lookout
 from .placement import Allocator
 from .steering import Steering
 
@@ -44,6 +45,7 @@ class Job:
         self._source = sources.choose()
         self._steering = Steering()
         self._lock = threading.RLock()
+        self._lookout = Lookout(self._lock)
         self._tenancies: weakref.WeakKeyDictionary[Allocator, _Tenancy]
         self._tenancies = weakref.WeakKeyDictionary()
         self._last_gpu = torch.device("cuda:0")
@@ -79,6 +81,7 @@ class Job:
             elif not self._reach_gpu(allocator, request, hint):
                 followers.add_all(placement.tensors_of(allocator))
             tenancy.section, tenancy.began = request, time.monotonic()
+            self._brief_lookout()
 
     def end(self, allocator: Allocator, keep_gpu: bool) -> None:
         with self._lock:
@@ -96,6 +99,7 @@ class Job:
                 del self._tenancies[allocator]
                 followers.discard_all(placement.tensors_of(allocator))
             if self.gpu is None and not self._tenancies:
+                self._lookout.forget()
                 self._source.release()  # the place in the queue
 
     def _forget_parent(self) -> None:
@@ -103,10 +107,23 @@ class Job:
         self._source = sources.Scheduled(Grant())
         self._steering.gpu = None
         self._lock = threading.RLock()
+        self._lookout = Lookout(self._lock)
         self._tenancies.clear()
+
+    def _brief_lookout(self) -> None:
+        """With several sections open, the next to begin may be unable to move."""
+        sections = [tenancy.section for tenancy in self._tenancies.values() if tenancy.section]
+        handle = self._source.meter.handle
+        if handle and self.gpu is None and sections == ["any"]:
+            self._lookout.note_section_on_cpu(handle)
+        else:
+            self._lookout.give_back()
+            self._lookout.forget()
 
     def _report_section(self, tenancy: _Tenancy) -> None:
         """A section is the job's step, if it is there to be had on either side."""
+        if self._lookout.holds_gpu:  # libaga would count the section as one on the GPU
+            return
         if tenancy.section in ("any", "gpu") and tenancy.on_gpu == bool(self.gpu):
             gpu = torch.device(self.gpu) if self.gpu else None
             self._source.meter.step(time.monotonic() - tenancy.began, gpu)
@@ -145,6 +162,7 @@ class Job:
 
     def _note(self, gpu: Gpu | None) -> None:
         if gpu:
+            self._lookout.forget()
             self._steering.gpu, self.gpu_uuid = Device(f"cuda:{gpu.ordinal}"), gpu.uuid
 
     def _move_in(self, allocator: Allocator, gpu: Device) -> None:

@@ -12,6 +12,7 @@
 #include "assigner/jobs/eligibility.h"
 #include "assigner/jobs/figures.h"
 #include "assigner/jobs/grants.h"
+#include "assigner/jobs/run_time.h"
 #include "assigner/jobs/seats.h"
 #include "assigner/jobs/standing.h"
 #include "assigner/log.h"
@@ -89,6 +90,7 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
     struct problem problem;
 
     jobs_rejoin(&broker->jobs, member);
+    member->timed = message->limit != 0;
     if (rules_begin_job(broker, member, message, &problem) < 0) {
         standing_refuse(member, WIRE_REFUSED, problem.text);
         return;
@@ -211,8 +213,7 @@ static void handle_started(struct connection *connection, const struct wire_mess
     jobs_set_keeper(&connection->broker->jobs, member, keeper);
     member->program = child_of(member, member->keeper, message->keeper, message->pid);
     member->job->outcome.started = true;
-    if (member->job->limit_ms)
-        job_start_clock(member->job);
+    run_time_start(member);
 }
 
 static void handle_ended(struct connection *connection, const struct wire_message *message)
@@ -269,6 +270,13 @@ static void handle_figures(struct connection *connection, const struct wire_mess
     figures_note(connection->broker, connection->member, message);
 }
 
+static void handle_pong(struct connection *connection, const struct wire_message *message)
+{
+    (void)message;
+    grants_step(connection->broker,
+                (struct sched_event){.type = SCHED_PONG, .job = connection->member->job->id});
+}
+
 static void handle_priority(struct connection *connection, const struct wire_message *message)
 {
     struct problem problem;
@@ -285,7 +293,7 @@ static void handle_clock(struct connection *connection, const struct wire_messag
 
     connection_send(connection,
                     &(struct wire_message){.type = WIRE_TIME_LEFT,
-                                           .limit = job ? (uint64_t)job_time_left(job) : 0});
+                                           .limit = job ? (uint64_t)run_time_left(job) : 0});
 }
 
 static void handle_stop(struct connection *connection, const struct wire_message *message)
@@ -323,7 +331,7 @@ static const struct {
     [WIRE_FIGURES] = {handle_figures, MEMBER},   [WIRE_DECLINE] = {handle_numbered, MEMBER},
     [WIRE_PRIORITY] = {handle_priority, ANYONE}, [WIRE_CLOCK] = {handle_clock, ANYONE},
     [WIRE_PEAK] = {handle_peak, AGENT},          [WIRE_GROW] = {handle_grow, MEMBER},
-    [WIRE_ORDER] = {orders_dispatch, INQUIRER},
+    [WIRE_ORDER] = {orders_dispatch, INQUIRER},  [WIRE_PONG] = {handle_pong, MEMBER},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)

@@ -99,6 +99,16 @@ static void tell_holders(const struct broker *broker, const struct job *job)
     }
 }
 
+static void ping(const struct broker *broker, const struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_STANDBY)
+            standing_tell(broker, member);
+    }
+}
+
 /* Since the job asked, it may have been pinned, or joined by a member that cannot move. */
 static void ask_off(struct broker *broker, struct job *job, const struct sched_action *action)
 {
@@ -129,6 +139,9 @@ static void carry_out(struct broker *broker, const struct sched_action *action)
         log_line(LOG_EVENT, "job %" PRIu64 " stays: %s", job->id,
                  sched_reason_words(action->reason));
         tell_holders(broker, job);
+        break;
+    case SCHED_PING:
+        ping(broker, job);
         break;
     case SCHED_SHRINK:
         resize(broker, job, action->memory);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "assigner/jobs/run_time.h"
 #include "assigner/log.h"
 #include "common/clock.h"
 
@@ -190,7 +191,7 @@ void jobs_connect(struct jobs *jobs, struct member *member, struct connection *c
 {
     member->connection = connection;
     member->uid = connection->uid;
-    member->absent = false;
+    member->absent = member->started = false;
     if (!member->peer.pid)
         member->peer = process_identify(connection->pid);
     if (member->role == WIRE_AGENT) {
@@ -261,26 +262,6 @@ void jobs_dismiss(struct jobs *jobs, struct member *member)
     g_free(member);
 }
 
-static int64_t time_run(const struct job *job)
-{
-    bool runs = job->counted_at && !job_member(job, MEMBER_WAITING);
-
-    return job->ran_ms + (runs ? clock_ms() - job->counted_at : 0);
-}
-
-void job_start_clock(struct job *job)
-{
-    job->ran_ms = time_run(job);
-    job->counted_at = clock_ms();
-}
-
-int64_t job_time_left(const struct job *job)
-{
-    int64_t left = job->limit_ms ? job->limit_ms - time_run(job) : 0;
-
-    return job->limit_ms ? MAX(left, 1) : 0;
-}
-
 enum sched_priority job_priority(const struct job *job)
 {
     static const enum sched_priority levels[] = {
@@ -294,7 +275,7 @@ void job_fill_request(const struct job *job, struct sched_request *request)
     request->user = job->uid;
     request->command = job->command;
     request->priority = job_priority(job);
-    request->limit = job_time_left(job);
+    request->limit = run_time_left(job);
     request->preferred = job->visited;
 }
 
@@ -311,8 +292,6 @@ bool job_can_move(const struct job *job)
 
 void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
 {
-    if (member->job->counted_at)
-        job_start_clock(member->job);
     if (member->state == MEMBER_LEAVING)
         g_queue_unlink(&jobs->leaving, &member->leaving_link);
     if (state == MEMBER_LEAVING)

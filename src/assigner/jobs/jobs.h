@@ -101,6 +101,11 @@ struct member {
     struct process_id keeper;  /* of a launcher */
     struct process_id program; /* likewise */
 
+    /* For run_time.h. */
+    bool timed;   /* it has a --time */
+    bool started; /* it has said so on this connection */
+    bool told_paused;
+
     uint64_t sequence; /* of its latest request */
     bool answered;
 
@@ -156,8 +161,9 @@ struct job {
     bool priority_capped; /* by an administrator, at priority_cap */
     enum wire_priority priority_cap;
     int64_t limit_ms;   /* 0 for none */
-    int64_t ran_ms;     /* towards that, up to `counted_at`; waiting for a GPU does not count */
+    int64_t ran_ms;     /* towards that, up to `counted_at`; see run_time.h */
     int64_t counted_at; /* 0 until its program starts */
+    bool paused;
     enum sched_reason asked_because; /* while it is asked to move off */
 
     bool has_asked;      /* for a GPU, at some time */
@@ -255,11 +261,6 @@ bool job_has_absent_member(const struct job *job);
 
 /* Its seat, while it waits for one. */
 const struct seat *job_wanted_seat(const struct job *job);
-
-/* Its program has started, so its time limit runs. */
-void job_start_clock(struct job *job);
-/* At least 1 for a job that has a limit, and 0 for any other. */
-int64_t job_time_left(const struct job *job);
 
 enum sched_priority job_priority(const struct job *job);
 

@@ -88,15 +88,17 @@ void standing_tell_offered(struct member *member, gpu_set gpus)
     answer(member, (struct wire_message){.standing = WIRE_OFFERED, .text = text});
 }
 
-static void tell_queued(const struct broker *broker, struct member *member, struct demand demand)
+static void tell_queued(const struct broker *broker, struct member *member,
+                        const struct sched_ticket *ticket)
 {
     const struct job *job = member->job;
-    g_autofree char *text =
-        g_strdup_printf("waiting for %s, number %zu in the queue: %s", demand_describe(demand).text,
-                        job->place, standing_reason(broker, job));
+    g_autofree char *text = g_strdup_printf("waiting for %s, number %zu in the queue: %s",
+                                            demand_describe(ticket->request.demand).text,
+                                            job->place, standing_reason(broker, job));
 
     answer(member,
-           (struct wire_message){.standing = WIRE_QUEUED, .place = job->place, .text = text});
+           (struct wire_message){
+               .standing = WIRE_QUEUED, .place = job->place, .ping = ticket->pinged, .text = text});
 }
 
 void standing_tell(const struct broker *broker, struct member *member)
@@ -117,7 +119,7 @@ void standing_tell(const struct broker *broker, struct member *member)
         answer(member, (struct wire_message){.standing = WIRE_QUEUED,
                                              .text = "waiting for its job to be swapped out"});
     else if (ticket.state == SCHED_QUEUED)
-        tell_queued(broker, member, ticket.request.demand);
+        tell_queued(broker, member, &ticket);
     else
         standing_tell_offered(member, gpus);
 }

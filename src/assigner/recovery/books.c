@@ -58,6 +58,7 @@ static const struct field member_fields[] = {
     FIELD(member, uid),
     FIELD(member, role),
     FIELD(member, ended),
+    FIELD(member, timed),
     FIELD(member, peer.pid),
     FIELD(member, peer.started),
     FIELD(member, keeper.pid),
@@ -229,9 +230,9 @@ static struct job *read_job(struct broker *broker, const json_t *books)
         if (phase != JOB_ON_GPU && strcmp(text_in(books, "state"), job_phase_names[phase]) == 0)
             job->booked_phase = (enum job_phase)phase;
     }
-    /* It has waited meanwhile, which does not count towards its --time. */
-    if (job->counted_at && job->booked_phase == JOB_WAITING)
-        job->counted_at = clock_ms();
+    /* It has had no GPU meanwhile, so that time does not count towards its --time. */
+    job->paused =
+        job->has_asked && (job->booked_phase == JOB_WAITING || job->booked_phase == JOB_ON_CPU);
     return job;
 }
 

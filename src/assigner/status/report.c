@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <unistd.h>
 
+#include "assigner/jobs/run_time.h"
 #include "assigner/jobs/standing.h"
 #include "assigner/occupants/conduct.h"
 #include "assigner/orders/outcomes.h"
@@ -75,7 +76,7 @@ static void add_terms(struct rows *rows, const struct broker *broker, const stru
                    (ticket->state != SCHED_GRANTED || job_can_move(job));
 
     rows_put(rows, "priority", json_string(priority_name(job->priority)));
-    rows_put(rows, "time_left", seconds_json(job_time_left(job)));
+    rows_put(rows, "time_left", seconds_json(run_time_left(job)));
     rows_put(rows, "movable", json_boolean(movable));
     rows_put(rows, "asked_to_move", json_boolean(ticket->asked));
     rows_put(rows, "estimate", estimate_json(broker, job));

@@ -1,0 +1,23 @@
+/* Offers that another job wants, and jobs on the CPU that do not answer.
+ *
+ * Offering a GPU to one silent job after another would cost a job behind them time for each. So
+ * when an offer is not taken at once, all the others on the CPU are pinged together. By the time
+ * that the offer lapses, those that have not answered are drowsy, and rank last until they do. */
+#ifndef SCHED_OFFERS_H
+#define SCHED_OFFERS_H
+
+#include "sched/state.h"
+
+/* The job has just been offered its GPUs. */
+void offers_begin(struct ticket *ticket);
+
+/* Makes the jobs drowsy whose pings have gone unanswered. */
+void offers_expire_pings(struct sched *sched);
+
+/* Brings an offer up to date. Returns true if it has lapsed, and the caller must then put the job
+ * back in the queue. */
+bool offers_review(struct sched *sched, struct ticket *ticket);
+
+int64_t offers_deadline(const struct sched *sched);
+
+#endif
