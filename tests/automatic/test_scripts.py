@@ -87,12 +87,9 @@ def test_the_gpu_that_was_never_granted_is_never_touched(moved):
     assert touched == set(visits) - {"cpu"}
 
 
-def test_only_the_start_and_float16_are_announced(moved):
+def test_only_the_start_is_announced(moved):
     moved.report(SCRIPTS[-1])
-    assert moved.said() == [
-        "aga: running on the CPU until a GPU is free",
-        "aga: float16 autocast runs in float32 while the job is on the CPU",
-    ]
+    assert moved.said() == ["aga: running on the CPU until a GPU is free"]
 
 
 def test_checkpoints_of_both_sides_load_without_aga(moved):

@@ -1,14 +1,17 @@
 """Saves and loads tensors as those of cuda:0, wherever they are."""
 
 import functools
+import sys
+import traceback
+from typing import Any
 
 import torch
 from torch import UntypedStorage
 
 from .._pytorch.device import means_gpu
-from .._pytorch.patching import Patches
+from .._pytorch.patching import Function, Patches
 from .._pytorch.wrappers import BEFORE_PYTORCHS_OWN_LOADERS
-from . import marks
+from . import addresses, appearances, autocast, marks, pinning
 from .job import Job
 
 
@@ -18,6 +21,9 @@ def install(patches: Patches, job: Job) -> None:
     torch.serialization.register_package(
         priority, functools.partial(_tag, job), functools.partial(_load, job)
     )
+    patches.wrap(UntypedStorage, "cuda", _send, job)
+    for part in (addresses, appearances, autocast, pinning):
+        part.install(patches, job)
 
 
 def _tag(job: Job, storage: UntypedStorage) -> str | None:
@@ -31,6 +37,17 @@ def _load(job: Job, storage: UntypedStorage, location: str) -> UntypedStorage | 
         return None
     job.need()
     if job.gpu:
-        return storage.cuda(job.gpu.index)  # type: ignore[return-value]
-    marks.add_storage(storage)
-    return storage
+        return storage.to(device=job.gpu)  # type: ignore[return-value]
+    copy: UntypedStorage = storage.clone()  # the original may be a mapping of the file
+    marks.add_storage(copy)
+    return copy
+
+
+def _send(job: Job, original: Function, storage: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+    """A program may give torch.load() a function that sends each storage to the GPU."""
+    callers = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    if "torch.serialization" in callers and not job.is_retired:
+        return _load(job, storage, "cuda")
+    return original(storage, *args, **kwargs)

@@ -1,9 +1,10 @@
 """Tells the CPU tensors that stand in for GPU tensors from those that the program put on the host.
 
 The mark is on the storage, so views and parameters share it, and no checkpoint carries it.
+A sparse tensor has it on the storage of its values.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +14,15 @@ from torch._C import _functorch
 from .._pytorch import followers
 
 _ATTRIBUTE = "_aga_stand_in"
-_PLAIN = (Tensor, torch.nn.Parameter)
+_ON_HOST = "_aga_host"
+_CPU = torch.device("cpu")
+_PLAIN = frozenset((Tensor, torch.nn.Parameter))
+_NEVER_TENSORS = frozenset((int, float, bool, str, slice, type(None), torch.Size, torch.dtype))
+_real_storage = torch._C.TensorBase.untyped_storage
+_real_device = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
+
+# The bits of what sides_of() returns.
+HOST, STAND_IN = 1, 2
 
 # In the metadata of the grad_fn of a transfer between the host and the stand-in.
 SOURCE_IS_HOST = "aga_source_is_host"
@@ -54,15 +63,24 @@ def reset_peak() -> None:
 
 
 def storage_of(tensor: Tensor) -> UntypedStorage | None:
+    """None is for a tensor that has no storage at all, which is noted by its identity instead."""
     try:
         if type(tensor) in _PLAIN:
-            return tensor.untyped_storage()
+            return _real_storage(tensor)
         with torch._C.DisableTorchFunction():
-            return tensor.untyped_storage()
+            return _real_storage(tensor)
     except RuntimeError:
-        if _functorch.is_functorch_wrapped_tensor(tensor):
-            return storage_of(_functorch.get_unwrapped(tensor))
-        return None  # as for a sparse tensor, which is noted by its identity instead
+        with torch._C.DisableTorchFunction():
+            inner = _inner(tensor)
+        return None if inner is None else storage_of(inner)
+
+
+def _inner(tensor: Tensor) -> Tensor | None:
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        return _functorch.get_unwrapped(tensor)
+    if tensor.is_sparse:
+        return tensor._values()
+    return tensor.detach().values() if "sparse" in str(tensor.layout) else None
 
 
 def storage_has(storage: UntypedStorage) -> bool:
@@ -75,17 +93,30 @@ def has(tensor: Tensor) -> bool:
 
 
 def any_in(values: Iterable[Any]) -> bool:
+    return sides_of(values) >= STAND_IN
+
+
+def sides_of(values: Iterable[Any]) -> int:
+    """Where the tensors among the values are. Every op comes through here, hence the shortcuts."""
+    sides = 0
     for value in values:
-        if isinstance(value, Tensor):
-            if has(value):
-                return True
-        elif isinstance(value, (list, tuple)) and any_in(value):
-            return True
-    return False
+        kind = type(value)
+        if kind in _PLAIN:
+            try:
+                sides |= STAND_IN if hasattr(_real_storage(value), _ATTRIBUTE) else HOST
+            except RuntimeError:
+                sides |= STAND_IN if has(value) else HOST
+        elif kind in _NEVER_TENSORS:
+            continue
+        elif issubclass(kind, (list, tuple)):
+            sides |= sides_of(value)
+        elif issubclass(kind, Tensor):
+            sides |= STAND_IN if has(value) else HOST
+    return sides
 
 
 def add_storage(storage: UntypedStorage) -> None:
-    if not hasattr(storage, _ATTRIBUTE) and storage.device.type == "cpu":
+    if not hasattr(storage, _ATTRIBUTE) and _real_device(storage) == _CPU:
         setattr(storage, _ATTRIBUTE, _Mark(storage.nbytes()))
 
 
@@ -95,11 +126,21 @@ def add(value: object, operands: Iterable[Any] = ()) -> None:
         storage = storage_of(value)
         if storage is None:
             followers.add(value)
-        elif not hasattr(storage, _ATTRIBUTE) and not _is_shared(storage, operands):
+        elif not (operands and _is_shared(storage, operands)):
             add_storage(storage)
     elif isinstance(value, (list, tuple)):
         for item in value:
             add(item, operands)
+
+
+def note_on_host(value: object) -> None:
+    """For a tensor that the program made there. Gradients have no mark either, at first."""
+    if isinstance(value, Tensor) and (storage := storage_of(value)) is not None:
+        setattr(storage, _ON_HOST, True)
+
+
+def is_surely_on_host(tensor: Tensor) -> bool:
+    return hasattr(storage_of(tensor), _ON_HOST)
 
 
 def share(one: Tensor, other: Tensor) -> bool:
@@ -108,4 +149,12 @@ def share(one: Tensor, other: Tensor) -> bool:
 
 
 def _is_shared(storage: UntypedStorage, operands: Iterable[Any]) -> bool:
-    return any(isinstance(each, Tensor) and storage_of(each) is storage for each in operands)
+    return any(storage_of(each) is storage for each in tensors_in(operands))
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)

@@ -45,10 +45,8 @@ def brought_home(tensor: Tensor) -> Tensor:
 
 
 def any_is_really_on_gpu(operands: Arguments) -> bool:
-    found: list[bool] = []
     with torch._C.DisableTorchFunction():
-        tree_map_only(Tensor, lambda tensor: found.append(tensor.is_cuda), operands)
-    return any(found)
+        return any(tensor.is_cuda for tensor in marks.tensors_in(operands))
 
 
 class _Visit:
