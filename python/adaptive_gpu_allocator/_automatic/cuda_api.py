@@ -1,98 +1,131 @@
-"""Makes torch.cuda and torch.accelerator show one steady GPU, and keeps them off the others."""
+"""Makes torch.cuda and torch.accelerator show one steady GPU, and keeps them off the others.
+
+The table in cuda_names.py says which of these ways each name takes.
+"""
 
 import inspect
-import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+import torch.cuda.comm  # PyTorch leaves this one for the program to import
 from torch import Tensor
+from torch.cuda._utils import _get_device_index
 from torch.utils._pytree import tree_map_only
 
-from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function, Patches
-from .._pytorch.wrappers import host_memory
-from . import handlers, marks, threads, visibility
-from .job import Job
-
-# Each has its own references to the others' functions.
-_MODULES = (
-    torch.cuda,
-    torch.cuda.graphs,
-    torch.cuda.memory,
-    torch.cuda.random,
-    torch.accelerator,
-    torch.accelerator.memory,
+from . import (
+    cards,
+    cuda_names,
+    events,
+    handlers,
+    indices,
+    memory_figures,
+    streams,
+    threads,
+    visibility,
 )
+from .cuda_names import Kind, Name
+from .job import Job
 
 
 def install(patches: Patches, job: Job) -> None:
-    for name, answer in _WITHOUT_GPU.items():
-        wrap_everywhere(patches, name, on_granted_gpu, job, answer)
-    for name, replacement in _REPLACEMENTS.items():
-        wrap_everywhere(patches, name, replacement, job)
-    patches.wrap(torch.cuda, "_lazy_init", _initialise, job)
-    patches.wrap(torch.cuda, "init", _need, job)
-    for module in (torch.cuda.random, torch.cuda.memory):
-        patches.wrap(module, "_lazy_init", _need, job)
-    patches.wrap(torch.cuda.device, "__init__", _select_device, job, -1)
-    patches.wrap(torch.accelerator.device_index, "__init__", _select_device, job, None)
+    for each in cuda_names.find():
+        if each.kind is Kind.ANSWERED and not isinstance(each.value, type):
+            answer = _ANSWERS.get(each.path) or _ANSWERS[each.name]
+            patches.wrap(each.module, each.name, _uninterrupted, answer, job)
+        elif each.kind is Kind.STEERED:
+            patches.wrap(each.module, each.name, _uninterrupted, _STEERING[each.name], job)
+        elif each.kind in (Kind.WAITS, None):
+            _make_wait(patches, job, each)
+    _install_beneath(patches, job)
+    events.install(patches, job)
     patches.wrap(Tensor, "pin_memory", _pin_memory, job)
     patches.wrap(torch.nn.RNNBase, "flatten_parameters", _only_on_gpu, job)
     patches.wrap(torch.nn.DataParallel, "forward", _data_parallel, job)
 
 
-def wrap_everywhere(patches: Patches, name: str, replacement: Function, *first: object) -> None:
-    for module in _MODULES:
-        patches.wrap(module, name, replacement, *first)
+def _install_beneath(patches: Patches, job: Job) -> None:
+    """The private functions that public ones rest on."""
+    patches.wrap(torch.cuda, "_lazy_init", _initialise, job)
+    for module in (torch.cuda.random, torch.cuda.memory):
+        patches.wrap(module, "_lazy_init", _need, job)
+    for module in (torch.cuda, torch.cuda.memory):
+        patches.wrap(module, "_get_nvml_device_index", _nvml_index, job)
+    for owner, name in _DEVICE_EXCHANGES:
+        patches.wrap(owner, name, _uninterrupted, _exchange_device, job)
+    for owner, name in _START_THE_DRIVER:
+        patches.wrap(owner, name, _start_driver, job)
+    plans = property(partial(_index_of_fft_plans, job), lambda cache, index: None)
+    patches.set(torch.backends.cuda.cuFFTPlanCache, "device_index", plans)
 
 
-def on_granted_gpu(
-    job: Job, without_gpu: Callable[[Job], object], original: Function, *args: Any, **kwargs: Any
+_DEVICE_EXCHANGES = (
+    (torch.cuda, "_exchange_device"),
+    (torch.cuda, "_maybe_exchange_device"),
+    (torch._C, "_accelerator_exchangeDevice"),
+    (torch._C, "_accelerator_maybeExchangeDevice"),
+)
+# These count the GPUs, or read their properties, from C++.
+_START_THE_DRIVER = (
+    (torch._C, "_cuda_getCublasLtWorkspaceSize"),
+    (torch._C, "_cuda_getCublasWorkspaceSize"),
+    (torch._C, "_cuda_getDeviceCount"),
+    (torch._C, "_get_accelerator"),
+    (torch._C, "_show_config"),
+    (torch.autograd, "_supported_activities"),
+)
+
+
+def _uninterrupted(
+    answer: Function, job: Job, original: Function, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """For a function whose first argument is a device."""
-    if job.gpu is None:
-        return without_gpu(job)
-    kwargs = {key: value for key, value in kwargs.items() if not key.startswith("device")}
-    return original(job.gpu.index, *args[1:], **kwargs)
+    with threads.calling():
+        return answer(job, original, *args, **kwargs)
 
 
-def _nothing(job: Job) -> None:
-    pass
+def _need(job: Job, original: Function) -> None:
+    job.need()
 
 
-def _memory_info(job: Job) -> tuple[int, int]:
-    """Programs size their batches by this, so it is the GPU's total that counts."""
-    total: int = torch.cuda.get_device_properties(0).total_memory
-    if job.gpu:  # the question was the first need
-        return torch.cuda.mem_get_info(0)
-    return max(0, total - marks.bytes_in_use()), total
+def _initialise(job: Job, original: Function) -> None:
+    """PyTorch calls this before it uses CUDA in a way that nothing here has caught."""
+    if job.granted is None and not hasattr(torch.cuda._tls, "is_initializing"):
+        job.demand("it uses a part of torch.cuda that the CPU cannot stand in for")
+    original()
 
 
-class _Zeros(dict[str, int]):
-    def __missing__(self, key: str) -> int:
-        return 0
+def _prepare_for_driver(job: Job) -> None:
+    if not (job.granted or job.stands_in):
+        job.prepare_for_driver()
 
 
-def _memory_stats(job: Job) -> dict[str, int]:
-    kinds, moments = ("active", "allocated", "reserved"), ("current", "peak")
-    used = marks.bytes_in_use()
-    return _Zeros({f"{kind}_bytes.all.{moment}": used for kind in kinds for moment in moments})
+def _start_driver(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    _prepare_for_driver(job)
+    return original(*args, **kwargs)
 
 
-_WITHOUT_GPU: dict[str, Callable[[Job], object]] = {
-    "get_memory_info": _memory_info,
-    "mem_get_info": _memory_info,
-    "memory_stats": _memory_stats,
-    "memory_stats_as_nested_dict": lambda job: {},
-    "memory_summary": lambda job: f"On the CPU, tensors take {marks.bytes_in_use():,} bytes\n",
-    "reset_accumulated_memory_stats": _nothing,
-    "reset_peak_memory_stats": _nothing,
-    "set_device": _nothing,
-    "set_device_idx": _nothing,
-    "set_device_index": _nothing,
-    "synchronize": _nothing,
-}
+def _index_of_fft_plans(job: Job, cache: object) -> int:
+    _prepare_for_driver(job)
+    return job.granted.index if job.granted else 0
+
+
+def _exchange_device(job: Job, original: Function, index: int) -> int:
+    """Enters or leaves `with torch.cuda.device()`. There is no other GPU to go back to."""
+    if index < 0:
+        return -1
+    indices.check(job, index)
+    if job.granted:
+        original(job.granted.index)
+    return 0
+
+
+def _nvml_index(job: Job, original: Function, device: object) -> Any:
+    return original(job.granted.index if job.granted else 0)
+
+
+# Answered.
 
 
 def _is_available(job: Job, original: Function) -> bool:
@@ -107,70 +140,197 @@ def _current_device(job: Job, original: Function) -> int:
     return job.shown_index
 
 
-def _properties(job: Job, original: Function, device: object = None) -> Any:
-    """On the CPU they are those of the first GPU that the job may get."""
-    if not hasattr(torch.cuda._tls, "is_initializing"):
-        job.need()
-    if job.has_gpus:
-        return torch.cuda._get_device_properties(job.gpu.index if job.gpu else 0)  # type: ignore[attr-defined]
-    return types.SimpleNamespace(
-        name="CPU",
-        major=8,
-        minor=0,
-        total_memory=host_memory()[1],
-        multi_processor_count=torch.get_num_threads(),
-    )
+def _can_access_peer(job: Job, original: Function, device: object, peer_device: object) -> bool:
+    for each in (device, peer_device):
+        indices.check(job, each, AssertionError, "Invalid device id")
+    return False
 
 
-def _is_capturing(job: Job, original: Function) -> bool:
-    return job.gpu is not None and original()
+def _get_rng_state(job: Job, original: Function, device: object = None) -> Any:
+    indices.check(job, device, IndexError, "tuple index out of range")
+    return original()
+
+
+def _set_rng_state(job: Job, original: Function, new_state: Tensor, device: object = None) -> None:
+    indices.check(job, device, IndexError, "tuple index out of range")
+    original(new_state)
+
+
+def _as_in_cuda(name: str, job: Job, original: Function, device: object = None) -> Any:
+    """torch.accelerator would look for the generator in C++."""
+    indices.check(job, device, RuntimeError)
+    return getattr(torch.cuda, name)()
+
+
+# By a name's path, or else by the name alone. Classes are patched in streams.py and events.py.
+_ANSWERS: dict[str, Function] = {
+    "can_device_access_peer": _can_access_peer,
+    "current_device": _current_device,
+    "current_device_idx": _current_device,
+    "current_device_index": _current_device,
+    "current_stream": streams.current,
+    "default_stream": streams.default,
+    "device_count": _device_count,
+    "get_device_capability": partial(cards.ask, cards.capability),
+    "get_device_name": partial(cards.ask, cards.model),
+    "get_device_properties": cards.properties,
+    "get_memory_info": memory_figures.free_and_total,
+    "get_rng_state": _get_rng_state,
+    "get_sync_debug_mode": lambda job, original: torch._C._cuda_get_sync_debug_mode(),
+    "init": _need,
+    "is_available": _is_available,
+    "is_bf16_supported": cards.is_bf16_supported,
+    "is_tf32_supported": cards.is_tf32_supported,
+    "mem_get_info": memory_figures.free_and_total,
+    "memory_stats_as_nested_dict": memory_figures.nested_stats,
+    "reset_accumulated_memory_stats": memory_figures.reset_totals,
+    "reset_peak_memory_stats": memory_figures.reset_peaks,
+    "set_rng_state": _set_rng_state,
+    "set_stream": streams.make_current,
+    "torch.accelerator.current_stream": streams.current_of_accelerator,
+    "torch.accelerator.get_rng_state": partial(_as_in_cuda, "get_rng_state"),
+    "torch.accelerator.initial_seed": partial(_as_in_cuda, "initial_seed"),
+    "torch.accelerator.memory_stats": memory_figures.accelerator_stats,
+}
+
+
+# Steered.
+
+
+def _set_device(job: Job, original: Function, device: Any) -> None:
+    index = _get_device_index(device)  # which refuses "cuda" without an index
+    indices.check(job, index)
+    if job.granted and index >= 0:
+        original(job.granted.index)
+
+
+def _synchronize(job: Job, original: Function, device: object = None) -> None:
+    indices.check(job, device)
+    if job.granted:
+        original(job.granted.index)
 
 
 def _only_on_gpu(job: Job, original: Function, *args: Any, **kwargs: Any) -> None:
-    if job.gpu:
+    if indices.select(job):
         original(*args, **kwargs)
 
 
-def _on_gpu_for_good(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
-    """For what acts on one particular GPU. Its device need not be the first argument."""
-    job.demand(f"it calls torch.cuda.{original.__name__}()", own_kernels=False)
-    call = inspect.signature(original).bind(*args, **kwargs)
+def _is_capturing(job: Job, original: Function) -> bool:
+    return indices.select(job) is not None and original()
+
+
+def _read(
+    on_stand_in: Callable[[Job, Function], object], job: Job, original: Function, device: Any = None
+) -> Any:
+    indices.check(job, device, RuntimeError, f"device {device} is not visible")
+    return original(job.granted.index) if job.granted else on_stand_in(job, original)
+
+
+_STEERING: dict[str, Function] = {
+    "clock_rate": partial(_read, memory_figures.clock_rate),
+    "device_memory_used": partial(_read, memory_figures.memory_used),
+    "empty_cache": _only_on_gpu,
+    "empty_host_cache": _only_on_gpu,
+    "get_per_process_memory_fraction": partial(_read, lambda job, original: 1.0),
+    "ipc_collect": _only_on_gpu,
+    "is_current_stream_capturing": _is_capturing,
+    "list_gpu_processes": partial(_read, memory_figures.processes),
+    "memory_usage": partial(_read, memory_figures.idle_reading),
+    "power_draw": partial(_read, memory_figures.idle_reading),
+    "set_device": _set_device,
+    "set_device_idx": _set_device,
+    "set_device_index": _set_device,
+    "synchronize": _synchronize,
+    "temperature": partial(_read, memory_figures.idle_reading),
+    "utilization": partial(_read, memory_figures.idle_reading),
+}
+
+
+# Waiting.
+
+
+def _make_wait(patches: Patches, job: Job, each: Name) -> None:
+    wait, reason = _WAYS_TO_WAIT.get(each.name, _wait), f"it calls {each.path}()"
+    if not isinstance(each.value, type):
+        if callable(each.value):
+            patches.wrap(each.module, each.name, wait, job, reason)
+    # The types that have neither method, such as FloatTensor, wait in _lazy_init().
+    elif each.value.__module__ == each.module.__name__ and not issubclass(each.value, Exception):
+        for method in [name for name in ("__new__", "__init__") if name in vars(each.value)][:1]:
+            patches.wrap(each.value, method, wait, job, reason)
+
+
+def _wait(job: Job, reason: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Such a call may deal in raw handles and indices, as a kernel from outside PyTorch does."""
+    job.demand(reason)
+    return _call_on_granted_gpu(job, original, *args, **kwargs)
+
+
+def _call_on_granted_gpu(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The device need not be the first argument."""
+    indices.select(job)
+    try:
+        call = inspect.signature(original).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return original(*args, **kwargs)
+    if "device" not in call.signature.parameters:
+        return original(*args, **kwargs)
+    indices.check(job, call.arguments.get("device"))
     call.arguments["device"] = job.granted
     return original(*call.args, **call.kwargs)
 
 
-_REPLACEMENTS: dict[str, Function] = {
-    "current_device": _current_device,
-    "current_device_idx": _current_device,
-    "current_device_index": _current_device,
-    "device_count": _device_count,
-    "empty_cache": _only_on_gpu,
-    "get_device_properties": _properties,
-    "ipc_collect": _only_on_gpu,
-    "is_available": _is_available,
-    "is_current_stream_capturing": _is_capturing,
-    "set_per_process_memory_fraction": _on_gpu_for_good,
+def _wait_to_move(job: Job, reason: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    job.demand_move(reason)
+    streams.separate_all(job)
+    return _call_on_granted_gpu(job, original, *args, **kwargs)
+
+
+def _wait_for_setting(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
+    """A job with no GPUs has nothing to set."""
+    if not job.has_gpus:
+        return None
+    job.demand(reason, own_kernels=False)
+    return _call_on_granted_gpu(job, original, *args, **kw)
+
+
+def _set_sync_debug_mode(job: Job, reason: str, original: Function, debug_mode: object) -> None:
+    if debug_mode not in (0, "default"):
+        _wait_for_setting(job, reason, original, debug_mode)
+    elif job.granted:
+        original(debug_mode)
+
+
+def _wait_unless_on_gpu(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
+    """For what only reads the allocator's books. Moving off a GPU does that too."""
+    if job.has_gpus and not job.gpu:
+        job.demand(reason, own_kernels=False)
+    return original(*args, **kw)
+
+
+def _wait_at_first_need(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
+    """For what must come before CUDA is initialised."""
+    job.stay(reason, own_kernels=True)
+    return original(*args, **kw)
+
+
+_WAYS_TO_WAIT: dict[str, Function] = {
+    "CUDAGraph": _wait_to_move,
+    "Graph": _wait_to_move,
+    "_dump_snapshot": _wait_unless_on_gpu,
+    "_record_memory_history": _wait_for_setting,
+    "_sleep": _wait_for_setting,
+    "_snapshot": _wait_unless_on_gpu,
+    "change_current_allocator": _wait_at_first_need,
+    "graph": _wait_to_move,
+    "make_graphed_callables": _wait_to_move,
+    "memory_snapshot": _wait_unless_on_gpu,
+    "set_per_process_memory_fraction": _wait_for_setting,
+    "set_sync_debug_mode": _set_sync_debug_mode,
 }
 
 
-def _need(job: Job, original: Function) -> None:
-    job.need()
-
-
-def _initialise(job: Job, original: Function) -> None:
-    """PyTorch calls this before it uses CUDA in a way that nothing here has caught."""
-    if job.granted is None and not hasattr(torch.cuda._tls, "is_initializing"):
-        job.demand("it uses a part of torch.cuda that the CPU cannot stand in for")
-    original()
-
-
-def _select_device(
-    job: Job, no_device: int | None, original: Function, self: object, device: Any
-) -> None:
-    """`no_device` is the index that makes this context manager do nothing."""
-    original(
-        self, job.gpu.index if job.gpu and (device is None or means_gpu(device)) else no_device
-    )
+# Outside torch.cuda.
 
 
 def _pin_memory(job: Job, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
