@@ -106,6 +106,9 @@ class Handle:
     def should_move(self) -> bool:
         return bool(_call("aga_should_move", self._aga))
 
+    def descriptor(self) -> int:
+        return _call("aga_fd", self._aga)
+
     def decline_move(self) -> None:
         _call("aga_decline_move", self._aga)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .installation import Installation
 
 # Migration leans on PyTorch's internals, so a version is added here once the tests pass on it.
-OLDEST_PYTORCH = (2, 11)
+OLDEST_PYTORCH = (2, 4)
 NEWEST_PYTORCH = (2, 16)
 
 _EXPLICIT_API = "adaptive_gpu_allocator.pytorch"

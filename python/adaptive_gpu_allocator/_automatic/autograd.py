@@ -9,12 +9,17 @@ from torch.utils._pytree import tree_map_only
 
 from .._pytorch.patching import Function, Patches
 from . import loans, marks, threads, visits
+from .graphs import hooks, node_hooks, saved, sides, stale
 from .job import Job
 
 _TAKES_GPU_TENSORS = __name__
+_INPUTS = 3  # among the arguments of a backward pass, after its outputs
 
 
 def install(patches: Patches, job: Job) -> None:
+    saved.install(patches)
+    stale.install(patches)
+    patches.wrap(torch.Tensor, "register_hook", _register_hook, job)
     patches.wrap(torch.autograd, "_engine_run_backward", _run_backward, job)
     patches.wrap(torch.autograd.Function, "apply", _apply_function, job)
     for name in ("apply", "apply_boxed"):
@@ -31,13 +36,30 @@ def _truthfully(describe: Function, tensor: torch.Tensor) -> Any:
         return describe(tensor)
 
 
-def _run_backward(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
+def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
     job.prepare_for_driver()  # which backward() initialises, even on the CPU
-    inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
-    job.graphs.note_backward(in_part=bool(inputs))
+    if len(args) > _INPUTS:
+        args = (*args[:_INPUTS], stale.renewed(args[_INPUTS]), *args[_INPUTS + 1 :])
+    if job.stands_in and job.looks_at_nodes:
+        with torch._C.DisableTorchFunction():
+            node_hooks.mark_their_gradients(outputs)
     loans.reconcile_all()
     with threads.watched():
-        return original(*args, **kwargs)
+        return original(stale.renewed(outputs), *args, **kwargs)
+
+
+def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Function) -> Any:
+    """The engine makes gradients out of any mode's sight."""
+
+    @functools.wraps(hook)
+    def marking_hook(gradient: torch.Tensor) -> Any:
+        marks.add(gradient)
+        return hook(gradient)
+
+    with threads.calling(), torch._C.DisableTorchFunction():
+        handle = original(tensor, hook if sides.is_on_host(tensor) else marking_hook)
+        hooks.note_tensor_hooks(tensor)
+    return handle
 
 
 def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:

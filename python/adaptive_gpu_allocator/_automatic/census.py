@@ -1,4 +1,4 @@
-"""Finds every live tensor, whoever holds it, and says whether they may move now."""
+"""Finds every live tensor, whoever holds it."""
 
 import gc
 import itertools
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .._pytorch.vacating import is_real
-from .graphs import Graphs
+from .graphs import pending
 
-_WANTED = (Tensor, torch.nn.RNNBase, torch.optim.Optimizer)
+_WANTED = (Tensor, torch.nn.RNNBase)
 
 
 class Census:
@@ -22,7 +22,6 @@ class Census:
         kinds = {kind for kind in set(types) if issubclass(kind, _WANTED)}
         places = itertools.compress(itertools.count(), map(kinds.__contains__, types))
         found = [objects[place] for place in places]  # so that the others are touched only once
-        self.has_optimizer = any(issubclass(kind, torch.optim.Optimizer) for kind in kinds)
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
         self.tensors = [each for each in found if isinstance(each, Tensor) and is_real(each)]
         # A view's base may have no Python object yet.
@@ -36,29 +35,12 @@ def take() -> Census:
     return Census(_all_objects())
 
 
-def take_unless_graph_waits(graphs: Graphs) -> Census | None:
+def take_unless_graph_waits() -> Census | None:
     # A search of all objects takes a tenth of a second, but a new graph is among the young.
-    if not graphs.are_never_used and graphs.any_awaits_backward(Census(gc.get_objects(0)).tensors):
+    if pending.any_awaits_backward(Census(gc.get_objects(0)).tensors):
         return None
     census = take()
-    if graphs.are_never_used and not census.has_optimizer:
-        return census
-    return None if graphs.any_awaits_backward(census.tensors) else census
-
-
-def is_inside_transform() -> bool:
-    """Whether PyTorch has noted devices where no search can find them."""
-    state = torch._C
-    # Only a custom Function's forward() and inference mode turn forward gradients off.
-    in_function = not state._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-    return bool(
-        in_function
-        or state._current_graph_task_id() != -1
-        or state._autograd._top_saved_tensors_default_hooks(True)
-        or state._are_functorch_transforms_active()
-        or state._len_torch_dispatch_stack()
-        or state._get_tracing_state()
-    )
+    return None if pending.any_awaits_backward(census.tensors) else census
 
 
 def _all_objects() -> list[Any]:

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 
 from .._pytorch.patching import Function, Patches
-from . import threads
+from . import safe_points
 from .job import Job
+
+_REASON = "it uses torch.compile"
 
 
 def install(patches: Patches, job: Job) -> None:
@@ -23,7 +25,7 @@ def _compile(job: Job, original: Function, model: Any = None, **options: Any) ->
         return compiled
     if not isinstance(model, (torch.nn.Module, type)):
         return _uncompiled_on_stand_in(job, model, compiled)
-    _prepare(job)
+    prepare(job, _REASON)
     if job.stands_in and isinstance(model, torch.nn.Module):
         compiled.forward = _uncompiled_on_stand_in(job, model, compiled.forward)
     return compiled
@@ -36,7 +38,7 @@ def _uncompiled_on_stand_in(job: Job, model: Function, compiled: Function) -> Fu
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal is_ready
         if not (torch.compiler.is_compiling() or is_ready):
-            _prepare(job)
+            prepare(job, _REASON)
             if job.stands_in:
                 return model(*args, **kwargs)
             is_ready = True
@@ -45,15 +47,15 @@ def _uncompiled_on_stand_in(job: Job, model: Function, compiled: Function) -> Fu
     return call
 
 
-def _prepare(job: Job) -> None:
+def prepare(job: Job, reason: str) -> None:
     if job.is_retired:
         return
-    job.stay("it uses torch.compile", own_kernels=True)
+    job.stay(reason, own_kernels=True)
     if job.can_get_gpu:
         job.need()
         _describe_every_gpu()
-    if job.gpu and (watch := threads.current()) and not watch.calls:
-        job.reach_safe_point(watch)
+    if job.gpu:
+        safe_points.reach(job)
 
 
 def _describe_every_gpu() -> None:

@@ -28,7 +28,7 @@ def _init_process_group(job: Job, original: Function, *args: Any, **kwargs: Any)
         raise SystemExit(f"aga: {ranks} ranks need a GPU each; {_ranks.remedy(ranks)}")
     job.names_other_gpus |= ranks > 1
     if has_nccl or (job.stands_in and job.has_gpus):
-        job.demand_move(_REASON)  # a later move would cut a wrapper's hooks on the gradients
+        job.demand_move(_REASON)  # a later move would cut a wrapper's C++ hooks
     else:
         job.stay(_REASON, own_kernels=True)
     if job.gpu and kwargs.get("device_id") is not None:

@@ -1,6 +1,5 @@
 """The calls of PyTorch that start backward(), or hand the program a gradient."""
 
-import functools
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from .job import Job
 def choose(func: Function) -> handlers.Handler | None:
     if func in (Tensor.backward, torch.autograd.backward):  # the first is wrapped by now
         return _backward
-    return {torch.autograd.grad: _gradients, Tensor.register_hook: _register_hook}.get(func)
+    return {torch.autograd.grad: _gradients, Tensor.grad_fn.__get__: _node}.get(func)
 
 
 def _backward(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -31,14 +30,7 @@ def _gradients(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> A
     return gradients
 
 
-def _register_hook(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    if len(args) < 2 or not handlers.is_on_gpu(job, args[0]):
-        return func(*args, **kwargs)
-    tensor, hook = args
-
-    @functools.wraps(hook)
-    def marking_hook(gradient: Tensor) -> Any:
-        marks.add(gradient)
-        return hook(gradient)
-
-    return func(tensor, marking_hook)
+def _node(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """The program may put hooks on it, or on any node before it."""
+    job.looks_at_nodes = True
+    return func(*args, **kwargs)

@@ -8,6 +8,7 @@ from . import (
     checkpoints,
     compiling,
     cuda_api,
+    determinism,
     distributed,
     draws,
     driverless,
@@ -16,11 +17,25 @@ from . import (
     safe_points,
     streams,
     threads,
+    tracing,
 )
 from .job import Job
 from .mode import Mode
+from .mover import Mover
 
-_PARTS = (cuda_api, streams, checkpoints, autograd, safe_points, gpu_only, compiling, distributed)
+_PARTS = (
+    cuda_api,
+    streams,
+    checkpoints,
+    autograd,
+    safe_points,
+    gpu_only,
+    compiling,
+    distributed,
+    determinism,
+    draws,
+    tracing,
+)
 
 
 class Installation:
@@ -40,8 +55,12 @@ class Installation:
             driverless.install(patches)
         job.cores.install(patches)
         threads.install(patches, lambda: Mode(job))
-        for forget in (threads.forget_parent, draws.forget_parent, loans.forget, job.forget_parent):
-            os.register_at_fork(after_in_child=forget)
+        mover = Mover(job, lambda: Mode(job))
+        if job.has_gpus:
+            job.on_start = mover.start
+        for part in (threads, draws, job, mover):
+            os.register_at_fork(after_in_child=part.forget_parent)
+        os.register_at_fork(after_in_child=loans.forget)
 
     def remove(self) -> None:
         self.job.retire()

@@ -1,6 +1,5 @@
 """Where the process computes, and when that changes."""
 
-import gc
 import time
 from collections.abc import Callable
 
@@ -8,20 +7,20 @@ import torch
 
 from .. import _variables
 from .._grant import WHOLE_GPU, Gpu, Grant
-from .._notices import say, say_once
+from .._notices import say, say_once, with_place
 from .._pytorch import followers, sources, vacating
 from .._pytorch.wrappers import host_memory
-from . import census, marks, migration, threads, visibility
+from . import census, marks, migration, stacks, threads, visibility
 from .cores import Cores
-from .graphs import Graphs
+from .draw_record import DrawRecord
+from .graphs.rebuilding import Graphs
 from .steps import Steps
+from .threads import Halt
 
 # The most that runs on the CPU without --mem. A job that needs more would crawl there.
 _LARGEST_ON_CPU = 8 << 30
 # How long other threads get to finish their calls, before a move that can wait and one that cannot.
 _BRIEF_PATIENCE, _LONG_PATIENCE = 0.1, 60.0
-# After this many moves have been put off in a row, the job looks less often.
-_MOST_DEFERRALS = 20
 
 FLOAT16 = "it computes in float16, which is slow on the CPU"
 
@@ -47,13 +46,17 @@ class Job:
         self.has_own_kernels = False
         self.has_foreign_library = False
         self.names_other_gpus = False
-        self.graphs = Graphs()
+        self.has_moved_custom_graph = False
+        self.looks_at_nodes = False
+        self.draws = DrawRecord()
         self.steps = Steps()
 
         self.source = self._new_source()
-        self._generators: tuple[torch.Generator, ...] = ()
-        self._deferrals = 0
-        self._has_shown_driver_all = False
+        self.generators: tuple[torch.Generator, ...] = ()
+        self._accepted: Gpu | None = None  # granted for a move that has yet to be made
+        self.graph_seen_at: float | None = None  # when a pending graph first put that move off
+        self._has_shown_driver_all = self._has_chosen_gpu = False
+        self.on_start: Callable[[], None] = lambda: None
 
     @property
     def granted(self) -> torch.device | None:
@@ -72,6 +75,21 @@ class Job:
         """Kernels from outside PyTorch are launched by ordinal, and so need the true one."""
         return self.granted.index if self.granted and self.has_own_kernels else 0
 
+    @property
+    def needs_mode(self) -> bool:
+        """Whether PyTorch by itself would do the wrong thing."""
+        is_plain = self.gpu and self.gpu.index == 0 and not self.names_other_gpus
+        return not is_plain or self.draws.may_repeat or self.has_moved_custom_graph
+
+    @property
+    def may_change_sides(self) -> bool:
+        """Whether it has been on the CPU, or may yet be."""
+        return self.has_stood_in or not self.must_stay
+
+    @property
+    def has_accepted(self) -> bool:
+        return self._accepted is not None
+
     def need(self) -> None:
         """The program has asked for "cuda"."""
         if not (self.gpu or self.stands_in):
@@ -83,33 +101,50 @@ class Job:
         """From now on the job uses only a GPU: at once if it can, else from a safe point."""
         self.has_own_kernels |= own_kernels and self.has_gpus
         if self.has_gpus and self.reason_to_stay is None:
-            self.reason_to_stay = reason
-            if self.stands_in:
-                self._migrate(_LONG_PATIENCE)
+            with threads.turn():
+                self.reason_to_stay = self.reason_to_stay or with_place(reason)
+                self._leave_stand_in(_LONG_PATIENCE)
 
     def demand(self, reason: str, own_kernels: bool = True) -> None:
         """For a call that cannot go on without a GPU. The job moves to one, or else borrows it."""
         if not self.has_gpus:
             raise RuntimeError(f"the program needs a GPU, since {reason}, and this job has none")
         self.has_own_kernels |= own_kernels
-        self.reason_to_stay = self.reason_to_stay or reason
-        self.need()
-        if self.stands_in and not self.borrowed:
-            self._migrate(_BRIEF_PATIENCE)
-            self._borrow()
-        if self.borrowed:
-            torch._C._cuda_setDevice(self.borrowed.index)
+        if not (self.reason_to_stay and self.granted):
+            with threads.turn():
+                self.reason_to_stay = self.reason_to_stay or with_place(reason)
+                self.need()
+                self._leave_stand_in(_BRIEF_PATIENCE)
+                self._borrow()
+        if self.granted:
+            torch._C._cuda_setDevice(self.granted.index)
 
     def demand_move(self, reason: str) -> None:
         """For what needs the job's tensors themselves on the GPU, and so cannot borrow it."""
         self.demand(reason)
-        if self.stands_in:
-            self._migrate(_LONG_PATIENCE, in_spite_of_graphs=True)
+        self._leave_stand_in(_LONG_PATIENCE)
         if self.stands_in:
             raise RuntimeError(
                 f"the program must move to its GPU, since {reason}, and cannot inside a transform "
                 "or while another thread is busy; use agarun --device gpu"
             )
+
+    def demand_gpu(self, ordinal: int, reason: str) -> None:
+        """For a library that has chosen its GPU. The job leaves any other for it."""
+        with threads.turn():
+            if self.gpu and self.gpu.index != ordinal and self._may_leave():
+                self.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
+            if self.has_gpus and not self.granted:
+                self.withdraw()
+                self._initialise_cuda()
+                self._has_chosen_gpu = True
+                self.source.ask_only_for(visibility.uuid_of(ordinal))
+            self.demand(reason)
+            if self.granted and self.granted.index != ordinal:
+                raise RuntimeError(
+                    f"the program needs its GPU number {ordinal}, since {reason}, and cannot leave "
+                    f"number {self.granted.index}; use agarun --hold"
+                )
 
     def note_foreign_library(self, name: str) -> None:
         """For one that may use a GPU at any time, and knows nothing of PyTorch's."""
@@ -127,15 +162,20 @@ class Job:
         self.source.connect()
         self._has_shown_driver_all = True
 
-    def reach_safe_point(self, watch: threads.Watch) -> None:
-        if census.is_inside_transform():
-            return
-        if self._should_move():
-            self._migrate(_BRIEF_PATIENCE)
-        if self.gpu and self.gpu.index == 0 and not self.names_other_gpus:
-            watch.step_out()
-        else:
-            watch.step_in()
+    def reach_safe_point(self, grace: float) -> None:
+        """`grace` is for how many seconds a pending graph may put a move off."""
+        if self.is_due_to_move():
+            with threads.turn():
+                if self.is_due_to_move():  # unless another thread has seen to it
+                    self.migrate(Halt.BETWEEN_PASSES, _BRIEF_PATIENCE, grace)
+
+    def catch_up(self) -> None:
+        """Each thread calls this after a move, or an attempt at one."""
+        self.cores.apply()
+        if self.gpu:
+            torch._C._cuda_setDevice(self.gpu.index)
+        elif self.must_stay and self.source.begin_attempt():
+            self._leave_stand_in(_BRIEF_PATIENCE)
 
     def report_step(self, seconds: float | None) -> None:
         """A job that borrows a GPU is on neither side."""
@@ -145,36 +185,54 @@ class Job:
     def retire(self) -> None:
         """Leaves the program's tensors for the explicit API to adopt."""
         self.is_retired = True
-        if self.gpu and not self.must_stay and not self.source.must_stay():
-            self._migrate(_LONG_PATIENCE)
+        with threads.turn():
+            self._accepted = None
+            if self.gpu and self._may_leave():
+                self.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
         if watch := threads.current():
             watch.step_out()
         if self.stands_in:
             followers.add_all(filter(marks.has, census.take().tensors))
         if self.stands_in and not self.borrowed:
             self.source.release()
-        if self._generators:
-            torch.cuda.default_generators = self._generators  # type: ignore[assignment]
+        if self.generators:
+            torch.cuda.default_generators = self.generators  # type: ignore[assignment]
         self.cores.restore()
         self.gpu, self.borrowed, self.stands_in = None, None, False
 
     def forget_parent(self) -> None:
         """CUDA does not survive a fork, so the child of a job that has begun stays on the CPU."""
-        self.source = self._new_source()
+        self.source, self._accepted = self._new_source(), None
         if self.gpu or self.stands_in:
             self.gpu, self.borrowed, self.stands_in, self.has_gpus = None, None, True, False
 
     def _new_source(self) -> sources.Scheduled:
         return sources.Scheduled(Grant(lambda uuid: visibility.make_first(uuid, self.must_stay)))
 
-    def _should_move(self) -> bool:
+    # Answering the broker.
+
+    def is_due_to_move(self) -> bool:
         if self.gpu:
             return self.source.wants_gpu_back() and self._agrees_to_leave()
         if not (self.stands_in and self.has_gpus):
             return False
         if self.must_stay:
-            return self.source.begin_attempt() or self._deferrals < _MOST_DEFERRALS
-        return self.source.has_offer()
+            return self.source.begin_attempt()
+        return self.has_accepted or self.source.has_offer()
+
+    def accept(self) -> bool:
+        """Takes the GPU that is on offer, ahead of the move. The caller has the turn."""
+        self._accepted = self._accepted or self.source.take("any", lambda: WHOLE_GPU)
+        return self.has_accepted
+
+    def withdraw(self) -> None:
+        """Gives that GPU up again."""
+        if self._accepted:
+            self._accepted = self.graph_seen_at = None
+            self.source.release()
+
+    def _may_leave(self) -> bool:
+        return not (self.must_stay or self.source.must_stay())
 
     def _agrees_to_leave(self) -> bool:
         if not self.must_stay and torch.cuda.memory_allocated(self.gpu) > self.memory_limit:
@@ -184,7 +242,7 @@ class Job:
         return not self.must_stay
 
     def _keep_gpu(self, reason: str) -> None:
-        self.stay(reason)
+        self.reason_to_stay = reason
         say(f"keeping the GPU, since {reason}")
 
     # Beginning.
@@ -193,6 +251,7 @@ class Job:
         self.source.connect()
         if visibility.program_hid_gpus():
             _initialise_cuda()  # which fails as the program expects
+        self.on_start()
         if self.has_gpus and (gpu := self._take()):
             self._move_in(gpu, census.Census([]))
         self._has_shown_driver_all = True
@@ -205,15 +264,18 @@ class Job:
     def _take(self) -> Gpu | None:
         if self.reason_to_stay:
             say_once("stay", f"this job runs only on a GPU, since {self.reason_to_stay}")
-        if self.has_foreign_library and self._has_shown_driver_all and not self.borrowed:
+        has_choice = not (self.borrowed or self._has_chosen_gpu)
+        if self.has_foreign_library and self._has_shown_driver_all and has_choice:
+            self.withdraw()
             self._initialise_cuda()
-            self.source.ask_only_for(visibility.first_uuid())  # the library's device 0
-        return self.source.take("gpu" if self.must_stay else "any", lambda: WHOLE_GPU)
+            self.source.ask_only_for(visibility.uuid_of(0))  # the library's device 0
+        gpu, self._accepted = self._accepted, None
+        return gpu or self.source.take("gpu" if self.must_stay else "any", lambda: WHOLE_GPU)
 
     def _initialise_cuda(self) -> None:
         """This makes no context."""
         _initialise_cuda()
-        self._generators = self._generators or torch.cuda.default_generators
+        self.generators = self.generators or torch.cuda.default_generators
 
     def _stand_in(self) -> None:
         self.gpu, self.stands_in, self.has_stood_in = None, True, True
@@ -227,36 +289,53 @@ class Job:
                 self.borrowed = torch.device("cuda", gpu.ordinal)
                 self._continue_random_stream(gpu.ordinal)
 
-    def _migrate(self, patience: float, in_spite_of_graphs: bool = False) -> None:
-        if census.is_inside_transform():
+    def _leave_stand_in(self, patience: float) -> None:
+        with threads.turn():
+            if self.stands_in and self.has_gpus:
+                self.migrate(Halt.WHERE_SAFE, patience)
+
+    def migrate(self, halt: Halt, patience: float, grace: float = 0.0) -> None:
+        """Moves to the other side, if that is safe now. The caller has the turn."""
+        if stacks.is_unsafe_here():
             return
-        origin = self.gpu
-        with threads.turn(), threads.others_halted(patience) as halted:
-            if self.gpu != origin:  # another thread has seen to it
-                return
-            with torch._C.DisableTorchFunction():
-                found = self._take_census(in_spite_of_graphs) if halted else None
-                if found is None:
-                    self._defer(halted)
-                    return
-                self._deferrals = 0
-                if origin:
-                    self._move_out(origin, found)
-                elif gpu := self._take():
-                    self._move_in(gpu, found)
+        with threads.others_halted(halt, patience) as halted:
+            if halted and (self.gpu or self.must_stay or self.accept()):
+                with torch._C.DisableTorchFunction(), torch.inference_mode(False):
+                    if found := self._take_census(grace):
+                        self._change_sides(found)
 
-    def _take_census(self, in_spite_of_graphs: bool) -> census.Census | None:
-        return census.take() if in_spite_of_graphs else census.take_unless_graph_waits(self.graphs)
+    def _take_census(self, grace: float) -> census.Census | None:
+        now = time.monotonic()
+        self.graph_seen_at = self.graph_seen_at or now
+        is_overdue = now - self.graph_seen_at >= grace
+        found = census.take() if is_overdue else census.take_unless_graph_waits()
+        if found:
+            self.graph_seen_at = None
+        return found
 
-    def _defer(self, halted: bool) -> None:
-        self._deferrals += 1
-        if self._deferrals >= _MOST_DEFERRALS:
-            gc.collect()  # a cycle of garbage may hold a graph
-            self.source.back_off()
-            graph = "a result always awaits backward(); delete it, or use torch.no_grad()"
-            say_once(
-                "deferred", f"cannot move yet: {graph if halted else 'another thread is busy'}"
-            )
+    def _change_sides(self, found: census.Census) -> None:
+        graphs = Graphs(self)
+        try:
+            graphs.note(found.tensors)
+        except RuntimeError as error:
+            self._put_off(f"cannot move yet: {_explain(error)}")
+            return
+        found.tensors = list(filter(vacating.is_real, graphs.tensors))
+        try:
+            if self.gpu:
+                self._move_out(self.gpu, found)
+            elif gpu := self._take():
+                self._move_in(gpu, found)
+        finally:
+            graphs.rebuild()  # also after a move that was undone
+            self.has_moved_custom_graph |= graphs.has_custom_nodes
+
+    def _put_off(self, notice: str) -> None:
+        if self.gpu:
+            self.source.decline()
+        self.withdraw()
+        self.source.back_off()
+        say_once(notice.partition(":")[0], notice)
 
     def _move_in(self, gpu: Gpu, found: census.Census) -> None:
         began, stood_in = time.monotonic(), self.stands_in
@@ -270,8 +349,7 @@ class Job:
             self.source.release()
             if self.must_stay or not isinstance(error, (RuntimeError, MemoryError)):
                 raise
-            self.source.back_off()
-            say_once("failed", f"staying on the CPU for now: {_explain(error)}")
+            self._put_off(f"staying on the CPU for now: {_explain(error)}")
             return
         self._continue_random_stream(gpu.ordinal)
         self.cores.restore()
@@ -290,10 +368,9 @@ class Job:
         try:
             migration.off(gpu, found)
         except (vacating.StuckError, RuntimeError, MemoryError) as error:
-            self.source.decline()
-            self.source.back_off()
-            say_once("stuck", f"keeping the GPU for now: {_explain(error)}")
+            self._put_off(f"keeping the GPU for now: {_explain(error)}")
             return
+        self.draws.note_gpu(torch.cuda.default_generators[0])
         self.source.meter.moved(time.monotonic() - began)
         self._stand_in()
         self.steps.restart()
@@ -303,9 +380,11 @@ class Job:
 
     def _continue_random_stream(self, ordinal: int) -> None:
         """Whichever index the program names, it finds the generator that draws for it."""
-        generator = self._generators[ordinal]
-        generator.set_state(torch.cuda.default_generators[0].get_state())
-        torch.cuda.default_generators = (generator,) * len(self._generators)  # type: ignore[assignment]
+        generator = self.generators[ordinal]
+        if generator is not torch.cuda.default_generators[0]:
+            generator.set_state(torch.cuda.default_generators[0].get_state())
+        torch.cuda.default_generators = (generator,) * len(self.generators)  # type: ignore[assignment]
+        self.draws.look_ahead(generator)
 
 
 def is_slow_on_cpu(tensor: torch.Tensor) -> bool:

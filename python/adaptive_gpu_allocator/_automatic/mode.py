@@ -19,6 +19,9 @@ class Mode(Watch):
         super().__init__()
         self._job = job
 
+    def catch_up(self) -> None:
+        self._job.catch_up()
+
     def __torch_function__(
         self, func: Function, types: object, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:

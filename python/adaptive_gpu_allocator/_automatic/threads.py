@@ -1,6 +1,8 @@
 """Watches every thread's calls of PyTorch, so that one thread can stop the others for a move."""
 
 import contextlib
+import enum
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +13,17 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from .._pytorch.patching import Function, Patches
+from . import stacks
 
-_POLL_SECONDS = 0.001
+_POLL_SECONDS = 0.002
+
+
+class Halt(enum.Enum):
+    """Where a thread stops for a move, at its next call of PyTorch."""
+
+    BETWEEN_PASSES = enum.auto()
+    WHERE_SAFE = enum.auto()
+    ANYWHERE = enum.auto()  # the move may have begun
 
 
 class Watch(TorchFunctionMode):
@@ -21,19 +32,32 @@ class Watch(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls = 0  # of PyTorch, under way
-        self.passes = 0  # forward or backward, likewise
-        self.halt = False
+        self.passes = 0  # forward, backward or an optimizer's step, likewise
+        self.halt: Halt | None = None
         self.is_parked = False
         self.is_out = True
+        self.thread = threading.get_ident()
 
-    @property
-    def may_be_using_tensors(self) -> bool:
-        return not self.is_parked and (self.is_out or self.calls + self.passes > 0)
+    def may_stop(self, halt: Halt) -> bool:
+        if self.passes and halt is Halt.BETWEEN_PASSES:
+            return False
+        return not stacks.is_unsafe(sys._current_frames().get(self.thread))
+
+    def has_stopped(self, halt: Halt) -> bool:
+        """A thread that is outside PyTorch has stopped too, since its next call will wait."""
+        return (self.is_parked or not (self.is_out or self.calls)) and self.may_stop(halt)
 
     def give_way(self) -> None:
-        if self.calls == 1 and not self.passes:  # an outer call must finish first
+        halt = self.halt
+        # An outer call must finish first.
+        if halt and self.calls == 1 and (halt is Halt.ANYWHERE or self.may_stop(halt)):
+            torch.clear_autocast_cache()  # which no other thread can reach
             with turn():
-                self.halt = False
+                self.halt = None
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """For what each thread must do itself after a move."""
 
     def step_in(self) -> None:
         if self.is_out:
@@ -65,7 +89,7 @@ def current() -> Watch | None:
 
 
 def install(patches: Patches, new_watch: Callable[[], Watch]) -> None:
-    _begin(new_watch())
+    begin(new_watch())
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread, new_watch)
 
 
@@ -74,7 +98,7 @@ def forget_parent() -> None:
     _lock = threading.RLock()
     _watches.intersection_update([current()])
     for watch in _watches:
-        watch.halt = False
+        watch.halt, watch.thread = None, threading.get_ident()
 
 
 @contextlib.contextmanager
@@ -115,37 +139,59 @@ def turn() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def others_halted(patience: float) -> Iterator[bool]:
-    """Yields whether every other thread stopped in time. The caller has the turn."""
-    others = _watches - {current()}
-    for watch in others:
-        watch.halt = True
+def turn_if_free() -> Iterator[bool]:
+    is_taken = _lock.acquire(blocking=False)
     try:
-        yield _wait_for(others, time.monotonic() + patience)
+        yield is_taken
     finally:
-        for watch in others:
-            watch.halt = False
+        if is_taken:
+            _lock.release()
 
 
-def _wait_for(watches: set[Watch], deadline: float) -> bool:
-    while any(watch.may_be_using_tensors for watch in watches & _watches):
+@contextlib.contextmanager
+def others_halted(halt: Halt, patience: float) -> Iterator[bool]:
+    """Yields whether every other thread stopped in time. The caller has the turn."""
+    deadline = time.monotonic() + patience
+    others = _watches - {current()}
+    try:
+        _tell(others, halt)
+        has_stopped = _wait_for(others, halt, deadline)
+        # One may have gone on into unsafe code, before it could know that the move begins.
+        _tell(others, Halt.ANYWHERE)
+        yield has_stopped and _wait_for(others, halt, 0)
+    finally:
+        interrupt_all()
+
+
+def interrupt_all() -> None:
+    """Has each thread catch up at its next call."""
+    _tell(_watches.copy(), Halt.ANYWHERE)
+
+
+def _tell(watches: set[Watch], halt: Halt) -> None:
+    for watch in watches:
+        watch.halt = halt
+
+
+def _wait_for(watches: set[Watch], halt: Halt, deadline: float) -> bool:
+    while not all(watch.has_stopped(halt) for watch in watches & _watches):
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_SECONDS)
     return True
 
 
-def _begin(watch: Watch) -> None:
+def begin(watch: Watch) -> None:
     _local.watch = watch
     watch.step_in()
     # The first call waits for any move that began without knowing of this thread.
     _watches.add(watch)
-    watch.halt = True
+    watch.halt = Halt.ANYWHERE
 
 
 def _run_thread(new_watch: Callable[[], Watch], original: Function, *args: Any) -> None:
     watch = new_watch()
-    _begin(watch)
+    begin(watch)
     try:
         original(*args)
     finally:

@@ -18,9 +18,9 @@ def program_hid_gpus() -> bool:
     return job_has_gpus() and os.environ.get(_VISIBLE, "0").partition(",")[0] in ("", "-1")
 
 
-def first_uuid() -> str:
+def uuid_of(ordinal: int) -> str:
     """PyTorch must have initialised CUDA."""
-    return f"GPU-{torch.cuda._get_device_properties(0).uuid}"  # type: ignore[attr-defined]
+    return f"GPU-{torch.cuda._get_device_properties(ordinal).uuid}"  # type: ignore[attr-defined]
 
 
 def make_first(uuid: str, alone: bool) -> int:

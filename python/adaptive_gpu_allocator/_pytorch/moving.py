@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, UntypedStorage
 
+_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
 
 class Move:
     """One change of device, in any number of steps. Tensors that share a storage still do after."""
@@ -66,6 +68,9 @@ class Move:
             copy.grad = tensor.grad.to(device)
         torch._C._swap_tensor_impl(tensor, copy)
         vars(tensor).update(vars(copy))
+        for name in _HOOKS:  # setting one registers it with the new tensor
+            if (hooks := getattr(tensor, name)) is not None:
+                setattr(tensor, name, hooks)
 
     def _twin(self, storage: UntypedStorage, device: torch.device) -> UntypedStorage:
         known = self._twins.get(storage)

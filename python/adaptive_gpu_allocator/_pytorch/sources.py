@@ -1,6 +1,7 @@
 """Where a process's GPU comes from: the broker, or simply PyTorch."""
 
 import contextlib
+import select
 import time
 from collections.abc import Callable
 
@@ -88,6 +89,13 @@ class Scheduled:
         except (NoBrokerError, RefusedError) as error:
             self._give_up_for_now(error)
             return False
+
+    def await_news(self, seconds: float) -> None:
+        """Returns early if has_offer() or wants_gpu_back() may have a new answer."""
+        news = select.poll()
+        if self._grant.handle:
+            news.register(self._grant.handle.descriptor(), select.POLLIN)
+        news.poll(seconds * 1000)
 
     def wants_gpu_back(self) -> bool:
         """Whether the broker asks the job to move off its GPU."""

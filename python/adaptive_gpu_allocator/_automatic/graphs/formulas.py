@@ -1,0 +1,127 @@
+"""Computes an old node's gradients, wherever its saved tensors have moved to since."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._pytree import tree_map_only
+
+from .. import marks
+from .hooks import Gradients, NodeHooks
+
+_CPU = torch.device("cpu")
+_Result = TypeVar("_Result")
+
+
+class Placement(Protocol):
+    """What this package needs of the job."""
+
+    gpu: torch.device | None
+    has_gpus: bool
+
+    @property
+    def granted(self) -> torch.device | None: ...
+
+    def demand(self, reason: str, own_kernels: bool = True) -> None: ...
+
+
+class Formula:
+    """All that stays the same when one proxy of a node replaces another."""
+
+    def __init__(self, node: Any, was_on_gpu: bool) -> None:
+        """Without a node it passes its gradient on."""
+        self.name: str = type(node).__name__ if node else "AliasBackward0"
+        self.node = node
+        self.is_custom = isinstance(node, BackwardCFunction)
+        self.was_on_gpu = was_on_gpu
+        self.hooks = NodeHooks()
+        self.saved: list[Tensor] = []
+        self.failure: str | None = None  # what a backward() through it raises
+
+    def spend(self, failure: str) -> None:
+        self.failure, self.node, self.saved = failure, None, []
+
+    def compute(self, job: Placement, gradients: Gradients) -> Gradients:
+        """Returns one gradient for each edge, on any device."""
+        if self.failure:
+            raise RuntimeError(self.failure)
+        if self.node is None:
+            return gradients
+        if self.is_custom:
+            return _call_custom(self.node, gradients)
+        # What a CPU kernel saves for its derivative may not suit the GPU's.
+        if not (self.was_on_gpu and job.gpu):
+            try:
+                return self._call(_CPU, gradients)
+            except RuntimeError as error:
+                if not (job.has_gpus and "backend" in str(error)):
+                    raise
+            job.demand(f"{self.name} does not run on the CPU", own_kernels=False)
+        assert job.granted
+        return self._call(job.granted, gradients)
+
+    def _call(self, device: torch.device, gradients: Gradients) -> Gradients:
+        makes_graph = torch.is_grad_enabled()
+
+        def call() -> Any:
+            with torch.set_grad_enabled(makes_graph), _OnOneDevice(device):
+                return self.node(*gradients)
+
+        # A node skips the gradients that the running backward() did not ask it for, which is all.
+        with torch._C.DisableTorchFunction():
+            results = in_own_backward(call)
+        return results if isinstance(results, tuple) else (results,)
+
+
+def _call_custom(node: Any, gradients: Gradients) -> Gradients:
+    """Its backward() answers for each argument of forward(), and only tensors have an edge."""
+    results = node.apply(*gradients)
+    results = results if isinstance(results, tuple) else (results,)
+    needed = iter(
+        each for each, wanted in zip(results, node.needs_input_grad, strict=False) if wanted
+    )
+    return tuple(next(needed) if target else None for target, _ in node.next_functions)
+
+
+def in_own_backward(call: Callable[[], _Result]) -> _Result:
+    results: list[_Result] = []
+    with torch._C.DisableTorchFunction():
+        leaf = torch.zeros((), requires_grad=True, device=_CPU)
+        leaf.register_hook(lambda _: results.append(call()))
+        gradient = torch.zeros_like(leaf)
+    torch.autograd.Variable._execution_engine.run_backward(  # type: ignore[attr-defined]
+        (leaf,), (gradient,), False, False, (), allow_unreachable=True, accumulate_grad=True
+    )
+    return results.pop()
+
+
+class _OnOneDevice(TorchDispatchMode):
+    """Overrides the devices that a node has noted, and those of its operands."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def __enter__(self) -> None:
+        _push_mode(self)  # the usual way makes the job wait for a GPU
+
+    def __exit__(self, *_: object) -> None:
+        _pop_mode()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import the compiler
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = tree_map_only(Tensor, self._fetch, (args, kwargs or {}))
+        if kwargs.get("device"):
+            kwargs["device"] = self._device
+        return func(*args, **kwargs)
+
+    def _fetch(self, tensor: Tensor) -> Tensor:
+        """A GPU's kernels want some operands on the host, such as lengths."""
+        return tensor.to(self._device) if tensor.is_cuda or marks.has(tensor) else tensor

@@ -1,0 +1,151 @@
+"""The nodes that take old ones' places."""
+
+import functools
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+
+from . import saved
+from .hooks import Gradients
+
+_SUCCESSOR = f"{__name__}.successor"
+_NO_EDGE = torch.empty(0, device="cpu")  # keeps the place of an input that needs no gradient
+
+
+class Slot(NamedTuple):
+    """One of a node's results in the forward pass, and so of its gradients."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+    def blank(self) -> Tensor:
+        """A tensor with no memory."""
+        return torch._efficientzerotensor(self.shape, dtype=self.dtype, device=self.device)
+
+
+class _Proxy(_SingleLevelFunction):
+    @staticmethod
+    def forward(context: Any, outputs: list[Tensor], *inputs: Tensor | None) -> tuple[Tensor, ...]:
+        """Whatever this returns gets the proxy for its grad_fn, and stays the tensor that it is."""
+        context.set_materialize_grads(False)
+        context.save_for_backward(*outputs)
+        context.mark_dirty(*filter(_has_hook_to_retain, outputs))
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> Gradients:
+        return None, *context.compute(context, gradients)
+
+
+@functools.cache
+def _named(name: str) -> Any:
+    """Printing a tensor shows its node's name."""
+    kind: Any = type(name, (_Proxy,), {})
+    kind._backward_cls.__name__ = name
+    return kind
+
+
+def is_proxy(node: Any) -> bool:
+    return issubclass(getattr(node, "_forward_cls", object), _Proxy)
+
+
+def make(
+    name: str,
+    inputs: list[Tensor | None],
+    outputs: list[Tensor],
+    compute: Callable[[Any, Gradients], Gradients],
+) -> Any:
+    """Makes a new node the grad_fn of `outputs`, with edges to `inputs`."""
+    restore = [_preserve(each) for each in outputs if each.grad_fn]
+    # The outputs are saved only so that outputs_of() can name them later.
+    saved.push_hooks(_slot_of, Slot.blank)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "Only input Tensors should be given to ctx.mark_dirty"
+            )
+            _named(name).apply(outputs, *(_NO_EDGE if each is None else each for each in inputs))
+    finally:
+        torch._C._autograd._pop_saved_tensors_default_hooks()
+    proxy: Any = next(each.grad_fn for each in outputs if each.requires_grad)
+    proxy.compute, proxy.slots = compute, list(map(_slot_of, outputs))
+    for each in restore:
+        each(proxy)
+    return proxy
+
+
+def _slot_of(tensor: Tensor) -> Slot:
+    return Slot(tensor.shape, tensor.dtype, tensor.device)
+
+
+def outputs_of(proxy: Any) -> tuple[Tensor, ...]:
+    """Raises as any node does once backward() has been through it."""
+    outputs: tuple[Tensor, ...] = proxy.saved_tensors
+    return outputs
+
+
+def second_time(proxy: Any) -> str | None:
+    """What PyTorch says, if backward() has been through the proxy."""
+    try:
+        outputs_of(proxy)
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def with_zeros(proxy: Any, gradients: Gradients) -> Gradients:
+    """A custom Function expects zeros for a result that was not used."""
+    return tuple(
+        torch.zeros(slot.shape, dtype=slot.dtype, device=slot.device) if each is None else each
+        for slot, each in zip(proxy.slots, gradients, strict=True)
+    )
+
+
+def note_successor(old: Any, proxy: Any) -> None:
+    old.metadata[_SUCCESSOR] = weakref.ref(proxy)
+
+
+def latest(node: Any) -> Any:
+    while (noted := node.metadata.get(_SUCCESSOR)) and (successor := noted()):
+        node = successor
+    return node
+
+
+def _has_hook_to_retain(tensor: Tensor) -> bool:
+    """Only a write takes retain_grad()'s hook along. That to a view would reach its base."""
+    return tensor.retains_grad and not tensor._is_view()
+
+
+def _preserve(tensor: Tensor) -> Callable[[Any], None]:
+    """Returns a function that undoes what making a proxy does to a tensor, besides its grad_fn."""
+    if tensor._is_view():
+        return functools.partial(
+            _restore_view, tensor, torch._C._autograd._get_creation_meta(tensor)
+        )
+    version = torch.autograd._unsafe_preserve_version_counter(tensor)
+    gradient = tensor.grad if tensor.retains_grad else None
+
+    def restore(proxy: Any) -> None:
+        version.__exit__()
+        tensor.grad = gradient
+
+    return restore if tensor.retains_grad else lambda proxy: None
+
+
+def _restore_view(view: Tensor, origin: Any, proxy: Any) -> None:
+    torch._C._autograd._set_creation_meta(view, origin)
+    if view.retains_grad:
+        proxy.retaining = [*getattr(proxy, "retaining", ()), (view.output_nr, weakref.ref(view))]
+
+
+def retain(proxy: Any, gradients: Gradients) -> None:
+    """Does for views what retain_grad()'s hook would."""
+    for slot, noted in getattr(proxy, "retaining", ()):
+        if (view := noted()) is not None and (gradient := gradients[slot]) is not None:
+            view.grad = gradient.clone() if view.grad is None else view.grad + gradient

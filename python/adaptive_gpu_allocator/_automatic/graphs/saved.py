@@ -1,0 +1,149 @@
+"""Reaches the tensors that a node has saved for backward(), so that they move like any other."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._pytorch.patching import Function, Patches
+from .. import threads
+
+_RAW = "_raw_saved_"
+
+push_hooks = torch._C._autograd._push_saved_tensors_default_hooks  # as it is before install()
+
+
+class FreedError(Exception):
+    """backward() has been through the node. The argument is what PyTorch says of a second time."""
+
+
+class _PackedError(Exception):
+    """Unpacking was refused, since it could recompute a whole checkpointed block."""
+
+
+class _Packed:
+    """What the program's own hook has packed. Its unpacking may depend on the device, as a
+    recomputation does, so a move unpacks it beforehand and keeps the result."""
+
+    may_unpack = True
+    keeps = False
+    was_used = False
+
+    def __init__(self, unpack: Function, packed: object) -> None:
+        self._unpack: Callable[[], Tensor] = functools.partial(unpack, packed)
+
+    def unpack(self) -> Tensor:
+        if not self.may_unpack:
+            raise _PackedError
+        if self.keeps:
+            with torch._C._EnableTorchFunction(), threads.watched(), _switched("keeps"):
+                kept = self._unpack().detach()
+            self._unpack = lambda: kept
+        return self._unpack()
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_hooks)
+
+
+def _push_hooks(original: Function, pack: Function, unpack: Function) -> None:
+    if isinstance(pack, torch.fx.GraphModule):  # the compiler looks for these, to inline them
+        original(pack, unpack)
+    else:
+        _Packed.was_used = True
+        original(lambda tensor: _Packed(unpack, pack(tensor)), _Packed.unpack)
+
+
+def has_seen_hooks() -> bool:
+    return _Packed.was_used
+
+
+@contextlib.contextmanager
+def _switched(name: str) -> Iterator[None]:
+    setattr(_Packed, name, not getattr(_Packed, name))
+    try:
+        yield
+    finally:
+        setattr(_Packed, name, not getattr(_Packed, name))
+
+
+def holds_any(node: Any) -> bool:
+    """Raises FreedError if a backward() through the node would fail."""
+    try:
+        with _switched("may_unpack"):
+            return any(each is not None for name in _names(node) for each in _unpack(node, name))
+    except _PackedError:
+        return True
+    except RuntimeError as error:
+        raise FreedError(str(error)) from None
+
+
+def expose(node: Any) -> list[Tensor]:
+    """Returns the very tensors that the node will use. Raises FreedError if it has lost them."""
+    with _switched("keeps"):
+        tensors = [tensor for name in _names(node) for tensor in _expose(node, name)]
+    inner = getattr(node, "_wrapped_node", None)  # of an op in place on a view
+    return tensors + expose(inner) if inner else tensors
+
+
+def _expose(node: Any, name: str) -> list[Tensor]:
+    try:
+        tensors = _unpack(node, name)
+    except RuntimeError as error:
+        _forget_overwritten(node, name, str(error))
+        return []
+    slots = zip(_listed(getattr(node, _RAW + name)), tensors, _unpack(node, name), strict=True)
+    # An input is saved as it is. Of an output, PyTorch shows only a new alias each time.
+    return [one if one is two else _take(slot, one) for slot, one, two in slots if one is not None]
+
+
+def _take(slot: Any, tensor: Tensor) -> Tensor:
+    """PyTorch does not look for a write to a tensor that hooks keep, so this does."""
+    kept = tensor.detach()
+    with contextlib.suppress(RuntimeError):  # it has hooks already, and they keep it
+        slot.register_hooks(lambda _: (kept, kept._version), _unpack_unless_overwritten)
+    return kept
+
+
+def _unpack_unless_overwritten(packed: tuple[Tensor, int]) -> Tensor:
+    tensor, version = packed
+    if tensor._version != version:
+        raise RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: it is at version {tensor._version}; expected version {version} instead"
+        )
+    return tensor
+
+
+def _forget_overwritten(node: Any, name: str, complaint: str) -> None:
+    """Such a tensor is of no more use, but has memory."""
+
+    def complain(_: None) -> Tensor:
+        raise RuntimeError(complaint)
+
+    if "modified by an inplace operation" not in complaint:
+        raise FreedError(complaint)
+    for slot in _listed(getattr(node, _RAW + name)):
+        with contextlib.suppress(RuntimeError):  # an empty slot takes no hooks
+            slot.register_hooks(lambda _: None, complain)
+
+
+def _names(node: object) -> list[str]:
+    return _names_in(type(node))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _names_in(kind: type) -> list[str]:
+    return [name.removeprefix(_RAW) for name in dir(kind) if name.startswith(_RAW)]
+
+
+def _unpack(node: Any, name: str) -> list[Any]:
+    is_custom = hasattr(type(node), "saved_tensors")
+    return _listed(node.saved_tensors if is_custom else getattr(node, f"_saved_{name}"))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]

@@ -1,0 +1,59 @@
+"""The shape and type of each gradient that a node takes."""
+
+import ctypes
+import platform
+from typing import Any
+
+import torch
+
+Kind = tuple[tuple[int, ...], torch.dtype]
+
+
+def kinds_of(node: Any) -> list[Kind]:
+    """Raises RuntimeError for a nested tensor."""
+    if hasattr(node, "_input_metadata"):
+        return [(tuple(each.shape), each.dtype) for each in node._input_metadata]
+    return _read_from_memory(node)
+
+
+# PyTorch 2.4 has no binding for them. Its layout is final, and is in torch/csrc/autograd/function.h.
+
+_NODE = 16  # in the node's Python object
+_METADATA = 264  # in torch::autograd::Node
+_DTYPES = {
+    5: torch.float16,
+    7: torch.float64,
+    8: torch.complex32,
+    9: torch.complex64,
+    10: torch.complex128,
+    15: torch.bfloat16,
+}
+
+
+class _SmallVector(ctypes.Structure):
+    _fields_ = (("items", ctypes.c_size_t), ("count", ctypes.c_uint32))
+
+
+class _InputMetadata(ctypes.Structure):
+    _fields_ = (
+        ("device", ctypes.c_uint16),
+        ("dtype", ctypes.c_uint16),
+        ("shape", _SmallVector),
+        ("unused", ctypes.c_byte * 65),
+        ("is_nested", ctypes.c_bool),
+    )
+
+
+def _read_from_memory(node: Any) -> list[Kind]:
+    if platform.machine() != "x86_64":
+        raise RuntimeError("PyTorch 2.4 hides the shapes in an autograd graph")
+    address = ctypes.c_size_t.from_address(id(node) + _NODE).value
+    vector = _SmallVector.from_address(address + _METADATA)
+    return [_kind(each) for each in (_InputMetadata * vector.count).from_address(vector.items)]
+
+
+def _kind(metadata: _InputMetadata) -> Kind:
+    if metadata.is_nested:
+        raise RuntimeError("an autograd graph has a nested tensor")
+    shape = (ctypes.c_int64 * metadata.shape.count).from_address(metadata.shape.items)
+    return tuple(shape), _DTYPES.get(metadata.dtype, torch.float32)

@@ -1,0 +1,32 @@
+"""Lets the program go on using the nodes that it took before a move."""
+
+from typing import Any
+
+import torch
+from torch.autograd.graph import GradientEdge
+
+from ..._pytorch.patching import Function, Patches
+from . import accumulators, proxies
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch._C, "_will_engine_execute_node", _will_execute)
+
+
+def renewed(values: Any) -> Any:
+    """Takes the outputs or inputs of a backward pass."""
+    if not any(isinstance(each, GradientEdge) for each in values or ()):
+        return values
+    return tuple(
+        each._replace(node=_latest(each.node)) if isinstance(each, GradientEdge) else each
+        for each in values
+    )
+
+
+def _will_execute(original: Function, node: Any) -> Any:
+    """register_multi_grad_hook() counts by this."""
+    return original(_latest(node))
+
+
+def _latest(node: Any) -> Any:
+    return accumulators.latest(proxies.latest(node))

@@ -1,0 +1,87 @@
+"""A thread that answers the broker at once, and moves a job that reaches no safe point."""
+
+import _thread
+import atexit
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from . import threads
+from .job import Job
+from .safe_points import GRACE_SECONDS, LONGEST_PASS_SECONDS
+from .threads import Halt
+
+_IDLE_SECONDS = 1.0  # between looks, when the broker has no news
+_PAUSE_SECONDS = 0.05  # between attempts, in which the program may reach a safe point
+_PATIENCE_SECONDS = 0.5  # for the other threads to stop
+_IN_PASS_SECONDS = 3.0  # after which a forward pass no longer puts a move off
+_BUSY_PART = 0.05  # of a core. A program that uses less is blocked
+_EXIT_SECONDS = 60.0  # that the end of the program waits for a move
+
+
+class Mover:
+    def __init__(self, job: Job, new_watch: Callable[[], threads.Watch]) -> None:
+        self._job, self._new_watch = job, new_watch
+        self._working = threading.Lock()
+        self._due_at: float | None = None
+        self._accepts_early = True
+
+    def start(self) -> None:
+        # The program must not find it among its own threads, which it may join.
+        _thread.start_new_thread(self._run, ())
+        atexit.register(self._stop)
+
+    def forget_parent(self) -> None:
+        self._working = threading.Lock()
+
+    def _stop(self) -> None:
+        """Python would end the thread in the middle of PyTorch's C++, which aborts."""
+        self._working.acquire(timeout=_EXIT_SECONDS)
+
+    def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        threads.begin(self._new_watch())
+        while not self._job.is_retired:
+            with self._working, threads.turn_if_free() as has_turn:
+                if has_turn and not self._job.is_retired:
+                    self._look()
+            time.sleep(_PAUSE_SECONDS)
+            if has_turn and self._due_at is None:
+                self._job.source.await_news(_IDLE_SECONDS)
+
+    def _look(self) -> None:
+        job = self._job
+        if not job.is_due_to_move():
+            self._due_at = job.graph_seen_at = None
+        elif job.must_stay and not job.borrowed:
+            threads.interrupt_all()  # the wait is for the program's threads, which can be ended
+        else:
+            self._due_at = self._due_at or time.monotonic()
+            self._attempt(self._due_at)
+
+    def _attempt(self, due_at: float) -> None:
+        job, origin = self._job, self._job.gpu
+        if self._accepts_early and not job.granted:
+            job.accept()
+        began, computed = time.monotonic(), _others_cpu_seconds()
+        if began - due_at < _PAUSE_SECONDS:
+            return
+        halt = Halt.BETWEEN_PASSES if began - due_at < _IN_PASS_SECONDS else Halt.WHERE_SAFE
+        job.migrate(halt, _PATIENCE_SECONDS, GRACE_SECONDS)
+        now = time.monotonic()
+        if job.gpu != origin:
+            self._due_at, self._accepts_early = None, True
+        elif now - began >= _PATIENCE_SECONDS and not job.graph_seen_at:
+            is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * (now - began)
+            self._give_up_if(is_blocked or now - due_at > LONGEST_PASS_SECONDS)
+
+    def _give_up_if(self, is_stuck: bool) -> None:
+        """A step is worth keeping a GPU for. Otherwise the next offer may lapse."""
+        if is_stuck and self._job.has_accepted:
+            self._job.withdraw()
+            self._accepts_early = False
+
+
+def _others_cpu_seconds() -> float:
+    return time.process_time() - time.thread_time()
