@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from harness.waiting import wait_until
 from pytorch.puppets import ASKED_TO_MOVE_OFF
 
@@ -15,8 +17,8 @@ SECOND_CARD_IS_SMALLER = """
 
     def smaller(ordinal):
         card = describe(ordinal)
-        facts = {name: getattr(card, name) for name in ("name", "major", "minor", "uuid")}
-        return types.SimpleNamespace(**facts, total_memory=card.total_memory >> ordinal)
+        facts = {name: getattr(card, name) for name in dir(card) if not name.startswith("_")}
+        return types.SimpleNamespace(**facts | {"total_memory": card.total_memory >> ordinal})
 
     torch.cuda._get_device_properties = smaller
 """
@@ -86,17 +88,19 @@ def test_figures_and_streams_follow_the_job(broker, gate, start):
             return cuda.max_memory_allocated() >> 20
         def real_stream():
             return torch._C._cuda_getCurrentStream(1)[0]
+        def used():  # older versions lack the function
+            return getattr(cuda, "device_memory_used", cuda.memory_reserved)() >> 20
         early = cuda.Stream()
     """)
     assert job("spike(30); peak()") == 30
-    assert job("cuda.utilization(), cuda.device_memory_used() >> 20") == [0, 0]
+    assert job("cuda.utilization(), used()") == [0, 0]
     assert job("early.cuda_stream") == 1, "the default stream, by its other name"
 
     move_on(job, gate, 1)
     assert job("peak()") == 30
     assert job("cuda.reset_peak_memory_stats(); spike(20); peak()") == 20
     assert f" {job.pid} " in job("cuda.list_gpu_processes()")
-    assert job("cuda.device_memory_used() >> 20") >= 20
+    assert job("used()") >= 20
     assert job("cuda.set_stream(early); real_stream()") == 0
     assert job("side = cuda.Stream(); cuda.set_stream(side); real_stream()") != 0
 
@@ -109,11 +113,17 @@ def test_figures_and_streams_follow_the_job(broker, gate, start):
     assert job("cuda.Stream().cuda_stream") > 2
     job(ASKED_TO_MOVE_OFF)
     assert job("step(), step()") == ["cuda", "cuda"], "other code may have the stream's handle"
+    assert job("cuda.ExternalStream(early.cuda_stream).query()")
+    assert (
+        job("cuda.ExternalStream(cuda.Stream().cuda_stream).record_event().synchronize()") is None
+    )
 
 
-def test_an_unknown_function_waits_for_a_gpu(broker, gate, start):
+def test_ranks_keep_their_indices_and_an_unknown_function_waits(broker, gate, start):
     gate.close()
-    job = start(broker)
+    job = start(broker, env={"LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"})
+    assert job("torch.cuda.set_device(1); torch.cuda.current_device()") == 0
+    assert "invalid device ordinal" in job.error("torch.cuda.set_device(2)")
     job("""
         from adaptive_gpu_allocator._automatic import activation, cuda_api
         from adaptive_gpu_allocator._pytorch.patching import Patches
@@ -125,6 +135,36 @@ def test_an_unknown_function_waits_for_a_gpu(broker, gate, start):
     job.wait_until_said("it calls torch.cuda.nvtx.novelty()")
     gate.leave_free(job.broker.uuids()[0])
     assert job.value() == job("str(get_raw_device(model.weight))") != "cpu"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.cuda.memory_snapshot()",
+        "event.cuda_event",
+        "torch.cuda.caching_allocator_alloc(8, 0)",
+        "torch.cuda.set_per_process_memory_fraction(0.5, 0) is None",
+        "torch.cuda.set_sync_debug_mode('warn') is None",
+        "torch.backends.cuda.can_use_efficient_attention(operands) in (True, False)",
+    ],
+)
+def test_what_the_stand_in_cannot_answer_waits(broker, gate, start, use):
+    gate.close()
+    job = start(broker)
+    assert job.begin() == "cpu"
+    job("""
+        event = torch.cuda.current_stream().record_event()
+        heads = [torch.ones(1, 1, 8, 8, device="cuda")] * 3
+        flags = [False] * (1 if torch.__version__ < "2.5" else 2)
+        operands = torch.backends.cuda.SDPAParams(*heads, None, 0.0, *flags)
+    """)
+    granted = job.visible()[1]
+    job.send(f"bool({use})")
+    job.wait_until_said("only on a GPU")
+    gate.leave_free(granted)
+    assert job.value() and job("step()") == "cuda"
+    assert gate.ever_used() == [granted]
 
 
 def test_a_job_keeps_to_cards_like_the_one_that_it_has_looked_at(broker, gate, start):

@@ -12,7 +12,7 @@ import torch
 
 from .._pytorch.patching import Function
 from .._pytorch.wrappers import host_memory
-from . import indices
+from . import indices, visibility
 from .job import Job
 
 # What a function of torch.cuda reveals of a card's properties.
@@ -80,7 +80,7 @@ def _keep_to_alike(job: Job, card: Any, possible: list[int], fact: Fact) -> None
     if alike in (possible, []):
         return
     _ruled_out.update(set(possible).difference(alike))
-    uuids = ",".join(f"GPU-{_describe(each).uuid}" for each in alike)
+    uuids = ",".join(map(visibility.uuid_of, alike))
     if job.granted:
         job.source._grant.connect().set_on(uuids)  # for its next request
     else:

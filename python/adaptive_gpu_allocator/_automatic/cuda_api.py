@@ -3,7 +3,6 @@
 The table in cuda_names.py says which of these ways each name takes.
 """
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from .._pytorch.patching import Function, Patches
 from . import (
     cards,
     cuda_names,
+    cuda_waits,
     events,
     handlers,
     indices,
@@ -26,7 +26,7 @@ from . import (
     threads,
     visibility,
 )
-from .cuda_names import Kind, Name
+from .cuda_names import Kind
 from .job import Job
 
 
@@ -38,7 +38,7 @@ def install(patches: Patches, job: Job) -> None:
         elif each.kind is Kind.STEERED:
             patches.wrap(each.module, each.name, _uninterrupted, _STEERING[each.name], job)
         elif each.kind in (Kind.WAITS, None):
-            _make_wait(patches, job, each)
+            cuda_waits.install(patches, job, each)
     _install_beneath(patches, job)
     events.install(patches, job)
     patches.wrap(Tensor, "pin_memory", _pin_memory, job)
@@ -57,6 +57,8 @@ def _install_beneath(patches: Patches, job: Job) -> None:
         patches.wrap(owner, name, _uninterrupted, _exchange_device, job)
     for owner, name in _START_THE_DRIVER:
         patches.wrap(owner, name, _start_driver, job)
+    for name in _ATTENTION_QUERIES:
+        patches.wrap(torch._C, name, _can_attend, job)
     plans = property(partial(_index_of_fft_plans, job), lambda cache, index: None)
     patches.set(torch.backends.cuda.cuFFTPlanCache, "device_index", plans)
 
@@ -75,6 +77,11 @@ _START_THE_DRIVER = (
     (torch._C, "_get_accelerator"),
     (torch._C, "_show_config"),
     (torch.autograd, "_supported_activities"),
+)
+_ATTENTION_QUERIES = (
+    "_can_use_cudnn_attention",
+    "_can_use_flash_attention",
+    "_can_use_mem_efficient_attention",
 )
 
 
@@ -104,6 +111,13 @@ def _prepare_for_driver(job: Job) -> None:
 def _start_driver(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     _prepare_for_driver(job)
     return original(*args, **kwargs)
+
+
+def _can_attend(job: Job, original: Function, operands: Any, *args: Any) -> Any:
+    """The answer would always be no for tensors on the stand-in."""
+    if job.has_gpus and job.stands_in and operands.query.is_cuda:
+        job.demand("it asks which attention kernel a GPU would use", own_kernels=False)
+    return original(operands, *args)
 
 
 def _index_of_fft_plans(job: Job, cache: object) -> int:
@@ -137,6 +151,8 @@ def _device_count(job: Job, original: Function) -> int:
 
 
 def _current_device(job: Job, original: Function) -> int:
+    if not (job.gpu or job.stands_in) and visibility.program_hid_gpus():
+        job.need()  # which fails as the program expects
     return job.shown_index
 
 
@@ -243,90 +259,6 @@ _STEERING: dict[str, Function] = {
     "synchronize": _synchronize,
     "temperature": partial(_read, memory_figures.idle_reading),
     "utilization": partial(_read, memory_figures.idle_reading),
-}
-
-
-# Waiting.
-
-
-def _make_wait(patches: Patches, job: Job, each: Name) -> None:
-    wait, reason = _WAYS_TO_WAIT.get(each.name, _wait), f"it calls {each.path}()"
-    if not isinstance(each.value, type):
-        if callable(each.value):
-            patches.wrap(each.module, each.name, wait, job, reason)
-    # The types that have neither method, such as FloatTensor, wait in _lazy_init().
-    elif each.value.__module__ == each.module.__name__ and not issubclass(each.value, Exception):
-        for method in [name for name in ("__new__", "__init__") if name in vars(each.value)][:1]:
-            patches.wrap(each.value, method, wait, job, reason)
-
-
-def _wait(job: Job, reason: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Such a call may deal in raw handles and indices, as a kernel from outside PyTorch does."""
-    job.demand(reason)
-    return _call_on_granted_gpu(job, original, *args, **kwargs)
-
-
-def _call_on_granted_gpu(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The device need not be the first argument."""
-    indices.select(job)
-    try:
-        call = inspect.signature(original).bind(*args, **kwargs)
-    except (TypeError, ValueError):
-        return original(*args, **kwargs)
-    if "device" not in call.signature.parameters:
-        return original(*args, **kwargs)
-    indices.check(job, call.arguments.get("device"))
-    call.arguments["device"] = job.granted
-    return original(*call.args, **call.kwargs)
-
-
-def _wait_to_move(job: Job, reason: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    job.demand_move(reason)
-    streams.separate_all(job)
-    return _call_on_granted_gpu(job, original, *args, **kwargs)
-
-
-def _wait_for_setting(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
-    """A job with no GPUs has nothing to set."""
-    if not job.has_gpus:
-        return None
-    job.demand(reason, own_kernels=False)
-    return _call_on_granted_gpu(job, original, *args, **kw)
-
-
-def _set_sync_debug_mode(job: Job, reason: str, original: Function, debug_mode: object) -> None:
-    if debug_mode not in (0, "default"):
-        _wait_for_setting(job, reason, original, debug_mode)
-    elif job.granted:
-        original(debug_mode)
-
-
-def _wait_unless_on_gpu(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
-    """For what only reads the allocator's books. Moving off a GPU does that too."""
-    if job.has_gpus and not job.gpu:
-        job.demand(reason, own_kernels=False)
-    return original(*args, **kw)
-
-
-def _wait_at_first_need(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
-    """For what must come before CUDA is initialised."""
-    job.stay(reason, own_kernels=True)
-    return original(*args, **kw)
-
-
-_WAYS_TO_WAIT: dict[str, Function] = {
-    "CUDAGraph": _wait_to_move,
-    "Graph": _wait_to_move,
-    "_dump_snapshot": _wait_unless_on_gpu,
-    "_record_memory_history": _wait_for_setting,
-    "_sleep": _wait_for_setting,
-    "_snapshot": _wait_unless_on_gpu,
-    "change_current_allocator": _wait_at_first_need,
-    "graph": _wait_to_move,
-    "make_graphed_callables": _wait_to_move,
-    "memory_snapshot": _wait_unless_on_gpu,
-    "set_per_process_memory_fraction": _wait_for_setting,
-    "set_sync_debug_mode": _set_sync_debug_mode,
 }
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch.cuda._utils import _get_device_index
 
+from .. import _ranks
 from .job import Job
 
 _CudaError: type[Exception] = getattr(torch, "AcceleratorError", RuntimeError)
@@ -14,9 +15,10 @@ def check(
     error: type[Exception] = _CudaError,
     message: str = "CUDA error: invalid device ordinal",
 ) -> None:
-    """The true index is good too: PyTorch's C++ passes that on, and so does AGA."""
+    """The true index is good too, since PyTorch's C++ passes that on. So is a rank's own."""
     index = _get_device_index(device, optional=True)
-    if index > 0 and not (job.granted and index == job.granted.index):
+    is_granted = job.granted is not None and index == job.granted.index
+    if index > 0 and not is_granted and index >= _ranks.local_count():
         raise error(message)
 
 

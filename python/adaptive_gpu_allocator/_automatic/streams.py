@@ -116,7 +116,7 @@ def _state_of(job: Job, stream: Any) -> _State:
 
 def _adopt(job: Job, stream_id: int) -> _State:
     gpu = indices.select(job)
-    if gpu is None or stream_id == 0:
+    if gpu is None or stream_id in (0, _LEGACY_HANDLE):
         return _DEFAULT
     return _state_for(_real_by_id(stream_id, gpu.index), gpu)
 

@@ -1,5 +1,6 @@
 """Which GPUs the driver shows, which is fixed when it is initialised."""
 
+import contextlib
 import os
 
 import torch
@@ -20,7 +21,15 @@ def program_hid_gpus() -> bool:
 
 def uuid_of(ordinal: int) -> str:
     """PyTorch must have initialised CUDA."""
-    return f"GPU-{torch.cuda._get_device_properties(ordinal).uuid}"  # type: ignore[attr-defined]
+    card = torch.cuda._get_device_properties(ordinal)  # type: ignore[attr-defined]
+    if hasattr(card, "uuid"):
+        return f"GPU-{card.uuid}"
+    # PyTorch 2.4. NVML lists the cards, and the mask names a MIG instance.
+    for uuid in [*(torch.cuda._raw_device_uuid_nvml() or ()), *os.environ[_VISIBLE].split(",")]:
+        with contextlib.suppress(_libaga.AgaError):
+            if _libaga.cuda_ordinal(uuid) == ordinal:
+                return uuid
+    raise RuntimeError(f"cannot tell which GPU is CUDA's device {ordinal}")
 
 
 def make_first(uuid: str, alone: bool) -> int:
