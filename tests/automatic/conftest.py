@@ -34,12 +34,18 @@ class Program(Puppet):
         return self("os.environ['CUDA_VISIBLE_DEVICES']").split(",")
 
     def wait_for_offer(self):
+        """Returns once the job has taken it, which it does by itself."""
         self("from adaptive_gpu_allocator._automatic import activation")
-        asked = "activation.installation.job.source.has_offer()"
-        wait_until(lambda: self(asked), "a GPU is on offer")
+        self.wait_until("bool(activation.installation.job.gpu) and bool(torch.empty(0).dim())")
 
-    def wait_until_said(self, words):
-        wait_until(lambda: any(words in line for line in self.said()), f"the job says {words}")
+    def wait_until(self, code):
+        wait_until(lambda: self(code), code)
+
+    def count_said(self, words):
+        return sum(words in line for line in self.said())
+
+    def wait_until_said(self, words, times=1):
+        wait_until(lambda: self.count_said(words) >= times, f"the job says {words}")
 
 
 @pytest.fixture

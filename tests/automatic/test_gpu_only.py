@@ -1,5 +1,6 @@
 """What cannot or should not run on the CPU waits for a GPU, says why, and stays."""
 
+import re
 import subprocess
 
 import pytest
@@ -36,6 +37,20 @@ COMPILE = """
 
 SCRIPT = "torch.jit.CompilationUnit('def sine(x): return x.sin()\\n').sine(torch.ones(1).cuda())"
 
+EXPORT = """
+    x = torch.ones(2, 4).cuda()
+    assert torch.equal(torch.export.export(model, (x,)).module()(x), model(x))
+"""
+
+COUNTING = """
+    from torch.utils.flop_counter import FlopCounterMode
+    with FlopCounterMode(display=False) as counter:
+        model(torch.ones(2, 4).cuda())
+    assert counter.get_total_flops() == 64
+"""
+
+TRACE = "assert 'cuda' in torch.jit.trace(lambda x: x + torch.ones(1).cuda(), model.bias).code"
+
 DISTRIBUTED = """
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
@@ -55,6 +70,12 @@ def rare(*values):
         ("twice does not run on the CPU", NO_CPU_KERNEL),
         ("torch.compile", COMPILE),
         ("cannot stand in", "assert torch.cuda.FloatTensor([1, 2]).add(model.bias[0]).is_cuda"),
+        ("deterministic", "torch.backends.cudnn.deterministic = True"),
+        ("torch.export", EXPORT),
+        rare("deterministic results", "torch.use_deterministic_algorithms(True)"),
+        rare("mode FlopCounterMode", COUNTING),
+        rare("torch.jit.trace", TRACE),
+        rare("profiler", "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])"),
         rare("torch.distributed", DISTRIBUTED),
         rare("Triton kernel add_one", "import kernel"),
         rare("address", "assert model.bias.detach().__cuda_array_interface__['data'][0]"),
@@ -78,7 +99,8 @@ def test_it_waits_for_a_gpu_and_goes_on_there(broker, gate, start, reason, code)
     in_order = job.visible()
     job.send(code)
     job.wait_until_said("aga: waiting")
-    assert [line for line in job.said() if reason in line and "only on a GPU" in line]
+    (notice,) = (line for line in job.said() if "only on a GPU" in line)
+    assert reason in notice and re.search(r" \((<test>|\S+\.py):\d+\)$", notice)
     assert gate.ever_used() == []
     granted = in_order[1]
     gate.leave_free(granted)

@@ -1,5 +1,7 @@
 """When a job moves, and when it does not."""
 
+import pytest
+
 from harness.waiting import read_line, wait_until
 
 PLAIN = """
@@ -15,7 +17,7 @@ for line in sys.stdin:
 """
 
 
-def test_a_plain_script_moves_at_its_first_safe_point_after_a_holder_ends(simulate):
+def test_a_plain_script_moves_when_a_holder_ends(simulate):
     broker = simulate("1x8G")
     holder = broker.hold()
     (broker.folder / "train.py").write_text(PLAIN)
@@ -29,8 +31,8 @@ def test_a_plain_script_moves_at_its_first_safe_point_after_a_holder_ends(simula
     assert step() == step() == 0
     assert broker.job("plain")["state"] == "cpu"
     holder.communicate()
-    wait_until(lambda: not broker.job("holder"), "the holder has gone")
-    assert step() >= 4 * 1024 * 1024 * 4  # weights, gradients and Adam's two moments
+    # Weights, gradients and Adam's two moments.
+    wait_until(lambda: step() >= 4 * 1024 * 1024 * 4, "the job has moved")
     assert broker.job("plain")["state"] == "gpu"
     assert job.communicate()[1].startswith(
         "aga: running on the CPU until a GPU is free\naga: moved"
@@ -38,56 +40,112 @@ def test_a_plain_script_moves_at_its_first_safe_point_after_a_holder_ends(simula
     assert job.returncode == 0
 
 
-def offered_job(broker, gate, start):
-    gate.close()
-    job = start(broker)
-    assert job.begin() == "cpu"
-    gate.leave_free(gate.uuids[0])
-    job.wait_for_offer()
-    return job
+LOOPS = """
+    import copy, io
+    from torch.utils.checkpoint import checkpoint
 
+    ones = torch.ones(4, device="cuda", requires_grad=True)
+    stop = threading.Event()
 
-def test_graphs_transforms_and_busy_threads_put_a_move_off(broker, gate, start):
-    job = offered_job(broker, gate, start)
-    job("ones = torch.ones(4, device='cuda'); pending = model.weight.exp().sum().cpu()")
-    assert job("step()") == "cpu"
-    job("view = model.weight.t(); torch.autograd.backward(pending)")
-    assert job("step()") == "cpu"
-    job("""
-        del view
-        from torch.utils.checkpoint import checkpoint
-        for reentrant in (True, False):
-            result = checkpoint(model, ones.requires_grad_(), use_reentrant=reentrant)
-            torch.autograd.backward(result.square().sum())
+    def repeat(work):
+        def run():
+            while not stop.is_set():
+                work()
+        thread = threading.Thread(target=run)
+        thread.start()
+        return thread
+
+    def saved_and_loaded():
+        torch.save(copy.deepcopy(model).state_dict(), file := io.BytesIO())
+        file.seek(0)
+        assert (torch.load(file)["bias"] == model.bias).all()
+
+    def transformed():
+        assert torch.func.grad(lambda x: (x * ones).sum())(ones).is_cuda
+        torch.autograd.grad(checkpoint(model, ones, use_reentrant=False).sum(), ones)
+
+    def solving():
         with torch.no_grad():
-            torch.vmap(model)(torch.ones(2, 4, device="cuda"))
-    """)
-    assert job("where(model.weight)") == "cpu"
+            ones.copy_(ones.roll(1) * ones)
+"""
 
+
+def to_and_fro(broker, job):
+    """Frees the one GPU and then asks for it. Nothing here gives the job a safe point."""
+    for _ in range(2):
+        moves = job.count_said("moved to GPU")
+        broker.holder.communicate()
+        job.wait_until_said("moved to GPU", times=moves + 1)
+        broker.holder = broker.hold("--priority", "high")
+        assert job.holds_nothing()
+
+
+@pytest.fixture
+def contested(simulate):
+    broker = simulate("1x8G", "--move-after", "1ms")
+    broker.holder = broker.hold()
+    return broker
+
+
+def test_an_idle_job_moves_with_a_graph_that_is_then_still_right(contested, start):
+    job = start(contested)
+    assert job.begin() == "cpu"
+    job("model.zero_grad(); forgotten = model(torch.ones(2, 4).cuda()).mul(model.bias.new_ones(4))")
+    to_and_fro(contested, job)
+    assert job("forgotten.sum().backward(); model.weight.grad.unique().tolist()") == [2]
+
+
+def test_threads_of_bare_tensors_transforms_and_copies_move_unharmed(contested, start):
+    job = start(contested)
+    assert job.begin() == "cpu"
+    job(LOOPS)
+    job("ones = ones.detach(); threads = [repeat(solving), repeat(saved_and_loaded)]")
+    to_and_fro(contested, job)
+    assert job("[each.is_alive() for each in threads], ones.tolist()") == [[True] * 2, [1] * 4]
+    job("stop.set(); [each.join() for each in threads]; stop.clear(); ones.requires_grad_()")
+    job("thread = repeat(transformed)")
+    to_and_fro(contested, job)
+    assert job("alive = thread.is_alive(); stop.set(); alive")
+
+
+def test_a_job_moves_inside_a_forward_pass_that_never_ends(contested, start):
+    job = start(contested)
+    job.begin()
+    job.send("""
+        class Generate(nn.Module):
+            def forward(self, x):
+                places = [where(x)]
+                while len(places) < 3:
+                    x = model(x).detach().tanh()
+                    places += [where(x)] * (where(x) != places[-1])
+                return places
+        Generate()(torch.ones(4).cuda())
+    """)
+    contested.holder.communicate()
+    job.wait_until_said("moved to GPU")
+    contested.hold("--priority", "high")
+    assert job.value() == ["cpu", "cuda", "cpu"]
+
+
+def test_a_job_that_is_blocked_inside_pytorch_lets_the_gpu_go_to_another(contested, start):
+    job = start(contested)
+    job.begin()
     job("""
         entered, released = threading.Event(), threading.Event()
-        def busy(number):
-            entered.set()
-            released.wait()
-            return number
-        thread = threading.Thread(target=lambda: torch.ones(1).apply_(busy))
+        loss = model.bias.sum()
+        loss.register_hook(lambda _: entered.set() or released.wait() and None)
+        thread = threading.Thread(target=loss.backward)
         thread.start()
         entered.wait()
     """)
+    waiter = contested.spawn("agarun", "--hold", "--name", "waiter", "cat")
+    contested.wait_for("waiter", "waiting")
+    contested.holder.communicate()
+    contested.wait_for("waiter", "gpu")
     assert job("step()") == "cpu"
+    waiter.communicate()
     job("released.set(); thread.join(); gc.freeze()")
-    job.wait_for_offer()
-    assert job("step(), where(ones)") == ["cuda", "cuda"]
-
-
-def test_inference_without_no_grad_moves_too(broker, gate, start):
-    gate.close()
-    job = start(broker)
-    job("model = nn.Linear(4, 4).cuda(); ones = torch.ones(4).cuda(); result = model(ones)")
-    gate.leave_free(gate.uuids[0])
-    job.wait_for_offer()
-    job("for _ in range(10): ones = ones + model(result.detach()).detach(); result = model(ones)")
-    assert job("where(result)") == "cuda"
+    job.wait_until_said("moved to GPU")
 
 
 def test_a_move_that_fails_is_rolled_back_and_tried_again(simulate, start):
@@ -104,13 +162,14 @@ def test_a_move_that_fails_is_rolled_back_and_tried_again(simulate, start):
             firsts = [view[0].item() for view in views]
             return firsts, {(view.is_cuda, where(view)) for view in views}
     """)
+    job("model.zero_grad(); pending = model(torch.ones(4).cuda()) * views[2][0]")
     holder.communicate()
-    job.wait_for_offer()
+    job.wait_until_said("does not fit")
 
+    assert job("pending.sum().backward(); model.bias.grad.tolist()") == [2] * 4
     assert job("step()") == "cpu"
     assert job("intact()") == [[1, 2, 3], "{(True, 'cpu')}"]
-    assert job.holds_nothing() and job.memory()
-    assert "does not fit" in job.said()[-1]
+    wait_until(lambda: job.holds_nothing() and job.memory(), "it has left only a context")
 
     job("del parts[0], views[0]")
     wait_until(lambda: job("step()") == "cuda", "the job tries again")

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 
 from .._pytorch.vacating import is_real
 from .graphs import pending
@@ -23,9 +24,8 @@ class Census:
         places = itertools.compress(itertools.count(), map(kinds.__contains__, types))
         found = [objects[place] for place in places]  # so that the others are touched only once
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
-        self.tensors = [each for each in found if isinstance(each, Tensor) and is_real(each)]
-        # A view's base may have no Python object yet.
-        self.tensors += [each._base for each in self.tensors if each._base is not None]
+        tensors = (_unwrapped(each) for each in found if isinstance(each, Tensor))
+        self.tensors = list(filter(is_real, tensors))
 
     def parameters(self) -> list[Tensor]:
         return [each for each in self.tensors if isinstance(each, torch.nn.Parameter)]
@@ -41,6 +41,13 @@ def take_unless_graph_waits() -> Census | None:
         return None
     census = take()
     return None if pending.any_awaits_backward(census.tensors) else census
+
+
+def _unwrapped(tensor: Tensor) -> Tensor:
+    """A transform such as vmap() may have left a wrapper behind."""
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def _all_objects() -> list[Any]:

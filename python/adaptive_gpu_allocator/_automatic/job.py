@@ -314,6 +314,7 @@ class Job:
         return found
 
     def _change_sides(self, found: census.Census) -> None:
+        self.source.begin_attempt()  # a failure is backed off from by how long it takes
         graphs = Graphs(self)
         try:
             graphs.note(found.tensors)

@@ -173,6 +173,18 @@ def custom_functions_on_both_sides(move):
 
 
 @program
+def custom_function_at_the_end(move):
+    model, x = network()
+    result = OnGpu.apply(model(x))
+    move()
+    move()
+    move()
+    move()
+    result.sum().backward()
+    return gradients(model)
+
+
+@program
 def saved_through_hooks(move):
     model, x = network()
     x.requires_grad_()

@@ -8,6 +8,7 @@ which sends the job to its next stop on ROUTE (see shuttling.py), or with "-" do
 
 import gc
 import json
+import os
 import runpy
 import sys
 import traceback
@@ -28,6 +29,7 @@ def plain(value):
 def main(route, file, *arguments):
     torch.set_num_threads(1)
     shuttle = None if route == "-" else Shuttle(route, at_safe_points=False)
+    visible = os.environ["CUDA_VISIBLE_DEVICES"]
     for name, program in runpy.run_path(file)["programs"](*arguments):
         try:
             saw = json.dumps(program(shuttle.move if shuttle else lambda: None), default=plain)
@@ -37,7 +39,8 @@ def main(route, file, *arguments):
         if shuttle:
             job = activation.installation.job
             report |= shuttle.report() | {"stayed": job.reason_to_stay}
-            job.reason_to_stay = None  # so that the next program moves too
+            # So that the next program moves too.
+            job.reason_to_stay, os.environ["CUDA_VISIBLE_DEVICES"] = None, visible
             gc.collect()
         print(json.dumps(report), flush=True)
 

@@ -58,7 +58,8 @@ def call_layer(state):
 
 
 def recompute(state):
-    state.add(checkpoint(lambda x: state.layer(x).sin(), state.any(), use_reentrant=False))
+    """Of a copy and no weights: after a write to those, a GPU would recompute something else."""
+    state.add(checkpoint(lambda x: (x @ x).sin(), state.any() + 0, use_reentrant=False))
 
 
 def view(state):

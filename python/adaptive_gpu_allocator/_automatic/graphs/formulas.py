@@ -39,10 +39,11 @@ class Formula:
         self.was_on_gpu = was_on_gpu
         self.hooks = NodeHooks()
         self.saved: list[Tensor] = []
+        self.owner: object = None  # of a custom Function's node, which its Python object is not
         self.failure: str | None = None  # what a backward() through it raises
 
     def spend(self, failure: str) -> None:
-        self.failure, self.node, self.saved = failure, None, []
+        self.failure, self.node, self.owner, self.saved = failure, None, None, []
 
     def compute(self, job: Placement, gradients: Gradients) -> Gradients:
         """Returns one gradient for each edge, on any device."""

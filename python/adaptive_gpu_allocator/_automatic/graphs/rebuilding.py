@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from ..._pytorch.moving import is_plain
 from .. import marks
@@ -27,6 +28,15 @@ class _Noted:
     is_host: bool
     kinds: list[slots.Kind]
     tensors: list[Tensor] = dataclasses.field(default_factory=list)  # whose grad_fn it is
+    owner: object = None
+
+    def add(self, tensor: Tensor) -> None:
+        """A custom Function's node would die with its last tensor's grad_fn, without an owner."""
+        self.tensors.append(tensor)
+        if isinstance(tensor.grad_fn, BackwardCFunction) and is_plain(tensor):
+            self.owner = tensor.view_as(tensor).grad_fn
+            if tensor.grad_fn is self.formula.node:
+                self.formula.owner = self.owner
 
 
 class Graphs:
@@ -76,7 +86,7 @@ class Graphs:
         elif not self._is_boundary(root, tensor.output_nr):
             root.metadata[sides.IS_HOST] = sides.is_on_host(tensor)
             found += self._note_nodes(root, sides.is_on_host(tensor))
-            self._noted[root].tensors.append(tensor)
+            self._noted[root].add(tensor)
         return found
 
     def _note_nodes(self, root: Any, is_host: bool) -> Iterator[Tensor]:

@@ -5,6 +5,7 @@ import platform
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 
 Kind = tuple[tuple[int, ...], torch.dtype]
 
@@ -16,9 +17,9 @@ def kinds_of(node: Any) -> list[Kind]:
     return _read_from_memory(node)
 
 
-# PyTorch 2.4 has no binding for them. Its layout is final, and is in torch/csrc/autograd/function.h.
+# PyTorch 2.4 has no binding for them. Its layout is final: see its headers in torch/csrc/autograd.
 
-_NODE = 16  # in the node's Python object
+_NODE, _CUSTOM_NODE = 16, 216  # in the node's Python object
 _METADATA = 264  # in torch::autograd::Node
 _DTYPES = {
     5: torch.float16,
@@ -47,7 +48,8 @@ class _InputMetadata(ctypes.Structure):
 def _read_from_memory(node: Any) -> list[Kind]:
     if platform.machine() != "x86_64":
         raise RuntimeError("PyTorch 2.4 hides the shapes in an autograd graph")
-    address = ctypes.c_size_t.from_address(id(node) + _NODE).value
+    offset = _CUSTOM_NODE if isinstance(node, BackwardCFunction) else _NODE
+    address = ctypes.c_size_t.from_address(id(node) + offset).value
     vector = _SmallVector.from_address(address + _METADATA)
     return [_kind(each) for each in (_InputMetadata * vector.count).from_address(vector.items)]
 
