@@ -19,7 +19,7 @@ TENSORS = """
 
     def reloaded(tensor, **options):
         torch.save(tensor, "tensor.pt")
-        return torch.load("tensor.pt", **options)
+        return torch.load("tensor.pt", weights_only=True, **options)
 
     def attention(x):
         with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
@@ -102,7 +102,7 @@ CALLS = """
         assert cuda.get_device_name(0) and cuda.is_bf16_supported()
         cuda.set_device(0)
         cuda.synchronize()
-        torch.accelerator.synchronize()
+        getattr(torch, "accelerator", cuda).synchronize()
         cuda.empty_cache()
         cuda.memory_summary()
         cuda.reset_peak_memory_stats()
