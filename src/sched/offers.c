@@ -5,9 +5,9 @@
 #include "sched/queue.h"
 #include "sched/users.h"
 
-#define QUIET_MS 100                  /* most offers are taken by then, and disturb no other job */
-#define STALL_MS (2 * SCHED_OFFER_MS) /* the longest run of offers that lapse */
-#define SHORTEST_MS 80                /* of an offer that the end of such a run cuts short */
+#define QUIET_MS 100 /* most offers are taken by then, and disturb no other job */
+#define STALL_MS (INT64_C(2) * SCHED_OFFER_MS) /* the longest run of offers that lapse */
+#define SHORTEST_MS 80 /* of an offer that the end of such a run cuts short */
 #define PING_MS (SCHED_OFFER_MS - QUIET_MS)
 
 void offers_begin(struct ticket *ticket)

@@ -221,6 +221,11 @@ static bool is_held_up_by_offers(unsigned waiter, unsigned gpus)
     return offered && free >= gpus;
 }
 
+static unsigned random_gang(uint64_t *seed)
+{
+    return 1 + random_below(seed, MAX(gpu_count, 1));
+}
+
 struct loss {
     int64_t in_all;
     int64_t in_a_row; /* with no job starting in between */
@@ -232,7 +237,7 @@ static struct loss play_mix(uint64_t seed, enum kind last)
     struct loss loss = {0};
     int64_t since = 0;
 
-    start(seed % 2 ? SCHED_ADAPTIVE : SCHED_FIRST_COME, 1 + random_below(&seed, 4));
+    start(seed % 2 ? SCHED_ADAPTIVE : SCHED_FIRST_COME, 1 + (unsigned)(seed / 2 % 4));
     for (unsigned gpu = 0; gpu < gpu_count; gpu++) {
         add(WAITER, 1);
         play_until(now + random_below(&seed, 700));
@@ -240,10 +245,10 @@ static struct loss play_mix(uint64_t seed, enum kind last)
     for (unsigned left = random_below(&seed, 20); left; left--) {
         enum kind kind = random_below(&seed, last + 1);
 
-        add(kind, random_below(&seed, 4) ? 1 : 1 + random_below(&seed, gpu_count));
+        add(kind, random_below(&seed, 4) ? 1 : random_gang(&seed));
     }
 
-    unsigned gpus = 1 + random_below(&seed, gpu_count);
+    unsigned gpus = random_gang(&seed);
     unsigned waiter = add(WAITER, gpus);
 
     while (jobs[waiter].started == NEVER) {
@@ -253,8 +258,9 @@ static struct loss play_mix(uint64_t seed, enum kind last)
         assert_true(now < 1000 * SECOND);
         advance(now + SECOND);
         loss.in_all += held_up ? now - before : 0;
-        since = held_up ? MAX(since, last_start) : now;
+        since = held_up ? since : now;
         loss.in_a_row = MAX(loss.in_a_row, now - since);
+        since = MAX(since, last_start);
     }
     return loss;
 }

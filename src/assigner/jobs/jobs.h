@@ -106,8 +106,8 @@ struct member {
     bool started; /* it has said so on this connection */
     bool told_paused;
 
-    uint64_t sequence; /* of its latest request */
     bool answered;
+    uint64_t sequence; /* of its latest request */
 
     int64_t left_at;           /* nanoseconds */
     struct process_id blocker; /* the process that its leaving waits for */
@@ -160,12 +160,12 @@ struct job {
     enum wire_priority priority;
     bool priority_capped; /* by an administrator, at priority_cap */
     enum wire_priority priority_cap;
-    int64_t limit_ms;   /* 0 for none */
-    int64_t ran_ms;     /* towards that, up to `counted_at`; see run_time.h */
-    int64_t counted_at; /* 0 until its program starts */
-    bool paused;
+    int64_t limit_ms;                /* 0 for none */
+    int64_t ran_ms;                  /* towards that, up to `counted_at`; see run_time.h */
+    int64_t counted_at;              /* 0 until its program starts */
     enum sched_reason asked_because; /* while it is asked to move off */
 
+    bool paused;         /* `ran_ms` stands still */
     bool has_asked;      /* for a GPU, at some time */
     bool on_cpu;         /* runs without a GPU, and will not get one */
     bool pinned;         /* its grant lasts while a process of it has a context */
