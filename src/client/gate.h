@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* Whether an open handle holds this GPU; for NULL, whether there is an open handle at all. */
+/* Whether an open handle holds this GPU, or for "" any. For NULL, whether there is an open handle
+ * at all. */
 typedef bool gate_witness(const char *uuid);
 
 /* The interposer exports this, and libaga calls it if it is there. */

@@ -1,6 +1,7 @@
 #include "preload/binding.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
@@ -50,11 +51,11 @@ static const char *eligible_gpus(void)
     return mask && uuid_has_prefix(mask) ? mask : variables_get(VAR_JOB_VISIBLE);
 }
 
-static int ask_once(struct session *session, const struct terms *terms, int64_t deadline,
-                    struct problem *problem)
+static int ask_once(struct session *session, const struct terms *terms, const char *gpus,
+                    int64_t deadline, struct problem *problem)
 {
     struct session_request request = {
-        .demand = terms->demand, .visible = eligible_gpus(), .automatic = terms->automatic};
+        .demand = terms->demand, .visible = gpus, .automatic = terms->automatic};
 
     if (session_join(session, SESSION_PROGRAM, problem) < 0 ||
         session_ask(session, terms->swap ? WIRE_LODGE : WIRE_WAIT, &request, problem) < 0)
@@ -63,13 +64,16 @@ static int ask_once(struct session *session, const struct terms *terms, int64_t 
 }
 
 /* The program may have hours of work behind it, so a broker that has gone is waited for. */
-static void await_answer(struct session *session)
+static void await_answer(struct session *session, const char *gpus)
 {
     struct terms terms = terms_from_agarun();
     int64_t deadline = terms.max_wait_ms < 0 ? CLOCK_NEVER : clock_ms() + terms.max_wait_ms;
+    struct interrupt interrupt = {0};
     struct problem problem;
 
-    for (bool first = true; ask_once(session, &terms, deadline, &problem) < 0; first = false) {
+    interrupt_allow(&interrupt, INTERRUPT_AT_ONCE);
+    for (bool first = true; ask_once(session, &terms, gpus, deadline, &problem) < 0;
+         first = false) {
         session_close(session);
         if (clock_left(deadline) == 0) {
             text_say("%s", problem.text);
@@ -79,20 +83,36 @@ static void await_answer(struct session *session)
             text_say("waiting for the broker: %s", problem.text);
         poll(NULL, 0, RECONNECT_MS);
     }
+    interrupt_restore(&interrupt);
 }
 
 int binding_acquire(void)
 {
     static struct session session = {.link.fd = -1};
-    struct interrupt interrupt = {0};
 
-    interrupt_allow(&interrupt, INTERRUPT_AT_ONCE);
-    await_answer(&session);
-    interrupt_restore(&interrupt);
-
+    await_answer(&session, eligible_gpus());
     if (session.standing == WIRE_GRANTED)
         return variables_bind(session.gpus);
     text_say("the program gets no GPU: %s", session.words.text);
     session_close(&session);
     return -1;
+}
+
+static struct session keeping = {.link.fd = -1};
+
+/* A child that kept the socket open would keep its dead parent's grant. */
+static void disown(void)
+{
+    session_close(&keeping);
+}
+
+int binding_keep(const char *uuid)
+{
+    await_answer(&keeping, uuid);
+    if (keeping.standing != WIRE_GRANTED) {
+        session_close(&keeping);
+        return -1;
+    }
+    pthread_atfork(NULL, NULL, disown);
+    return 0;
 }

@@ -15,4 +15,8 @@ void binding_restore(void);
  * GPU is its own, and waits when it makes a context. */
 int binding_acquire(void);
 
+/* Waits for that very GPU, and holds it until the process ends. Hides no other. Returns -1 if the
+ * broker refuses, as when the job holds another. */
+int binding_keep(const char *uuid);
+
 #endif

@@ -1,10 +1,13 @@
 #include "preload/gate.h"
 
+#include <string.h>
+
 #include "client/gate.h"
 #include "common/text.h"
-#include "gpu/driver.h"
+#include "common/variables.h"
 #include "gpu/uuid.h"
 #include "preload/binding.h"
+#include "preload/claims.h"
 
 #define WITNESSES_MAX 4 /* a process may load several copies of libaga */
 
@@ -39,21 +42,55 @@ CUresult gate_decide(void)
     return asks_for_itself || binding_acquire() == 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
-bool gate_is_shut(CUdevice device)
+/* The broker knows a MIG instance by the name that the job's mask has for it. */
+static void correct_prefix(char *uuid)
 {
-    static atomic_flag said = ATOMIC_FLAG_INIT;
-    char name[GPU_UUID_SIZE];
-    CUuuid uuid;
+    const char *mask = variables_get(VAR_CUDA_VISIBLE);
+    const char *digits = mask ? strstr(mask, uuid_digits(uuid)) : NULL;
+
+    if (digits && digits - mask >= UUID_PREFIX_LENGTH)
+        memcpy(uuid, digits - UUID_PREFIX_LENGTH, UUID_PREFIX_LENGTH);
+}
+
+bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE])
+{
+    CUuuid bytes;
 
     /* The driver has its own error for a device that it does not know. */
-    if (!asks_for_itself || REAL(cuDeviceGetUuid_v2)(&uuid, device) != CUDA_SUCCESS)
+    if (!asks_for_itself || REAL(cuDeviceGetUuid_v2)(&bytes, device) != CUDA_SUCCESS)
         return false;
-    driver_format_uuid(&uuid, name);
-    if (is_witnessed(uuid_digits(name)))
-        return false;
+    driver_format_uuid(&bytes, uuid);
+    correct_prefix(uuid);
+    return true;
+}
+
+bool gate_holds(const char *uuid)
+{
+    return is_witnessed(uuid_digits(uuid));
+}
+
+bool gate_holds_any(void)
+{
+    return is_witnessed("");
+}
+
+CUresult gate_refuse(const char *uuid)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+
     if (!atomic_flag_test_and_set(&said))
         text_say("kept the program off %s, which it was not granted; if it cannot be told which "
                  "GPU to use, run it with --hold",
-                 name);
-    return true;
+                 uuid);
+    return CUDA_ERROR_DEVICE_UNAVAILABLE;
+}
+
+CUresult gate_admit(CUdevice device)
+{
+    char uuid[GPU_UUID_SIZE];
+
+    TRY(claims_make(device, CLAIM_RESOURCE));
+    if (claims_include(device) || !gate_guards(device, uuid) || gate_holds(uuid))
+        return CUDA_SUCCESS;
+    return gate_refuse(uuid);
 }

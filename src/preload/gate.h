@@ -6,12 +6,23 @@
 #ifndef PRELOAD_GATE_H
 #define PRELOAD_GATE_H
 
+#include "gpu/driver.h"
 #include "preload/real.h"
 
 /* For the first cuInit(), which must fail if this does. */
 CUresult gate_decide(void);
 
-/* Whether the process may not make a context on the device. Says so the first time. */
-bool gate_is_shut(CUdevice device);
+/* Fails unless the process may make a context on the device. May wait: see claims.h. */
+CUresult gate_admit(CUdevice device);
+
+/* Whether the process has to hold the device to use it. If so, fills in its UUID. */
+bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE]);
+
+/* Whether one of the process's handles holds that GPU, or any. */
+bool gate_holds(const char *uuid);
+bool gate_holds_any(void);
+
+/* Returns the error for a GPU that the process may not use. Says so the first time. */
+CUresult gate_refuse(const char *uuid);
 
 #endif

@@ -15,7 +15,6 @@ OTHER_VERSION = """
     importlib.machinery.SourceFileLoader.exec_module = exec_module
 """
 
-CUPY = "import sys, types; sys.modules['cupy'] = types.ModuleType('cupy')"
 EXPLICIT = "from adaptive_gpu_allocator.pytorch import PyTorchAdaptiveGPUAllocator as Allocator"
 
 
@@ -23,15 +22,10 @@ def test_a_process_without_torch_loads_nothing(broker):
     assert broker.output("agarun", "python", "-c", LOADED) == "[]"
 
 
-@pytest.mark.parametrize(
-    ("first", "reason"),
-    [(OTHER_VERSION, "PyTorch 2.99.0"), pytest.param(CUPY, "cupy", marks=pytest.mark.full)],
-    ids=["version", "library"],
-)
-def test_a_program_that_cannot_migrate_waits_for_a_gpu(broker, gate, start, first, reason):
+def test_a_program_that_cannot_migrate_waits_for_a_gpu(broker, gate, start):
     gate.close()
-    job = start(broker, first=first)
-    assert reason in job.said()[0]
+    job = start(broker, first=OTHER_VERSION)
+    assert "PyTorch 2.99.0" in job.said()[0]
     job.send("torch.cuda.device_count(), where(torch.ones(1, device='cuda'))")
     broker.wait_for("program", "waiting")
     gate.leave_free(gate.uuids[0])

@@ -1,17 +1,8 @@
 """What cannot or should not run on the CPU waits for a GPU, says why, and stays."""
 
 import re
-import subprocess
 
 import pytest
-
-KERNEL = """
-import triton
-
-@triton.jit
-def add_one(pointer):
-    pass
-"""
 
 NO_CPU_KERNEL = """
     library = torch.library.Library("example", "DEF")
@@ -65,8 +56,6 @@ def rare(*values):
     ("reason", "code"),
     [
         ("float16", "half = nn.Linear(4, 4).cuda().half()"),
-        ("CUDA extension kernels.so", "torch.ops.load_library('kernels.so')"),
-        ("it uses cupy", "import cupy"),
         ("twice does not run on the CPU", NO_CPU_KERNEL),
         ("torch.compile", COMPILE),
         ("cannot stand in", "assert torch.cuda.FloatTensor([1, 2]).add(model.bias[0]).is_cuda"),
@@ -77,7 +66,6 @@ def rare(*values):
         rare("torch.jit.trace", TRACE),
         rare("profiler", "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])"),
         rare("torch.distributed", DISTRIBUTED),
-        rare("Triton kernel add_one", "import kernel"),
         rare("address", "assert model.bias.detach().__cuda_array_interface__['data'][0]"),
         rare("CUDA graph", "torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)"),
         rare("TorchScript", SCRIPT),
@@ -86,14 +74,8 @@ def rare(*values):
     ids=lambda value: value.split()[-1] if "(" not in value else "",
 )
 def test_it_waits_for_a_gpu_and_goes_on_there(broker, gate, start, reason, code):
-    (broker.folder / "kernel.py").write_text(KERNEL)
-    (broker.folder / "cupy.py").touch()
-    source = 'const char code[] __attribute__((section(".nv_fatbin"))) = "kernel";'
-    command = ["cc", "-shared", "-xc", "-", "-o", broker.folder / "kernels.so"]
-    subprocess.run(command, input=source, text=True, check=True)
     gate.close()
     job = start(broker, "--mem", "512M")
-    job("sys.path.insert(0, '')")
     assert job.begin() == "cpu"
 
     in_order = job.visible()

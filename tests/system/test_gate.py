@@ -131,6 +131,7 @@ def test_it_needs_only_libc_and_exports_only_its_hooks():
     exported = set(re.findall(r"GLOBAL DEFAULT +\d+ (\w+)", dynamic))
     assert {name for name in exported if not name.startswith(("cu", "nvml"))} == {
         "dlsym",
+        "aga_gate_handle_claims",
         "aga_gate_register",
         "aga_gate_be_interactive",
         "__asan_default_options",

@@ -34,7 +34,7 @@ def activate(earlier_maps: str) -> None:
         # The driver will show one GPU, and NVML would count them all.
         torch.cuda._device_count_nvml = lambda: -1
     elif installation and (library := libraries.foreign_among(earlier_maps)):
-        installation.job.note_foreign_library(library)
+        installation.note_foreign_library(library)
 
 
 def _install() -> str | None:
@@ -71,6 +71,4 @@ def _obstacle() -> str | None:
         return f"migration does not support PyTorch {torch.__version__}"
     if threading.current_thread() is not threading.main_thread():
         return "it imports PyTorch outside its main thread"
-    if library := libraries.already_imported():
-        return f"it uses {library}"
     return None

@@ -6,13 +6,16 @@ from .._pytorch.patching import Patches
 from . import (
     autograd,
     checkpoints,
+    claims,
     compiling,
     cuda_api,
     determinism,
     distributed,
     draws,
     driverless,
+    exports,
     gpu_only,
+    loading,
     loans,
     safe_points,
     streams,
@@ -35,6 +38,9 @@ _PARTS = (
     determinism,
     draws,
     tracing,
+    exports,
+    claims,
+    loading,
 )
 
 
@@ -62,6 +68,10 @@ class Installation:
             os.register_at_fork(after_in_child=part.forget_parent)
         os.register_at_fork(after_in_child=loans.forget)
 
+    def note_foreign_library(self, name: str) -> None:
+        loading.note_foreign_library(self.job, name)
+
     def remove(self) -> None:
+        claims.stop()
         self.job.retire()
         self._patches.undo()

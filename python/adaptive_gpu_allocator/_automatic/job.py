@@ -132,6 +132,12 @@ class Job:
     def demand_gpu(self, ordinal: int, reason: str) -> None:
         """For a library that has chosen its GPU. The job leaves any other for it."""
         with threads.turn():
+            self.choose_gpu(ordinal, reason)
+            self.demand(reason)
+
+    def choose_gpu(self, ordinal: int, reason: str) -> None:
+        """As demand_gpu(), but it does not wait for that GPU, and makes no context there."""
+        with threads.turn():
             if self.gpu and self.gpu.index != ordinal and self._may_leave():
                 self.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
             if self.has_gpus and not self.granted:
@@ -139,7 +145,9 @@ class Job:
                 self._initialise_cuda()
                 self._has_chosen_gpu = True
                 self.source.ask_only_for(visibility.uuid_of(ordinal))
-            self.demand(reason)
+                self.has_own_kernels = True
+                self.reason_to_stay = self.reason_to_stay or with_place(reason)
+                self._say_why_it_stays()
             if self.granted and self.granted.index != ordinal:
                 raise RuntimeError(
                     f"the program needs its GPU number {ordinal}, since {reason}, and cannot leave "
@@ -157,7 +165,7 @@ class Job:
 
     def prepare_for_driver(self) -> None:
         """With no handle, the gate would make the process wait when the driver is initialised."""
-        if self.has_foreign_library and self.can_get_gpu:
+        if self.has_foreign_library and self.must_stay and self.can_get_gpu:
             self.need()
         self.source.connect()
         self._has_shown_driver_all = True
@@ -261,10 +269,13 @@ class Job:
                 self._initialise_cuda()
                 say("running on the CPU until a GPU is free")
 
-    def _take(self) -> Gpu | None:
+    def _say_why_it_stays(self) -> None:
         if self.reason_to_stay:
             say_once("stay", f"this job runs only on a GPU, since {self.reason_to_stay}")
-        has_choice = not (self.borrowed or self._has_chosen_gpu)
+
+    def _take(self) -> Gpu | None:
+        self._say_why_it_stays()
+        has_choice = self.must_stay and not (self.borrowed or self._has_chosen_gpu)
         if self.has_foreign_library and self._has_shown_driver_all and has_choice:
             self.withdraw()
             self._initialise_cuda()

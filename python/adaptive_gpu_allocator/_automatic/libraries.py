@@ -1,22 +1,15 @@
-"""Recognises the libraries and extensions that use a GPU behind PyTorch's back."""
+"""Recognises the libraries and extensions that work out of PyTorch's sight."""
 
 import enum
+import functools
+import mmap
 import re
 import struct
-import sys
 from pathlib import Path
 from typing import BinaryIO
 
-# These take a GPU of their own accord.
-GPU_LIBRARIES = frozenset(
-    (
-        *("cuda.core", "cudf", "cuml", "cupy", "jax", "mxnet", "numba.cuda", "nvidia.dali"),
-        *("paddle", "pycuda", "taichi", "tensorflow", "tensorrt", "vllm", "warp"),
-    )
-)
-
-# Every op of these has a CPU kernel too.
-_PORTABLE = {"torch", "torchaudio", "torchvision"}
+# Every op of these has a CPU kernel too, and Triton's launches are watched.
+_KNOWN = {"torch", "torchaudio", "torchvision", "triton"}
 
 # The driver, and the libraries that compute through it. NVML is not one of them.
 _NVIDIAS = re.compile(
@@ -31,12 +24,8 @@ _ELF_64_BIT = b"\x7fELF\x02\x01"
 
 class Kind(enum.Enum):
     HARMLESS = enum.auto()
-    EXTENSION = enum.auto()  # has kernels for the tensors that it is given
-    FOREIGN = enum.auto()  # uses a GPU, and knows nothing of PyTorch
-
-
-def already_imported() -> str | None:
-    return min(GPU_LIBRARIES.intersection(sys.modules), default=None)
+    EXTENSION = enum.auto()  # is built on PyTorch's C++, with or without kernels for a GPU
+    FOREIGN = enum.auto()  # can use a GPU, and knows nothing of PyTorch
 
 
 def foreign_among(maps: str) -> str | None:
@@ -45,32 +34,39 @@ def foreign_among(maps: str) -> str | None:
     return min((path.name for path in paths if kind_of(path) is Kind.FOREIGN), default=None)
 
 
+@functools.cache
 def kind_of(path: Path) -> Kind:
     """Judges a shared library by its name, its GPU code and the libraries that it needs."""
-    if path.parent.name in _PORTABLE or path.parent.parent.name in _PORTABLE:
+    if path.parent.name in _KNOWN or path.parent.parent.name in _KNOWN:
+        return Kind.HARMLESS
+    if path.name.startswith("libaga"):
         return Kind.HARMLESS
     if _NVIDIAS.match(bytes(Path(path.name))):
         return Kind.FOREIGN
     try:
         with path.open("rb") as file:
-            sections = _sections(file)
-            names = _read(file, *sections.get(b".dynstr", (0, 0)))
-    except (OSError, IndexError, OverflowError, struct.error):
+            return _kind_of_file(file)
+    except (OSError, IndexError, OverflowError, ValueError, struct.error):
         return Kind.HARMLESS
+
+
+def _kind_of_file(file: BinaryIO) -> Kind:
+    sections = _sections(file)
+    names = _read(file, *sections.get(b".dynstr", (0, 0)))
     needed = b" ".join(re.findall(rb"\0(lib[\w-]+\.so)", names))
-    if not (b".nv_fatbin" in sections or b"libc10_cuda.so" in needed or _NVIDIAS.search(needed)):
-        return Kind.HARMLESS
-    return Kind.EXTENSION if b"libc10" in needed or b"libtorch" in needed else Kind.FOREIGN
+    if b"libc10" in needed or b"libtorch" in needed:
+        return Kind.EXTENSION
+    uses_gpu = (
+        b".nv_fatbin" in sections
+        or _NVIDIAS.search(needed)
+        or (b"dlopen\0" in names and _names_the_driver(file, *sections.get(b".rodata", (0, 0))))
+    )
+    return Kind.FOREIGN if uses_gpu else Kind.HARMLESS
 
 
-def keep_to_gpu(name: str, ordinal: int) -> None:
-    """These two, which have just been imported, would open every GPU that the driver shows."""
-    if name == "jax":
-        sys.modules[name].config.update("jax_cuda_visible_devices", str(ordinal))
-    elif name == "tensorflow":
-        config = sys.modules[name].config
-        if len(gpus := config.list_physical_devices("GPU")) > max(1, ordinal):
-            config.set_visible_devices(gpus[ordinal], "GPU")
+def _names_the_driver(file: BinaryIO, offset: int, size: int) -> bool:
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(b"libcuda.so", offset, offset + size) >= 0
 
 
 def _sections(file: BinaryIO) -> dict[bytes, tuple[int, int]]:

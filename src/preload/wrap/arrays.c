@@ -67,6 +67,7 @@ static CUresult keep(struct block *block, uint64_t handle, CUresult (*destroy)(u
 
 WRAPPER(cuArrayCreate_v2)
 {
+    TRY(claims_make_here(CLAIM_RESOURCE));
     if (!regime.counted || !pAllocateArray)
         return FORWARD(cuArrayCreate_v2);
 
@@ -81,6 +82,7 @@ WRAPPER(cuArrayCreate_v2)
 
 WRAPPER(cuArray3DCreate_v2)
 {
+    TRY(claims_make_here(CLAIM_RESOURCE));
     if (!regime.counted || !pAllocateArray)
         return FORWARD(cuArray3DCreate_v2);
     CREATE(cuArray3DCreate_v2, pAllocateArray, destroy_array);
@@ -88,6 +90,7 @@ WRAPPER(cuArray3DCreate_v2)
 
 WRAPPER(cuMipmappedArrayCreate)
 {
+    TRY(claims_make_here(CLAIM_RESOURCE));
     if (!regime.counted || !pMipmappedArrayDesc)
         return FORWARD(cuMipmappedArrayCreate);
     CREATE(cuMipmappedArrayCreate, pMipmappedArrayDesc, destroy_mipmap);

@@ -24,12 +24,13 @@ static CUresult keep_module(CUmodule module)
     return result;
 }
 
-#define LOAD(symbol)                 \
-    WRAPPER(symbol)                  \
-    {                                \
-        THROUGH_DOOR();              \
-        TRY(FORWARD(symbol));        \
-        return keep_module(*module); \
+#define LOAD(symbol)                       \
+    WRAPPER(symbol)                        \
+    {                                      \
+        TRY(claims_make_here(CLAIM_CODE)); \
+        THROUGH_DOOR();                    \
+        TRY(FORWARD(symbol));              \
+        return keep_module(*module);       \
     }
 
 LOAD(cuModuleLoad)

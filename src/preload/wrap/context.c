@@ -118,8 +118,10 @@ static bool is_enrolled(CUdevice device)
 /* Libraries retain a context that the process left behind without meaning to compute there. */
 static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 {
-    if (has_primary_context(dev) && (!regime.counted || is_enrolled(dev)))
+    if (has_primary_context(dev) && (!regime.counted || is_enrolled(dev))) {
+        TRY(claims_make(dev, CLAIM_REFERENCE));
         return FORWARD(cuDevicePrimaryCtxRetain);
+    }
     MAKE_CONTEXT(cuDevicePrimaryCtxRetain, true);
 }
 

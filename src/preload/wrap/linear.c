@@ -15,6 +15,7 @@
 
 WRAPPER(cuMemAlloc_v2)
 {
+    TRY(claims_make_here(CLAIM_RESOURCE));
     if (!regime.counted)
         return FORWARD(cuMemAlloc_v2);
     THROUGH_DOOR();
@@ -28,6 +29,7 @@ WRAPPER(cuMemAllocPitch_v2)
     size_t pitch = WidthInBytes + -WidthInBytes % HEAP_ALIGNMENT;
     size_t size;
 
+    TRY(claims_make_here(CLAIM_RESOURCE));
     if (!regime.counted || pitch < WidthInBytes || __builtin_mul_overflow(pitch, Height, &size))
         return FORWARD(cuMemAllocPitch_v2);
     THROUGH_DOOR();
@@ -43,6 +45,7 @@ WRAPPER(cuMemAllocPitch_v2)
 /* All of it counts, since all of it may come to be on the GPU. */
 WRAPPER(cuMemAllocManaged)
 {
+    TRY(claims_make_here(CLAIM_RESOURCE));
     if (!regime.counted)
         return FORWARD(cuMemAllocManaged);
     THROUGH_DOOR();

@@ -128,6 +128,7 @@ static CUresult allocate(CUdeviceptr *pointer, size_t size, CUmemoryPool pool, C
     WRAPPER(symbol)                                                        \
     {                                                                      \
         CUstream stream = hStream ? hStream : (null_stream);               \
+        TRY(claims_make_here(CLAIM_RESOURCE));                             \
         if (!regime.counted || !(is_valid) || stream_is_capturing(stream)) \
             return FORWARD(symbol);                                        \
         return allocate(dptr, bytesize, pool, stream);                     \

@@ -4,6 +4,7 @@
 
 #include "driver_signatures.h"
 #include "preload/agent/agent.h"
+#include "preload/claims.h"
 #include "preload/door.h"
 #include "preload/gate.h"
 #include "preload/locked.h"
@@ -21,7 +22,8 @@
 /* For a call that can be the first to take memory on a device. */
 static inline CUresult admit_to(CUdevice device)
 {
-    return gate_is_shut(device) ? CUDA_ERROR_DEVICE_UNAVAILABLE : agent_start(device);
+    TRY(gate_admit(device));
+    return agent_start(device);
 }
 
 static inline bool stream_is_capturing(CUstream stream)

@@ -1,0 +1,77 @@
+#include "preload/callers.h"
+
+#include <execinfo.h>
+#include <link.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "common/text.h"
+
+#define FRAMES_MAX 48 /* cuDNN's own calls can be 30 deep */
+
+/* How the files' names begin. NVIDIA's libraries and the system's act for whoever called them. */
+static const char *const nvidias[] = {"libcu", "libnv", "libnccl", NULL};
+static const char *const systems[] = {"libaga-preload", "libc.",    "libc-", "libpthread",
+                                      "libstdc++",      "libasan.", NULL};
+static const char *const pytorchs[] = {"libtorch.", "libtorch_", "libc10",
+                                       "libcaffe2", "libmagma",  NULL};
+
+struct search {
+    uintptr_t address;
+    const char *path;
+};
+
+static int look_in(struct dl_phdr_info *object, size_t size, void *data)
+{
+    struct search *search = data;
+
+    (void)size;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+
+        if (segment->p_type == PT_LOAD &&
+            search->address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz) {
+            search->path = object->dlpi_name;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* dladdr() would also search the symbols, of which PyTorch has very many. */
+static const char *file_at(const void *address)
+{
+    struct search search = {.address = (uintptr_t)address, .path = ""};
+
+    dl_iterate_phdr(look_in, &search);
+
+    const char *slash = strrchr(search.path, '/');
+    return slash ? slash + 1 : search.path;
+}
+
+static bool is_among(const char *file, const char *const *beginnings)
+{
+    while (*beginnings && !text_starts_with(file, *beginnings))
+        beginnings++;
+    return *beginnings != NULL;
+}
+
+struct caller callers_find(void)
+{
+    struct caller caller = {.is_direct = true};
+    void *frames[FRAMES_MAX];
+    int count = backtrace(frames, FRAMES_MAX);
+
+    for (int i = 0; i < count; i++) {
+        const char *file = file_at(frames[i]);
+
+        if (is_among(file, nvidias)) {
+            caller.is_direct = false;
+            caller.is_from_runtime |= text_starts_with(file, "libcudart");
+        } else if (!is_among(file, systems)) {
+            caller.library = is_among(file, pytorchs) ? NULL : file;
+            break;
+        }
+    }
+    return caller;
+}
