@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,7 @@ def test_what_began_before_a_move_ends_as_on_a_gpu(broker):
     # Only what a GPU has begun may have to wait for one.
     reasons = {report["stayed"].partition(" (")[0] for report in reports if report["stayed"]}
     assert "it repeats random numbers that a GPU has drawn" in reasons
-    assert all("repeats" in each or "does not run on the CPU" in each for each in reasons)
+    assert [each for each in reasons if not re.search("repeats|Backward. does not run", each)] == []
 
 
 @pytest.mark.parametrize(("first", "count"), [(0, 6), pytest.param(6, 30, marks=pytest.mark.full)])

@@ -82,7 +82,7 @@ def _keep_to_alike(job: Job, card: Any, possible: list[int], fact: Fact) -> None
     _ruled_out.update(set(possible).difference(alike))
     uuids = ",".join(map(visibility.uuid_of, alike))
     if job.granted:
-        job.source._grant.connect().set_on(uuids)  # for its next request
+        job.source.limit_to(uuids)
     else:
         job.source.ask_only_for(uuids)
 

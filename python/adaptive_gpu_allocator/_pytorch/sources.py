@@ -80,6 +80,11 @@ class Scheduled:
         with contextlib.suppress(NoBrokerError):
             self._grant.ask_only_for(uuid)
 
+    def limit_to(self, uuids: str) -> None:
+        """From the next request on. A grant or a place in the queue stays as it is."""
+        with contextlib.suppress(NoBrokerError):
+            self._grant.connect().set_on(uuids)
+
     def has_offer(self) -> bool:
         """Whether take() should succeed now. Costs no round trip to the broker."""
         if not self.begin_attempt():

@@ -9,7 +9,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils._pytree import tree_map_only
 
-from .. import marks
+from . import saved
 from .hooks import Gradients, NodeHooks
 
 _CPU = torch.device("cpu")
@@ -68,8 +68,10 @@ class Formula:
         makes_graph = torch.is_grad_enabled()
 
         def call() -> Any:
-            with torch.set_grad_enabled(makes_graph), _OnOneDevice(device):
-                return self.node(*gradients)
+            with torch.set_grad_enabled(makes_graph), saved.unpacking_on(device):
+                sent = tree_map_only(Tensor, saved.fetch, gradients)
+                with _OnOneDevice(device):
+                    return self.node(*sent)
 
         # A node skips the gradients that the running backward() did not ask it for, which is all.
         with torch._C.DisableTorchFunction():
@@ -118,11 +120,7 @@ class _OnOneDevice(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = tree_map_only(Tensor, self._fetch, (args, kwargs or {}))
+        args, kwargs = tree_map_only(Tensor, saved.fetch, (args, kwargs or {}))
         if kwargs.get("device"):
             kwargs["device"] = self._device
         return func(*args, **kwargs)
-
-    def _fetch(self, tensor: Tensor) -> Tensor:
-        """A GPU's kernels want some operands on the host, such as lengths."""
-        return tensor.to(self._device) if tensor.is_cuda or marks.has(tensor) else tensor

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._pytorch.patching import Function, Patches
-from .. import threads
+from .. import marks, threads
 
 _RAW = "_raw_saved_"
 
@@ -22,6 +23,29 @@ class FreedError(Exception):
 
 class _PackedError(Exception):
     """Unpacking was refused, since it could recompute a whole checkpointed block."""
+
+
+class _Local(threading.local):
+    device: torch.device | None = None
+
+
+_local = _Local()
+
+
+@contextlib.contextmanager
+def unpacking_on(device: torch.device) -> Iterator[None]:
+    """Has the tensors that expose() has reached sent there, for one node's sake."""
+    _local.device = device
+    try:
+        yield
+    finally:
+        _local.device = None
+
+
+def fetch(tensor: Tensor) -> Tensor:
+    """A GPU's kernels want some operands on the host, such as lengths."""
+    is_wanted = _local.device and (tensor.is_cuda or marks.has(tensor))
+    return tensor.to(_local.device) if is_wanted else tensor
 
 
 class _Packed:
@@ -42,7 +66,7 @@ class _Packed:
             with torch._C._EnableTorchFunction(), threads.watched(), _switched("keeps"):
                 kept = self._unpack().detach()
             self._unpack = lambda: kept
-        return self._unpack()
+        return fetch(self._unpack())
 
 
 def install(patches: Patches) -> None:
@@ -96,8 +120,20 @@ def _expose(node: Any, name: str) -> list[Tensor]:
         _forget_overwritten(node, name, str(error))
         return []
     slots = zip(_listed(getattr(node, _RAW + name)), tensors, _unpack(node, name), strict=True)
-    # An input is saved as it is. Of an output, PyTorch shows only a new alias each time.
-    return [one if one is two else _take(slot, one) for slot, one, two in slots if one is not None]
+    # An input is saved as it is, which a custom Function may rely on. An output is a new alias.
+    return [
+        one if one is two and (_is_custom(node) or _is_number(one)) else _take(slot, one)
+        for slot, one, two in slots
+        if isinstance(one, Tensor)
+    ]
+
+
+def _is_number(tensor: Tensor) -> bool:
+    return not (tensor.dim() or tensor.is_cuda or marks.has(tensor))
+
+
+def _is_custom(node: object) -> bool:
+    return hasattr(type(node), "saved_tensors")
 
 
 def _take(slot: Any, tensor: Tensor) -> Tensor:
@@ -115,7 +151,7 @@ def _unpack_unless_overwritten(packed: tuple[Tensor, int]) -> Tensor:
             "one of the variables needed for gradient computation has been modified by an inplace "
             f"operation: it is at version {tensor._version}; expected version {version} instead"
         )
-    return tensor
+    return fetch(tensor)
 
 
 def _forget_overwritten(node: Any, name: str, complaint: str) -> None:
@@ -141,8 +177,7 @@ def _names_in(kind: type) -> list[str]:
 
 
 def _unpack(node: Any, name: str) -> list[Any]:
-    is_custom = hasattr(type(node), "saved_tensors")
-    return _listed(node.saved_tensors if is_custom else getattr(node, f"_saved_{name}"))
+    return _listed(node.saved_tensors if _is_custom(node) else getattr(node, f"_saved_{name}"))
 
 
 def _listed(value: Any) -> list[Any]:
