@@ -13,7 +13,10 @@ DEADLINE = 900
 
 def difference(found, expected):
     if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
-        inner = ((index, difference(*pair)) for index, pair in enumerate(zip(found, expected, strict=True)))
+        inner = (
+            (index, difference(*pair))
+            for index, pair in enumerate(zip(found, expected, strict=True))
+        )
         return next((f"[{index}]{each}" for index, each in inner if each), None)
     if isinstance(expected, float):
         expected = pytest.approx(expected, rel=1e-3, abs=1e-4)

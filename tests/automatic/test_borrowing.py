@@ -1,4 +1,4 @@
-"""A call that needs a GPU in the middle of a forward pass on the CPU borrows one."""
+"""A call that needs a GPU borrows one, where the job cannot leave the CPU."""
 
 import subprocess
 import sysconfig
@@ -85,16 +85,32 @@ PyObject *PyInit_kernels(void) { return PyModule_Create(&module); }
 """
 
 
-def job_with_pending_graph(broker, gate, start):
+# A thread inside a call of PyTorch keeps the job from moving, as a custom Function would.
+PINNED = """
+    sys.path.insert(0, "")
+    entered, released = threading.Event(), threading.Event()
+
+    def block(number):
+        entered.set()
+        return released.wait()
+
+    thread = threading.Thread(target=lambda: torch.ones(1).apply_(block))
+    thread.start()
+    entered.wait()
+"""
+RELEASE = "released.set(); thread.join()"
+
+
+def job_that_cannot_move(broker, gate, start):
     gate.close()
     job = start(broker)
     assert job.begin() == "cpu"
-    job("sys.path.insert(0, ''); pending = model.weight.exp().sum()")
+    job(PINNED)
     return job
 
 
 def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
-    job = job_with_pending_graph(broker, gate, start)
+    job = job_that_cannot_move(broker, gate, start)
     job(DEFINITIONS)
     in_order = job.visible()
     job.send("outcome(cube)")
@@ -114,7 +130,7 @@ def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
     assert job("del loss; calls") == [1]
     job("kept = torch.ones(4).cuda(); address = kept.data_ptr()")
     assert job("where(model.weight)") == "cpu"
-    job("pending.backward()")
+    job(RELEASE)
     wait_until(lambda: job("step()") == "cuda", "the job has moved")
     assert job("kept.data_ptr() == address")
     for found, expected in zip(borrowing, job("[outcome(call) for call in CALLS]"), strict=True):
@@ -122,11 +138,22 @@ def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
     assert gate.ever_used() == [granted]
 
 
+def test_a_custom_function_borrows_and_the_job_then_moves_with_its_graph(broker, gate, start):
+    gate.close()
+    job = start(broker)
+    job(DEFINITIONS)
+    job.send("outcome(ByAddress.apply)")
+    job.wait_until_said("aga: waiting")
+    gate.leave_free(gate.uuids[0])
+    assert job.value() == pytest.approx(job("outcome(ByAddress.apply)"))
+    job.wait_until_said("moved to GPU")
+
+
 @pytest.mark.full
 def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
     broker, gate, start
 ):
-    job = job_with_pending_graph(broker, gate, start)
+    job = job_that_cannot_move(broker, gate, start)
     libraries = job("torch.__path__[0]") + "/lib"
     flags = ["-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-L", libraries]
     command = ["cc", *flags, "-xc", "-", "-Wl,--no-as-needed", "-lc10", "-o", "kernels.so"]
@@ -146,13 +173,13 @@ def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
     """)
     assert job("matrix.tolist()") == [[0, 1], [0, 1]]
 
-    job("torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)")
+    job(f"{RELEASE}; torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)")
     assert job("where(model.weight)") == "cuda"
 
 
 @pytest.mark.full
 def test_a_module_runs_uncompiled_until_the_job_can_move(broker, gate, start):
-    job = job_with_pending_graph(broker, gate, start)
+    job = job_that_cannot_move(broker, gate, start)
     job("""
         graphs = []
         compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
@@ -162,4 +189,4 @@ def test_a_module_runs_uncompiled_until_the_job_can_move(broker, gate, start):
     """)
     assert job("infer()") == [True, 0]
     gate.leave_free(gate.uuids[0])
-    assert job("del pending; infer()") == [True, 1]
+    assert job(f"{RELEASE}; infer()") == [True, 1]

@@ -64,7 +64,9 @@ def rare(*values):
         rare("deterministic results", "torch.use_deterministic_algorithms(True)"),
         rare("mode FlopCounterMode", COUNTING),
         rare("torch.jit.trace", TRACE),
-        rare("profiler", "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])"),
+        rare(
+            "profiler", "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])"
+        ),
         rare("torch.distributed", DISTRIBUTED),
         rare("address", "assert model.bias.detach().__cuda_array_interface__['data'][0]"),
         rare("CUDA graph", "torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)"),

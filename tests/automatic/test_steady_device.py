@@ -167,7 +167,7 @@ def test_on_the_cpu_and_after_a_move(broker, gate, start, ordinal):
     assert job("step()") == "cuda"
     check(job, f"cuda:{ordinal}")
     assert gate.ever_used() == [granted]
-    assert job("torch._C._len_torch_function_stack()") == ordinal
+    assert job("torch._C._len_torch_function_stack()") == 1
     assert len(job.said()) == 2
 
 

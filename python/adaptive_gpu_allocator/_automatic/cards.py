@@ -12,7 +12,7 @@ import torch
 
 from .._pytorch.patching import Function
 from .._pytorch.wrappers import host_memory
-from . import indices, visibility
+from . import indices, threads, visibility
 from .job import Job
 
 # What a function of torch.cuda reveals of a card's properties.
@@ -80,11 +80,11 @@ def _keep_to_alike(job: Job, card: Any, possible: list[int], fact: Fact) -> None
     if alike in (possible, []):
         return
     _ruled_out.update(set(possible).difference(alike))
-    uuids = ",".join(map(visibility.uuid_of, alike))
-    if job.granted:
-        job.source.limit_to(uuids)
-    else:
-        job.source.ask_only_for(uuids)
+    with threads.turn():
+        if job.granted:
+            job.source.limit_to(",".join(map(visibility.uuid_of, alike)))
+        else:
+            job.moves.ask_only_for(*alike)
 
 
 def _describe(ordinal: int) -> Any:

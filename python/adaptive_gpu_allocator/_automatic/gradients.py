@@ -14,7 +14,10 @@ from .job import Job
 def choose(func: Function) -> handlers.Handler | None:
     if func in (Tensor.backward, torch.autograd.backward):  # the first is wrapped by now
         return _backward
-    return {torch.autograd.grad: _gradients, Tensor.grad_fn.__get__: _node}.get(func)
+    return {
+        torch.autograd.grad: _gradients,
+        vars(torch._C.TensorBase)["grad_fn"].__get__: _node,
+    }.get(func)
 
 
 def _backward(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:

@@ -64,9 +64,9 @@ class Installation:
         mover = Mover(job, lambda: Mode(job))
         if job.has_gpus:
             job.on_start = mover.start
-        for part in (threads, draws, job, mover):
-            os.register_at_fork(after_in_child=part.forget_parent)
-        os.register_at_fork(after_in_child=loans.forget)
+        forgetters = (threads.forget_parent, draws.forget_parent, loans.forget)
+        for forget in (*forgetters, job.forget_parent, mover.forget_parent):
+            os.register_at_fork(after_in_child=forget)
 
     def note_foreign_library(self, name: str) -> None:
         loading.note_foreign_library(self.job, name)

@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import draws, gradients, handlers, loans, stand_in
+from . import draw_calls, draws, gradients, handlers, loans, stand_in
 from .job import Job
 from .threads import Watch
 
@@ -72,7 +72,7 @@ class Mode(Watch):
 class _Handlers(dict[Function, handlers.Handler | None]):
     def __missing__(self, func: Function) -> handlers.Handler | None:
         handler = gradients.choose(func) or handlers.choose(func)
-        if draws.may_draw(func):
+        if draw_calls.may_draw(func):
             handler = functools.partial(draws.draw, handler or handlers.create)
         self[func] = handler
         return handler

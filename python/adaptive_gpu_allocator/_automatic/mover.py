@@ -52,8 +52,9 @@ class Mover:
 
     def _look(self) -> None:
         job = self._job
-        if not job.is_due_to_move():
-            self._due_at = job.graph_seen_at = None
+        if not job.moves.is_due():
+            self._due_at = job.moves.graph_seen_at = None
+            self._accepts_early |= job.gpu is not None
         elif job.must_stay and not job.borrowed:
             threads.interrupt_all()  # the wait is for the program's threads, which can be ended
         else:
@@ -63,24 +64,25 @@ class Mover:
     def _attempt(self, due_at: float) -> None:
         job, origin = self._job, self._job.gpu
         if self._accepts_early and not job.granted:
-            job.accept()
+            job.moves.accept()
         began, computed = time.monotonic(), _others_cpu_seconds()
-        if began - due_at < _PAUSE_SECONDS:
+        if began - due_at < _PAUSE_SECONDS or not job.moves.may_try():
             return
         halt = Halt.BETWEEN_PASSES if began - due_at < _IN_PASS_SECONDS else Halt.WHERE_SAFE
-        job.migrate(halt, _PATIENCE_SECONDS, GRACE_SECONDS)
-        now = time.monotonic()
-        if job.gpu != origin:
-            self._due_at, self._accepts_early = None, True
-        elif now - began >= _PATIENCE_SECONDS and not job.graph_seen_at:
-            is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * (now - began)
-            self._give_up_if(is_blocked or now - due_at > LONGEST_PASS_SECONDS)
+        if job.moves.migrate(halt, _PATIENCE_SECONDS, GRACE_SECONDS):
+            is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * _PATIENCE_SECONDS
+            self._bear_with_thread(is_stuck=is_blocked or began - due_at > LONGEST_PASS_SECONDS)
+        elif job.gpu != origin:
+            self._due_at = None
 
-    def _give_up_if(self, is_stuck: bool) -> None:
-        """A step is worth keeping a GPU for. Otherwise the next offer may lapse."""
-        if is_stuck and self._job.has_accepted:
-            self._job.withdraw()
+    def _bear_with_thread(self, is_stuck: bool) -> None:
+        """A step is worth keeping a GPU for. Otherwise it goes back, and later offers may lapse."""
+        moves = self._job.moves
+        if is_stuck and moves.accepted:
+            moves.withdraw()
             self._accepts_early = False
+        if threads.any_is_parked():
+            moves.rest(_PATIENCE_SECONDS)
 
 
 def _others_cpu_seconds() -> float:

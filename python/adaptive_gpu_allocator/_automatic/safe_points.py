@@ -56,6 +56,7 @@ def _hook_step(job: Job, original: Function, step: Function) -> Function:
         if is_dynamo_compiling() or job.is_retired:
             return hooked(optimizer, *args, **kwargs)
         is_outermost = not (threads.current() or threads.Watch()).passes
+        reach(job)
         result = _run(job, hooked, optimizer, *args, **kwargs)
         if is_outermost:
             job.report_step(job.steps.note_update(optimizer))

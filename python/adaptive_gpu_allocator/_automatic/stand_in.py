@@ -9,7 +9,8 @@ from .. import _variables
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
 from . import autocast, crossing, marks, mixing, visits
-from .job import FLOAT16, Job, is_slow_on_cpu
+from .job import Job
+from .moves import FLOAT16, is_slow_on_cpu
 
 # In the errors that a GPU might not raise. It divides an integer by zero, for one.
 _ONLY_ON_CPU = (

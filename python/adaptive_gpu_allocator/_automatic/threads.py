@@ -63,7 +63,7 @@ class Watch(TorchFunctionMode):
         if self.is_out:
             modes = _get_current_function_mode_stack()
             # The mode behind torch.set_default_device() insists on the bottom.
-            modes.insert(sum(isinstance(mode, DeviceContext) for mode in modes[:1]), self)
+            modes.insert(sum(isinstance(mode, DeviceContext) for mode in modes), self)
             _replace_modes(modes)
             self.is_out = False
 
@@ -90,6 +90,9 @@ def current() -> Watch | None:
 
 def install(patches: Patches, new_watch: Callable[[], Watch]) -> None:
     begin(new_watch())
+    if torch.__version__ < "2.5":
+        patches.wrap(DeviceContext, "__enter__", _enter_default_device)
+        patches.wrap(DeviceContext, "__exit__", _leave_default_device)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread, new_watch)
 
 
@@ -163,6 +166,10 @@ def others_halted(halt: Halt, patience: float) -> Iterator[bool]:
         interrupt_all()
 
 
+def any_is_parked() -> bool:
+    return any(watch.is_parked for watch in _watches.copy())
+
+
 def interrupt_all() -> None:
     """Has each thread catch up at its next call."""
     _tell(_watches.copy(), Halt.ANYWHERE)
@@ -197,6 +204,21 @@ def _run_thread(new_watch: Callable[[], Watch], original: Function, *args: Any) 
     finally:
         _watches.discard(watch)
         watch.step_out()
+
+
+def _enter_default_device(original: Function, context: DeviceContext) -> Any:
+    """PyTorch 2.4 puts this mode on top of ours. Later versions keep it at the bottom."""
+    result = original(context)
+    *others, _ = _get_current_function_mode_stack()
+    below = sum(isinstance(mode, DeviceContext) for mode in others)
+    _replace_modes([*others[:below], context, *others[below:]])
+    return result
+
+
+def _leave_default_device(original: Function, context: DeviceContext, *error: object) -> Any:
+    others = [mode for mode in _get_current_function_mode_stack() if mode is not context]
+    _replace_modes([*others, context])
+    return original(context, *error)
 
 
 def _replace_modes(modes: list[Any]) -> None:

@@ -95,7 +95,7 @@ def in_own_backward(call: Callable[[], _Result]) -> _Result:
         leaf = torch.zeros((), requires_grad=True, device=_CPU)
         leaf.register_hook(lambda _: results.append(call()))
         gradient = torch.zeros_like(leaf)
-    torch.autograd.Variable._execution_engine.run_backward(  # type: ignore[attr-defined]
+    torch.autograd.Variable._execution_engine.run_backward(
         (leaf,), (gradient,), False, False, (), allow_unreachable=True, accumulate_grad=True
     )
     return results.pop()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 
 from . import saved
 from .hooks import Gradients
@@ -128,7 +129,7 @@ def _preserve(tensor: Tensor) -> Callable[[Any], None]:
         return functools.partial(
             _restore_view, tensor, torch._C._autograd._get_creation_meta(tensor)
         )
-    version = torch.autograd._unsafe_preserve_version_counter(tensor)
+    version = _unsafe_preserve_version_counter(tensor)
     gradient = tensor.grad if tensor.retains_grad else None
 
     def restore(proxy: Any) -> None:

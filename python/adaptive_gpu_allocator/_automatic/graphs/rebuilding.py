@@ -213,8 +213,8 @@ class _Target(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor) -> "_Target":
-        noted = tensor.grad_fn.metadata if tensor.grad_fn else {}
-        return _Target(tensor.device, noted.get(sides.IS_HOST, sides.is_on_host(tensor)))  # type: ignore[union-attr]
+        noted: Any = tensor.grad_fn.metadata if tensor.grad_fn else {}
+        return _Target(tensor.device, noted.get(sides.IS_HOST, sides.is_on_host(tensor)))
 
     def receive(self, gradient: Tensor) -> Tensor:
         gradient = gradient.to(self.device, copy=self.is_host and marks.has(gradient))
