@@ -35,6 +35,7 @@ def install(patches: Patches, job: Job) -> None:
         patches.wrap(Tensor, name, _take, job, "a tensor's storage")
     for module in (torch, torch.utils.dlpack):
         patches.wrap(module, "to_dlpack", _to_dlpack, job)
+    patches.wrap(torch._C, "_cuda_jiterator_compile_and_launch_kernel", _launch, job)
 
 
 def _take(job: Job, what: str, original: Function, tensor: Tensor) -> Any:
@@ -49,6 +50,11 @@ def _take(job: Job, what: str, original: Function, tensor: Tensor) -> Any:
 def _to_dlpack(job: Job, original: Function, tensor: Tensor, **options: Any) -> Any:
     export = functools.partial(original, **options)
     return _hand_out(job, "it hands a tensor's address to another library", export, tensor)
+
+
+def _launch(job: Job, original: Function, *args: Any) -> Any:
+    job.demand("it launches a kernel through torch.cuda.jiterator", own_kernels=False)
+    return visits.call(job, original, args, {})
 
 
 def _hand_out(job: Job, reason: str, original: Function, tensor: Tensor) -> Any:

@@ -30,6 +30,7 @@ class UnknownPolicyError(RuntimeError):
 class _Local(threading.local):
     def __init__(self) -> None:
         self.on_host: Arguments = ()  # operands of the call under way, which are not cast
+        self.may_wait = False
         self.casts: dict[int, tuple[Tensor, Tensor]] = {}  # of weights, as PyTorch keeps them
 
 
@@ -60,8 +61,8 @@ def call(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: A
     """The CPU's autocast is off meanwhile, since it would pass a GPU's tensors by."""
     for_cpu, for_cuda = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
     if for_cuda:
-        _register(job, func if isinstance(func, _OPS) else None)
-    _local.on_host = on_host
+        _register(func if isinstance(func, _OPS) else None)
+    _local.on_host, _local.may_wait = on_host, job.has_gpus
     torch.set_autocast_enabled("cpu", False)
     set_included(_KEY, for_cuda)
     set_excluded(_KEY, not for_cuda)
@@ -75,7 +76,7 @@ def call(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: A
 
 
 @functools.cache
-def _register(job: Job, newcomer: object) -> None:
+def _register(newcomer: object) -> None:
     """Looks again for each new op from torch.ops, since its library may have come only now."""
     with _lock:
         if not _registered:
@@ -83,7 +84,7 @@ def _register(job: Job, newcomer: object) -> None:
         found = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
         for qualified in {*found, *autocast_ops.RECURRENT} - _registered:
             namespace, _, name = qualified.partition("::")
-            kernel = functools.partial(_kernel, job, qualified)
+            kernel = functools.partial(_kernel, qualified)
             _library(namespace).impl(name, _KEY, kernel)
             _registered.add(qualified)
 
@@ -94,9 +95,9 @@ def _library(namespace: str) -> Any:
     return _libraries[namespace]
 
 
-def _kernel(job: Job, qualified: str, /, *args: Any, **kwargs: Any) -> Any:
+def _kernel(qualified: str, /, *args: Any, **kwargs: Any) -> Any:
     op, policy = _look_up(qualified)
-    if policy is None and job.has_gpus:
+    if policy is None and _local.may_wait:
         raise UnknownPolicyError(f"it calls {qualified} under autocast")
     set_excluded(_KEY, True)
     try:
@@ -141,7 +142,9 @@ def _in_float32(op: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 def _in_float32_by_default(op: Function, args: Arguments, kwargs: Keywords) -> Any:
     names_type = any(isinstance(each, torch.dtype) for each in (*args, *kwargs.values()))
-    return op(*args, **kwargs) if names_type else _in_float32(op, args, kwargs)
+    if not names_type and _is_eligible(args[0]):
+        kwargs = {**kwargs, "dtype": torch.float32}
+    return op(*args, **kwargs)
 
 
 def _in_widest(op: Function, args: Arguments, kwargs: Keywords) -> Any:

@@ -11,7 +11,7 @@ from torch import UntypedStorage
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function, Patches
 from .._pytorch.wrappers import BEFORE_PYTORCHS_OWN_LOADERS
-from . import addresses, appearances, autocast, marks, pinning
+from . import marks
 from .job import Job
 
 
@@ -22,8 +22,6 @@ def install(patches: Patches, job: Job) -> None:
         priority, functools.partial(_tag, job), functools.partial(_load, job)
     )
     patches.wrap(UntypedStorage, "cuda", _send, job)
-    for part in (addresses, appearances, autocast, pinning):
-        part.install(patches, job)
 
 
 def _tag(job: Job, storage: UntypedStorage) -> str | None:

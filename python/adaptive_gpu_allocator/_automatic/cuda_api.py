@@ -19,7 +19,6 @@ from . import (
     cuda_names,
     cuda_waits,
     events,
-    handlers,
     indices,
     memory_figures,
     streams,
@@ -41,7 +40,6 @@ def install(patches: Patches, job: Job) -> None:
             cuda_waits.install(patches, job, each)
     _install_beneath(patches, job)
     events.install(patches, job)
-    patches.wrap(Tensor, "pin_memory", _pin_memory, job)
     patches.wrap(torch.nn.RNNBase, "flatten_parameters", _only_on_gpu, job)
     patches.wrap(torch.nn.DataParallel, "forward", _data_parallel, job)
 
@@ -263,11 +261,6 @@ _STEERING: dict[str, Function] = {
 
 
 # Outside torch.cuda.
-
-
-def _pin_memory(job: Job, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    with threads.calling():
-        return original(tensor, *args, **kwargs) if handlers.can_pin(job) else tensor
 
 
 def _data_parallel(job: Job, original: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,8 @@
 """Chooses how each call of PyTorch is handled, and handles those that report a device."""
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +15,6 @@ from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
 from . import differences, marks, stand_in, threads, transfers, visits
 from .job import Job
-from .pinning import can_pin as can_pin
 from .transfers import create as create
 from .transfers import is_on_gpu as is_on_gpu
 from .transfers import named_device as named_device
@@ -23,12 +24,34 @@ Handler = Callable[[Job, Function, Arguments, Keywords], Any]
 _FIRST_GPU = torch.device("cuda", 0)
 _MARKS_GRADIENTS = f"{__name__}.marks_gradients"
 
+# These functions of PyTorch leave an argument out when they hand a call to a mode.
+_LOST_ARGUMENTS: dict[Function, str] = {
+    torch.nn.functional.l1_loss: "weight",
+    torch.chain_matmul: "out",
+    Tensor.dim_order: "ambiguity_check",
+}
+
 
 def choose(func: Function) -> Handler | None:
     """None is for an op that needs no more than its operands' device."""
     if func in _HANDLERS:
         return _HANDLERS[func]
-    return create if func in default_device._device_constructors() else differences.choose(func)
+    if func in default_device._device_constructors():
+        return create
+    handler = differences.choose(func)
+    if func in _LOST_ARGUMENTS:
+        return functools.partial(_with_lost_argument, handler or create)
+    return handler
+
+
+def _with_lost_argument(
+    usual: Handler, job: Job, func: Function, args: Arguments, kwargs: Keywords
+) -> Any:
+    """The call that has handed itself to the mode is still on the stack, with the argument."""
+    name = _LOST_ARGUMENTS[func]
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    given = next((each.f_locals for each in frames if each.f_code is func.__code__), {})
+    return usual(job, func, args, {name: given[name], **kwargs} if name in given else kwargs)
 
 
 def _as_it_is(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:

@@ -4,6 +4,9 @@ import os
 
 from .._pytorch.patching import Patches
 from . import (
+    addresses,
+    appearances,
+    autocast,
     autograd,
     checkpoints,
     claims,
@@ -17,6 +20,7 @@ from . import (
     gpu_only,
     loading,
     loans,
+    pinning,
     safe_points,
     streams,
     threads,
@@ -29,6 +33,10 @@ from .mover import Mover
 _PARTS = (
     cuda_api,
     streams,
+    addresses,
+    appearances,
+    autocast,
+    pinning,
     checkpoints,
     autograd,
     safe_points,

@@ -1,5 +1,6 @@
 """Runs on the CPU an op that the program meant for the GPU."""
 
+import re
 from typing import Any
 
 import torch
@@ -13,12 +14,7 @@ from .job import Job
 from .moves import FLOAT16, is_slow_on_cpu
 
 # In the errors that a GPU might not raise. It divides an integer by zero, for one.
-_ONLY_ON_CPU = (
-    "CPU' backend",
-    "not implemented for '",
-    "kernel registered for cpu",
-    "ZeroDivision",
-)
+_ONLY_ON_CPU = re.compile("(?i:cpu|cuda|mkl)|Half|BFloat16|not implemented for|ZeroDivision")
 
 
 def compute(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -88,7 +84,7 @@ def reason_to_retry(job: Job, func: Function, error: Exception) -> str | None:
     if isinstance(error, autocast.UnknownPolicyError):
         return str(error)
     # An extension refuses a CPU tensor in words of its own.
-    if job.has_own_kernels or any(words in str(error) for words in _ONLY_ON_CPU):
+    if job.has_own_kernels or _ONLY_ON_CPU.search(str(error)):
         return f"{name_of(func)} does not run on the CPU"
     return None
 

@@ -70,8 +70,8 @@ def _create_by_default(
 ) -> Any:
     if not job.stands_in:
         return func(*args, **kwargs)
-    is_converted = func in _CONVERTERS and isinstance(source, Tensor)
-    if is_converted or func not in default_device._device_constructors():
+    follows_source = func in (*_CONVERTERS, torch.vander) and isinstance(source, Tensor)
+    if follows_source or func not in default_device._device_constructors():
         return stand_in.compute(job, func, args, kwargs)
     result = func(*args, **kwargs)
     if "out" not in kwargs:

@@ -229,6 +229,11 @@ repr(gpu(2)), repr(nn.Parameter(gpu(2))), repr(host(2, requires_grad=True).cuda(
 pickle.loads(pickle.dumps([gpu(2), host(2), nn.Parameter(gpu(2))]))
 copy.deepcopy(labelled(host(2), gpu(2))).label, copy.deepcopy(labelled(gpu(2), host(2))).label
 copy.deepcopy(linear().cuda()).weight
+torch.set_rng_state(torch.get_rng_state().cuda())
+F.l1_loss(gpu(2), -gpu(2), weight=gpu(2) ** 4), F.l1_loss(host(2), -host(2), weight=host(2) ** 4)
+torch.chain_matmul(gpu(2, 2), gpu(2, 2), out=(out := gpu(2, 2))), out
+gpu(1, 1, 2, 2).dim_order(ambiguity_check=True)
+torch.vander(gpu(2)), torch.linspace(gpu(), gpu() + 1, 2), torch.full((2,), gpu())
 cast(lambda: linear().cuda()(gpu(2))), cast(lambda: linear()(host(2)))
 cast(lambda: (linear().cuda()(gpu(2)), linear()(host(2))), torch.bfloat16, "cpu")
 cast(lambda: cast(lambda: (gpu(2, 2) @ gpu(2), host(2, 2) @ host(2))), torch.bfloat16, "cpu")
@@ -290,6 +295,8 @@ gpu(2).apply_(abs)
 torch.histogram(gpu(4), 2)
 index(1, 2, device="cuda") @ index(1, 2, device="cuda")
 index(1, 2, device="cuda") // 0
+torch.linalg.lstsq(gpu(3, 2), gpu(3, 1))
+torch.fft.rfft(cast(lambda: gpu(2, 2) @ gpu(2)))
 custom_op_under_autocast()
 linear().cuda().half()
 gpu(2).data_ptr()
