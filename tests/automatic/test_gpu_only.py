@@ -40,7 +40,10 @@ COUNTING = """
     assert counter.get_total_flops() == 64
 """
 
-TRACE = "assert 'cuda' in torch.jit.trace(lambda x: x + torch.ones(1).cuda(), model.bias).code"
+TRACE = """
+    trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace
+    assert "cuda" in trace(lambda x: x + torch.ones(1).cuda(), model.bias.detach()).code
+"""
 
 DISTRIBUTED = """
     store = torch.distributed.HashStore()

@@ -10,6 +10,10 @@ from pytorch.puppets import ASKED_TO_MOVE_OFF
 TRAINING = Path(__file__).parent / "programs/long_training.py"
 
 
+def has_memory(broker):
+    return any(each["allocated_bytes"] for each in broker.devices()[0]["processes"])
+
+
 def test_an_unmodified_job_makes_way_for_an_urgent_one_and_loses_nothing(simulate):
     broker = simulate("1", "--move-after", "4s")
     printed = broker.folder / "losses"
@@ -23,10 +27,10 @@ def test_an_unmodified_job_makes_way_for_an_urgent_one_and_loses_nothing(simulat
     urgent = broker.hold("--priority", "high", name="urgent")
     assert broker.job("urgent")["reason"] == "it has a higher priority"
     assert broker.job("job")["state"] == "cpu"
-    assert not any(each["allocated_bytes"] for each in broker.devices()[0]["processes"])
+    assert not has_memory(broker)
     wait_until(lambda: broker.job("job")["estimate"]["speed_up"], "it is timed on both sides")
     urgent.communicate()
-    broker.wait_for("job", "gpu")
+    wait_until(lambda: has_memory(broker), "it is back on the GPU")
 
     said = job.communicate()[1].splitlines()
     assert job.returncode == 0

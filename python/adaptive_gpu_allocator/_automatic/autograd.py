@@ -8,7 +8,7 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_map_only
 
 from .._pytorch.patching import Function, Patches
-from . import loans, marks, threads, visits
+from . import loans, marks, stacks, threads, visits
 from .graphs import hooks, node_hooks, saved, sides, stale
 from .job import Job
 
@@ -62,6 +62,7 @@ def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Fun
     return handle
 
 
+@stacks.unsafe
 def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
     if job.stands_in and not torch.compiler.is_dynamo_compiling():

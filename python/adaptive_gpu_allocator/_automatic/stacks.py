@@ -3,9 +3,11 @@ where no search for tensors can find them."""
 
 import functools
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 
 import torch
+
+from .._pytorch.patching import Function
 
 _UNSAFE_MODULES = (
     "copy",
@@ -20,11 +22,20 @@ _UNSAFE_MODULES = (
     "torch.storage",
     "torch.utils.checkpoint",
 )
+_unsafe_code: set[CodeType] = set()
+
+
+def unsafe(function: Function) -> Function:
+    """For a wrapper of such code, where that is C++ and has no frame."""
+    _unsafe_code.add(function.__code__)
+    return function
 
 
 def is_unsafe(frame: FrameType | None) -> bool:
     """Takes a thread's innermost frame."""
-    while frame and not _is_unsafe_module(frame.f_globals.get("__name__")):
+    while frame and not (
+        frame.f_code in _unsafe_code or _is_unsafe_module(frame.f_globals.get("__name__"))
+    ):
         frame = frame.f_back
     return frame is not None or torch.autograd.forward_ad._current_level >= 0
 
@@ -34,6 +45,7 @@ def is_unsafe_here() -> bool:
     state = torch._C
     return bool(
         state._current_graph_task_id() != -1
+        or state._are_functorch_transforms_active()
         or state._len_torch_dispatch_stack()
         or state._get_tracing_state()
         or is_unsafe(sys._getframe())

@@ -18,6 +18,7 @@ def install(patches: Patches, job: Job) -> None:
         (torch.export, "export_for_training", "torch.export"),
         (torch.jit, "trace", "torch.jit.trace"),
         (torch.jit, "trace_module", "torch.jit.trace"),
+        (torch.jit._trace, "trace", "torch.jit.trace"),
         (torch.jit, "_get_trace_graph", "torch.jit.trace"),
         (torch.autograd.profiler.profile, "__init__", "the profiler"),
         (torch.profiler.profile, "__init__", "the profiler"),
