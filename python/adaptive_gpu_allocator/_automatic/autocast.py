@@ -19,7 +19,8 @@ from .._pytorch.steering import Arguments, Keywords
 from . import autocast_ops, marks, schemas
 from .job import Job
 
-_KEY = torch._C.DispatchKey.AutocastIPU  # that of a device that no CUDA build has
+# The key of a device that no CUDA build has.
+_KEY = torch._C.DispatchKey.AutocastIPU  # type: ignore[attr-defined]
 _OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 
 

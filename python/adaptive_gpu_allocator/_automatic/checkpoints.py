@@ -35,7 +35,7 @@ def _load(job: Job, storage: UntypedStorage, location: str) -> UntypedStorage | 
         return None
     job.need()
     if job.gpu:
-        return storage.to(device=job.gpu)  # type: ignore[return-value]
+        return storage.to(device=job.gpu)  # type: ignore[no-any-return]
     copy: UntypedStorage = storage.clone()  # the original may be a mapping of the file
     marks.add_storage(copy)
     return copy

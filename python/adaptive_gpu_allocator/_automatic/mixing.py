@@ -43,8 +43,8 @@ _HOST_SCALAR_AT = {
 }
 # These read only the shape or the type of their other operands, or copy from them.
 _FOLLOW_THE_FIRST = schemas.names("""
-    _has_compatible_shallow_copy_type copy expand_as is_same_size module_load narrow new_tensor
-    reshape_as resize_as result_type view_as
+    _has_compatible_shallow_copy_type _nested_view_from_jagged copy expand_as is_same_size
+    module_load narrow reshape_as resize_as result_type view_as
 """)
 # These return views, which stay where their operands are.
 _KEEP_EACH = schemas.names("atleast_1d atleast_2d atleast_3d broadcast_tensors")

@@ -1,5 +1,6 @@
 """The calls of PyTorch that make a tensor on a device, or send one there."""
 
+import functools
 from typing import Any
 
 import torch
@@ -124,6 +125,20 @@ def _new(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     return create(job, func, args, kwargs)
 
 
+def _new_tensor(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    data = args[1] if len(args) > 1 else kwargs.get("data")
+    if job.stands_in and isinstance(data, Tensor) and kwargs.get("device") is None:
+        leader = args[0] if _new_tensor_follows_self() else data
+        kwargs = {**kwargs, "device": "cuda" if marks.has(leader) else leader.device}
+    return create(job, func, args, kwargs)
+
+
+@functools.cache
+def _new_tensor_follows_self() -> bool:
+    """In older versions it stays where its data is."""
+    return torch.empty(0, device="meta").new_tensor(torch.empty(0, device="cpu")).is_meta
+
+
 # Sending tensors.
 
 
@@ -239,6 +254,7 @@ HANDLERS = {
     Tensor.__array__: _numpy,
     Tensor.share_memory_: _share_memory,
     Tensor.new: _new,
+    Tensor.new_tensor: _new_tensor,
     **{
         getattr(torch, f"sparse_{layout}_tensor"): _create_sparse
         for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")

@@ -185,7 +185,9 @@ def main(path, count, *chosen):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     ops.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)  # it would hide draws
-    entries = {op.full_name: (op, calls_of_op) for op in ops.op_db}
+    entries = {
+        f"{op.name}.{op.variant_test_name}".rstrip("."): (op, calls_of_op) for op in ops.op_db
+    }
     entries |= {info.name: (info, calls_of_module) for info in module_db}
     if len(chosen) == 1 and chosen[0].isdigit():
         chosen = random.Random(0).sample(sorted(entries), int(chosen[0]))
