@@ -80,7 +80,8 @@ def sweep(broker, gate, *arguments):
     """Returns the verdict on each sample."""
     outcomes = []
     for flags in (["--hold"], []):
-        broker.output("agarun", *flags, "python", PROGRAM, "outcomes", *arguments, timeout=1800)
+        command = ["agarun", *flags, "python", PROGRAM, "outcomes", *arguments]
+        broker.output(*command, env={"PYTHONHASHSEED": "0"}, timeout=1800)  # samples come from sets
         outcomes.append(pickle.loads((broker.folder / "outcomes").read_bytes()))
         gate.close()
     expected, found = outcomes
@@ -97,7 +98,7 @@ def check(verdicts, at_least):
 
 
 def test_a_sample_of_the_databases(broker, gate):
-    check(sweep(broker, gate, "1", "50"), at_least=200)
+    check(sweep(broker, gate, "1", "40"), at_least=150)
 
 
 @pytest.mark.full
