@@ -101,7 +101,8 @@ int aga_acquire(aga_t *aga, int timeout_ms);
  * turn comes the GPUs are put on offer. An offer stands until another job has wanted it for
  * 0.45 s. To be sure of its turn, a program therefore polls aga_fd() in a thread, or calls
  * aga_should_move() several times a second. One that misses a turn is passed over until it calls
- * that again, and after two it goes to the back of the queue. */
+ * that again, and after two it goes to the back of the queue. If its calls are up to 10 s apart,
+ * its next offer then lasts long enough for one of them. */
 int aga_enqueue(aga_t *aga);
 
 /* Returns 1 if the program should change sides, and otherwise 0 or an error. Never blocks. The

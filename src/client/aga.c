@@ -134,6 +134,17 @@ static bool holds(const aga_t *aga)
     return aga->session.standing == WIRE_GRANTED;
 }
 
+/* Takes in the broker's news, for a call that would see an offer. */
+static int look_for_offer(aga_t *aga)
+{
+    int result = handle_catch_up(aga);
+    int64_t now = clock_ms();
+
+    session_pong(&aga->session, now - aga->looked_at);
+    aga->looked_at = now;
+    return result;
+}
+
 static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t timeout_ms)
 {
     struct session_request request = {
@@ -147,7 +158,7 @@ static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t
 
     aga->session.retry_at = 0;
 
-    int result = handle_catch_up(aga);
+    int result = look_for_offer(aga);
     if (holds(aga))
         return AGA_OK;
     if (result < 0 && manner == WIRE_TRY)
@@ -274,8 +285,7 @@ int aga_should_move(aga_t *aga)
 
     if (result < 0)
         return result;
-    result = handle_catch_up(aga);
-    session_pong(&aga->session);
+    result = look_for_offer(aga);
     if (result == AGA_OK || holds(aga))
         result = session_should_move(&aga->session);
     return handle_leave(aga, result);

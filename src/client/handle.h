@@ -24,6 +24,7 @@ struct aga {
     bool movable;
     uint64_t command;
     struct steps steps;
+    int64_t looked_at; /* for an offer */
 
     int pollable;   /* an epoll of the socket and the next two; -1 until aga_fd() is called */
     int offer_flag; /* an eventfd that is set while the program should move */

@@ -197,10 +197,12 @@ int session_release(struct session *session, struct problem *problem)
     return request(session, (struct wire_message){.type = WIRE_RELEASE}, problem);
 }
 
-void session_pong(struct session *session)
+void session_pong(struct session *session, int64_t gap_ms)
 {
+    struct wire_message pong = {.type = WIRE_PONG, .span = (uint64_t)gap_ms};
+
     if (session->pinged)
-        tell(session, (struct wire_message){.type = WIRE_PONG}, &(struct problem){""});
+        tell(session, pong, &(struct problem){""});
     session->pinged = false;
 }
 

@@ -101,8 +101,9 @@ int session_enter(struct session *session, bool on_cpu, uint64_t cores, struct p
 int session_decline(struct session *session, struct problem *problem);
 int session_release(struct session *session, struct problem *problem);
 
-/* Tells the broker, if it has asked, that an offer would be seen. Never waits. */
-void session_pong(struct session *session);
+/* Tells the broker, if it has asked, that an offer would be seen. `gap_ms` is how long the program
+ * had not looked for one, or 0 if that is unknown. Never waits. */
+void session_pong(struct session *session, int64_t gap_ms);
 
 /* The second is for a process that shares the session with one that has called the first. */
 void session_started(struct session *session, pid_t program, pid_t keeper);

@@ -56,7 +56,7 @@ static void pong_late(struct reservation *reservation)
         reservation->pong_at = clock_deadline(PONG_DELAY_MS);
     } else if (!clock_left(reservation->pong_at)) {
         reservation->pong_at = 0;
-        session_pong(reservation->session);
+        session_pong(reservation->session, 0);
     }
 }
 

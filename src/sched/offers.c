@@ -10,6 +10,41 @@
 #define SHORTEST_MS 80 /* of an offer that the end of such a run cuts short */
 #define PING_MS (SCHED_OFFER_MS - QUIET_MS)
 
+void offers_reset(struct ticket *ticket)
+{
+    ticket->drowsy = ticket->pinged = ticket->lost_place = false;
+    ticket->long_answer = 0;
+}
+
+/* A program that looks only every few seconds would miss every turn while other jobs keep coming.
+ * Once that has cost it its place, it is given the time that it needs. */
+void offers_note_pong(const struct sched *sched, struct ticket *ticket, int64_t gap)
+{
+    bool is_late = sched->now - ticket->pinged_at >= QUIET_MS;
+
+    ticket->pinged = false;
+    if (ticket->lost_place && is_late && gap > PING_MS && gap <= SCHED_LONG_OFFER_MS)
+        ticket->long_answer = gap + gap / 2;
+}
+
+static int64_t answer_time(const struct ticket *ticket)
+{
+    return ticket->long_answer ? ticket->long_answer : PING_MS;
+}
+
+static void make_drowsy(struct ticket *ticket)
+{
+    ticket->drowsy = true;
+    ticket->long_answer = 0;
+}
+
+static void send_back(struct sched *sched, struct ticket *ticket)
+{
+    /* One that misses even a long offer must miss two more turns to get another. */
+    ticket->lost_place = !ticket->long_answer;
+    queue_send_back(sched, ticket);
+}
+
 void offers_begin(struct ticket *ticket)
 {
     ticket->offer = (struct offer){0};
@@ -47,7 +82,8 @@ static void ping(struct sched *sched, struct ticket *ticket)
     if (ticket->pinged)
         return;
     ticket->pinged = true;
-    ticket->ping_due = sched->now + PING_MS;
+    ticket->pinged_at = sched->now;
+    ticket->ping_due = sched->now + answer_time(ticket);
     sched->pings_due = MIN(sched->pings_due, ticket->ping_due);
     ticket_tell(sched, ticket, (struct sched_action){.verb = SCHED_PING, .reason = SCHED_BEHIND});
 }
@@ -77,7 +113,7 @@ void offers_expire_pings(struct sched *sched)
             continue;
         }
         ticket->ping_due = INT64_MAX;
-        ticket->drowsy = true;
+        make_drowsy(ticket);
         queue_refile(sched, ticket);
     }
 }
@@ -90,7 +126,7 @@ static void count_miss(struct sched *sched, struct ticket *ticket)
         ticket->has_missed = true;
         ticket->missed_at = sched->now;
     } else if (sched->now - ticket->missed_at >= PING_MS) {
-        queue_send_back(sched, ticket);
+        send_back(sched, ticket);
     }
 }
 
@@ -107,10 +143,10 @@ static void pass_over_rivals(struct sched *sched, gpu_set gpus, bool all)
     }
     for (unsigned i = 0; i < passed->len; i++) {
         ticket = passed->pdata[i];
-        ticket->drowsy = true;
+        make_drowsy(ticket);
         ping(sched, ticket);
         if (all)
-            queue_send_back(sched, ticket);
+            send_back(sched, ticket);
         else
             count_miss(sched, ticket);
     }
@@ -128,30 +164,39 @@ static bool is_in_run(const struct sched *sched, const struct ticket *ticket)
            ticket->offer.wanted_at <= sched->lapsed_at;
 }
 
+/* Whether the job has its offer only because no other job could take it. */
+static bool is_last_resort(const struct ticket *ticket)
+{
+    return ticket->drowsy && ticket->reason != SCHED_OVERDUE;
+}
+
 /* When the offer must give way to a job that waits, however little time it has had. */
 static int64_t cut_off(const struct sched *sched, const struct ticket *ticket)
 {
-    if (!is_in_run(sched, ticket))
+    if (!is_in_run(sched, ticket) || is_last_resort(ticket) || ticket->long_answer)
         return INT64_MAX;
     return MAX(sched->lapsing_since + STALL_MS, ticket->offer.wanted_at + SHORTEST_MS);
 }
 
 static void lapse(struct sched *sched, struct ticket *ticket, enum readiness rival, bool is_cut_off)
 {
-    if (is_old(sched, ticket) || is_cut_off)
-        queue_send_back(sched, ticket);
+    /* At its old place, an overdue job would be offered the GPU again at once. */
+    if (is_old(sched, ticket) || is_cut_off || ticket->long_answer ||
+        ticket->reason == SCHED_OVERDUE)
+        send_back(sched, ticket);
     else
         count_miss(sched, ticket);
     if (rival >= READINESS_AWAKE)
         pass_over_rivals(sched, ticket->gpus, is_cut_off);
-    ticket->drowsy = ticket->pinged = true;
+    make_drowsy(ticket);
+    ticket->pinged = true;
+    ticket->pinged_at = sched->now;
     ticket->ping_due = INT64_MAX;
 }
 
-/* A drowsy job has an offer only if no other could take it, so it holds up no run of others. */
 static void extend_run(struct sched *sched, const struct ticket *ticket)
 {
-    if (ticket->drowsy || ticket->offer.stage == OFFER_STANDING)
+    if (is_last_resort(ticket) || ticket->offer.stage == OFFER_STANDING)
         return;
     if (!is_in_run(sched, ticket))
         sched->lapsing_since = MAX(ticket->offer.wanted_at, sched->now - SCHED_OFFER_MS);
@@ -161,7 +206,7 @@ static void extend_run(struct sched *sched, const struct ticket *ticket)
 static void enter_stage(struct sched *sched, struct ticket *ticket, enum offer_stage stage)
 {
     ticket->offer.stage = stage;
-    ticket->offer.due = sched->now + (stage == OFFER_WANTED ? QUIET_MS : PING_MS);
+    ticket->offer.due = sched->now + (stage == OFFER_WANTED ? QUIET_MS : answer_time(ticket));
     if (stage == OFFER_WANTED)
         ticket->offer.wanted_at = sched->now;
     else
@@ -197,8 +242,7 @@ static bool has_lapsed(struct sched *sched, struct ticket *ticket, enum readines
 bool offers_review(struct sched *sched, struct ticket *ticket)
 {
     enum readiness rival = readiest_rival(sched, ticket);
-    bool is_cut_off =
-        rival == READINESS_WAITING && !ticket->drowsy && cut_off(sched, ticket) <= sched->now;
+    bool is_cut_off = rival == READINESS_WAITING && cut_off(sched, ticket) <= sched->now;
 
     if (!is_cut_off && !has_lapsed(sched, ticket, rival))
         return false;

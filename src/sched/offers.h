@@ -8,6 +8,12 @@
 
 #include "sched/state.h"
 
+/* The job has just joined the queue. */
+void offers_reset(struct ticket *ticket);
+
+/* The job has answered a ping, after it had not looked for `gap` milliseconds. */
+void offers_note_pong(const struct sched *sched, struct ticket *ticket, int64_t gap);
+
 /* The job has just been offered its GPUs. */
 void offers_begin(struct ticket *ticket);
 

@@ -330,15 +330,24 @@ size_t queue_place(const struct sched *sched, struct ticket *ticket)
     return place;
 }
 
-/* Jobs that no order of service could help must not stop the rest from ageing. */
+/* A drowsy job ages too, since it may see offers and yet be unable to answer pings. But several
+ * GPUs are not emptied for a job that may be stopped. */
+static bool ages(const struct sched *sched, const struct ticket *ticket)
+{
+    return needs_usable(sched, &ticket->need) &&
+           (!ticket->drowsy || demand_count(ticket->need.demand) == 1);
+}
+
+/* Jobs that no order of service could help must not stop the rest from ageing. In order of arrival,
+ * only a drowsy job can be passed over for ever. */
 static struct ticket *find_eldest(const struct sched *sched)
 {
     struct ticket *ticket;
     unsigned looked = 0;
 
     QUEUE_FOREACH (ticket, &sched->queue) {
-        if (!ticket->drowsy && needs_usable(sched, &ticket->need))
-            return ticket;
+        if (ages(sched, ticket))
+            return sched->settings.adapts || ticket->drowsy ? ticket : NULL;
         if (++looked == ELDEST_SEARCH)
             break;
     }
@@ -347,7 +356,7 @@ static struct ticket *find_eldest(const struct sched *sched)
 
 void queue_note_served(struct sched *sched, const struct ticket *ticket)
 {
-    const struct ticket *eldest = sched->settings.adapts ? find_eldest(sched) : NULL;
+    const struct ticket *eldest = find_eldest(sched);
 
     if (!eldest || eldest == ticket)
         return;
@@ -361,7 +370,7 @@ void queue_note_served(struct sched *sched, const struct ticket *ticket)
 
 struct ticket *queue_overdue(const struct sched *sched)
 {
-    if (!sched->settings.adapts || sched->eldest_passed < PASSES_ALLOWED ||
+    if (sched->eldest_passed < PASSES_ALLOWED ||
         sched->now - sched->eldest_since < sched->settings.ageing)
         return NULL;
 

@@ -213,7 +213,7 @@ static void join(struct sched *sched, struct ticket *ticket, const struct sched_
 {
     ticket->request = event->request;
     ticket->standby = event->type == SCHED_STANDBY;
-    ticket->drowsy = ticket->pinged = false;
+    offers_reset(ticket);
     ticket->sequence = 0;
     ticket->stamp = event->stamp;
     ticket->user->automatic_jobs += ticket_is_automatic(ticket);
@@ -339,7 +339,7 @@ static void apply_to_job(struct sched *sched, struct ticket *ticket,
         set_manner(sched, ticket, ticket->standby);
         break;
     case SCHED_PONG:
-        ticket->pinged = false;
+        offers_note_pong(sched, ticket, event->microseconds / 1000);
         set_manner(sched, ticket, ticket->standby);
         break;
     case SCHED_PRIORITY:

@@ -65,9 +65,8 @@ struct sched_request {
      * same one count as equal until each has been timed on both the CPU and a GPU. */
     uint64_t command;
     enum sched_priority priority;
-    int64_t
-        limit;    /* the most that its grant can last, as of each request; the caller enforces it */
-    bool movable; /* it can be asked to move off; counts for one GPU or less */
+    int64_t limit;  /* the most that its grant can last, as of each request; the caller's to keep */
+    bool movable;   /* it can be asked to move off; counts for one GPU or less */
     bool automatic; /* --gpus auto; counts if the demand is not stated */
 };
 
@@ -88,7 +87,9 @@ enum sched_event_type {
     SCHED_PEAK,  /* the holder has used up to `memory` on one GPU, its context included; send it
                   * every few seconds, changed or not, for an automatic job */
 
-    SCHED_PONG,     /* the job answers SCHED_PING, as any request of its own does too */
+    /* The job answers SCHED_PING, as any request of its own does too. It had not looked for
+     * `microseconds`, or 0 if that is unknown. */
+    SCHED_PONG,
     SCHED_PRIORITY, /* change to request.priority, keeping the time already waited */
     SCHED_REFUSE,   /* the holder cannot move off now; it is left alone for a while */
     SCHED_PIN,      /* the holder cannot move off for the rest of this grant */

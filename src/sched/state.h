@@ -110,9 +110,12 @@ struct ticket {
     uint64_t lender;    /* the job that moved off for its trial */
 
     bool pinged;
-    bool has_missed;  /* a turn, since it took its place in the queue */
+    bool has_missed; /* a turn, since it took its place in the queue */
+    bool lost_place; /* by missing turns */
+    int64_t pinged_at;
     int64_t ping_due; /* INT64_MAX once it has passed */
     int64_t missed_at;
+    int64_t long_answer; /* the time that it has for a ping or an offer; 0 for the usual time */
 
     struct offer offer;
     struct figures figures;

@@ -38,7 +38,7 @@ enum wire_type {
     WIRE_DECLINE = 12,  /* sequence; says no to moving off */
     WIRE_PRIORITY = 13, /* job, priority */
     WIRE_CLOCK = 14,    /* key: of a job with a limit */
-    WIRE_PONG = 15,     /* answers a standing that has `ping` */
+    WIRE_PONG = 15,     /* span: since it last looked; answers a standing that has `ping` */
     WIRE_PEAK = 20,     /* memory: the most that the job has had; fixed: the cap that is in force */
     WIRE_GROW = 21,     /* memory */
     WIRE_ORDER = 22,    /* name: the verb; text: its arguments, as a JSON object */

@@ -1,6 +1,7 @@
 """Jobs on the CPU that leave their offers unanswered, and those behind them."""
 
 import signal
+import time
 
 import pytest
 
@@ -56,3 +57,31 @@ def test_a_job_that_answers_wins_its_turn_behind_them(simulate, puppet):
     holder.stdin.close()
     take_offer(prompt)
     assert broker.job("waiter")["state"] == "waiting"
+
+
+def let_pass(seconds):
+    until = time.monotonic() + seconds
+    wait_until(lambda: time.monotonic() > until, "the program looks again")
+
+
+@pytest.mark.parametrize("look", ["should_move", pytest.param("try", marks=pytest.mark.full)])
+def test_a_program_that_looks_every_few_seconds_gets_its_third_turn(simulate, puppet, look):
+    broker = simulate("1")
+    holder = broker.hold()
+    slow = puppet(broker, "slow").does("enqueue")
+    for name, pause in ("first", 0.5), ("second", 3):
+        waiter = broker.spawn("agarun", "--hold", "--name", name, "cat")
+        broker.wait_for(name, "waiting")
+        holder.stdin.close()
+        broker.wait_for(name, "gpu")
+        holder = waiter
+        let_pass(pause)
+        slow(look)
+        wait_until(lambda: not broker.job("slow")["reason"].startswith(SILENT), "it is heard")
+
+    broker.spawn("agarun", "--hold", "--name", "third", "cat")
+    broker.wait_for("third", "waiting")
+    holder.stdin.close()
+    assert slow("readable 60000") == 1
+    let_pass(1)
+    slow.does("try")

@@ -18,6 +18,8 @@ enum kind {
     SILENT,   /* is stopped */
     SLOW,     /* looks every few seconds */
     STUBBORN, /* answers pings, and ignores offers */
+    POLLING,  /* like SLOW, and says how long it had not looked */
+    MUTE,     /* takes offers at once, and never answers pings */
 };
 
 struct job {
@@ -44,7 +46,7 @@ static void send(struct sched_event event)
         if (action->state == SCHED_GRANTED) {
             job->started = last_start = now;
             job->next = now + RUN_MS;
-        } else if ((job->kind == PROMPT || job->kind == STUBBORN) && job->next == NEVER) {
+        } else if (job->kind != WAITER && job->kind != SILENT && job->next == NEVER) {
             job->next = now + 40;
         }
     }
@@ -63,11 +65,16 @@ static void start(enum sched_policy policy, unsigned gpus)
         send((struct sched_event){.type = SCHED_UPDATE, .index = index, .gpu.memory = 100});
 }
 
+static bool is_slow(enum kind kind)
+{
+    return kind == SLOW || kind == POLLING;
+}
+
 static unsigned add(enum kind kind, unsigned gpus)
 {
     unsigned id = job_count++;
 
-    jobs[id] = (struct job){kind, kind == SLOW ? now + 700 + 53 * (int64_t)id : NEVER, NEVER};
+    jobs[id] = (struct job){kind, is_slow(kind) ? now + 700 + 53 * (int64_t)id : NEVER, NEVER};
     send((struct sched_event){.type = kind == WAITER ? SCHED_WAIT : SCHED_STANDBY,
                               .job = id,
                               .request = {.demand.gpus = (uint64_t)gpus * DEMAND_ONE_GPU,
@@ -85,14 +92,15 @@ static void act(unsigned id)
 {
     struct sched_ticket ticket = sched_ticket(sched, id);
     struct job *job = &jobs[id];
+    int64_t gap = job->kind == POLLING || job->kind == STUBBORN ? SLOW_MS : 0;
 
-    job->next = job->kind == SLOW && ticket.state != SCHED_GRANTED ? now + SLOW_MS : NEVER;
+    job->next = is_slow(job->kind) && ticket.state != SCHED_GRANTED ? now + SLOW_MS : NEVER;
     if (ticket.state == SCHED_GRANTED)
         send((struct sched_event){.type = SCHED_LEAVE, .job = id});
     else if (ticket.state == SCHED_OFFERED && job->kind != STUBBORN)
         send((struct sched_event){.type = SCHED_TRY, .job = id});
-    else if (ticket.pinged)
-        send((struct sched_event){.type = SCHED_PONG, .job = id});
+    else if (ticket.pinged && job->kind != MUTE)
+        send((struct sched_event){.type = SCHED_PONG, .job = id, .microseconds = gap * 1000});
 }
 
 static void advance(int64_t end)
@@ -202,6 +210,76 @@ TEST(slow_jobs_do_not_take_an_offer_from_each_other_for_ever)
         assert_true(jobs[id].started < NEVER);
 }
 
+/* Keeps two jobs waiting until the job has started, or the time has come. Returns the longest that
+ * the GPU stood idle before one of them started. */
+static int64_t play_stream(unsigned id, int64_t end)
+{
+    int64_t longest = 0;
+
+    while (jobs[id].started == NEVER && now < end) {
+        int64_t freed = last_start + RUN_MS;
+
+        while (job_count < JOBS &&
+               (jobs[job_count - 2].kind != WAITER || jobs[job_count - 2].started != NEVER))
+            add(WAITER, 1);
+        advance(end);
+        if (last_start >= freed && jobs[id].started == NEVER)
+            longest = MAX(longest, last_start - freed);
+    }
+    return longest;
+}
+
+TEST(jobs_that_look_every_few_seconds_do_not_starve_behind_later_ones)
+{
+    for (enum sched_policy policy = SCHED_SIMPLE; sched_policy_names[policy]; policy++) {
+        start(policy, 1);
+        add(WAITER, 1);
+        add_many(POLLING, 3);
+        for (unsigned id = 1; id <= 3; id++) {
+            play_stream(id, INT64_C(12) * RUN_MS);
+            assert_true(jobs[id].started < NEVER);
+        }
+    }
+}
+
+TEST(a_slow_job_that_is_then_stopped_has_one_long_offer)
+{
+    start(SCHED_ADAPTIVE, 1);
+    add(WAITER, 1);
+
+    unsigned slow = add(POLLING, 1);
+
+    assert_int_equal(play_stream(slow, INT64_C(3) * RUN_MS), SCHED_OFFER_MS);
+    jobs[slow] = (struct job){SILENT, NEVER, NEVER};
+    assert_in_range(play_stream(slow, INT64_C(7) * RUN_MS), SLOW_MS, 2 * SLOW_MS);
+    assert_int_equal(play_stream(slow, INT64_C(20) * RUN_MS), 0);
+}
+
+TEST(a_job_that_answers_pings_at_once_gets_no_long_offer)
+{
+    start(SCHED_ADAPTIVE, 1);
+    add(WAITER, 1);
+    assert_int_equal(play_stream(add(STUBBORN, 1), INT64_C(20) * RUN_MS), SCHED_OFFER_MS);
+}
+
+TEST(a_job_that_cannot_answer_pings_does_not_starve)
+{
+    for (enum sched_policy policy = SCHED_SIMPLE; sched_policy_names[policy]; policy++) {
+        struct sched_settings settings = sched_settings_for(policy);
+
+        settings.ageing = 60 * SECOND;
+        start(policy, 1);
+        send((struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
+        add(WAITER, 1);
+        add(SILENT, 1);
+
+        unsigned mute = add(MUTE, 1);
+
+        assert_int_equal(play_stream(mute, INT64_C(35) * RUN_MS), SCHED_OFFER_MS);
+        assert_true(jobs[mute].started < NEVER);
+    }
+}
+
 /* Whether the job would start now, but for an offer to a job that is not prompt. */
 static bool is_held_up_by_offers(unsigned waiter, unsigned gpus)
 {
@@ -299,6 +377,10 @@ int main(void)
         cmocka_unit_test(jobs_that_answer_only_pings_cost_two_offers),
         cmocka_unit_test(a_job_keeps_its_place_after_one_missed_turn_and_not_after_two),
         cmocka_unit_test(slow_jobs_do_not_take_an_offer_from_each_other_for_ever),
+        cmocka_unit_test(jobs_that_look_every_few_seconds_do_not_starve_behind_later_ones),
+        cmocka_unit_test(a_slow_job_that_is_then_stopped_has_one_long_offer),
+        cmocka_unit_test(a_job_that_answers_pings_at_once_gets_no_long_offer),
+        cmocka_unit_test(a_job_that_cannot_answer_pings_does_not_starve),
         cmocka_unit_test(silent_jobs_cost_a_waiting_one_less_than_a_second_in_all),
         cmocka_unit_test(no_mix_of_jobs_holds_up_a_waiting_one_for_a_second_in_a_row),
     };

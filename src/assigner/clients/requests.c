@@ -272,9 +272,11 @@ static void handle_figures(struct connection *connection, const struct wire_mess
 
 static void handle_pong(struct connection *connection, const struct wire_message *message)
 {
-    (void)message;
-    grants_step(connection->broker,
-                (struct sched_event){.type = SCHED_PONG, .job = connection->member->job->id});
+    struct sched_event pong = {.type = SCHED_PONG,
+                               .job = connection->member->job->id,
+                               .microseconds = (int64_t)MIN(message->span, INT32_MAX) * 1000};
+
+    grants_step(connection->broker, pong);
 }
 
 static void handle_priority(struct connection *connection, const struct wire_message *message)
