@@ -33,13 +33,10 @@ class Program(Puppet):
         """The GPUs' UUIDs, by their ordinals."""
         return self("os.environ['CUDA_VISIBLE_DEVICES']").split(",")
 
-    def wait_for_offer(self):
-        """Returns once the job has taken it, which it does by itself."""
+    def wait_until_moved(self):
         self("from adaptive_gpu_allocator._automatic import activation")
-        self.wait_until("bool(activation.installation.job.gpu) and bool(torch.empty(0).dim())")
-
-    def wait_until(self, code):
-        wait_until(lambda: self(code), code)
+        wait_until(lambda: self("bool(activation.installation.job.gpu)"), "the job has moved")
+        self("torch.empty(0)")  # which waits for the move to end
 
     def count_said(self, words):
         return sum(words in line for line in self.said())

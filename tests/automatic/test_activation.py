@@ -62,10 +62,17 @@ def test_threads_are_the_jobs_share_on_the_cpu_unless_the_program_chooses(broker
         assert each.begin() == "cpu"
         assert each("torch.get_num_threads()") == expected
         gate.holders.pop(uuid).communicate()
-        each.wait_for_offer()
+        each.wait_until_moved()
         assert each("step()") == "cuda"
     assert job("torch.get_num_threads()") != 37
     assert chooser("torch.get_num_threads()") == 3
+
+
+def test_a_generator_may_be_the_first_need(broker, gate, start):
+    gate.close()
+    job = start(broker)
+    job("generator = torch.Generator('cuda').manual_seed(1)")
+    assert job("where(torch.rand(1, device='cuda', generator=generator))") == "cpu"
 
 
 def test_lightnings_trainer_is_there_under_the_old_name(broker):

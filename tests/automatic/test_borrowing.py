@@ -165,7 +165,8 @@ def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
 
     # The simulator cannot run Triton's kernels.
     job("""
-        from adaptive_gpu_allocator._automatic import activation, gpu_only
+        from adaptive_gpu_allocator._automatic import activation
+        from adaptive_gpu_allocator._automatic.waits import gpu_only
         matrix = torch.zeros(2, 2).cuda()
         def kernel(column):
             column.data.fill_((where(column), column.stride()) == ("cuda", (2,)))

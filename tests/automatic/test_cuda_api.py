@@ -125,7 +125,8 @@ def test_ranks_keep_their_indices_and_an_unknown_function_waits(broker, gate, st
     assert job("torch.cuda.set_device(1); torch.cuda.current_device()") == 0
     assert "invalid device ordinal" in job.error("torch.cuda.set_device(2)")
     job("""
-        from adaptive_gpu_allocator._automatic import activation, cuda_api
+        from adaptive_gpu_allocator._automatic import activation
+        from adaptive_gpu_allocator._automatic.cuda import cuda_api
         from adaptive_gpu_allocator._pytorch.patching import Patches
         exec("def novelty(device=None): return str(device)", vars(torch.cuda.nvtx))
         cuda_api.install(Patches(), activation.installation.job)

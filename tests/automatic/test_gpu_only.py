@@ -12,7 +12,7 @@ NO_CPU_KERNEL = """
 """
 
 SLOW = """
-    from adaptive_gpu_allocator._automatic import safe_points
+    from adaptive_gpu_allocator._automatic.job import safe_points
     safe_points.LONGEST_PASS_SECONDS = 0
     step()
 """

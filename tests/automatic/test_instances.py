@@ -16,7 +16,7 @@ def test_jobs_take_an_instance_each_and_a_third_moves_over_from_the_cpu(simulate
     shown = third.visible()[0]
     for uuid in sorted(held, key=lambda uuid: uuid == shown):
         held[uuid].process.communicate()
-    third.wait_for_offer()
+    third.wait_until_moved()
     third("step()")
     assert third("step()") == "cuda"
     assert broker.job("third")["gpus"] == [shown]

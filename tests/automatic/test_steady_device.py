@@ -163,7 +163,7 @@ def test_on_the_cpu_and_after_a_move(broker, gate, start, ordinal):
 
     granted = job.visible()[ordinal]
     gate.leave_free(granted)
-    job.wait_for_offer()
+    job.wait_until_moved()
     assert job("step()") == "cuda"
     check(job, f"cuda:{ordinal}")
     assert gate.ever_used() == [granted]

@@ -11,7 +11,7 @@ import torch
 
 from .. import _variables
 from .._notices import say
-from . import libraries
+from .waits import libraries
 
 if TYPE_CHECKING:
     from .installation import Installation

@@ -3,32 +3,15 @@
 import os
 
 from .._pytorch.patching import Patches
-from . import (
-    addresses,
-    appearances,
-    autocast,
-    autograd,
-    checkpoints,
-    claims,
-    compiling,
-    cuda_api,
-    determinism,
-    distributed,
-    draws,
-    driverless,
-    exports,
-    gpu_only,
-    loading,
-    loans,
-    pinning,
-    safe_points,
-    streams,
-    threads,
-    tracing,
-)
-from .job import Job
+from .core import loans, threads
+from .cuda import cuda_api, streams
+from .draws import draws, generators
+from .job import safe_points
+from .job.job import Job
+from .job.mover import Mover
 from .mode import Mode
-from .mover import Mover
+from .ops import addresses, appearances, autocast, autograd, checkpoints, pinning
+from .waits import claims, compiling, determinism, distributed, exports, gpu_only, loading, tracing
 
 _PARTS = (
     cuda_api,
@@ -45,6 +28,7 @@ _PARTS = (
     distributed,
     determinism,
     draws,
+    generators,
     tracing,
     exports,
     claims,
@@ -65,8 +49,6 @@ class Installation:
     def _install(self, patches: Patches, job: Job) -> None:
         for part in _PARTS:
             part.install(patches, job)
-        if not job.has_gpus:
-            driverless.install(patches)
         job.cores.install(patches)
         threads.install(patches, lambda: Mode(job))
         mover = Mover(job, lambda: Mode(job))

@@ -9,9 +9,11 @@ from torch.compiler import is_dynamo_compiling
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from . import draw_calls, draws, gradients, handlers, loans, stand_in
-from .job import Job
-from .threads import Watch
+from .core import loans
+from .core.threads import Watch
+from .draws import draw_calls, draws
+from .job.job import Job
+from .ops import gradients, handlers, stand_in, transfers
 
 
 class Mode(Watch):
@@ -36,7 +38,7 @@ class Mode(Watch):
                 return self._call_with_loans(handler, func, args, kwargs or {})
             if handler is None:
                 if kwargs and "device" in kwargs:
-                    handler = handlers.create
+                    handler = transfers.create
                 elif self._job.stands_in:
                     return stand_in.compute(self._job, func, args, kwargs or {})
                 else:
@@ -51,7 +53,7 @@ class Mode(Watch):
         self, handler: handlers.Handler | None, func: Function, args: Arguments, kwargs: Keywords
     ) -> Any:
         operands = (*args, *kwargs.values())
-        usual = handlers.create if "device" in kwargs else stand_in.compute
+        usual = transfers.create if "device" in kwargs else stand_in.compute
         loans.reconcile(operands)
         result = (handler or usual)(self._job, func, args, kwargs)
         loans.reconcile(operands)
@@ -73,7 +75,7 @@ class _Handlers(dict[Function, handlers.Handler | None]):
     def __missing__(self, func: Function) -> handlers.Handler | None:
         handler = gradients.choose(func) or handlers.choose(func)
         if draw_calls.may_draw(func):
-            handler = functools.partial(draws.draw, handler or handlers.create)
+            handler = functools.partial(draws.draw, handler or transfers.create)
         self[func] = handler
         return handler
 

@@ -312,6 +312,12 @@ def checkpointing_repeats_its_dropout(move):
 
 
 @program
+def a_second_gpu_is_refused(move):
+    move()
+    return complaint(lambda: torch.ones(1, device="cuda:5"))[:34]
+
+
+@program
 def the_hosts_generator_is_refused(move):
     move()
     return complaint(lambda: torch.rand(1, device="cuda", generator=torch.Generator()))

@@ -11,8 +11,8 @@ from functools import partial
 import torch
 from torch import cuda
 
-from adaptive_gpu_allocator._automatic import cuda_names
-from adaptive_gpu_allocator._automatic.cuda_names import Kind
+from adaptive_gpu_allocator._automatic.cuda import cuda_names
+from adaptive_gpu_allocator._automatic.cuda.cuda_names import Kind
 
 warnings.simplefilter("ignore")
 

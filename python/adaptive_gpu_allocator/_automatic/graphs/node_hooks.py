@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
-from .. import marks
+from ..._pytorch.patching import Function
+from ..core import marks
 from . import hooks, sides
 
 _KEY = -1  # of the hook that marks. Those of the program's hooks count up from 0
@@ -26,13 +28,22 @@ def mark_their_gradients(outputs: Iterable[Any]) -> None:
 
 
 def _mark_first(node: Any) -> None:
-    for register in (node.register_prehook, node.register_hook):
-        known = hooks.dictionary_of(register)
-        if known and _KEY not in known:
-            others = known.copy()
-            known.clear()  # PyTorch reads it as a plain dict, in the order of insertion
-            known.update({_KEY: _mark, **others})
+    _put_first(node.register_prehook, marks.add)
+    may_reach_host = marks.SOURCE_IS_HOST in node.metadata or isinstance(node, BackwardCFunction)
+    _put_first(node.register_hook, _mark_given if may_reach_host else _mark_both)
 
 
-def _mark(*gradients: hooks.Gradients) -> None:
-    marks.add(gradients)
+def _put_first(register: Function, mark: Function) -> None:
+    known = hooks.dictionary_of(register)
+    if known and _KEY not in known:
+        others = known.copy()
+        known.clear()  # PyTorch reads it as a plain dict, in the order of insertion
+        known.update({_KEY: mark, **others})
+
+
+def _mark_given(results: hooks.Gradients, given: hooks.Gradients) -> None:
+    marks.add(given)
+
+
+def _mark_both(results: hooks.Gradients, given: hooks.Gradients) -> None:
+    marks.add((results, given))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from ..._pytorch.moving import is_plain
-from .. import marks
+from ..core import marks
 from . import accumulators, hooks, proxies, saved, sides, slots
 from .formulas import Formula, Placement, in_own_backward
 from .hooks import Gradients

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._pytorch.patching import Function, Patches
-from .. import marks, threads
+from ..core import marks, threads
 
 _RAW = "_raw_saved_"
 

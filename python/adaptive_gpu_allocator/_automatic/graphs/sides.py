@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import marks
+from ..core import marks
 from .accumulators import is_accumulator
 
 # Whether a node's gradients are on the host, where that does not follow from the nodes after it.

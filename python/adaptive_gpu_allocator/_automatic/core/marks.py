@@ -1,0 +1,160 @@
+"""Tells the CPU tensors that stand in for GPU tensors from those that the program put on the host.
+
+The mark is on the storage, so views and parameters share it, and no checkpoint carries it.
+A sparse tensor has it on the storage of its values.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch._C import _functorch
+
+from ..._pytorch import followers
+
+_ATTRIBUTE = "_aga_stand_in"
+_ON_HOST = "_aga_host"
+_CPU = torch.device("cpu")
+_PLAIN = frozenset((Tensor, torch.nn.Parameter))
+_NEVER_TENSORS = frozenset((int, float, bool, str, slice, type(None), torch.Size, torch.dtype))
+_real_storage = torch._C.TensorBase.untyped_storage
+_real_device = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
+
+# The bits of what sides_of() returns.
+HOST, STAND_IN = 1, 2
+
+# In the metadata of the grad_fn of a transfer between the host and the stand-in.
+SOURCE_IS_HOST = "aga_source_is_host"
+
+_total = 0
+_peak = 0
+
+
+class _Mark:
+    """Counts its storage's bytes for as long as that lives."""
+
+    __slots__ = ("_size",)
+
+    def __init__(self, size: int) -> None:
+        global _total, _peak
+        self._size = size
+        _total += size
+        if _total > _peak:
+            _peak = _total
+
+    def __del__(self) -> None:
+        global _total
+        _total -= self._size
+
+
+def bytes_in_use() -> int:
+    return _total
+
+
+def peak_bytes() -> int:
+    """The most that bytes_in_use() has been since reset_peak()."""
+    return _peak
+
+
+def reset_peak() -> None:
+    global _peak
+    _peak = _total
+
+
+def storage_of(tensor: Tensor) -> UntypedStorage | None:
+    """None is for a tensor that has no storage at all, which is noted by its identity instead."""
+    try:
+        if type(tensor) in _PLAIN:
+            return _real_storage(tensor)
+        with torch._C.DisableTorchFunction():
+            return _real_storage(tensor)
+    except RuntimeError:
+        with torch._C.DisableTorchFunction():
+            inner = _inner(tensor)
+        return None if inner is None else storage_of(inner)
+
+
+def _inner(tensor: Tensor) -> Tensor | None:
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        return _functorch.get_unwrapped(tensor)
+    if tensor.is_sparse:
+        return tensor._values()
+    return tensor.detach().values() if "sparse" in str(tensor.layout) else None
+
+
+def storage_has(storage: UntypedStorage) -> bool:
+    return hasattr(storage, _ATTRIBUTE)
+
+
+def has(tensor: Tensor) -> bool:
+    storage = storage_of(tensor)
+    return followers.includes(tensor) if storage is None else hasattr(storage, _ATTRIBUTE)
+
+
+def any_in(values: Iterable[Any]) -> bool:
+    return sides_of(values) >= STAND_IN
+
+
+def sides_of(values: Iterable[Any]) -> int:
+    """Where the tensors among the values are. Every op comes through here, hence the shortcuts."""
+    sides = 0
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN:
+            try:
+                sides |= STAND_IN if hasattr(_real_storage(value), _ATTRIBUTE) else HOST
+            except RuntimeError:
+                sides |= STAND_IN if has(value) else HOST
+        elif kind in _NEVER_TENSORS:
+            continue
+        elif issubclass(kind, (list, tuple)):
+            sides |= sides_of(value)
+        elif issubclass(kind, Tensor):
+            sides |= STAND_IN if has(value) else HOST
+    return sides
+
+
+def add_storage(storage: UntypedStorage) -> None:
+    if not hasattr(storage, _ATTRIBUTE) and _real_device(storage) == _CPU:
+        setattr(storage, _ATTRIBUTE, _Mark(storage.nbytes()))
+
+
+def add(value: object, operands: Iterable[Any] = ()) -> None:
+    """Marks the tensors in a result, but for those that are views of an operand on the host."""
+    if isinstance(value, Tensor):
+        storage = storage_of(value)
+        if storage is None:
+            followers.add(value)
+        elif not (operands and _is_shared(storage, operands)):
+            add_storage(storage)
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            add(item, operands)
+
+
+def note_on_host(value: object) -> None:
+    """For a tensor that the program made there. Gradients have no mark either, at first."""
+    if isinstance(value, Tensor) and (storage := storage_of(value)) is not None:
+        setattr(storage, _ON_HOST, True)
+
+
+def is_surely_on_host(tensor: Tensor) -> bool:
+    return hasattr(storage_of(tensor), _ON_HOST)
+
+
+def share(one: Tensor, other: Tensor) -> bool:
+    storage = storage_of(one)
+    return storage is not None and storage is storage_of(other)
+
+
+def _is_shared(storage: UntypedStorage, operands: Iterable[Any]) -> bool:
+    return any(storage_of(each) is storage for each in tensors_in(operands))
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)

@@ -1,0 +1,57 @@
+"""Says whether a thread is in code that a move would break, since it has noted devices or storages
+where no search for tensors can find them."""
+
+import functools
+import sys
+from types import CodeType, FrameType
+
+import torch
+
+from ..._pytorch.patching import Function
+
+_UNSAFE_MODULES = (
+    "copy",
+    "pickle",
+    "safetensors",
+    "torch._functorch",
+    "torch._utils",
+    "torch.autograd.function",
+    "torch.autograd.graph",
+    "torch.multiprocessing.reductions",
+    "torch.serialization",
+    "torch.storage",
+    "torch.utils.checkpoint",
+)
+_unsafe_code: set[CodeType] = set()
+
+
+def unsafe(function: Function) -> Function:
+    """For a wrapper of such code, where that is C++ and has no frame."""
+    _unsafe_code.add(function.__code__)
+    return function
+
+
+def is_unsafe(frame: FrameType | None) -> bool:
+    """Takes a thread's innermost frame."""
+    while frame and not (
+        frame.f_code in _unsafe_code or _is_unsafe_module(frame.f_globals.get("__name__"))
+    ):
+        frame = frame.f_back
+    return frame is not None or torch.autograd.forward_ad._current_level >= 0
+
+
+def is_unsafe_here() -> bool:
+    """The threads of autograd's engine have none of PyTorch's frames."""
+    state = torch._C
+    return bool(
+        state._current_graph_task_id() != -1
+        or state._are_functorch_transforms_active()
+        or state._len_torch_dispatch_stack()
+        or state._get_tracing_state()
+        or is_unsafe(sys._getframe())
+    )
+
+
+@functools.cache
+def _is_unsafe_module(name: str | None) -> bool:
+    return f"{name}.".startswith(tuple(f"{each}." for each in _UNSAFE_MODULES))

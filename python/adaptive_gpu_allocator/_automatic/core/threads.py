@@ -1,0 +1,228 @@
+"""Watches every thread's calls of PyTorch, so that one thread can stop the others for a move."""
+
+import contextlib
+import enum
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from ..._pytorch.patching import Function, Patches
+from . import stacks
+
+_POLL_SECONDS = 0.002
+
+
+class Halt(enum.Enum):
+    """Where a thread stops for a move, at its next call of PyTorch."""
+
+    BETWEEN_PASSES = enum.auto()
+    WHERE_SAFE = enum.auto()
+    ANYWHERE = enum.auto()  # the move may have begun
+
+
+class Watch(TorchFunctionMode):
+    """One thread's state. A subclass counts `calls`, and calls give_way() while `halt` is set."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls = 0  # of PyTorch, under way
+        self.passes = 0  # forward, backward or an optimizer's step, likewise
+        self.halt: Halt | None = None
+        self.is_parked = False
+        self.is_out = True
+        self.thread = threading.get_ident()
+
+    def may_stop(self, halt: Halt) -> bool:
+        if self.passes and halt is Halt.BETWEEN_PASSES:
+            return False
+        return not stacks.is_unsafe(sys._current_frames().get(self.thread))
+
+    def has_stopped(self, halt: Halt) -> bool:
+        """A thread that is outside PyTorch has stopped too, since its next call will wait."""
+        return (self.is_parked or not (self.is_out or self.calls)) and self.may_stop(halt)
+
+    def give_way(self) -> None:
+        halt = self.halt
+        # An outer call must finish first.
+        if halt and self.calls == 1 and (halt is Halt.ANYWHERE or self.may_stop(halt)):
+            torch.clear_autocast_cache()  # which no other thread can reach
+            with turn():
+                self.halt = None
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """For what each thread must do itself after a move."""
+
+    def step_in(self) -> None:
+        if self.is_out:
+            modes = _get_current_function_mode_stack()
+            # The mode behind torch.set_default_device() insists on the bottom.
+            modes.insert(sum(isinstance(mode, DeviceContext) for mode in modes), self)
+            _replace_modes(modes)
+            self.is_out = False
+
+    def step_out(self) -> None:
+        if not self.is_out:
+            self.is_out = True
+            _replace_modes(
+                [mode for mode in _get_current_function_mode_stack() if mode is not self]
+            )
+
+
+class _Local(threading.local):
+    watch: Watch | None = None
+
+
+_local = _Local()
+_watches: set[Watch] = set()
+_lock = threading.RLock()
+
+
+def current() -> Watch | None:
+    return _local.watch
+
+
+def install(patches: Patches, new_watch: Callable[[], Watch]) -> None:
+    begin(new_watch())
+    if torch.__version__ < "2.5":
+        patches.wrap(DeviceContext, "__enter__", _enter_default_device)
+        patches.wrap(DeviceContext, "__exit__", _leave_default_device)
+    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread, new_watch)
+
+
+def forget_parent() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _watches.intersection_update([current()])
+    for watch in _watches:
+        watch.halt, watch.thread = None, threading.get_ident()
+
+
+@contextlib.contextmanager
+def watched() -> Iterator[None]:
+    """PyTorch sets a mode aside while it handles a call. This brings ours back."""
+    watch = current()
+    if watch is None or watch.is_out or watch in _get_current_function_mode_stack():
+        yield
+    else:
+        with watch:
+            yield
+
+
+@contextlib.contextmanager
+def calling() -> Iterator[None]:
+    """Holds moves off, as a call of PyTorch does."""
+    watch = current() or Watch()
+    watch.calls += 1
+    try:
+        if watch.halt:
+            watch.give_way()
+        yield
+    finally:
+        watch.calls -= 1
+
+
+@contextlib.contextmanager
+def turn() -> Iterator[None]:
+    """The right to change the job's device. A thread that waits for it is in nobody's way."""
+    watch = current() or Watch()
+    watch.is_parked = True
+    try:
+        with _lock:
+            watch.is_parked = False
+            yield
+    finally:
+        watch.is_parked = False
+
+
+@contextlib.contextmanager
+def turn_if_free() -> Iterator[bool]:
+    is_taken = _lock.acquire(blocking=False)
+    try:
+        yield is_taken
+    finally:
+        if is_taken:
+            _lock.release()
+
+
+@contextlib.contextmanager
+def others_halted(halt: Halt, patience: float) -> Iterator[bool]:
+    """Yields whether every other thread stopped in time. The caller has the turn."""
+    deadline = time.monotonic() + patience
+    others = _watches - {current()}
+    try:
+        _tell(others, halt)
+        has_stopped = _wait_for(others, halt, deadline)
+        # One may have gone on into unsafe code, before it could know that the move begins.
+        _tell(others, Halt.ANYWHERE)
+        yield has_stopped and _wait_for(others, halt, 0)
+    finally:
+        interrupt_all()
+
+
+def any_is_parked() -> bool:
+    return any(watch.is_parked for watch in _watches.copy())
+
+
+def interrupt_all() -> None:
+    """Has each thread catch up at its next call."""
+    _tell(_watches.copy(), Halt.ANYWHERE)
+
+
+def _tell(watches: set[Watch], halt: Halt) -> None:
+    for watch in watches:
+        watch.halt = halt
+
+
+def _wait_for(watches: set[Watch], halt: Halt, deadline: float) -> bool:
+    while not all(watch.has_stopped(halt) for watch in watches & _watches):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def begin(watch: Watch) -> None:
+    _local.watch = watch
+    watch.step_in()
+    # The first call waits for any move that began without knowing of this thread.
+    _watches.add(watch)
+    watch.halt = Halt.ANYWHERE
+
+
+def _run_thread(new_watch: Callable[[], Watch], original: Function, *args: Any) -> None:
+    watch = new_watch()
+    begin(watch)
+    try:
+        original(*args)
+    finally:
+        _watches.discard(watch)
+        watch.step_out()
+
+
+def _enter_default_device(original: Function, context: DeviceContext) -> Any:
+    """PyTorch 2.4 puts this mode on top of ours. Later versions keep it at the bottom."""
+    result = original(context)
+    *others, _ = _get_current_function_mode_stack()
+    below = sum(isinstance(mode, DeviceContext) for mode in others)
+    _replace_modes([*others[:below], context, *others[below:]])
+    return result
+
+
+def _leave_default_device(original: Function, context: DeviceContext, *error: object) -> Any:
+    others = [mode for mode in _get_current_function_mode_stack() if mode is not context]
+    _replace_modes([*others, context])
+    return original(context, *error)
+
+
+def _replace_modes(modes: list[Any]) -> None:
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)

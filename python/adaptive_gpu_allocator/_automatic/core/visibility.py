@@ -1,0 +1,48 @@
+"""Which GPUs the driver shows, which is fixed when it is initialised."""
+
+import contextlib
+import os
+
+import torch
+
+from ... import _libaga, _variables
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_BOUND = "AGA_JOB_BOUND"  # so that a job which is submitted from here is not held to the same mask
+
+
+def job_has_gpus() -> bool:
+    return not _variables.agarun_found_no_gpu() and _variables.requested_device() != "cpu"
+
+
+def program_hid_gpus() -> bool:
+    return job_has_gpus() and os.environ.get(_VISIBLE, "0").partition(",")[0] in ("", "-1")
+
+
+def uuid_of(ordinal: int) -> str:
+    """PyTorch must have initialised CUDA."""
+    card = torch.cuda._get_device_properties(ordinal)  # type: ignore[attr-defined]
+    if hasattr(card, "uuid"):
+        return f"GPU-{card.uuid}"
+    # PyTorch 2.4. NVML lists the cards, and the mask names a MIG instance.
+    for uuid in [*(torch.cuda._raw_device_uuid_nvml() or ()), *os.environ[_VISIBLE].split(",")]:
+        with contextlib.suppress(_libaga.AgaError):
+            if _libaga.cuda_ordinal(uuid) == ordinal:
+                return uuid
+    raise RuntimeError(f"cannot tell which GPU is CUDA's device {ordinal}")
+
+
+def make_first(uuid: str, alone: bool) -> int:
+    """Returns the GPU's ordinal. That is 0, and needs no steering, unless it is too late."""
+    visible = os.environ.get(_VISIBLE, "")
+    if uuid not in visible.split(","):
+        return _libaga.cuda_ordinal(uuid)
+    others = [] if alone else [each for each in visible.split(",") if each != uuid]
+    os.environ[_VISIBLE] = os.environ[_BOUND] = ",".join([uuid, *others])
+    ordinal = None
+    try:
+        ordinal = _libaga.cuda_ordinal(uuid)
+    finally:
+        if ordinal != 0:
+            os.environ[_VISIBLE] = visible
+    return ordinal

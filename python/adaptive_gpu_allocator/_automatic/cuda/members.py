@@ -1,0 +1,56 @@
+"""Gives PyTorch's classes of streams and events members that know the job."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from ..._pytorch.patching import Function, Patches
+from ..core import threads
+from ..job.job import Job
+
+
+class Members(NamedTuple):
+    """Each function takes the job and the object first."""
+
+    methods: Mapping[str, Function]
+    properties: Mapping[str, Function]
+
+    def install(self, patches: Patches, job: Job, owner: type) -> None:
+        """Leaves out those that the class lacks in this version of PyTorch."""
+        for name, function in {**self.methods, **self.properties}.items():
+            if hasattr(owner, name):
+                method = _as_method(job, function)
+                patches.set(owner, name, property(method) if name in self.properties else method)
+
+
+def _as_method(job: Job, function: Function) -> Function:
+    def method(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        with threads.calling():
+            return function(job, self, *args, **kwargs)
+
+    return method
+
+
+class _Substitute(type):
+    """Takes its base's place in `torch`, so whatever was an instance there still is."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return cls.__subclasscheck__(type(instance))
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        (base,) = cls.__bases__ if "_replaces_base" in vars(cls) else (cls,)
+        return type.__subclasscheck__(base, subclass)
+
+
+def substitute(patches: Patches, name: str, new: Function) -> type:
+    """For a C type such as torch.Stream, whose constructor cannot be patched."""
+    namespace = {"__module__": "torch", "__new__": staticmethod(new), "_replaces_base": True}
+    replacement = _Substitute(name, (getattr(torch, name),), namespace)
+    patches.set(torch, name, replacement)
+    return replacement
+
+
+def is_cuda(device: Any) -> bool:
+    """No device means the current accelerator."""
+    return device is None or torch.device(device).type == "cuda"

@@ -1,0 +1,117 @@
+"""The allocator's figures, and NVML's, for a job that has been in several places."""
+
+import os
+from collections import OrderedDict
+from typing import Any
+
+import torch
+
+from ..._pytorch.patching import Function
+from ..core import marks
+from ..job.job import Job
+from . import indices
+
+Stats = dict[str, Any]
+
+_BYTES = ("active_bytes", "allocated_bytes", "requested_bytes", "reserved_bytes")
+_OTHERS = ("active", "allocation", "inactive_split", "inactive_split_bytes", "segment")
+_POOLS = ("all", "large_pool", "small_pool")
+_COUNTERS = ("alloc_retries", "device_alloc", "device_free", "ooms", "sync_all_streams")
+_NOT_IN_ACCELERATOR = ("num_oom_rejections", "reserved_bytes_by_private_pools")
+
+
+def nested_stats(job: Job, original: Function, device: object = None) -> Stats:
+    """A peak is the highest in any place where the job has been since it was reset."""
+    _check(job, device)
+    gpu = job.gpu
+    stats: Stats = torch._C._cuda_memoryStats(gpu.index) if gpu else _stand_in_stats(job)
+    if job.has_stood_in:
+        earlier = [torch._C._cuda_memoryStats(ordinal) for ordinal in _used_gpus(job)]
+        for name in _BYTES:
+            peaks = [each[name]["all"]["peak"] for each in (stats, *earlier)]
+            stats[name]["all"]["peak"] = max(marks.peak_bytes(), *peaks)
+    return stats
+
+
+def accelerator_stats(job: Job, original: Function, device: Any = None) -> Stats:
+    stats = torch.cuda.memory_stats(device).items()
+    return OrderedDict(each for each in stats if not each[0].startswith(_NOT_IN_ACCELERATOR))
+
+
+def reset_peaks(job: Job, original: Function, device: object = None) -> None:
+    _check(job, device)
+    marks.reset_peak()
+    for ordinal in _used_gpus(job):
+        torch._C._cuda_resetPeakMemoryStats(ordinal)
+
+
+def reset_totals(job: Job, original: Function, device: object = None) -> None:
+    _check(job, device)
+    for ordinal in _used_gpus(job):
+        torch._C._cuda_resetAccumulatedMemoryStats(ordinal)
+
+
+def free_and_total(job: Job, original: Function, device: object = None) -> tuple[int, int]:
+    """Programs size their batches by this, so it is the GPU's total that counts."""
+    indices.check(job, device)
+    total: int = torch.cuda.get_device_properties(0).total_memory
+    if gpu := indices.select(job):
+        return tuple(torch._C._cudart.cudaMemGetInfo(gpu.index))  # type: ignore[attr-defined]
+    return max(0, total - marks.bytes_in_use()), total
+
+
+def _check(job: Job, device: object) -> None:
+    indices.check(job, device, RuntimeError, "Invalid device argument")
+
+
+def _used_gpus(job: Job) -> list[int]:
+    """A context stays on each GPU that the job has left."""
+    if not (job.has_gpus and torch.cuda.is_initialized()):
+        return []
+    return list(filter(torch._C._cuda_hasPrimaryContext, range(torch._C._cuda_getDeviceCount())))
+
+
+def _stand_in_stats(job: Job) -> Stats:
+    has_allocator = job.has_gpus and torch.cuda.is_initialized()
+    stats = torch._C._cuda_memoryStats(0) if has_allocator else _empty_stats()
+    used, peak = marks.bytes_in_use(), marks.peak_bytes()
+    for name in _BYTES:
+        for pool in ("all", "large_pool"):
+            stats[name][pool].update(current=used, peak=peak, allocated=peak, freed=peak - used)
+    return stats
+
+
+def _empty_stats() -> Stats:
+    def zeros() -> Stats:
+        return dict.fromkeys(("allocated", "current", "freed", "peak"), 0)
+
+    return {
+        **{name: {pool: zeros() for pool in _POOLS} for name in (*_BYTES, *_OTHERS)},
+        **{f"num_{name}": 0 for name in _COUNTERS},
+        "max_split_size": -1,
+        "oversize_allocations": zeros(),
+        "oversize_segments": zeros(),
+    }
+
+
+# NVML, on the stand-in. The GPUs are busy with other jobs, so it describes an idle one instead.
+
+
+def idle_reading(job: Job, original: Function) -> int:
+    if job.has_gpus:
+        original(0)  # which fails without pynvml, or if the card has no such sensor
+    return 0
+
+
+def clock_rate(job: Job, original: Function) -> int:
+    """Programs divide by it, so it must not be 0."""
+    return original(0) if job.has_gpus else 1
+
+
+def memory_used(job: Job, original: Function) -> int:
+    return idle_reading(job, original) + marks.bytes_in_use()
+
+
+def processes(job: Job, original: Function) -> str:
+    megabytes = marks.bytes_in_use() / (1 << 20)
+    return f"GPU:0\nprocess {os.getpid():>10d} uses {megabytes:>12.3f} MB GPU memory"

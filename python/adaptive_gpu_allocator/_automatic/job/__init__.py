@@ -1,0 +1,1 @@
+"""Where the job computes, and when and how it moves."""

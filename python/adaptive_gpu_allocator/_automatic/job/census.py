@@ -1,0 +1,60 @@
+"""Finds every live tensor, whoever holds it."""
+
+import gc
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+
+from ..._pytorch.vacating import is_real
+from ..graphs import pending
+
+_WANTED = (Tensor, torch.nn.RNNBase)
+
+
+class Census:
+    """Take it, and use it, with torch functions disabled."""
+
+    def __init__(self, objects: list[Any]) -> None:
+        # isinstance() would wake lazy modules and proxies, by asking them for their class.
+        types = list(map(type, objects))
+        kinds = {kind for kind in set(types) if issubclass(kind, _WANTED)}
+        places = itertools.compress(itertools.count(), map(kinds.__contains__, types))
+        found = [objects[place] for place in places]  # so that the others are touched only once
+        self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
+        tensors = (_unwrapped(each) for each in found if isinstance(each, Tensor))
+        self.tensors = list(filter(is_real, tensors))
+
+    def parameters(self) -> list[Tensor]:
+        return [each for each in self.tensors if isinstance(each, torch.nn.Parameter)]
+
+
+def take() -> Census:
+    return Census(_all_objects())
+
+
+def take_unless_graph_waits() -> Census | None:
+    # A search of all objects takes a tenth of a second, but a new graph is among the young.
+    if pending.any_awaits_backward(Census(gc.get_objects(0)).tensors):
+        return None
+    census = take()
+    return None if pending.any_awaits_backward(census.tensors) else census
+
+
+def _unwrapped(tensor: Tensor) -> Tensor:
+    """A transform such as vmap() may have left a wrapper behind."""
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def _all_objects() -> list[Any]:
+    if not gc.get_freeze_count():
+        return gc.get_objects()
+    gc.unfreeze()
+    try:
+        return gc.get_objects()
+    finally:
+        gc.freeze()

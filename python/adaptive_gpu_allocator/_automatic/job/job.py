@@ -1,0 +1,157 @@
+"""What the rest of the package asks of the job: to begin, to stay on a GPU, or to get one now."""
+
+from collections.abc import Callable
+
+import torch
+
+from ..._notices import with_place
+from ..._pytorch import followers
+from ..core import marks, threads
+from ..core.threads import Halt
+from ..graphs.rebuilding import Graphs
+from . import census
+from .moves import Moves
+from .state import State
+
+# How long other threads get to finish their calls, before a move that can wait and one that cannot.
+_BRIEF_PATIENCE, _LONG_PATIENCE = 0.1, 60.0
+
+
+class Job(State):
+    def __init__(self) -> None:
+        super().__init__()
+        self.moves = Moves(self, lambda: Graphs(self))
+        self.on_start: Callable[[], None] = lambda: None
+
+    def need(self) -> None:
+        """The program has asked for "cuda"."""
+        if not (self.gpu or self.stands_in):
+            with threads.turn(), torch._C.DisableTorchFunction():
+                if not (self.gpu or self.stands_in):
+                    self.on_start()
+                    self.moves.start()
+
+    def stay(self, reason: str, own_kernels: bool = False) -> None:
+        """From now on the job uses only a GPU: at once if it can, else from a safe point."""
+        self.has_own_kernels |= own_kernels and self.has_gpus
+        if self.has_gpus and self.reason_to_stay is None:
+            with threads.turn():
+                self.reason_to_stay = self.reason_to_stay or with_place(reason)
+                self._leave_stand_in(_LONG_PATIENCE)
+
+    def demand(self, reason: str, own_kernels: bool = True) -> None:
+        """For a call that cannot go on without a GPU. The job moves to one, or else borrows it."""
+        if not self.has_gpus:
+            raise RuntimeError(f"the program needs a GPU, since {reason}, and this job has none")
+        self.has_own_kernels |= own_kernels
+        if not (self.reason_to_stay and self.granted):
+            with threads.turn():
+                self.reason_to_stay = self.reason_to_stay or with_place(reason)
+                self.need()
+                self._leave_stand_in(_BRIEF_PATIENCE)
+                self.moves.borrow()
+        if self.granted:
+            torch._C._cuda_setDevice(self.granted.index)
+
+    def demand_move(self, reason: str) -> None:
+        """For what needs the job's tensors themselves on the GPU, and so cannot borrow it."""
+        self.demand(reason)
+        self._leave_stand_in(_LONG_PATIENCE)
+        if self.stands_in:
+            raise RuntimeError(
+                f"the program must move to its GPU, since {reason}, and cannot inside a transform "
+                "or while another thread is busy; use agarun --device gpu"
+            )
+
+    def demand_gpu(self, ordinal: int, reason: str) -> None:
+        """For a library that has chosen its GPU. The job leaves any other for it."""
+        with threads.turn():
+            self.choose_gpu(ordinal, reason)
+            self.demand(reason)
+
+    def choose_gpu(self, ordinal: int, reason: str) -> None:
+        """As demand_gpu(), but it does not wait for that GPU, and makes no context there."""
+        with threads.turn():
+            if self.gpu and self.gpu.index != ordinal and self._may_leave():
+                self.moves.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
+            if self.has_gpus and not self.granted:
+                self.moves.ask_only_for(ordinal)
+                self.has_chosen_gpu = self.has_own_kernels = True
+                self.reason_to_stay = self.reason_to_stay or with_place(reason)
+                self.moves.say_why_it_stays()
+            if self.granted and self.granted.index != ordinal:
+                raise RuntimeError(
+                    f"the program needs its GPU number {ordinal}, since {reason}, and cannot leave "
+                    f"number {self.granted.index}; use agarun --hold"
+                )
+
+    def note_foreign_library(self, name: str) -> None:
+        """For one that may use a GPU at any time, and knows nothing of PyTorch's."""
+        self.has_foreign_library = True
+        reason = f"it loads the GPU library {name}"
+        if self.can_get_gpu and self.has_shown_driver_all:
+            self.demand(reason)
+        else:  # the gate makes it wait, if it gets to the driver first
+            self.stay(reason, own_kernels=True)
+
+    def prepare_for_driver(self) -> None:
+        """With no handle, the gate would make the process wait when the driver is initialised."""
+        if self.has_foreign_library and self.must_stay and self.can_get_gpu:
+            self.need()
+        self.source.connect()
+        self.has_shown_driver_all = True
+
+    def reach_safe_point(self, grace: float) -> None:
+        """`grace` is for how many seconds a pending graph may put a move off."""
+        moves = self.moves
+        if moves.is_due() and moves.may_try():
+            with threads.turn():
+                # Another thread may have seen to it.
+                if moves.is_due() and moves.migrate(Halt.BETWEEN_PASSES, _BRIEF_PATIENCE, grace):
+                    moves.rest(_BRIEF_PATIENCE)
+
+    def catch_up(self) -> None:
+        """Each thread calls this after a move, or an attempt at one."""
+        self.cores.apply()
+        if self.gpu:
+            torch._C._cuda_setDevice(self.gpu.index)
+        elif self.must_stay and self.has_gpus and not self.borrowed:
+            self._leave_stand_in(_BRIEF_PATIENCE)
+            self.moves.borrow()
+
+    def report_step(self, seconds: float | None) -> None:
+        """A job that borrows a GPU is on neither side."""
+        if seconds is not None and not self.borrowed:
+            self.source.meter.step(seconds, self.gpu)
+
+    def retire(self) -> None:
+        """Leaves the program's tensors for the explicit API to adopt."""
+        self.is_retired = True
+        with threads.turn():
+            self.moves.accepted = None
+            if self.gpu and self._may_leave():
+                self.moves.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
+        if watch := threads.current():
+            watch.step_out()
+        if self.stands_in:
+            followers.add_all(filter(marks.has, census.take().tensors))
+        if self.stands_in and not self.borrowed:
+            self.source.release()
+        if self.generators:
+            torch.cuda.default_generators = self.generators  # type: ignore[assignment]
+        self.cores.restore()
+        self.gpu, self.borrowed, self.stands_in = None, None, False
+
+    def forget_parent(self) -> None:
+        """CUDA does not survive a fork, so the child of a job that has begun stays on the CPU."""
+        self.source, self.moves.accepted = self._new_source(), None
+        if self.gpu or self.stands_in:
+            self.gpu, self.borrowed, self.stands_in, self.has_gpus = None, None, True, False
+
+    def _may_leave(self) -> bool:
+        return not (self.must_stay or self.source.must_stay())
+
+    def _leave_stand_in(self, patience: float) -> None:
+        with threads.turn():
+            if self.stands_in and self.has_gpus:
+                self.moves.migrate(Halt.WHERE_SAFE, patience)

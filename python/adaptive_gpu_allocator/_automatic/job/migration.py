@@ -1,0 +1,58 @@
+"""Carries every tensor that the program believes to be on "cuda" across, or else none."""
+
+import ctypes
+
+import torch
+
+from ..._pytorch import followers, placement, vacating
+from ..._pytorch.device import CPU, Device
+from ..core import loans, marks
+from .census import Census
+
+# torch::utils::set_requires_device_init(c10::DeviceType, bool), which has no binding.
+_REQUIRE_INIT = "_ZN5torch5utils24set_requires_device_initEN3c1010DeviceTypeEb"
+_CUDA = 1
+_PYTORCH = ctypes.PyDLL(torch._C.__file__)
+
+
+def onto(gpu: torch.device, census: Census) -> None:
+    tensors = [tensor for tensor in census.tensors if marks.has(tensor)]
+    torch.clear_autocast_cache()
+    try:
+        with placement.moving(Device(gpu)) as move:
+            loans.hand_over(move)
+            move.carry(tensors)
+            for module in census.recurrent:
+                module.flatten_parameters()  # for cuDNN, as Module.to() does
+    except BaseException:
+        marks.add(tensors)  # they have new storages
+        torch.cuda.empty_cache()
+        raise
+    finally:
+        loans.forget()
+    followers.discard_all(tensors)
+
+
+def off(gpu: torch.device, census: Census) -> None:
+    """Raises StuckError if anything but the context would stay behind."""
+    vacating.check_addresses_are_free_to_change(gpu)
+    torch.cuda.synchronize(gpu)
+    vacating.drop_library_memory(gpu)
+    try:
+        with placement.moving(CPU) as move:
+            move.carry(tensor for tensor in census.tensors if tensor.device == gpu)
+            vacating.check_nothing_is_left(gpu)
+    except BaseException:
+        for module in census.recurrent:
+            module.flatten_parameters()
+        raise
+    finally:
+        torch.cuda.empty_cache()
+    marks.add(move.moved)
+    _announce_next_use_of_cuda()
+
+
+def _announce_next_use_of_cuda() -> None:
+    """PyTorch calls torch.cuda._lazy_init() again, before it would use the GPU that was left."""
+    if require := getattr(_PYTORCH, _REQUIRE_INIT, None):
+        require(ctypes.c_int8(_CUDA), ctypes.c_bool(True))

@@ -1,0 +1,89 @@
+"""A thread that answers the broker at once, and moves a job that reaches no safe point."""
+
+import _thread
+import atexit
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from ..core import threads
+from ..core.threads import Halt
+from .job import Job
+from .safe_points import GRACE_SECONDS, LONGEST_PASS_SECONDS
+
+_IDLE_SECONDS = 1.0  # between looks, when the broker has no news
+_PAUSE_SECONDS = 0.05  # between attempts, in which the program may reach a safe point
+_PATIENCE_SECONDS = 0.5  # for the other threads to stop
+_IN_PASS_SECONDS = 3.0  # after which a forward pass no longer puts a move off
+_BUSY_PART = 0.05  # of a core. A program that uses less is blocked
+_EXIT_SECONDS = 60.0  # that the end of the program waits for a move
+
+
+class Mover:
+    def __init__(self, job: Job, new_watch: Callable[[], threads.Watch]) -> None:
+        self._job, self._new_watch = job, new_watch
+        self._working = threading.Lock()
+        self._due_at: float | None = None
+        self._accepts_early = True
+
+    def start(self) -> None:
+        # The program must not find it among its own threads, which it may join.
+        _thread.start_new_thread(self._run, ())
+        atexit.register(self._stop)
+
+    def forget_parent(self) -> None:
+        self._working = threading.Lock()
+
+    def _stop(self) -> None:
+        """Python would end the thread in the middle of PyTorch's C++, which aborts."""
+        self._working.acquire(timeout=_EXIT_SECONDS)
+
+    def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        threads.begin(self._new_watch())
+        while not self._job.is_retired:
+            with self._working, threads.turn_if_free() as has_turn:
+                if has_turn and not self._job.is_retired:
+                    self._look()
+            time.sleep(_PAUSE_SECONDS)
+            if has_turn and self._due_at is None:
+                self._job.source.await_news(_IDLE_SECONDS)
+
+    def _look(self) -> None:
+        job = self._job
+        if not job.moves.is_due():
+            self._due_at = job.moves.graph_seen_at = None
+            self._accepts_early |= job.gpu is not None
+        elif job.must_stay and not job.borrowed:
+            threads.interrupt_all()  # the wait is for the program's threads, which can be ended
+        else:
+            self._due_at = self._due_at or time.monotonic()
+            self._attempt(self._due_at)
+
+    def _attempt(self, due_at: float) -> None:
+        job, origin = self._job, self._job.gpu
+        if self._accepts_early and not job.granted:
+            job.moves.accept()
+        began, computed = time.monotonic(), _others_cpu_seconds()
+        if began - due_at < _PAUSE_SECONDS or not job.moves.may_try():
+            return
+        halt = Halt.BETWEEN_PASSES if began - due_at < _IN_PASS_SECONDS else Halt.WHERE_SAFE
+        if job.moves.migrate(halt, _PATIENCE_SECONDS, GRACE_SECONDS):
+            is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * _PATIENCE_SECONDS
+            self._bear_with_thread(is_stuck=is_blocked or began - due_at > LONGEST_PASS_SECONDS)
+        elif job.gpu != origin:
+            self._due_at = None
+
+    def _bear_with_thread(self, is_stuck: bool) -> None:
+        """A step is worth keeping a GPU for. Otherwise it goes back, and later offers may lapse."""
+        moves = self._job.moves
+        if is_stuck and moves.accepted:
+            moves.withdraw()
+            self._accepts_early = False
+        if threads.any_is_parked():
+            moves.rest(_PATIENCE_SECONDS)
+
+
+def _others_cpu_seconds() -> float:
+    return time.process_time() - time.thread_time()

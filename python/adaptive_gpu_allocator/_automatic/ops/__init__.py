@@ -1,0 +1,1 @@
+"""Gives each call of PyTorch on the stand-in a GPU's result."""

@@ -1,0 +1,62 @@
+"""Hides the stand-in and the mode from those parts of PyTorch that no mode sees."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.overrides import _get_current_function_mode_stack
+
+from ..._pytorch.patching import Function, Patches
+from ..core import marks, threads
+from ..job.job import Job
+
+# Their fast paths are not only faster: nn.TransformerEncoder's gives zeros for padded positions.
+_HAVE_FAST_PATHS = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
+
+
+def install(patches: Patches, job: Job) -> None:
+    patches.wrap(type(torch.FloatTensor), "__instancecheck__", _is_of_legacy_type, job)
+    patches.wrap(UntypedStorage, "__deepcopy__", _copy_storage)
+    patches.wrap(torch.Generator, "set_state", _set_state, job)
+    patches.wrap(torch.overrides, "has_torch_function", _has_torch_function)
+    torch.jit._builtins._register_builtin(
+        torch.overrides.has_torch_function, "aten::has_torch_function"
+    )
+
+
+def _is_of_legacy_type(job: Job, original: Function, kind: Any, value: object) -> bool:
+    """For types such as torch.FloatTensor and torch.cuda.FloatTensor."""
+    if not (job.stands_in and isinstance(value, Tensor) and marks.has(value)):
+        return bool(original(kind, value))
+    return bool(kind.is_cuda and (kind.dtype, kind.layout) == (value.dtype, value.layout))
+
+
+def _copy_storage(original: Function, storage: UntypedStorage, memo: Any) -> Any:
+    """A tensor's attributes are copied within its own __deepcopy__(), out of the mode's sight."""
+    copy = original(storage, memo)
+    if marks.storage_has(storage):
+        marks.add_storage(copy)
+    return copy
+
+
+def _set_state(job: Job, original: Function, generator: torch.Generator, state: Tensor) -> Any:
+    if job.stands_in and job.has_gpus and marks.any_in([state]):
+        raise TypeError("RNG state must be a torch.ByteTensor")
+    return original(generator, state)
+
+
+def _has_torch_function(original: Function, operands: Iterable[Any]) -> bool:
+    """It says yes while any mode is on."""
+    answer: bool = original(operands)
+    if not answer or torch.compiler.is_dynamo_compiling():
+        return answer
+    is_ours_alone = _get_current_function_mode_stack() == [threads.current()]
+    if not is_ours_alone or sys._getframe(2).f_globals.get("__name__") not in _HAVE_FAST_PATHS:
+        return answer
+    watch = torch._C._pop_torch_function_stack()
+    try:
+        return bool(original(operands))
+    finally:
+        torch._C._push_on_torch_function_stack(watch)

@@ -1,0 +1,99 @@
+"""Keeps the steady device inside backward(), where hooks and custom Functions run."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch.utils._pytree import tree_map_only
+
+from ..._pytorch.patching import Function, Patches
+from ..core import loans, marks, stacks, threads
+from ..graphs import hooks, node_hooks, saved, sides, stale
+from ..job.job import Job
+from . import visits
+
+_TAKES_GPU_TENSORS = __name__
+_INPUTS = 3  # among the arguments of a backward pass, after its outputs
+
+
+def install(patches: Patches, job: Job) -> None:
+    saved.install(patches)
+    stale.install(patches)
+    patches.wrap(torch.Tensor, "register_hook", _register_hook, job)
+    patches.wrap(torch.autograd, "_engine_run_backward", _run_backward, job)
+    patches.wrap(torch.autograd.Function, "apply", _apply_function, job)
+    for name in ("apply", "apply_boxed"):
+        patches.wrap(torch.autograd.function.BackwardCFunction, name, _apply_backward, job)
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    checks["default"] = functools.partial(_truthfully, checks["default"])
+    for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        patches.wrap(scripted, "__call__", _call_script, job)
+
+
+def _truthfully(describe: Function, tensor: torch.Tensor) -> Any:
+    """Activation checkpointing compares a device seen inside an op with one seen outside."""
+    with torch._C.DisableTorchFunction():
+        return describe(tensor)
+
+
+def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+    job.prepare_for_driver()  # which backward() initialises, even on the CPU
+    if len(args) > _INPUTS:
+        args = (*args[:_INPUTS], stale.renewed(args[_INPUTS]), *args[_INPUTS + 1 :])
+    if job.stands_in and job.looks_at_nodes:
+        with torch._C.DisableTorchFunction():
+            node_hooks.mark_their_gradients(outputs)
+    loans.reconcile_all()
+    with threads.watched():
+        return original(stale.renewed(outputs), *args, **kwargs)
+
+
+def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Function) -> Any:
+    """The engine makes gradients out of any mode's sight."""
+
+    @functools.wraps(hook)
+    def marking_hook(gradient: torch.Tensor) -> Any:
+        marks.add(gradient)
+        return hook(gradient)
+
+    with threads.calling(), torch._C.DisableTorchFunction():
+        handle = original(tensor, hook if sides.is_on_host(tensor) else marking_hook)
+        hooks.note_tensor_hooks(tensor)
+    return handle
+
+
+@stacks.unsafe
+def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    result = original(*args, **kwargs)
+    if job.stands_in and not torch.compiler.is_dynamo_compiling():
+        loans.reconcile_all()
+        outputs = result if isinstance(result, tuple) else (result,)
+        in_graph = [each for each in outputs if isinstance(each, torch.Tensor) and each.grad_fn]
+        if node := next((each.grad_fn for each in in_graph), None):
+            if marks.any_in(in_graph):
+                node.register_prehook(marks.add)
+            if job.borrowed and visits.any_is_really_on_gpu(args):
+                node.metadata[_TAKES_GPU_TENSORS] = True  # type: ignore[index]
+    return result
+
+
+def _apply_backward(job: Job, original: Function, node: Any, /, *args: Any) -> Any:
+    """The engine reads gradients out of any mode's sight, and wants them where the inputs were."""
+    gradients = original(node, *args)
+    if job.borrowed is None:
+        return gradients
+    loans.reconcile_all()
+    if _TAKES_GPU_TENSORS in node.metadata:
+        return tree_map_only(torch.Tensor, functools.partial(visits.exported, job), gradients)
+    return tree_map_only(torch.Tensor, visits.brought_home, gradients)
+
+
+def _call_script(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """No mode sees inside TorchScript, which may name a device, draw, or keep tensors."""
+    if job.gpu or (job.stands_in and marks.any_in((*args, *kwargs.values()))):
+        job.stay("it runs TorchScript")
+    result = original(*args, **kwargs)
+    if job.stands_in and marks.any_in((*args, *kwargs.values())):
+        marks.add(result, args)
+    return result

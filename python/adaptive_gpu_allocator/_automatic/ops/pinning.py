@@ -1,0 +1,57 @@
+"""Pinned memory. Without a GPU nothing can be pinned, so an ordinary copy passes for it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._pytorch.patching import Function, Patches
+from ..core import marks, threads
+from ..job.job import Job
+
+_ATTRIBUTE = "_aga_pinned"
+
+
+def install(patches: Patches, job: Job) -> None:
+    patches.wrap(Tensor, "pin_memory", _pin_memory, job)
+    patches.wrap(Tensor, "is_pinned", _is_pinned, job)
+
+
+def can_pin(job: Job) -> bool:
+    """Pinning makes a context on the thread's current device."""
+    if job.gpu:
+        torch.cuda.set_device(job.gpu)
+    return job.gpu is not None
+
+
+def pass_for_pinned(tensor: Tensor) -> Tensor:
+    if (storage := marks.storage_of(tensor)) is not None:
+        setattr(storage, _ATTRIBUTE, True)
+    return tensor
+
+
+def _passes_for_pinned(tensor: Tensor) -> bool:
+    return hasattr(marks.storage_of(tensor), _ATTRIBUTE)
+
+
+def _is_pinned(job: Job, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> bool:
+    with threads.calling(), torch._C.DisableTorchFunction():
+        return _passes_for_pinned(tensor) or (can_pin(job) and original(tensor, *args, **kwargs))
+
+
+def _pin_memory(job: Job, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    with threads.calling():
+        if _passes_for_pinned(tensor):
+            return tensor
+        if can_pin(job):
+            return original(tensor, *args, **kwargs)
+        if marks.has(tensor):
+            kind = tensor.type()
+            raise RuntimeError(f"cannot pin '{kind}' only dense CPU tensors can be pinned")
+        return pass_for_pinned(_copy_with_strides(tensor))
+
+
+def _copy_with_strides(tensor: Tensor) -> Tensor:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_contiguous():
+        return tensor.clone()
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)

@@ -1,0 +1,1 @@
+"""Notices what the CPU cannot stand in for, and has the job wait for a GPU."""

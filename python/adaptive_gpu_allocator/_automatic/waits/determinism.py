@@ -1,0 +1,21 @@
+"""A run that asks to be reproducible must not depend on when a GPU comes free."""
+
+import torch
+
+from ..._pytorch.patching import Function, Patches
+from ..job.job import Job
+
+_REASON = "it asks for deterministic results"
+
+
+def install(patches: Patches, job: Job) -> None:
+    for name in ("_set_deterministic_algorithms", "_set_cudnn_deterministic"):
+        patches.wrap(torch._C, name, _set, job)
+    flag = vars(type(torch.backends.cudnn))["deterministic"]
+    patches.set(flag, "setter", torch._C._set_cudnn_deterministic)
+
+
+def _set(job: Job, original: Function, is_on: bool, **options: bool) -> None:
+    original(is_on, **options)
+    if is_on:
+        job.stay(_REASON)

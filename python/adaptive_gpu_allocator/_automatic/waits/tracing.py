@@ -1,0 +1,47 @@
+"""Tracers and profilers record the device and the ops that really run, so they need the GPU."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..._pytorch.patching import Function, Patches
+from ..job.job import Job
+from . import compiling
+
+
+def install(patches: Patches, job: Job) -> None:
+    if not job.has_gpus:
+        return
+    for owner, name, what in [
+        (torch.export, "export", "torch.export"),
+        (torch.export, "export_for_training", "torch.export"),
+        (torch.jit, "trace", "torch.jit.trace"),
+        (torch.jit, "trace_module", "torch.jit.trace"),
+        (torch.jit._trace, "trace", "torch.jit.trace"),
+        (torch.jit, "_get_trace_graph", "torch.jit.trace"),
+        (torch.autograd.profiler.profile, "__init__", "the profiler"),
+        (torch.profiler.profile, "__init__", "the profiler"),
+    ]:
+        patches.wrap(owner, name, _trace, job, what)
+    patches.wrap(TorchDispatchMode, "__enter__", _enter_mode, job)
+
+
+def _trace(job: Job, what: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    _prepare(job, f"it uses {what}")
+    return original(*args, **kwargs)
+
+
+def _enter_mode(job: Job, original: Function, mode: TorchDispatchMode) -> Any:
+    """Such a mode sees the CPU's ops and devices, beneath the mode that hides them."""
+    if not job.has_own_kernels:
+        _prepare(job, f"it uses the dispatch mode {type(mode).__name__}")
+    return original(mode)
+
+
+def _prepare(job: Job, reason: str) -> None:
+    """A program that has not needed "cuda" yet waits only when it does."""
+    if job.stands_in or job.gpu:
+        compiling.prepare(job, reason)
+    else:
+        job.stay(reason, own_kernels=True)
