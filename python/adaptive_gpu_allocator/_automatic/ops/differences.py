@@ -107,7 +107,23 @@ _NOT_FOR_HALVES = """
     special_gammaincc
 """
 
+# A GPU refuses these types, in versions before this one.
+_ONCE_REFUSED = [
+    ("frexp", {torch.bfloat16}, "2.5"),
+    ("argsort msort sort", {torch.bool}, "2.7"),
+    ("nextafter", {torch.float16}, "2.7"),
+    ("unique unique_consecutive", {torch.bfloat16}, "2.7"),
+    ("logaddexp", {torch.complex64, torch.complex128}, "2.11"),
+    ("angle", _HALVES, "2.16"),
+]
+
 _TESTS: dict[str, _Test] = {
+    **{
+        name: _has_type(dtypes)
+        for names, dtypes, version in _ONCE_REFUSED
+        for name in names.split()
+        if torch.__version__ < version  # which compares as a version
+    },
     **dict.fromkeys(schemas.names(f"{_ONLY_FOR_CPU} {_SHOW_INTERNALS}"), _always),
     **dict.fromkeys(schemas.names(_NOT_FOR_INTEGERS), _has_type(_INTEGERS)),
     **dict.fromkeys(schemas.names(_NOT_FOR_HALVES), _has_type(_HALVES)),
