@@ -13,7 +13,7 @@ from ..cuda import indices, members
 from ..job.job import Job
 
 _STATE = struct.Struct("<QQ")  # seed and offset, as PyTorch saves them
-_Generator = torch.Generator
+_Generator: Any = torch.Generator
 
 
 class CudaGenerator(torch.Generator):
@@ -58,4 +58,5 @@ def _new(job: Job, cls: type, device: Any = "cpu") -> torch.Generator:
             return CudaGenerator()
         job.need()
         indices.check(job, device)
-    return _Generator.__new__(cls if is_subclass else _Generator, device)
+    made: torch.Generator = _Generator.__new__(cls if is_subclass else _Generator, device)
+    return made
