@@ -40,6 +40,13 @@ COUNTING = """
     assert counter.get_total_flops() == 64
 """
 
+PACKING = """
+    seen = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: seen.append(x.is_cuda), print):
+        model.bias.exp()
+    assert seen == [True]
+"""
+
 TRACE = """
     trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace
     assert "cuda" in trace(lambda x: x + torch.ones(1).cuda(), model.bias.detach()).code
@@ -66,6 +73,7 @@ def rare(*values):
         ("torch.export", EXPORT),
         rare("deterministic results", "torch.use_deterministic_algorithms(True)"),
         rare("mode FlopCounterMode", COUNTING),
+        rare("hooks on saved tensors", PACKING),
         rare("torch.jit.trace", TRACE),
         rare(
             "profiler", "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])"

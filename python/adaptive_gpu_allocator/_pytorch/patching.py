@@ -22,6 +22,10 @@ class Patches:
         self._originals.append((owner, name, vars(owner).get(name, _INHERITED)))
         _assign(owner, name, value)
 
+    def remove(self, owner: object, name: str) -> None:
+        if name in vars(owner):
+            self.set(owner, name, _INHERITED)
+
     def wrap(self, owner: object, name: str, replacement: Function, *first: object) -> None:
         """`replacement` gets `first`, the original, and the call's arguments.
 

@@ -68,7 +68,11 @@ class Mover:
         began, computed = time.monotonic(), _others_cpu_seconds()
         if began - due_at < _PAUSE_SECONDS or not job.moves.may_try():
             return
-        halt = Halt.BETWEEN_PASSES if began - due_at < _IN_PASS_SECONDS else Halt.WHERE_SAFE
+        is_urgent = began - due_at >= _IN_PASS_SECONDS
+        # A library may be searching for tied weights, by addresses that a move would change.
+        if began - job.compared_addresses_at < _PATIENCE_SECONDS and not is_urgent:
+            return
+        halt = Halt.WHERE_SAFE if is_urgent else Halt.BETWEEN_PASSES
         if job.moves.migrate(halt, _PATIENCE_SECONDS, GRACE_SECONDS):
             is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * _PATIENCE_SECONDS
             self._bear_with_thread(is_stuck=is_blocked or began - due_at > LONGEST_PASS_SECONDS)

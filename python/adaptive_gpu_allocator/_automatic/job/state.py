@@ -36,6 +36,7 @@ class State:
         self.names_other_gpus = False
         self.has_moved_custom_graph = False
         self.looks_at_nodes = False
+        self.compared_addresses_at = 0.0
         self.draws = DrawRecord()
         self.steps = Steps()
 

@@ -6,6 +6,7 @@ These are patches, since no mode is watching while the job has a GPU at index 0.
 import dis
 import functools
 import sys
+import time
 from types import CodeType, FrameType
 from typing import Any
 
@@ -45,6 +46,7 @@ def _take(job: Job, what: str, original: Function, tensor: Tensor) -> Any:
     caller = sys._getframe(2)
     if not (_is_known(caller) or _reads_only_size(caller.f_code, caller.f_lasti)):
         return _hand_out(job, f"it takes {what}", original, tensor)
+    job.compared_addresses_at = time.monotonic()
     return original(tensor)
 
 

@@ -22,8 +22,7 @@ def install(patches: Patches, job: Job) -> None:
         return
     # C code that finds no such table of functions calls __dlpack__(), which the mode sees.
     for name in ("__dlpack_c_exchange_api__", "__c_dlpack_exchange_api__"):
-        if name in vars(Tensor):
-            patches.set(Tensor, name, _Absent())
+        patches.remove(Tensor, name)
     patches.wrap(reductions, "rebuild_cuda_tensor", _receive, job)
     reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
     for kind in (Tensor, torch.nn.Parameter):
@@ -44,11 +43,6 @@ def _means_gpu(value: object) -> bool:
     if isinstance(value, torch.UntypedStorage):
         return value.is_cuda or marks.storage_has(value)
     return isinstance(value, torch.device) and value.type == "cuda"
-
-
-class _Absent:
-    def __get__(self, instance: object, owner: type) -> None:
-        raise AttributeError
 
 
 def _share(job: Job, reduce: Function, tensor: Tensor) -> Any:

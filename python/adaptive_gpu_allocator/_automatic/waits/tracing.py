@@ -25,6 +25,7 @@ def install(patches: Patches, job: Job) -> None:
     ]:
         patches.wrap(owner, name, _trace, job, what)
     patches.wrap(TorchDispatchMode, "__enter__", _enter_mode, job)
+    patches.wrap(torch.autograd.graph.saved_tensors_hooks, "__enter__", _enter_hooks, job)
 
 
 def _trace(job: Job, what: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -37,6 +38,13 @@ def _enter_mode(job: Job, original: Function, mode: TorchDispatchMode) -> Any:
     if not job.has_own_kernels:
         _prepare(job, f"it uses the dispatch mode {type(mode).__name__}")
     return original(mode)
+
+
+def _enter_hooks(job: Job, original: Function, hooks: Any) -> Any:
+    """They run inside an op, where no mode hides the CPU. PyTorch's own do not mind."""
+    if not str(getattr(hooks.pack_hook, "__module__", "")).startswith("torch."):
+        job.stay("it has hooks on saved tensors", own_kernels=True)
+    return original(hooks)
 
 
 def _prepare(job: Job, reason: str) -> None:
