@@ -72,8 +72,8 @@ class Mover:
         # A library may be searching for tied weights, by addresses that a move would change.
         if began - job.compared_addresses_at < _PATIENCE_SECONDS and not is_urgent:
             return
-        halt = Halt.WHERE_SAFE if is_urgent else Halt.BETWEEN_PASSES
-        if job.moves.migrate(halt, _PATIENCE_SECONDS, GRACE_SECONDS):
+        halt, grace = (Halt.WHERE_SAFE, 0.0) if is_urgent else (Halt.BETWEEN_PASSES, GRACE_SECONDS)
+        if job.moves.migrate(halt, _PATIENCE_SECONDS, grace):
             is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * _PATIENCE_SECONDS
             self._bear_with_thread(is_stuck=is_blocked or began - due_at > LONGEST_PASS_SECONDS)
         elif job.gpu != origin:

@@ -25,6 +25,7 @@ _KNOWN_PACKAGES = schemas.names("""
     lightning_fabric peft pytorch_lightning safetensors sentence_transformers tensordict timm torch
     torch_geometric torchmetrics torchvision transformers trl
 """)
+_NEVER_COMPARE = ("adaptive_gpu_allocator", "aga_sim_torch", "torch")
 _SIZES = ("element_size", "nbytes", "size")
 
 
@@ -46,7 +47,8 @@ def _take(job: Job, what: str, original: Function, tensor: Tensor) -> Any:
     caller = sys._getframe(2)
     if not (_is_known(caller) or _reads_only_size(caller.f_code, caller.f_lasti)):
         return _hand_out(job, f"it takes {what}", original, tensor)
-    job.compared_addresses_at = time.monotonic()
+    if _package_of(caller) not in _NEVER_COMPARE:
+        job.compared_addresses_at = time.monotonic()
     return original(tensor)
 
 
@@ -70,8 +72,11 @@ def _hand_out(job: Job, reason: str, original: Function, tensor: Tensor) -> Any:
 
 def _is_known(caller: FrameType) -> bool:
     """A mode or a subclass only passes on a call that has been here before."""
-    package = str(caller.f_globals.get("__name__")).partition(".")[0]
-    return package in _KNOWN_PACKAGES or caller.f_code.co_name == "__torch_function__"
+    return _package_of(caller) in _KNOWN_PACKAGES or caller.f_code.co_name == "__torch_function__"
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 @functools.lru_cache(maxsize=256)
