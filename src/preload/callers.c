@@ -7,14 +7,15 @@
 
 #include "common/text.h"
 
-#define FRAMES_MAX 48 /* cuDNN's own calls can be 30 deep */
+#define FRAMES_FEW 16 /* enough for most calls, and each frame takes time */
+#define FRAMES_MAX 64 /* cuDNN's own calls can be 30 deep */
 
 /* How the files' names begin. NVIDIA's libraries and the system's act for whoever called them. */
 static const char *const nvidias[] = {"libcu", "libnv", "libnccl", NULL};
-static const char *const systems[] = {"libaga-preload", "libc.",    "libc-", "libpthread",
-                                      "libstdc++",      "libasan.", NULL};
-static const char *const pytorchs[] = {"libtorch.", "libtorch_", "libc10",
-                                       "libcaffe2", "libmagma",  NULL};
+static const char *const systems[] = {"libaga-preload", "libc.", "libc-", "libpthread", "libstdc++",
+                                      "libasan.",       "libdl", "ld-",   NULL};
+static const char *const pytorchs[] = {"libtorch.", "libtorch_", "libc10", "libcaffe2",
+                                       "libmagma",  "libaga.",   NULL};
 
 struct search {
     uintptr_t address;
@@ -56,22 +57,31 @@ static bool is_among(const char *file, const char *const *beginnings)
     return *beginnings != NULL;
 }
 
-struct caller callers_find(void)
+/* Returns false if the caller lies deeper. */
+static bool find_within(int depth, struct caller *caller)
 {
-    struct caller caller = {.is_direct = true};
     void *frames[FRAMES_MAX];
-    int count = backtrace(frames, FRAMES_MAX);
+    int count = backtrace(frames, depth);
 
     for (int i = 0; i < count; i++) {
         const char *file = file_at(frames[i]);
 
         if (is_among(file, nvidias)) {
-            caller.is_direct = false;
-            caller.is_from_runtime |= text_starts_with(file, "libcudart");
+            caller->is_direct = false;
+            caller->is_from_runtime |= text_starts_with(file, "libcudart");
         } else if (!is_among(file, systems)) {
-            caller.library = is_among(file, pytorchs) ? NULL : file;
-            break;
+            caller->library = is_among(file, pytorchs) ? NULL : file;
+            return true;
         }
     }
+    return count < depth;
+}
+
+struct caller callers_find(void)
+{
+    struct caller caller = {.is_direct = true};
+
+    if (!find_within(FRAMES_FEW, &caller))
+        find_within(FRAMES_MAX, &caller);
     return caller;
 }

@@ -6,7 +6,7 @@
 
 struct caller {
     /* The file name of the nearest caller that is not NVIDIA's or the system's. NULL if that is
-     * PyTorch, or if there is none, as in NCCL's own threads. Good while the call lasts. */
+     * PyTorch or libaga, or if there is none, as in NCCL's own threads. Good during the call. */
     const char *library;
     bool is_direct;       /* none of NVIDIA's libraries is in between */
     bool is_from_runtime; /* the shared CUDA runtime is in between, and may hold its locks */

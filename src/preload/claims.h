@@ -4,6 +4,10 @@
  * A library claims a GPU when it takes a context, memory or code there. The gate then asks the
  * broker for that very GPU, waits for it, and never gives it back. Its request is one of the job's,
  * and is not movable, so the broker offers PyTorch the same GPU, and does not ask the job off it.
+ *
+ * If the job cannot leave another GPU, the library claims that one instead. After a claim, every
+ * device that a library names is the claimed one. The count of devices stays, and so does the true
+ * ordinal of a context, since the runtime looks a context's device up among those it has counted.
  */
 #ifndef PRELOAD_CLAIMS_H
 #define PRELOAD_CLAIMS_H
@@ -12,13 +16,26 @@
 
 enum claim_kind {
     CLAIM_RESOURCE,  /* a new context, or memory */
-    CLAIM_REFERENCE, /* to a primary context that is there already */
+    CLAIM_REFERENCE, /* to a primary context or a pool that is there already; a stream or event */
     CLAIM_CODE,
+    CLAIM_ENTRY, /* a context is made current */
 };
 
-/* For a call that names its device, and for one that works in the current context. */
-CUresult claims_make(CUdevice device, enum claim_kind kind);
+/* For a call that names its device, which this may replace. */
+CUresult claims_make(CUdevice *device, enum claim_kind kind);
+
+/* For a call that works in the current context, which this may replace. */
 CUresult claims_make_here(enum claim_kind kind);
+
+/* For a call that needs a current context. A library may count on PyTorch's, which a job on the
+ * stand-in has not made. It then waits for it. The caller must hold no lock. */
+CUresult claims_supply_context(void);
+
+/* For a call that takes nothing: the device that the caller would get if it claimed this one. */
+CUdevice claims_translate(CUdevice device);
+
+/* False in a process whose PyTorch does not migrate, where the calls above do nothing. */
+bool claims_are_possible(void);
 
 /* Whether a library has claimed the device. */
 bool claims_include(CUdevice device);
@@ -31,16 +48,19 @@ enum claim_answer {
     CLAIM_INTERRUPT, /* refuse, and raise SIGINT again, since the handler has swallowed it */
 };
 
-/* Hears of a claim on a GPU that the process does not hold, and gives up any other GPU. It may wait
- * for the GPU itself, unless `is_from_runtime`: the runtime's locks may be held then. The device is
- * -1 if the caller counts on a context that PyTorch has not made. `library` is NULL for PyTorch. */
+/* Hears of a claim on a GPU that the process does not hold, and gives up any other GPU if it can.
+ * It may wait for the GPU itself, unless `is_from_runtime`: the runtime's locks may be held then.
+ * The device is -1 if the caller counts on PyTorch's context. `library` is NULL for PyTorch. */
 typedef enum claim_answer claim_handler(int device, const char *library, bool is_from_runtime);
+
+/* Whether the job has a GPU that it can never leave. */
+typedef bool claim_stay_test(void);
 
 /* Returns NULL in a thread that Python does not know. Needs no lock. */
 typedef void *claim_thread_test(void);
 
-/* Until this is called, and after a call with a NULL handler, there are no claims. */
-__attribute__((visibility("default"))) void aga_gate_handle_claims(claim_handler *handler,
-                                                                   claim_thread_test *test);
+/* Until this is called, and after a call with NULL for the first two, there are no new claims. */
+__attribute__((visibility("default"))) void
+aga_gate_handle_claims(claim_handler *handler, claim_stay_test *stays, claim_thread_test *test);
 
 #endif

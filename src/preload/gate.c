@@ -52,6 +52,20 @@ static void correct_prefix(char *uuid)
         memcpy(uuid, digits - UUID_PREFIX_LENGTH, UUID_PREFIX_LENGTH);
 }
 
+/* Frequent calls ask about one GPU, and spelling its UUID out would be most of their cost. */
+static void name_of(const CUuuid *bytes, char uuid[GPU_UUID_SIZE])
+{
+    static _Thread_local CUuuid last;
+    static _Thread_local char name[GPU_UUID_SIZE];
+
+    if (!*name || memcmp(&last, bytes, sizeof last) != 0) {
+        last = *bytes;
+        driver_format_uuid(bytes, name);
+        correct_prefix(name);
+    }
+    memcpy(uuid, name, GPU_UUID_SIZE);
+}
+
 bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE])
 {
     CUuuid bytes;
@@ -59,8 +73,7 @@ bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE])
     /* The driver has its own error for a device that it does not know. */
     if (!asks_for_itself || REAL(cuDeviceGetUuid_v2)(&bytes, device) != CUDA_SUCCESS)
         return false;
-    driver_format_uuid(&bytes, uuid);
-    correct_prefix(uuid);
+    name_of(&bytes, uuid);
     return true;
 }
 
@@ -85,12 +98,12 @@ CUresult gate_refuse(const char *uuid)
     return CUDA_ERROR_DEVICE_UNAVAILABLE;
 }
 
-CUresult gate_admit(CUdevice device)
+CUresult gate_admit(CUdevice *device)
 {
     char uuid[GPU_UUID_SIZE];
 
     TRY(claims_make(device, CLAIM_RESOURCE));
-    if (claims_include(device) || !gate_guards(device, uuid) || gate_holds(uuid))
+    if (claims_include(*device) || !gate_guards(*device, uuid) || gate_holds(uuid))
         return CUDA_SUCCESS;
     return gate_refuse(uuid);
 }

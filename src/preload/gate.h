@@ -12,8 +12,9 @@
 /* For the first cuInit(), which must fail if this does. */
 CUresult gate_decide(void);
 
-/* Fails unless the process may make a context on the device. May wait: see claims.h. */
-CUresult gate_admit(CUdevice device);
+/* Fails unless the process may make a context on the device. May wait, and may replace the
+ * device: see claims.h. */
+CUresult gate_admit(CUdevice *device);
 
 /* Whether the process has to hold the device to use it. If so, fills in its UUID. */
 bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE]);

@@ -29,6 +29,53 @@ def add_one(pointer):
     pass
 """
 
+# Ways to use a device. Each returns which one it really got.
+EVERY_DEVICE = """
+    def check(result):
+        assert result[0] == 0, result[0]
+        return result[-1]
+
+    def each(function):
+        return [function(device) for device in range(check(driver.cuDeviceGetCount()))]
+
+    def uuid(device):
+        return check(driver.cuDeviceGetUuid(device)).bytes.hex()
+
+    def work_in_context(device):
+        check(driver.cuCtxPushCurrent(check(driver.cuDevicePrimaryCtxRetain(device))))
+        check(driver.cuMemsetD32(check(driver.cuMemAlloc(4)), 7, 1))
+        found = int(check(driver.cuCtxGetDevice()))
+        check(driver.cuCtxPopCurrent())
+        assert check(driver.cuDevicePrimaryCtxGetState(device)) == 1
+        check(driver.cuDevicePrimaryCtxRelease(device))
+        return found
+
+    def work_in_own_context(device):
+        context = check(driver.cuCtxCreate(None, 0, device))
+        found = int(check(driver.cuCtxGetDevice()))
+        check(driver.cuCtxDestroy(context))
+        return found
+
+    def allocate_from_pool(device):
+        pool = check(driver.cuDeviceGetDefaultMemPool(device))
+        memory = check(driver.cuMemAllocFromPoolAsync(4, pool, 0))
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return check(driver.cuPointerGetAttribute(ordinal, memory))
+
+    def map_memory(device, size=2 << 20):
+        kind, rights = driver.CUmemAllocationProp(), driver.CUmemAccessDesc()
+        kind.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        rights.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        for place in (kind.location, rights.location):
+            place.type, place.id = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, device
+        memory = check(driver.cuMemCreate(size, kind, 0))
+        address = check(driver.cuMemAddressReserve(size, 0, 0, 0))
+        check(driver.cuMemMap(address, size, 0, memory, 0))
+        check(driver.cuMemSetAccess(address, size, [rights], 1))
+        check(driver.cuMemsetD32(address, 7, 1))
+        return check(driver.cuMemGetAllocationPropertiesFromHandle(memory)).location.id
+"""
+
 # The parts of JAX that AGA meets. It opens the GPUs that it is told to, or else all.
 JAX_BRIDGE = """
 import types
@@ -128,6 +175,65 @@ def test_the_job_changes_gpus_for_a_library_that_insists_on_device_0(broker, gat
     assert job.status()["gpus"] == [first]
 
 
+def move_to_second_gpu(job, gate):
+    job.begin()
+    second = job.visible()[1]
+    gate.leave_free(second)
+    wait_until(lambda: job("step()") == "cuda", "the job has moved")
+    return second
+
+
+@pytest.mark.parametrize(
+    "use", ["uuid(0) and 0", rare("solver.by_runtime(runtime)"), rare("keeps_lock.in_thread()")]
+)
+def test_a_library_gets_the_gpu_that_the_job_cannot_leave(broker, gate, start, use):
+    gate.close()
+    job = start(broker)
+    second = move_to_second_gpu(job, gate)
+    weights = job("model.weight.data_ptr(); model.weight.tolist()")
+    load_solver(job)
+    job(EVERY_DEVICE)
+
+    assert job(use) == 0
+    assert not job.status()["movable"]
+    assert job("each(uuid)") == [second[4:].replace("-", "")] * 2
+    for work in ("work_in_context", "work_in_own_context", "allocate_from_pool", "map_memory"):
+        assert job(f"each({work})") == [1, 1], work
+    assert job("solver.by_runtime(runtime), solver.by_driver()") == [0, 0]
+    assert job("step(), model.weight.tolist()") == ["cuda", weights]
+    assert gate.ever_used() == job.status()["gpus"] == [second]
+
+
+@pytest.mark.full
+def test_a_library_that_opens_every_gpu_gets_the_first_one_each_time(broker, gate, start):
+    gate.close()
+    job = start(broker)
+    job.begin()
+    load_solver(job)
+    job(EVERY_DEVICE)
+    first = job.visible()[0]
+    job.send("each(work_in_context)")
+    wait_in_queue(job)
+    gate.leave_free(first)
+    assert job.value() == [0, 0]
+    assert gate.ever_used() == [first]
+
+
+@pytest.mark.full
+def test_a_library_is_led_out_of_a_context_that_the_job_left_behind(simulate, start):
+    broker = simulate("2", "--move-after", "1ms")
+    job = start(broker)
+    assert job.begin() == "cuda"
+    first, second = job.visible()
+    urgent = ("agarun", "--hold", "--priority", "high", "--name", "urgent", "cat")
+    broker.spawn(*urgent, env={"CUDA_VISIBLE_DEVICES": first})
+    wait_until(lambda: job("step(); get_raw_device(model.weight).index") == 1, "the job has moved")
+    job("model.weight.data_ptr()")
+    load_solver(job)
+    assert job("solver.by_runtime(runtime), int(driver.cuCtxGetDevice()[1])") == [0, 1]
+    assert job("step()") == "cuda" and job.status()["gpus"] == [second]
+
+
 def test_a_job_keeps_its_gpu_only_once_a_library_has_memory_there(simulate, start):
     broker = simulate("1", "--move-after", "1ms")
     job = start(broker)
@@ -165,6 +271,29 @@ def test_a_library_can_count_on_pytorchs_context(broker, gate, start):
     gate.leave_free(granted)
     assert job.value() == [0, 0]
     assert job("ones.tolist()") == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "int(driver.cuCtxGetCurrent()[1]) == 0",
+        rare("driver.cuStreamCreate(0)[0].value"),
+        rare("driver.cuEventCreate(0)[0].value"),
+        rare("driver.cuMemGetInfo()[0].value"),
+        rare("driver.cuCtxSynchronize()[0].value"),
+    ],
+)
+def test_a_library_waits_for_pytorchs_context_whatever_its_first_call(broker, gate, start, use):
+    gate.close()
+    job = start(broker)
+    job("ones = torch.ones(3).cuda(); from cuda.bindings import driver")
+    granted = job.visible()[0]
+    job.send(use)
+    wait_in_queue(job)
+    gate.leave_free(granted)
+    assert not job.value()
+    assert job("int(driver.cuCtxGetDevice()[1]), where(ones)") == [0, "cuda"]
+    assert job("driver.cuCtxSetCurrent(0); int(driver.cuCtxGetCurrent()[1])") == 0
 
 
 @pytest.mark.full

@@ -2,16 +2,17 @@
 #include "preload/contexts.h"
 #include "preload/wrap/wrap.h"
 
-#define BEGIN(symbol, null_stream)  \
-    WRAPPER(symbol)                 \
-    {                               \
-        if (!regime.counted)        \
-            return FORWARD(symbol); \
-        THROUGH_DOOR();             \
-        LOCKED(contexts_lock);      \
-        TRY(FORWARD(symbol));       \
-        contexts_captures++;        \
-        return CUDA_SUCCESS;        \
+#define BEGIN(symbol, null_stream)    \
+    WRAPPER(symbol)                   \
+    {                                 \
+        TRY(claims_supply_context()); \
+        if (!regime.counted)          \
+            return FORWARD(symbol);   \
+        THROUGH_DOOR();               \
+        LOCKED(contexts_lock);        \
+        TRY(FORWARD(symbol));         \
+        contexts_captures++;          \
+        return CUDA_SUCCESS;          \
     }
 
 BOTH_FLAVOURS(BEGIN, cuStreamBeginCapture)

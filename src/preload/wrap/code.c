@@ -42,6 +42,7 @@ WRAPPER(cuCtxSetLimit)
 {
     size_t before;
 
+    TRY(claims_make_here(CLAIM_REFERENCE));
     if (!regime.counted || REAL(cuCtxGetLimit)(&before, limit) != CUDA_SUCCESS)
         return FORWARD(cuCtxSetLimit);
     THROUGH_DOOR();

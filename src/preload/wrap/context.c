@@ -75,7 +75,7 @@ static CUresult enrol(struct context context, uint64_t card_used)
 
 /* The body of a wrapper that makes a context in *pctx on `dev`. */
 #define MAKE_CONTEXT(symbol, is_primary)                                                    \
-    TRY(admit_to(dev));                                                                     \
+    TRY(admit_to(&dev));                                                                    \
     if (!regime.counted)                                                                    \
         return FORWARD(symbol);                                                             \
     THROUGH_DOOR();                                                                         \
@@ -118,10 +118,10 @@ static bool is_enrolled(CUdevice device)
 /* Libraries retain a context that the process left behind without meaning to compute there. */
 static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 {
-    if (has_primary_context(dev) && (!regime.counted || is_enrolled(dev))) {
-        TRY(claims_make(dev, CLAIM_REFERENCE));
+    if (has_primary_context(dev))
+        TRY(claims_make(&dev, CLAIM_REFERENCE));
+    if (has_primary_context(dev) && (!regime.counted || is_enrolled(dev)))
         return FORWARD(cuDevicePrimaryCtxRetain);
-    }
     MAKE_CONTEXT(cuDevicePrimaryCtxRetain, true);
 }
 
@@ -135,7 +135,7 @@ WRAPPER(cuGreenCtxCreate)
 {
     CUcontext primary;
 
-    TRY(admit_to(dev));
+    TRY(admit_to(&dev));
     if (regime.counted)
         TRY(retain_primary(&primary, dev));
     THROUGH_DOOR();
@@ -202,10 +202,10 @@ static CUresult let_go(CUdevice device, __typeof__(cuDevicePrimaryCtxRelease_v2)
     return CUDA_SUCCESS;
 }
 
-#define LET_GO(symbol, resets)                    \
-    WRAPPER(symbol)                               \
-    {                                             \
-        return let_go(dev, REAL(symbol), resets); \
+#define LET_GO(symbol, resets)                                      \
+    WRAPPER(symbol)                                                 \
+    {                                                               \
+        return let_go(claims_translate(dev), REAL(symbol), resets); \
     }
 
 LET_GO(cuDevicePrimaryCtxRelease, false)

@@ -104,6 +104,7 @@ static void note_instance(CUgraphExec instance, CUgraph graph)
 #define INSTANTIATE(symbol)                      \
     WRAPPER(symbol)                              \
     {                                            \
+        TRY(claims_supply_context());            \
         THROUGH_DOOR();                          \
         TRY(FORWARD(symbol));                    \
         if (regime.counted)                      \

@@ -8,14 +8,18 @@
 #include "common/text.h"
 
 /* _Generic makes it an error to pair a version with a function of another type. */
-#define HOOK(symbol, name, since, suffix)               \
-    {#symbol #suffix, #name, since, sizeof #suffix > 1, \
-     (void (*)(void)) _Generic(&(symbol##suffix),       \
+#define HOOK(kind, symbol, name, since, suffix)   \
+    {#kind,                                       \
+     #symbol #suffix,                             \
+     #name,                                       \
+     since,                                       \
+     sizeof #suffix > 1,                          \
+     (void (*)(void)) _Generic(&(symbol##suffix), \
          PFN_##name##_v##since##suffix: (symbol##suffix))},
-#define ONE(kind, symbol, name, since) HOOK(symbol, name, since, )
+#define ONE(kind, symbol, name, since) HOOK(kind, symbol, name, since, )
 #define TWO(kind, symbol, name, since, twin_since, suffix) \
-    HOOK(symbol, name, since, ) HOOK(symbol, name, twin_since, suffix)
-#define NVML(symbol) {#symbol, "", 0, false, (void (*)(void))(symbol)},
+    HOOK(kind, symbol, name, since, ) HOOK(kind, symbol, name, twin_since, suffix)
+#define NVML(symbol) {"", #symbol, "", 0, false, (void (*)(void))(symbol)},
 
 static const struct hook hooks[] = {
 #include "preload/wrap/hooks.def"

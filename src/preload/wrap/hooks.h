@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 struct hook {
+    const char *kind;
     const char *symbol;
     const char *name;
     int since;

@@ -88,7 +88,7 @@ static CUresult wrap(CUresult result, const char *name, void **function, int ver
         *function = (void *)hook->wrapper;
     else if (stands_for(hooks_find_twin(hook), *function))
         *function = (void *)hooks_find_twin(hook)->wrapper;
-    else
+    else if (!text_starts_with(hook->kind, "GATE")) /* those play no part in a share */
         note_bypass(name);
     return result;
 }

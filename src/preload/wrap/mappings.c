@@ -20,10 +20,12 @@ WRAPPER(cuMemCreate)
     if (!prop || prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
         return FORWARD(cuMemCreate);
 
+    CUmemAllocationProp admitted = *prop;
+    TRY(admit_to(&admitted.location.id));
+    prop = &admitted;
+
     struct block physical = {
         .size = 1, .device = prop->location.id, .charged = size, .references.handles = 1};
-
-    TRY(admit_to(physical.device));
     if (!regime.counted)
         return FORWARD(cuMemCreate);
     THROUGH_DOOR();

@@ -4,47 +4,70 @@
 #include "preload/throttle.h"
 #include "preload/wrap/wrap.h"
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 #define OWN(symbol)
 
-#define LAUNCH(symbol)          \
-    WRAPPER(symbol)             \
-    {                           \
-        throttle_pass();        \
-        THROUGH_DOOR();         \
-        return FORWARD(symbol); \
+#define LAUNCH(symbol)                \
+    WRAPPER(symbol)                   \
+    {                                 \
+        TRY(claims_supply_context()); \
+        throttle_pass();              \
+        THROUGH_DOOR();               \
+        return FORWARD(symbol);       \
     }
 
-#define USE(symbol)             \
-    WRAPPER(symbol)             \
-    {                           \
-        THROUGH_DOOR();         \
-        return FORWARD(symbol); \
+#define USE(symbol)                   \
+    WRAPPER(symbol)                   \
+    {                                 \
+        TRY(claims_supply_context()); \
+        THROUGH_DOOR();               \
+        return FORWARD(symbol);       \
     }
 
-#define LOAD(symbol)          \
-    WRAPPER(symbol)           \
-    {                         \
-        THROUGH_DOOR();       \
-        TRY(FORWARD(symbol)); \
-        account_doubt();      \
-        return CUDA_SUCCESS;  \
+#define LOAD(symbol)                  \
+    WRAPPER(symbol)                   \
+    {                                 \
+        TRY(claims_supply_context()); \
+        THROUGH_DOOR();               \
+        TRY(FORWARD(symbol));         \
+        account_doubt();              \
+        return CUDA_SUCCESS;          \
     }
 
-#define SHRINK(symbol)           \
-    WRAPPER(symbol)              \
-    {                            \
-        TRY(FORWARD(symbol));    \
-        account_review_caches(); \
-        return CUDA_SUCCESS;     \
+#define SHRINK(symbol)                \
+    WRAPPER(symbol)                   \
+    {                                 \
+        TRY(claims_supply_context()); \
+        TRY(FORWARD(symbol));         \
+        account_review_caches();      \
+        return CUDA_SUCCESS;          \
     }
 
 #define SHARE(symbol)                     \
     WRAPPER(symbol)                       \
     {                                     \
+        TRY(claims_supply_context());     \
         THROUGH_DOOR();                   \
         TRY(FORWARD(symbol));             \
         swapper_stay(WIRE_SHARES_MEMORY); \
         return CUDA_SUCCESS;              \
+    }
+
+#define GATE_OWN(symbol)
+
+#define GATE_NEED(symbol)             \
+    WRAPPER(symbol)                   \
+    {                                 \
+        TRY(claims_supply_context()); \
+        return FORWARD(symbol);       \
+    }
+
+#define GATE_MAKE(symbol)                       \
+    WRAPPER(symbol)                             \
+    {                                           \
+        TRY(claims_make_here(CLAIM_REFERENCE)); \
+        return FORWARD(symbol);                 \
     }
 
 #define ONE(kind, symbol, name, since) kind(symbol)

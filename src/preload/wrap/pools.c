@@ -18,21 +18,30 @@ static CUresult note(CUmemoryPool pool, const CUmemLocation *location, CUmemAllo
 
 WRAPPER(cuMemPoolCreate)
 {
+    if (!poolProps)
+        return FORWARD(cuMemPoolCreate);
+
+    CUmemPoolProps claimed = *poolProps;
+    TRY(claim_location(&claimed.location));
+    poolProps = &claimed;
     TRY(FORWARD(cuMemPoolCreate));
     return note(*pool, &poolProps->location, poolProps->allocType);
 }
 
-WRAPPER(cuMemGetDefaultMemPool)
-{
-    TRY(FORWARD(cuMemGetDefaultMemPool));
-    return note(*pool_out, location, type);
-}
+#define GET_POOL(symbol, pool)                \
+    WRAPPER(symbol)                           \
+    {                                         \
+        if (!location)                        \
+            return FORWARD(symbol);           \
+        CUmemLocation claimed = *location;    \
+        TRY(claim_location(&claimed));        \
+        location = &claimed;                  \
+        TRY(FORWARD(symbol));                 \
+        return note(*(pool), location, type); \
+    }
 
-WRAPPER(cuMemGetMemPool)
-{
-    TRY(FORWARD(cuMemGetMemPool));
-    return note(*pool, location, type);
-}
+GET_POOL(cuMemGetDefaultMemPool, pool_out)
+GET_POOL(cuMemGetMemPool, pool)
 
 /* What is still allocated from it shows in NVML's figure. */
 WRAPPER(cuMemPoolDestroy)

@@ -23,6 +23,7 @@ static struct sizes within_cap(const struct terms *terms, struct sizes card, uin
 
 WRAPPER(cuDeviceTotalMem_v2)
 {
+    dev = claims_translate(dev);
     TRY(FORWARD(cuDeviceTotalMem_v2));
     if (regime.capped)
         *bytes = terms_cap(&regime.terms, *bytes);
@@ -35,6 +36,7 @@ WRAPPER(cuMemGetInfo_v2)
     size_t granularity;
     CUdevice device;
 
+    TRY(claims_supply_context());
     if (!regime.counted)
         return FORWARD(cuMemGetInfo_v2);
     THROUGH_DOOR();

@@ -20,10 +20,18 @@
     define(symbol, CU_STREAM_LEGACY) define(symbol##_ptsz, CU_STREAM_PER_THREAD)
 
 /* For a call that can be the first to take memory on a device. */
-static inline CUresult admit_to(CUdevice device)
+static inline CUresult admit_to(CUdevice *device)
 {
     TRY(gate_admit(device));
-    return agent_start(device);
+    return agent_start(*device);
+}
+
+/* For a call that gives a pool at that place. */
+static inline CUresult claim_location(CUmemLocation *location)
+{
+    bool is_device = location->type == CU_MEM_LOCATION_TYPE_DEVICE;
+
+    return is_device ? claims_make(&location->id, CLAIM_REFERENCE) : CUDA_SUCCESS;
 }
 
 static inline bool stream_is_capturing(CUstream stream)

@@ -11,13 +11,12 @@ import functools
 import os
 import sys
 
-import torch
-
 from ..._notices import say_once
 from ..._pytorch.patching import Patches
 from ..job.job import Job
 
 _Handler = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_char_p, ctypes.c_bool)
+_StayTest = ctypes.CFUNCTYPE(ctypes.c_bool)
 _NO_DEVICE = -1
 
 # Missing if something has dropped the interposer from LD_PRELOAD.
@@ -34,13 +33,14 @@ class _Answer(enum.IntEnum):
 def install(patches: Patches, job: Job) -> None:
     if _register and job.has_gpus:
         _handlers.append(_Handler(functools.partial(_answer, job)))
-        _register(_handlers[-1], ctypes.pythonapi.PyGILState_GetThisThreadState)
+        _handlers.append(_StayTest(lambda: bool(job.granted and job.must_stay)))
+        _register(*_handlers[-2:], ctypes.pythonapi.PyGILState_GetThisThreadState)
         atexit.register(stop)  # a thread that enters a dying Python never comes out
 
 
 def stop() -> None:
     if _register:
-        _register(None, ctypes.pythonapi.PyGILState_GetThisThreadState)
+        _register(None, None, ctypes.pythonapi.PyGILState_GetThisThreadState)
 
 
 def are_noticed() -> bool:
@@ -64,13 +64,18 @@ def _answer(job: Job, device: int, library: bytes | None, is_from_runtime: bool)
 def _make_way(job: Job, device: int, library: bytes | None, is_from_runtime: bool) -> None:
     reason = f"{_name(library)} uses a GPU"
     if device == _NO_DEVICE:
-        if job.stands_in and library is not None and not is_from_runtime:
+        if job.stands_in:
             job.demand(reason)
-            torch.cuda.synchronize()  # which makes PyTorch's context the thread's current one
-    elif is_from_runtime:  # a move onto the GPU would need the runtime's locks
-        job.choose_gpu(device, reason)
-    else:
-        job.demand_gpu(device, reason)
+        return
+    try:
+        if is_from_runtime:  # a move onto the GPU would need the runtime's locks
+            job.choose_gpu(device, reason)
+        else:
+            job.demand_gpu(device, reason)
+    except RuntimeError:
+        # If the job cannot leave another GPU, the gate gives the library that one.
+        if library is None or job.granted is None or job.granted.index == device:
+            raise
 
 
 def _name(library: bytes | None) -> str:
