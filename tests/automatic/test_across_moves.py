@@ -45,7 +45,7 @@ def compare(broker, route, file, *arguments):
 
 def test_what_began_before_a_move_ends_as_on_a_gpu(broker):
     reports = compare(broker, "cpu,1,0", "across_moves.py")
-    assert all(report["visits"] for report in reports)
+    assert [each["name"] for each in reports if not (each["visits"] or each["left_behind"])] == []
     # Only what a GPU has begun may have to wait for one.
     reasons = {report["stayed"].partition(" (")[0] for report in reports if report["stayed"]}
     assert "it repeats random numbers that a GPU has drawn" in reasons

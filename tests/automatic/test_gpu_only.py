@@ -49,7 +49,9 @@ PACKING = """
 
 TRACE = """
     trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace
-    assert "cuda" in trace(lambda x: x + torch.ones(1).cuda(), model.bias.detach()).code
+    add = lambda x: x + torch.ones(1).cuda()
+    add.__module__ = "program"
+    assert "cuda" in trace(add, model.bias.detach()).code
 """
 
 DISTRIBUTED = """
@@ -72,7 +74,7 @@ def rare(*values):
         ("deterministic", "torch.backends.cudnn.deterministic = True"),
         ("torch.export", EXPORT),
         rare("deterministic results", "torch.use_deterministic_algorithms(True)"),
-        rare("mode FlopCounterMode", COUNTING),
+        rare("FlopCounterMode", COUNTING),
         rare("hooks on saved tensors", PACKING),
         rare("torch.jit.trace", TRACE),
         rare(

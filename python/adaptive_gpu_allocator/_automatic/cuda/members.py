@@ -46,7 +46,7 @@ class _Substitute(type):
 def substitute(patches: Patches, name: str, new: Function) -> type:
     """For a C type such as torch.Stream, whose constructor cannot be patched."""
     namespace = {"__module__": "torch", "__new__": staticmethod(new), "_replaces_base": True}
-    base = getattr(torch, name)
+    base = getattr(torch._C, name)
     metaclass = type(_Substitute.__name__, (_Substitute, type(base)), {})
     replacement: type = metaclass(name, (base,), namespace)
     patches.set(torch, name, replacement)
