@@ -188,7 +188,7 @@ def custom_function_at_the_end(move):
 def saved_through_hooks(move):
     model, x = network()
     x.requires_grad_()
-    results = [checkpoint(model, x, use_reentrant=each) for each in (True, False)]
+    results = [checkpoint(model, x + 1, use_reentrant=each) for each in (True, False)]
     with save_on_cpu():
         results.append(model(x))
     move()

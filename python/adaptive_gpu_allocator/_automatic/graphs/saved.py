@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -54,6 +54,7 @@ class _Packed:
 
     may_unpack = True
     keeps = False
+    kept: ClassVar[list[Tensor]] = []  # by the call of expose() that is under way
     was_used = False
 
     def __init__(self, unpack: Function, packed: object) -> None:
@@ -66,6 +67,7 @@ class _Packed:
             with torch._C._EnableTorchFunction(), threads.watched(), _switched("keeps"):
                 kept = self._unpack().detach()
             self._unpack = lambda: kept
+            self.kept.append(kept)
         return fetch(self._unpack())
 
 
@@ -109,6 +111,8 @@ def expose(node: Any) -> list[Tensor]:
     """Returns the very tensors that the node will use. Raises FreedError if it has lost them."""
     with _switched("keeps"):
         tensors = [tensor for name in _names(node) for tensor in _expose(node, name)]
+    tensors += _Packed.kept
+    _Packed.kept.clear()
     inner = getattr(node, "_wrapped_node", None)  # of an op in place on a view
     return tensors + expose(inner) if inner else tensors
 
