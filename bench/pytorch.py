@@ -30,8 +30,11 @@ class Process:
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
 
     def ask(self, line: str) -> Any:
-        assert self._child.stdout
         print(line, file=self._child.stdin, flush=True)
+        return self.answer()
+
+    def answer(self) -> Any:
+        assert self._child.stdout
         return json.loads(self._child.stdout.readline())
 
     def close(self) -> None:
@@ -70,18 +73,21 @@ def per_op(ordinal: int) -> bool:
         uuids = job.ask("initialise")
         others = [uuid for uuid in uuids if uuid != uuids[ordinal]]
         with holding(others) if others else contextlib.nullcontext():
-            ours, theirs = job.ask("op")
-    what = f"Time added to an op on GPU {ordinal}"
-    return report(
-        what, (ours - theirs) * 1e6, " us", 2, f"{ours / theirs:.2f}x the op with no hook"
-    )
+            times = {"in a pass": job.ask("op_in_pass"), "between passes": job.ask("op")}
+    results = []
+    for when, (ours, theirs) in times.items():
+        what = f"Time added to an op on GPU {ordinal}, {when}"
+        detail = f"{ours / theirs:.2f}x the op with no hook"
+        results.append(report(what, (ours - theirs) * 1e6, " us", 2, detail))
+    return all(results)
 
 
 def move_once() -> tuple[float, float, float]:
     with running("agarun", *WORKER) as job:
         with holding(UUIDS):
             job.ask("fill")
-        moving, peak = job.ask("move")
+            job.ask("move")  # an idle job would move by itself, before the clock starts
+        moving, peak = job.answer()
         return moving, job.ask("copy"), peak
 
 

@@ -75,6 +75,16 @@ def op() -> tuple[float, float]:
     return min(ours), min(theirs)
 
 
+def op_in_pass() -> tuple[float, float]:
+    class Timed(nn.Module):
+        def forward(self) -> tuple[float, float]:
+            return op()
+
+    torch.ones(1, device="cuda")
+    times: tuple[float, float] = Timed()()
+    return times
+
+
 def fill() -> None:
     state.extend(torch.ones(STATE_BYTES // PARTS // 4, device="cuda") for _ in range(PARTS))
 
@@ -86,7 +96,7 @@ def private_bytes() -> int:
 
 
 def move() -> tuple[float, float]:
-    """Returns the seconds, and the peak of host memory as a multiple of the state."""
+    """Answers twice: at once, and then with the seconds, and the peak of host memory over the state."""
     from adaptive_gpu_allocator.pytorch_automatic import get_raw_device
 
     samples, done = [private_bytes()], threading.Event()
@@ -96,6 +106,7 @@ def move() -> tuple[float, float]:
             samples.append(private_bytes())
 
     threading.Thread(target=sample).start()
+    print(json.dumps("ready"), flush=True)
     while True:
         began = time.perf_counter()
         reach_safe_point(None)

@@ -40,7 +40,7 @@ bool claims_are_possible(void);
 /* Whether a library has claimed the device. */
 bool claims_include(CUdevice device);
 
-/* What follows is for the Python layer, in _automatic/claims.py. */
+/* What follows is for the Python layer, in _automatic/waits/claims.py. */
 
 enum claim_answer {
     CLAIM_GO_ON,
