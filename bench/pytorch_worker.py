@@ -96,7 +96,7 @@ def private_bytes() -> int:
 
 
 def move() -> tuple[float, float]:
-    """Answers twice: at once, and then with the seconds, and the peak of host memory over the state."""
+    """Answers twice: at once, then with the seconds and the peak of memory over the state."""
     from adaptive_gpu_allocator.pytorch_automatic import get_raw_device
 
     samples, done = [private_bytes()], threading.Event()

@@ -36,7 +36,7 @@ def compare(broker, route, file, *arguments):
     wrong = []
     for expected, found in zip(judged, moved, strict=True):
         assert not isinstance(expected["saw"], dict), expected["saw"]["failure"]
-        assert not any(found["left_behind"])
+        assert not any(found["left_behind"]), found["name"]
         if differs := difference(found["saw"], expected["saw"]):
             wrong.append(found["name"] + differs)
     assert not wrong, "\n".join(wrong)

@@ -75,6 +75,15 @@ def test_a_generator_may_be_the_first_need(broker, gate, start):
     assert job("where(torch.rand(1, device='cuda', generator=generator))") == "cpu"
 
 
+def test_a_forked_child_does_not_wait_for_the_stand_ins_threads(broker, gate, start):
+    gate.close()
+    job = start(broker)
+    job("import multiprocessing; torch.set_num_threads(2); torch.ones(600, 600).cuda().exp()")
+    job("work = torch.ones(9).expand(9999, 9).exp")
+    job("child = multiprocessing.get_context('fork').Process(target=work)")
+    assert job("child.start(); child.join(30); child.kill(); child.exitcode") == 0
+
+
 def test_lightnings_trainer_is_there_under_the_old_name(broker):
     code = "from adaptive_gpu_allocator.lightning import Trainer\n"
     code += "print(Trainer().strategy.root_device)"

@@ -64,6 +64,19 @@ LOOPS = """
         assert torch.func.grad(lambda x: (x * ones).sum())(ones).is_cuda
         torch.autograd.grad(checkpoint(model, ones, use_reentrant=False).sum(), ones)
 
+    class Twice(torch.autograd.Function):
+        forward = backward = staticmethod(lambda context, x: x * 2)
+
+    def unseen():
+        # PyTorch shows neither call to a mode.
+        made.append(nn.Parameter(ones))
+        stop.wait(0.001)
+        assert torch.autograd.grad(Twice.apply(model.bias).sum(), model.bias)[0].sum() == 8
+        stop.wait(0.001)
+        del made[:-50]
+
+    made = []
+
     def solving():
         with torch.no_grad():
             ones.copy_(ones.roll(1) * ones)
@@ -99,9 +112,10 @@ def test_threads_of_bare_tensors_transforms_and_copies_move_unharmed(contested, 
     job = start(contested)
     assert job.begin() == "cpu"
     job(LOOPS)
-    job("ones = ones.detach(); threads = [repeat(solving), repeat(saved_and_loaded)]")
+    job("ones = ones.detach(); threads = list(map(repeat, [solving, saved_and_loaded, unseen]))")
     to_and_fro(contested, job)
-    assert job("[each.is_alive() for each in threads], ones.tolist()") == [[True] * 2, [1] * 4]
+    assert job("[each.is_alive() for each in threads], ones.tolist()") == [[True] * 3, [1] * 4]
+    assert job("list({each.is_cuda for each in list(made)})") == [True]
     job("stop.set(); [each.join() for each in threads]; stop.clear(); ones.requires_grad_()")
     job("thread = repeat(transformed)")
     to_and_fro(contested, job)

@@ -46,7 +46,7 @@ class Move:
         if origin != self.device and not tensor.is_meta:
             self._rebind(tensor, self.device)
             self._origins.append((tensor, origin))
-        if (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None:
+        if _keeps_gradient(tensor) and tensor.grad is not None:
             self._carry(tensor.grad)
         # A view keeps its base alive, and with it the GPU's memory.
         if origin.type == "cuda" and tensor._base is not None:
@@ -79,6 +79,13 @@ class Move:
             twin = bytes_of(storage).to(device).untyped_storage()
             self.pair(storage, twin)
         return twin
+
+
+def _keeps_gradient(tensor: Tensor) -> bool:
+    try:
+        return tensor.is_leaf or tensor.retains_grad
+    except RuntimeError:  # a view that autograd can no longer follow
+        return False
 
 
 def bytes_of(storage: UntypedStorage) -> Tensor:

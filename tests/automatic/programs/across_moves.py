@@ -210,7 +210,71 @@ def layers_that_save_more_than_their_inputs(move):
     return gradients(model)
 
 
+@program
+def views_that_autograd_does_not_follow(move):
+    model, _ = network()
+    halves = model[0].weight.chunk(2)
+    with torch.no_grad():
+        rows = model[2].weight[:1]
+        model[0].weight.add_(1)
+    move()
+    return rows.detach(), halves[0].detach()
+
+
+@program
+def leaves_that_are_frozen_meanwhile(move):
+    model, x = network()
+    result = model(x)
+    model.requires_grad_(False)
+    move()
+    model[0].requires_grad_()
+    result.sum().backward()
+    return gradients(model)
+
+
+@program
+def recomputation_updates_statistics_only_in_backward(move):
+    x = network()[1].requires_grad_()
+    norms = [nn.BatchNorm1d(3).cuda() for _ in range(2)]
+    results = [checkpoint(lambda x, f=each: f(x).sin(), x, use_reentrant=False) for each in norms]
+    move()
+    results[0].sum().backward()
+    return [list(each.buffers()) for each in norms]
+
+
+class Sparing(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.set_materialize_grads(False)
+        return x * 2, x * 3
+
+    @staticmethod
+    def backward(context, first, second):
+        return first * (2 if second is None else 0)
+
+
+@program
+def custom_function_that_wants_no_zeros(move):
+    model, x = network()
+    result = Sparing.apply(model(x))[0]
+    move()
+    result.sum().backward()
+    return gradients(model)
+
+
 # Hooks.
+
+
+@program
+def hooks_follow_their_leaf(move):
+    model, x = network()
+    seen = []
+    model.cpu()[0].weight.register_hook(lambda gradient: seen.append(gradient + 0))
+    model.cuda()(x).sum().backward()
+    model[2].weight.register_hook(lambda gradient: seen.append(gradient + 0))
+    move()
+    model.cpu()(x.cpu()).sum().backward()
+    return seen
 
 
 @program
@@ -251,6 +315,7 @@ def draw_all(generator=None):
     strided[::2].normal_(generator=generator)
     nn.init.kaiming_uniform_(weight, generator=generator)
     drawn = [torch.rand(3, device="cuda", generator=generator, requires_grad=True), strided, weight]
+    drawn += [torch.randn(3, generator=generator, out=torch.empty(3).cuda())]
     drawn += [torch.multinomial(ones, 5, generator=generator)]
     if generator is None:
         drawn += [functional.dropout(ones), functional.dropout(ones + 0, inplace=True)]
@@ -309,6 +374,14 @@ def checkpointing_repeats_its_dropout(move):
     move()
     sum(results).sum().backward()
     return torch.equal(x.grad, sum(results))
+
+
+@program
+def pinned_memory_stays_pinned(move):
+    network()
+    pinned = torch.ones(3).pin_memory()
+    move()
+    return pinned.is_pinned(), pinned.pin_memory() is pinned
 
 
 @program

@@ -18,6 +18,8 @@ _UNSAFE_MODULES = (
     "torch.autograd.function",
     "torch.autograd.graph",
     "torch.multiprocessing.reductions",
+    "torch.nn.utils.clip_grad",
+    "torch.optim.swa_utils",
     "torch.serialization",
     "torch.storage",
     "torch.utils.checkpoint",
@@ -33,9 +35,7 @@ def unsafe(function: Function) -> Function:
 
 def is_unsafe(frame: FrameType | None) -> bool:
     """Takes a thread's innermost frame."""
-    while frame and not (
-        frame.f_code in _unsafe_code or _is_unsafe_module(frame.f_globals.get("__name__"))
-    ):
+    while frame and not _is_unsafe_code(frame.f_code, frame.f_globals.get("__name__")):
         frame = frame.f_back
     return frame is not None or torch.autograd.forward_ad._current_level >= 0
 
@@ -52,6 +52,12 @@ def is_unsafe_here() -> bool:
     )
 
 
+def _is_unsafe_code(code: CodeType, module: object) -> bool:
+    return code in _unsafe_code or _is_unsafe_name(str(module), code.co_name)
+
+
 @functools.cache
-def _is_unsafe_module(name: str | None) -> bool:
-    return f"{name}.".startswith(tuple(f"{each}." for each in _UNSAFE_MODULES))
+def _is_unsafe_name(module: str, function: str) -> bool:
+    if module.startswith("torch.optim.") and function.startswith(("_multi_tensor", "_fused")):
+        return True  # they group tensors by their true device
+    return f"{module}.".startswith(tuple(f"{each}." for each in _UNSAFE_MODULES))

@@ -67,7 +67,8 @@ class Call:
 
     def is_for_gpu(self) -> bool:
         device = transfers.named_device(self.func, self.kwargs)
-        if device is not None or self.func in default_device._device_constructors():
+        is_made = self.func in default_device._device_constructors() and "out" not in self.kwargs
+        if device is not None or is_made:
             return means_gpu(device)
         operands = (
             each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Tensor)

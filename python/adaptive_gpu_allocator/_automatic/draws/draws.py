@@ -13,7 +13,7 @@ import torch
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import threads
+from ..core import marks, threads
 from ..job.job import Job
 from ..ops import handlers, transfers, visits
 from . import redraws
@@ -32,6 +32,8 @@ def install(patches: Patches, job: Job) -> None:
 
 def _reset(job: Job, original: Function, generator: torch.Generator, *args: Any) -> Any:
     """On a GPU most draws go unseen, so the record is brought up to date here."""
+    if job.stands_in and marks.any_in(args):
+        raise TypeError("RNG state must be a torch.ByteTensor")
     if generator.device.type != "cuda" or job.is_retired:
         return original(generator, *args)
     with threads.calling():

@@ -1,9 +1,13 @@
 """Keeps the hooks on a leaf's AccumulateGrad node, which PyTorch replaces when the leaf moves."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 
+from ..._pytorch.moving import is_plain
 from .hooks import NodeHooks
 
 _SUCCESSOR = f"{__name__}.successor"
@@ -14,16 +18,33 @@ def is_accumulator(node: object) -> bool:
     return type(node).__name__ == "AccumulateGrad"
 
 
-def accumulator_of(leaf: Tensor) -> Any:
-    """Takes a leaf that requires a gradient, with gradients enabled."""
-    alias: Any = leaf.view_as(leaf)
-    return alias.grad_fn.next_functions[0][0]
+def accumulator_of(tensor: Tensor) -> Any:
+    """None is for a tensor that has none, such as a view that autograd does not follow."""
+    could_have_one = tensor.requires_grad or isinstance(tensor, Parameter)
+    if could_have_one and is_plain(tensor) and not tensor.is_inference():
+        with contextlib.suppress(RuntimeError), unfrozen([tensor]):
+            alias: Any = tensor.view_as(tensor)
+            return alias.grad_fn.next_functions[0][0]
+    return None
+
+
+@contextlib.contextmanager
+def unfrozen(leaves: Iterable[Tensor]) -> Iterator[None]:
+    """A leaf keeps its node and its edges while it requires no gradient, but gets no new ones."""
+    frozen = [each for each in leaves if not each.requires_grad]
+    try:
+        for each in frozen:
+            each.requires_grad_(True)
+        yield
+    finally:
+        for each in frozen:
+            each.requires_grad_(False)
 
 
 def pass_on(old: Any) -> None:
     """The new node lives as long as the old one, since a leaf does not keep its node alive."""
     new = accumulator_of(old.variable)
-    if new is old:
+    if new is old or not is_accumulator(new):
         return
     hooks, handles = old.metadata.pop(_INHERITED, (NodeHooks(), ()))
     for handle in handles:

@@ -5,15 +5,28 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd.function import BackwardCFunction
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils._pytree import tree_map_only
 
+from ..._pytorch.patching import Function, Patches
 from . import saved
 from .hooks import Gradients, NodeHooks
 
 _CPU = torch.device("cpu")
 _Result = TypeVar("_Result")
+_MATERIALIZES = "_aga_materializes_grads"
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(FunctionCtx, "set_materialize_grads", _set_materialize_grads)
+
+
+def _set_materialize_grads(original: Function, context: FunctionCtx, value: bool) -> None:
+    """PyTorch has no way to read it back."""
+    original(context, value)
+    if isinstance(context, BackwardCFunction):
+        setattr(context, _MATERIALIZES, value)
 
 
 class Placement(Protocol):
@@ -36,6 +49,7 @@ class Formula:
         self.name: str = type(node).__name__ if node else "AliasBackward0"
         self.node = node
         self.is_custom = isinstance(node, BackwardCFunction)
+        self.wants_zeros = self.is_custom and getattr(node, _MATERIALIZES, True)
         self.was_on_gpu = was_on_gpu
         self.hooks = NodeHooks()
         self.saved: list[Tensor] = []
@@ -53,6 +67,8 @@ class Formula:
             return gradients
         if self.is_custom:
             return _call_custom(self.node, gradients)
+        if saved.has_seen_hooks():
+            saved.unpack_again(self.node)
         # What a CPU kernel saves for its derivative may not suit the GPU's.
         if not (self.was_on_gpu and job.gpu):
             try:

@@ -81,8 +81,8 @@ class Graphs:
         found = [] if tensor._base is None else [tensor._base]
         root = root_of(tensor)
         if root is None:
-            if _may_have_accumulator(tensor) and not self._is_partial:
-                self._accumulators.add(accumulators.accumulator_of(tensor))
+            if not self._is_partial and (node := accumulators.accumulator_of(tensor)):
+                self._accumulators.add(node)
         elif not self._is_boundary(root, tensor.output_nr):
             root.metadata[sides.IS_HOST] = sides.is_on_host(tensor)
             found += self._note_nodes(root, sides.is_on_host(tensor))
@@ -94,6 +94,7 @@ class Graphs:
         while pending:
             node, is_host = pending.pop()
             if accumulators.is_accumulator(node):
+                self._accumulators.add(node)
                 yield node.variable
             elif node not in self._noted:
                 formula = self._formula_of(node, is_host)
@@ -132,7 +133,8 @@ class Graphs:
     # After it.
 
     def rebuild(self) -> None:
-        with torch.enable_grad():
+        leaves = (node.variable for node in self._accumulators)
+        with torch.enable_grad(), accumulators.unfrozen(leaves):
             for node in self._accumulators:
                 accumulators.pass_on(node)
             for node in self._inputs_first():
@@ -198,10 +200,6 @@ def _edges(node: Any) -> list[tuple[Any, int]]:
     return [(target, slot) for target, slot in node.next_functions if target]
 
 
-def _may_have_accumulator(tensor: Tensor) -> bool:
-    return tensor.requires_grad and is_plain(tensor) and not tensor.is_inference()
-
-
 # In a later backward().
 
 
@@ -231,7 +229,7 @@ def _compute(
         if formula.saved:
             proxies.outputs_of(proxy)  # which raises the second time
         proxies.retain(proxy, gradients)
-        if formula.is_custom:
+        if formula.wants_zeros:
             gradients = proxies.with_zeros(proxy, gradients)
         if not proxy.metadata[sides.IS_HOST]:
             marks.add(gradients)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -53,22 +53,32 @@ class _Packed:
     recomputation does, so a move unpacks it beforehand and keeps the result."""
 
     may_unpack = True
-    keeps = False
+    keeps = repeats = False
     kept: ClassVar[list[Tensor]] = []  # by the call of expose() that is under way
     was_used = False
 
     def __init__(self, unpack: Function, packed: object) -> None:
         self._unpack: Callable[[], Tensor] = functools.partial(unpack, packed)
+        self._tensor: Tensor | None = None
 
     def unpack(self) -> Tensor:
         if not self.may_unpack:
             raise _PackedError
         if self.keeps:
-            with torch._C._EnableTorchFunction(), threads.watched(), _switched("keeps"):
-                kept = self._unpack().detach()
-            self._unpack = lambda: kept
-            self.kept.append(kept)
-        return fetch(self._unpack())
+            if self._tensor is None:
+                self._tensor = self._run_hook().detach()
+            self.kept.append(self._tensor)
+            return self._tensor
+        if self._tensor is None:
+            return self._unpack()
+        if self.repeats:
+            with _switched("repeats"):
+                self._unpack()
+        return fetch(self._tensor)
+
+    def _run_hook(self) -> Tensor:
+        with torch._C._EnableTorchFunction(), threads.watched(), _switched("keeps"):
+            return self._unpack()
 
 
 def install(patches: Patches) -> None:
@@ -115,6 +125,26 @@ def expose(node: Any) -> list[Tensor]:
     _Packed.kept.clear()
     inner = getattr(node, "_wrapped_node", None)  # of an op in place on a view
     return tensors + expose(inner) if inner else tensors
+
+
+def unpack_again(node: Any) -> None:
+    """Has the program's hooks run in backward() as they would have, for their side effects. On
+    another device a recomputation may not match, but its result is not needed."""
+    with contextlib.suppress(RuntimeError), _switched("repeats"):
+        for name in _names(node):
+            _unpack(node, name)
+
+
+@contextlib.contextmanager
+def statistics_kept(norms: Iterable[torch.nn.Module]) -> Iterator[None]:
+    """A recomputation updates them, which must wait for a backward() that may never come."""
+    buffers = [each for norm in norms for each in norm.buffers()] if has_seen_hooks() else []
+    before = [(each, each.clone()) for each in buffers]
+    try:
+        yield
+    finally:
+        for buffer, value in before:
+            buffer.data.copy_(value)
 
 
 def _expose(node: Any, name: str) -> list[Tensor]:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _functorch
+from torch.nn.modules.batchnorm import _NormBase
 
 from ..._pytorch.vacating import is_real
 from ..graphs import pending
 
-_WANTED = (Tensor, torch.nn.RNNBase)
+_WANTED = (Tensor, torch.nn.RNNBase, _NormBase)
 
 
 class Census:
@@ -24,6 +25,7 @@ class Census:
         places = itertools.compress(itertools.count(), map(kinds.__contains__, types))
         found = [objects[place] for place in places]  # so that the others are touched only once
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
+        self.norms = [each for each in found if isinstance(each, _NormBase)]
         tensors = (_unwrapped(each) for each in found if isinstance(each, Tensor))
         self.tensors = list(filter(is_real, tensors))
 

@@ -27,6 +27,11 @@ class Cores:
             self._wanted = self._usual
             self.apply()
 
+    def forget_parent(self) -> None:
+        """OpenMP's threads do not survive a fork, and the child would wait for them for ever."""
+        self._wanted = None
+        self._set(1)
+
     def apply(self) -> None:
         """OpenMP keeps the number for each thread."""
         if self._wanted and self._wanted != torch.get_num_threads():

@@ -145,6 +145,8 @@ class Job(State):
     def forget_parent(self) -> None:
         """CUDA does not survive a fork, so the child of a job that has begun stays on the CPU."""
         self.source, self.moves.accepted = self._new_source(), None
+        if self.has_stood_in:
+            self.cores.forget_parent()
         if self.gpu or self.stands_in:
             self.gpu, self.borrowed, self.stands_in, self.has_gpus = None, None, True, False
 

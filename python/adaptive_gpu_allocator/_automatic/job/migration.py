@@ -1,13 +1,14 @@
 """Carries every tensor that the program believes to be on "cuda" across, or else none."""
 
 import ctypes
+from collections.abc import Callable
 
 import torch
 
 from ..._pytorch import followers, placement, vacating
 from ..._pytorch.device import CPU, Device
 from ..core import loans, marks
-from .census import Census
+from .census import Census, take
 
 # torch::utils::set_requires_device_init(c10::DeviceType, bool), which has no binding.
 _REQUIRE_INIT = "_ZN5torch5utils24set_requires_device_initEN3c1010DeviceTypeEb"
@@ -22,6 +23,9 @@ def onto(gpu: torch.device, census: Census) -> None:
         with placement.moving(Device(gpu)) as move:
             loans.hand_over(move)
             move.carry(tensors)
+            if marks.bytes_in_use():
+                tensors += _stragglers(marks.has)
+                move.carry(tensors)
             for module in census.recurrent:
                 module.flatten_parameters()  # for cuDNN, as Module.to() does
     except BaseException:
@@ -41,6 +45,8 @@ def off(gpu: torch.device, census: Census) -> None:
     try:
         with placement.moving(CPU) as move:
             move.carry(tensor for tensor in census.tensors if tensor.device == gpu)
+            if torch.cuda.memory_allocated(gpu):
+                move.carry(_stragglers(lambda tensor: tensor.device == gpu))
             vacating.check_nothing_is_left(gpu)
     except BaseException:
         for module in census.recurrent:
@@ -50,6 +56,11 @@ def off(gpu: torch.device, census: Census) -> None:
         torch.cuda.empty_cache()
     marks.add(move.moved)
     _announce_next_use_of_cuda()
+
+
+def _stragglers(is_left: Callable[[torch.Tensor], bool]) -> list[torch.Tensor]:
+    """Another thread may have made an alias meanwhile, by a call that no mode sees."""
+    return list(filter(is_left, take().tensors))
 
 
 def _announce_next_use_of_cuda() -> None:

@@ -45,10 +45,17 @@ class Mover:
         while not self._job.is_retired:
             with self._working, threads.turn_if_free() as has_turn:
                 if has_turn and not self._job.is_retired:
-                    self._look()
+                    self._look_or_back_off()
             time.sleep(_PAUSE_SECONDS)
             if has_turn and self._due_at is None:
                 self._job.source.await_news(_IDLE_SECONDS)
+
+    def _look_or_back_off(self) -> None:
+        """Nobody would see this thread die, and an idle job would never answer again."""
+        try:
+            self._look()
+        except Exception as error:
+            self._job.moves.put_off(f"cannot move for now: {error!r}")
 
     def _look(self) -> None:
         job = self._job

@@ -10,6 +10,7 @@ from ..._notices import say, say_once
 from ..._pytorch import vacating
 from ..core import stacks, threads, visibility
 from ..core.threads import Halt
+from ..graphs import saved
 from ..graphs.rebuilding import Graphs
 from . import census, migration
 from .state import State
@@ -63,7 +64,7 @@ class Moves:
     def ask_only_for(self, *ordinals: int) -> None:
         """For a job that is not on a GPU. This costs the place in the queue."""
         self.withdraw()
-        self._initialise_cuda()
+        self._start_driver()
         self._job.source.ask_only_for(",".join(map(visibility.uuid_of, ordinals)))
 
     def _agrees_to_leave(self) -> bool:
@@ -105,10 +106,10 @@ class Moves:
         if job.gpu is None:
             self._stand_in()
             if job.has_gpus:
-                self._initialise_cuda()
+                self._start_driver()
                 say("running on the CPU until a GPU is free")
 
-    def _initialise_cuda(self) -> None:
+    def _start_driver(self) -> None:
         """This makes no context."""
         _initialise_cuda()
         self._job.generators = self._job.generators or torch.cuda.default_generators
@@ -157,9 +158,10 @@ class Moves:
         job.source.begin_attempt()  # a failure is backed off from by how long it takes
         graphs = self._new_graphs()
         try:
-            graphs.note(found.tensors)
+            with saved.statistics_kept(found.norms):
+                graphs.note(found.tensors)
         except RuntimeError as error:
-            self._put_off(f"cannot move yet: {_explain(error)}")
+            self.put_off(f"cannot move yet: {_explain(error)}")
             return
         found.tensors = list(filter(vacating.is_real, graphs.tensors))
         try:
@@ -171,7 +173,7 @@ class Moves:
             graphs.rebuild()  # also after a move that was undone
             job.has_moved_custom_graph |= graphs.has_custom_nodes
 
-    def _put_off(self, notice: str) -> None:
+    def put_off(self, notice: str) -> None:
         job = self._job
         if job.gpu:
             job.source.decline()
@@ -184,7 +186,7 @@ class Moves:
         began, stood_in = time.monotonic(), job.stands_in
         job.gpu, job.borrowed, job.stands_in = torch.device("cuda", gpu.ordinal), None, False
         try:
-            self._initialise_cuda()
+            self._start_driver()
             torch.cuda.set_device(job.gpu)
             migration.onto(job.gpu, found)
         except BaseException as error:
@@ -192,7 +194,7 @@ class Moves:
             job.source.release()
             if job.must_stay or not isinstance(error, (RuntimeError, MemoryError)):
                 raise
-            self._put_off(f"staying on the CPU for now: {_explain(error)}")
+            self.put_off(f"staying on the CPU for now: {_explain(error)}")
             return
         self._continue_random_stream(gpu.ordinal)
         job.cores.restore()
@@ -212,7 +214,7 @@ class Moves:
         try:
             migration.off(gpu, found)
         except (vacating.StuckError, RuntimeError, MemoryError) as error:
-            self._put_off(f"keeping the GPU for now: {_explain(error)}")
+            self.put_off(f"keeping the GPU for now: {_explain(error)}")
             return
         job.draws.note_gpu(torch.cuda.default_generators[0])
         job.source.meter.moved(time.monotonic() - began)

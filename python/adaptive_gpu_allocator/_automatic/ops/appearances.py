@@ -19,7 +19,6 @@ _HAVE_FAST_PATHS = ("torch.nn.modules.activation", "torch.nn.modules.transformer
 def install(patches: Patches, job: Job) -> None:
     patches.wrap(type(torch.FloatTensor), "__instancecheck__", _is_of_legacy_type, job)
     patches.wrap(UntypedStorage, "__deepcopy__", _copy_storage)
-    patches.wrap(torch.Generator, "set_state", _set_state, job)
     patches.wrap(torch.overrides, "has_torch_function", _has_torch_function)
     torch.jit._builtins._register_builtin(
         torch.overrides.has_torch_function, "aten::has_torch_function"
@@ -39,12 +38,6 @@ def _copy_storage(original: Function, storage: UntypedStorage, memo: Any) -> Any
     if marks.storage_has(storage):
         marks.add_storage(copy)
     return copy
-
-
-def _set_state(job: Job, original: Function, generator: torch.Generator, state: Tensor) -> Any:
-    if job.stands_in and job.has_gpus and marks.any_in([state]):
-        raise TypeError("RNG state must be a torch.ByteTensor")
-    return original(generator, state)
 
 
 def _has_torch_function(original: Function, operands: Iterable[Any]) -> bool:

@@ -1,6 +1,7 @@
 """Keeps the steady device inside backward(), where hooks and custom Functions run."""
 
 import functools
+import weakref
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_map_only
 
 from ..._pytorch.patching import Function, Patches
+from ..._pytorch.steering import Arguments, Keywords
 from ..core import loans, marks, stacks, threads
-from ..graphs import hooks, node_hooks, saved, sides, stale
+from ..graphs import formulas, hooks, node_hooks, saved, sides, stale
 from ..job.job import Job
 from . import visits
 
@@ -18,6 +20,7 @@ _INPUTS = 3  # among the arguments of a backward pass, after its outputs
 
 
 def install(patches: Patches, job: Job) -> None:
+    formulas.install(patches)
     saved.install(patches)
     stale.install(patches)
     patches.wrap(torch.Tensor, "register_hook", _register_hook, job)
@@ -52,21 +55,36 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
 def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Function) -> Any:
     """The engine makes gradients out of any mode's sight."""
 
-    @functools.wraps(hook)
-    def marking_hook(gradient: torch.Tensor) -> Any:
-        marks.add(gradient)
-        return hook(gradient)
-
     with threads.calling(), torch._C.DisableTorchFunction():
-        handle = original(tensor, hook if sides.is_on_host(tensor) else marking_hook)
+        # A leaf may be sent to the other side later.
+        leaf = weakref.ref(tensor) if tensor.is_leaf else lambda: None
+        was_on_host = sides.is_on_host(tensor)
+
+        @functools.wraps(hook)
+        def marking_hook(gradient: torch.Tensor) -> Any:
+            if job.stands_in:
+                alive = leaf()
+                if marks.has(alive) if alive is not None else not was_on_host:
+                    marks.add(gradient)
+            return hook(gradient)
+
+        handle = original(tensor, marking_hook)
         hooks.note_tensor_hooks(tensor)
     return handle
 
 
-@stacks.unsafe
 def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """No mode sees this call, which takes its inputs' nodes before forward() begins."""
+    if torch.compiler.is_dynamo_compiling():
+        return original(*args, **kwargs)
+    with threads.calling():
+        return _apply(job, original, args, kwargs)
+
+
+@stacks.unsafe
+def _apply(job: Job, original: Function, args: Arguments, kwargs: Keywords) -> Any:
     result = original(*args, **kwargs)
-    if job.stands_in and not torch.compiler.is_dynamo_compiling():
+    if job.stands_in:
         loans.reconcile_all()
         outputs = result if isinstance(result, tuple) else (result,)
         in_graph = [each for each in outputs if isinstance(each, torch.Tensor) and each.grad_fn]

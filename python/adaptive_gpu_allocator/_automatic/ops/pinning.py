@@ -44,7 +44,7 @@ def _pin_memory(job: Job, original: Function, tensor: Tensor, *args: Any, **kwar
         if _passes_for_pinned(tensor):
             return tensor
         if can_pin(job):
-            return original(tensor, *args, **kwargs)
+            return pass_for_pinned(original(tensor, *args, **kwargs))  # after a move too
         if marks.has(tensor):
             kind = tensor.type()
             raise RuntimeError(f"cannot pin '{kind}' only dense CPU tensors can be pinned")

@@ -1,6 +1,6 @@
-"""Runs one call on a borrowed GPU, while a pending graph keeps the job's tensors on the CPU.
+"""Runs one call on a borrowed GPU, where the job's tensors cannot leave the CPU.
 
-Operands go over and results come back as part of that graph, so backward() takes the same way.
+Operands go over and results come back as part of the graph, so backward() takes the same way.
 """
 
 from typing import Any
@@ -53,6 +53,7 @@ class _Visit:
     def __init__(self, gpu: torch.device) -> None:
         self._gpu = gpu
         self._sent: list[tuple[Tensor, Tensor, int]] = []  # an operand, its copy, and its version
+        self._nodes: set[object] = set()  # of the copies as they were sent
 
     def send(self, operand: Tensor) -> Tensor:
         if not (operand.is_cuda or marks.has(operand)):
@@ -63,6 +64,7 @@ class _Visit:
         else:
             copy = loans.lend(operand, self._gpu)
         self._sent.append((operand, copy, _version_of(copy)))
+        self._nodes.add(copy.grad_fn)
         return copy
 
     def write_back(self) -> None:
@@ -70,9 +72,10 @@ class _Visit:
         loans.reconcile(operand for operand, _, _ in self._sent)
         for operand, copy, version in self._sent:
             if copy is not operand and _version_of(copy) != version:
-                (operand if operand.shape == copy.shape else operand.resize_(copy.shape)).copy_(
-                    copy
-                )
+                with torch.set_grad_enabled(copy.grad_fn not in self._nodes):
+                    if operand.shape != copy.shape:
+                        operand.resize_(copy.shape)
+                    operand.copy_(copy)
 
     def fetch(self, result: Tensor) -> Tensor:
         for operand, copy, _ in self._sent:
