@@ -83,13 +83,21 @@ def drop_library_memory(gpu: torch.device) -> None:
 
 
 def _carry(gpu: torch.device, move: Move, objects: Iterable[Any]) -> None:
-    # isinstance() would wake lazy modules and proxies, by asking them for their class.
-    tensors = [each for each in objects if issubclass(type(each), Tensor)]
     try:
-        move.carry(state.on_device(gpu, filter(is_real, tensors)))
+        move.carry(state.on_device(gpu, filter(is_real, tensors_among(objects))))
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise StuckError(f"a tensor cannot be moved: {reason}") from error
+
+
+def tensors_among(objects: Iterable[Any]) -> list[Tensor]:
+    """Takes what the garbage collector has listed."""
+    # isinstance() would wake lazy modules and proxies, by asking them for their class.
+    tensors = [each for each in objects if issubclass(type(each), Tensor)]
+    if torch.__version__ < "2.10":  # where one that only C++ holds would die in our hands
+        for tensor in tensors:
+            Tensor._fix_weakref(tensor)
+    return tensors
 
 
 def is_real(tensor: Tensor) -> bool:

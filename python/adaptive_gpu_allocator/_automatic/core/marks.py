@@ -4,6 +4,7 @@ The mark is on the storage, so views and parameters share it, and no checkpoint 
 A sparse tensor has it on the storage of its values.
 """
 
+import ctypes
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _NEVER_TENSORS = frozenset((int, float, bool, str, slice, type(None), torch.Size, torch.dtype))
 _real_storage = torch._C.TensorBase.untyped_storage
 _real_device = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 # The bits of what sides_of() returns.
 HOST, STAND_IN = 1, 2
@@ -115,9 +117,19 @@ def sides_of(values: Iterable[Any]) -> int:
     return sides
 
 
+def _attach_and_untrack(storage: UntypedStorage, name: str, value: object) -> None:
+    """Before PyTorch 2.10, the garbage collector wipes the attributes of a storage that only a
+    cycle and C++ refer to, as after torch.save(). It passes one by that it does not track."""
+    setattr(storage, name, value)
+    _untrack(storage)
+
+
+attach = _attach_and_untrack if torch.__version__ < "2.10" else setattr
+
+
 def add_storage(storage: UntypedStorage) -> None:
     if not hasattr(storage, _ATTRIBUTE) and _real_device(storage) == _CPU:
-        setattr(storage, _ATTRIBUTE, _Mark(storage.nbytes()))
+        attach(storage, _ATTRIBUTE, _Mark(storage.nbytes()))
 
 
 def add(value: object, operands: Iterable[Any] = ()) -> None:
@@ -136,7 +148,7 @@ def add(value: object, operands: Iterable[Any] = ()) -> None:
 def note_on_host(value: object) -> None:
     """For a tensor that the program made there. Gradients have no mark either, at first."""
     if isinstance(value, Tensor) and (storage := storage_of(value)) is not None:
-        setattr(storage, _ON_HOST, True)
+        attach(storage, _ON_HOST, True)
 
 
 def is_surely_on_host(tensor: Tensor) -> bool:

@@ -15,6 +15,7 @@ from . import saved
 from .hooks import Gradients
 
 _SUCCESSOR = f"{__name__}.successor"
+_SAVED = vars(torch._C._FunctionBase)["saved_tensors"]
 _NO_EDGE = torch.empty(0, device="cpu")  # keeps the place of an input that needs no gradient
 
 
@@ -49,7 +50,15 @@ def _named(name: str) -> Any:
     """Printing a tensor shows its node's name."""
     kind: Any = type(name, (_Proxy,), {})
     kind._backward_cls.__name__ = name
+    kind._backward_cls.__getattr__ = _of_old_node
+    kind._backward_cls.saved_tensors = property(lambda proxy: _of_old_node(proxy, "saved_tensors"))
     return kind
+
+
+def _of_old_node(proxy: Any, name: str) -> Any:
+    """A program may read what a tensor's grad_fn has saved, as activation checkpointing does."""
+    formula = vars(proxy).get("formula")
+    return getattr(formula and formula.node, name)
 
 
 def is_proxy(node: Any) -> bool:
@@ -87,7 +96,7 @@ def _slot_of(tensor: Tensor) -> Slot:
 
 def outputs_of(proxy: Any) -> tuple[Tensor, ...]:
     """Raises as any node does once backward() has been through it."""
-    outputs: tuple[Tensor, ...] = proxy.saved_tensors
+    outputs: tuple[Tensor, ...] = _SAVED.__get__(proxy)
     return outputs
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.nn.modules.batchnorm import _NormBase
 
-from ..._pytorch.vacating import is_real
+from ..._pytorch import vacating
 from ..graphs import pending
 
 _WANTED = (Tensor, torch.nn.RNNBase, _NormBase)
@@ -26,8 +26,8 @@ class Census:
         found = [objects[place] for place in places]  # so that the others are touched only once
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
         self.norms = [each for each in found if isinstance(each, _NormBase)]
-        tensors = (_unwrapped(each) for each in found if isinstance(each, Tensor))
-        self.tensors = list(filter(is_real, tensors))
+        tensors = map(_unwrapped, vacating.tensors_among(found))
+        self.tensors = list(filter(vacating.is_real, tensors))
 
     def parameters(self) -> list[Tensor]:
         return [each for each in self.tensors if isinstance(each, torch.nn.Parameter)]
@@ -55,6 +55,7 @@ def _unwrapped(tensor: Tensor) -> Tensor:
 def _all_objects() -> list[Any]:
     if not gc.get_freeze_count():
         return gc.get_objects()
+    gc.collect()  # or its garbage would be frozen too, and keep its memory
     gc.unfreeze()
     try:
         return gc.get_objects()

@@ -26,7 +26,7 @@ def can_pin(job: Job) -> bool:
 
 def pass_for_pinned(tensor: Tensor) -> Tensor:
     if (storage := marks.storage_of(tensor)) is not None:
-        setattr(storage, _ATTRIBUTE, True)
+        marks.attach(storage, _ATTRIBUTE, True)
     return tensor
 
 
