@@ -96,7 +96,7 @@ def tensors_among(objects: Iterable[Any]) -> list[Tensor]:
     tensors = [each for each in objects if issubclass(type(each), Tensor)]
     if torch.__version__ < "2.10":  # where one that only C++ holds would die in our hands
         for tensor in tensors:
-            Tensor._fix_weakref(tensor)
+            Tensor._fix_weakref(tensor)  # type: ignore[attr-defined]
     return tensors
 
 
