@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 WORKER = (sys.executable, str(Path(__file__).with_name("pytorch_worker.py")))
-STEPS = 21
+STEPS = 101  # fewer leave the median to the noise of a shared machine
 MOVES = 3
 
 STATUS = json.loads(subprocess.check_output(["gpu_assigner", "status", "--json"]))
