@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 WORKER = (sys.executable, str(Path(__file__).with_name("pytorch_worker.py")))
-STEPS = 101  # fewer leave the median to the noise of a shared machine
+STEPS = 15
+RUNS = 7  # of new processes, whose page faults differ by more than what is measured
 MOVES = 3
 
 STATUS = json.loads(subprocess.check_output(["gpu_assigner", "status", "--json"]))
@@ -61,8 +62,10 @@ def report(what: str, figure: float, unit: str, target: float, detail: str) -> b
 
 def fallback() -> bool:
     plain_python = ("env", "CUDA_VISIBLE_DEVICES=", *WORKER)
-    with holding(UUIDS), running("agarun", *WORKER) as job, running(*plain_python) as plain:
-        pairs = [(job.ask("step cuda"), plain.ask("step cpu")) for _ in range(STEPS)]
+    pairs = []
+    for _ in range(RUNS):
+        with holding(UUIDS), running("agarun", *WORKER) as job, running(*plain_python) as plain:
+            pairs += [(job.ask("step cuda"), plain.ask("step cpu")) for _ in range(STEPS)]
     ratio = statistics.median(ours / theirs for ours, theirs in pairs)
     detail = f"against {statistics.median(pair[1] for pair in pairs) * 1e3:.0f} ms without AGA"
     return report("ResNet-18 step on the CPU", ratio, "x", 1.05, detail)
