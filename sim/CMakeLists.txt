@@ -7,7 +7,7 @@ include(cmake/HeaderLists.cmake)
 set(all_abis __CUDA_API_VERSION_INTERNAL)
 
 sim_list_from_header(nvidia_headers driver_functions.inc cuda.h
-  "CUresult +(cu[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D${all_abis})
+  "CUresult[ \n]+(cu[A-Za-z0-9_]+) *\\(" "FUNCTION(\\1)" -D${all_abis})
 sim_list_from_header(nvidia_headers driver_abis.inc cudaTypedefs.h
   "PFN_(cu[A-Za-z0-9]+)_v([0-9]+)([_a-z]*)\\)" "ABI(\\1, \\2, \\3)" -D${all_abis})
 sim_list_from_header(nvidia_headers driver_results.inc cuda.h
