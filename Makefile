@@ -17,7 +17,7 @@ PYTEST := pytest --numprocesses 3 --dist loadfile
 OLDEST_PYTORCH := 2.4
 VERSIONS := $(OLDEST_PYTORCH)
 # What CI has time for on the oldest PyTorch.
-OLDEST_PYTORCH_TESTS := $(patsubst %,tests/automatic/test_%.py,scripts steady_device safe_points)
+OLDEST_PYTORCH_TESTS := $(patsubst %,tests/automatic/test_%.py,across_moves steady_device)
 
 .PHONY: help setup demo demo-quick test test-full test-cluster test-gpu fuzz lint format bench wheel clean
 .PHONY: tools product check-tools compile-check compile-sanitized lint-scripts lint-c lint-mpi

@@ -108,6 +108,7 @@ def test_an_idle_job_moves_with_a_graph_that_is_then_still_right(contested, star
     assert job("forgotten.sum().backward(); model.weight.grad.unique().tolist()") == [2]
 
 
+@pytest.mark.full
 def test_threads_of_bare_tensors_transforms_and_copies_move_unharmed(contested, start):
     job = start(contested)
     assert job.begin() == "cpu"
