@@ -181,7 +181,10 @@ def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
 @pytest.mark.full
 def test_a_module_runs_uncompiled_until_the_job_can_move(broker, gate, start):
     job = job_that_cannot_move(broker, gate, start)
+    gate.leave_free(gate.uuids[0])
     job("""
+        from adaptive_gpu_allocator._automatic.job import job
+        job._LONG_PATIENCE = 1  # for the blocked thread
         graphs = []
         compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
         def infer():
@@ -189,5 +192,6 @@ def test_a_module_runs_uncompiled_until_the_job_can_move(broker, gate, start):
                 return compiled(torch.ones(4).cuda()).is_cuda, len(graphs)
     """)
     assert job("infer()") == [True, 0]
-    gate.leave_free(gate.uuids[0])
-    assert job(f"{RELEASE}; infer()") == [True, 1]
+    job(RELEASE)
+    job.wait_until_moved()
+    assert job("infer()") == [True, 1]
