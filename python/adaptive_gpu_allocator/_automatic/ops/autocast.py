@@ -40,6 +40,7 @@ _local = _Local()
 _lock = threading.Lock()
 _libraries: dict[str, Any] = {}  # kernels last as long as these
 _registered: set[str] = set()
+_looked_for: set[object] = set()
 _has_given_float16 = False
 
 
@@ -77,9 +78,10 @@ def call(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: A
         _local.on_host = ()
 
 
-@functools.cache
 def _register(newcomer: object) -> None:
     """Looks again for each new op from torch.ops, since its library may have come only now."""
+    if newcomer in _looked_for:
+        return
     with _lock:
         if not _registered:
             _library("_").fallback_fallthrough(_KEY.name)
@@ -89,6 +91,7 @@ def _register(newcomer: object) -> None:
             kernel = functools.partial(_kernel, qualified)
             _library(namespace).impl(name, _KEY, kernel)
             _registered.add(qualified)
+        _looked_for.add(newcomer)
 
 
 def _library(namespace: str) -> Any:
