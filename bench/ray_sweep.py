@@ -2,7 +2,7 @@
 slower than the best of plain Ray's three settings.
 
 Ray, PyTorch, the broker and all start-up costs are real. A step's length is modelled, with the
-ratios of "Ten trials on one GPU" in docs/scheduling.md. docs/ray.md states the assumptions.
+ratios of "Ten trials on one GPU" in docs/internals/performance.md, which states the assumptions.
 
 An argument gives the trials fewer steps, for a quick try whose figures are mostly start-up.
 """

@@ -1,4 +1,4 @@
-"""The replays of docs/scheduling.md, all simulated. Usage: replay.py [FOLDER OF THE TRACES]"""
+"""The simulated replays of docs/internals/performance.md. Usage: replay.py [TRACES FOLDER]"""
 
 import csv
 import json
@@ -195,7 +195,7 @@ def main() -> int:
         results.append(mixed(folder))
         results += [openb(folder / "openb_pod_list_default.csv", gpus) for gpus in (32, 48, 64)]
     else:
-        print("Skipped the traces: set AGA_TRACES to their folder (see docs/scheduling.md).")
+        print("Skipped the traces: set AGA_TRACES; see docs/internals/performance.md.")
     return 0 if all(results) else 1
 
 

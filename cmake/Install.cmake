@@ -1,4 +1,4 @@
-# What is installed, and where. docs/install.md shows the layout.
+# What is installed, and where. docs/guide/install.md shows the layout.
 
 install(TARGETS agarun gpu_assigner DESTINATION "${AGA_BIN_DIR}")
 install(TARGETS aga-probe aga-subject DESTINATION "${AGA_PRIVATE_DIR}")

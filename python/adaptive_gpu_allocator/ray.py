@@ -1,4 +1,4 @@
-"""Ray's tasks, actors and Tune trials as jobs of the broker on their node. See docs/ray.md."""
+"""Ray's tasks, actors and Tune trials as jobs of their node's broker. See docs/guide/ray.md."""
 
 import functools
 from typing import Any, Literal

@@ -116,8 +116,9 @@ static int choose_command(struct admin *admin, const char *word, const struct co
                           struct problem *problem)
 {
     if (admin->multinode)
-        return problem_set(problem, "--multinode is not supported; start a broker on each node, "
-                                    "and place work with Ray or Slurm as docs/clusters.md shows");
+        return problem_set(problem,
+                           "--multinode is not supported; start a broker on each node, "
+                           "and place work with Ray or Slurm (see docs/admin/clusters.md)");
     *command = word ? find_command(word) : NULL;
     if (!word)
         return problem_set(problem, "no command given; 'gpu_assigner --help' lists them");

@@ -1,5 +1,5 @@
 /* The broker's state. One thread owns it, and nothing on that thread waits for a client, a disk or
- * a GPU. docs/architecture.md has a map of the modules. */
+ * a GPU. docs/internals/architecture.md has a map of the modules. */
 #ifndef ASSIGNER_BROKER_H
 #define ASSIGNER_BROKER_H
 

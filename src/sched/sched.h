@@ -1,4 +1,4 @@
-/* The scheduler: who gets which GPU, and when. docs/scheduling.md explains the policies.
+/* The scheduler: who gets which GPU, and when. docs/admin/scheduling.md explains the policies.
  *
  * It is a pure state machine. Events carry the time, actions say what the caller must do, and
  * nothing here reads a clock, does I/O or knows of NVIDIA, so tests and `replay` drive the code

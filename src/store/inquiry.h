@@ -1,5 +1,5 @@
 /* A question put to the store, answered on the caller's thread from a connection of its own.
- * docs/accounting.md has the arguments and the answers. */
+ * docs/internals/protocol.md has the arguments and the answers. */
 #ifndef STORE_INQUIRY_H
 #define STORE_INQUIRY_H
 

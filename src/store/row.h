@@ -1,7 +1,7 @@
 /* One line of a report: of a job, or the totals of a user or a GPU.
  *
  * A report may have a million of them, so they travel as lines of tab-separated fields, which are
- * read ten times as fast as JSON. docs/accounting.md has the layout. */
+ * read ten times as fast as JSON. docs/internals/protocol.md has the layout. */
 #ifndef STORE_ROW_H
 #define STORE_ROW_H
 

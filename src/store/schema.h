@@ -1,4 +1,4 @@
-/* The database's tables and their version. docs/accounting.md describes them. */
+/* The database's tables and their version. docs/internals/formats.md describes them. */
 #ifndef STORE_SCHEMA_H
 #define STORE_SCHEMA_H
 

@@ -2,7 +2,7 @@
  *
  * A frame is a length, a type, and fields that each have a tag and a length. A reader skips tags
  * that it does not know, so a field can be added without a new version. A field that is zero or
- * empty is not sent. docs/protocol.md has the layout and the conversations. */
+ * empty is not sent. docs/internals/protocol.md has the layout and the conversations. */
 #ifndef WIRE_MESSAGE_H
 #define WIRE_MESSAGE_H
 

@@ -1,4 +1,4 @@
-"""The wire protocol as docs/protocol.md has it, for tests that speak it themselves."""
+"""The wire protocol as docs/internals/protocol.md has it, for tests that speak it themselves."""
 
 import contextlib
 import socket

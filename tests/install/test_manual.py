@@ -75,7 +75,7 @@ def anchors_of(page: Path) -> set[str]:
 
 
 def test_every_link_leads_somewhere() -> None:
-    for page in (README, *DOCS.glob("*.md")):
+    for page in (README, *DOCS.rglob("*.md")):
         for target, anchor in links_of(page):
             assert target.exists(), page
             assert not anchor or anchor in anchors_of(target), page
@@ -83,5 +83,5 @@ def test_every_link_leads_somewhere() -> None:
 
 def test_the_readme_links_to_every_page() -> None:
     pages = {path for path in DOCS.rglob("*") if path.is_file()}
-    assert DOCS / "testing.md" in pages
+    assert DOCS / "internals/testing.md" in pages
     assert pages <= {target for target, _ in links_of(README)}

@@ -93,7 +93,7 @@ def test_no_broker(new_broker):
         ("start --port 5", "--port belongs before", "move it"),
         ("status now", "unexpected 'now'", "--help"),
         ("--port 70000 start", "'70000'", "from 1 to 65535"),
-        ("--multinode start", "--multinode is not supported", "docs/clusters.md"),
+        ("--multinode start", "--multinode is not supported", "docs/admin/clusters.md"),
         ("start --simulate 0", "'0'", "like 2 or 2x8G"),
         ("start --simulate 2x8Q", "'8Q' is not a size", "K, M, G or T"),
         ("start --simulate 2x8", "from 16M to 1T", "like 2x8G"),

@@ -74,7 +74,7 @@ def test_only_a_fatal_xid_closes_a_gpu_and_until_the_next_boot(broker):
 
 
 def test_the_xids_that_close_a_gpu_are_those_of_the_guide(simulate):
-    guide = (CHECKOUT / "docs/hardware.md").read_text()
+    guide = (CHECKOUT / "docs/admin/hardware.md").read_text()
     rows = re.findall(r"^\| ([\d, ]+) \|", guide.split("## Failures")[1].split("\n## ")[0], re.M)
     fatal = [int(xid) for row in rows for xid in row.split(",")]
     xids = [13, 31, 43, 45, 63, 94, 109, *fatal]

@@ -1,1 +1,1 @@
-"""Migrates a PyTorch program that knows nothing of AGA. docs/migration.md describes it."""
+"""Migrates a PyTorch program that knows nothing of AGA. docs/guide/migration.md describes it."""

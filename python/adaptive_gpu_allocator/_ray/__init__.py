@@ -1,1 +1,1 @@
-"""Runs what Ray gives a worker in a child process, as a job of agarun's. See docs/ray.md."""
+"""Runs what Ray gives a worker in a child process, as a job of agarun's. See docs/guide/ray.md."""

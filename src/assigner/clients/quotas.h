@@ -1,6 +1,6 @@
 /* How much of the broker one user may take: connections, time, and answers that lie unread.
- * docs/security.md states the limits. All clients over TCP are one user, once they have shown the
- * token. */
+ * docs/admin/security.md states the limits. All clients over TCP are one user, once they have
+ * shown the token. */
 #ifndef ASSIGNER_CLIENTS_QUOTAS_H
 #define ASSIGNER_CLIENTS_QUOTAS_H
 

@@ -1,4 +1,4 @@
-/* What processes without a grant cost a GPU. docs/foreign.md has the rules. */
+/* What processes without a grant cost a GPU. docs/admin/foreign.md has the rules. */
 #ifndef ASSIGNER_OCCUPANTS_FOREIGNERS_H
 #define ASSIGNER_OCCUPANTS_FOREIGNERS_H
 

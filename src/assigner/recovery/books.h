@@ -1,4 +1,4 @@
-/* A job as text, for the next broker to take up. docs/recovery.md has the format.
+/* A job as text, for the next broker to take up. docs/internals/formats.md has the format.
  *
  * The books are written a moment after each change, so they may be behind. They give a job's terms,
  * and a grant that its holder's marks or processes still bear out; clients remember the rest. */

@@ -1,4 +1,4 @@
-/* Taking over from the last broker on this port. docs/recovery.md has the whole story.
+/* Taking over from the last broker on this port. docs/admin/recovery.md has the whole story.
  *
  * Its jobs come from the books, and their members are absent until they connect again or are seen
  * to have ended. Nothing is granted during the roll call, while those who may have a place in a
