@@ -10,14 +10,14 @@
 #include "assigner/recovery/returns.h"
 #include "common/clock.h"
 
-/* A whole number of any size in a struct. Zero is left out. */
+/* A whole number in a struct, of any size. Zero is not saved. */
 struct field {
-    const char *name;
+    const char *key; /* never change one: after an upgrade the field would read as zero */
     size_t offset;
     size_t size;
 };
 
-#define FIELD(type, name) {#name, offsetof(struct type, name), sizeof(((struct type *)0)->name)}
+#define FIELD(type, name) offsetof(struct type, name), sizeof(((struct type *)0)->name)
 
 struct grant {
     struct sched_request request;
@@ -25,63 +25,64 @@ struct grant {
 };
 
 static const struct field job_fields[] = {
-    FIELD(job, id),
-    FIELD(job, key),
-    FIELD(job, uid),
-    FIELD(job, founder),
-    FIELD(job, begun),
-    FIELD(job, command),
-    FIELD(job, priority),
-    FIELD(job, priority_capped),
-    FIELD(job, priority_cap),
-    FIELD(job, limit_ms),
-    FIELD(job, ran_ms),
-    FIELD(job, counted_at),
-    FIELD(job, has_asked),
-    FIELD(job, on_cpu),
-    FIELD(job, pinned),
-    FIELD(job, began_at),
-    FIELD(job, changed_at),
-    FIELD(job, granted_at),
-    FIELD(job, demand.gpus),
-    FIELD(job, demand.memory),
-    FIELD(job, outcome.started),
-    FIELD(job, outcome.reported),
-    FIELD(job, outcome.has_status),
-    FIELD(job, outcome.status),
-    FIELD(job, outcome.ending),
+    {"id", FIELD(job, id)},
+    {"key", FIELD(job, key)},
+    {"uid", FIELD(job, uid)},
+    {"founder", FIELD(job, founder)},
+    {"begun", FIELD(job, begun)},
+    {"command", FIELD(job, command)},
+    {"priority", FIELD(job, priority)},
+    {"priority_capped", FIELD(job, priority_capped)},
+    {"priority_cap", FIELD(job, priority_cap)},
+    {"limit_ms", FIELD(job, limit_ms)},
+    {"ran_ms", FIELD(job, ran_ms)},
+    {"counted_at", FIELD(job, counted_at)},
+    {"has_asked", FIELD(job, has_asked)},
+    {"on_cpu", FIELD(job, on_cpu)},
+    {"pinned", FIELD(job, pinned)},
+    {"began_at", FIELD(job, began_at)},
+    {"changed_at", FIELD(job, changed_at)},
+    {"granted_at", FIELD(job, granted_at)},
+    {"demand.gpus", FIELD(job, demand.gpus)},
+    {"demand.memory", FIELD(job, demand.memory)},
+    {"outcome.started", FIELD(job, outcome.started)},
+    {"outcome.reported", FIELD(job, outcome.reported)},
+    {"outcome.has_status", FIELD(job, outcome.has_status)},
+    {"outcome.status", FIELD(job, outcome.status)},
+    {"outcome.ending", FIELD(job, outcome.ending)},
     {0},
 };
 
 static const struct field member_fields[] = {
-    FIELD(member, id),
-    FIELD(member, uid),
-    FIELD(member, role),
-    FIELD(member, ended),
-    FIELD(member, timed),
-    FIELD(member, peer.pid),
-    FIELD(member, peer.started),
-    FIELD(member, keeper.pid),
-    FIELD(member, keeper.started),
-    FIELD(member, program.pid),
-    FIELD(member, program.started),
-    FIELD(member, request.movable),
+    {"id", FIELD(member, id)},
+    {"uid", FIELD(member, uid)},
+    {"role", FIELD(member, role)},
+    {"ended", FIELD(member, ended)},
+    {"timed", FIELD(member, timed)},
+    {"peer.pid", FIELD(member, peer.pid)},
+    {"peer.started", FIELD(member, peer.started)},
+    {"keeper.pid", FIELD(member, keeper.pid)},
+    {"keeper.started", FIELD(member, keeper.started)},
+    {"program.pid", FIELD(member, program.pid)},
+    {"program.started", FIELD(member, program.started)},
+    {"request.movable", FIELD(member, request.movable)},
     {0},
 };
 
 /* These count only while the job has a home. */
 static const struct field agent_fields[] = {
-    FIELD(agent, swaps),  FIELD(agent, known), FIELD(agent, parked),
-    FIELD(agent, memory), FIELD(agent, fixed), {0},
+    {"swaps", FIELD(agent, swaps)},   {"known", FIELD(agent, known)},
+    {"parked", FIELD(agent, parked)}, {"memory", FIELD(agent, memory)},
+    {"fixed", FIELD(agent, fixed)},   {0},
 };
 
 static const struct field grant_fields[] = {
-    FIELD(grant, request.demand.gpus),
-    FIELD(grant, request.demand.memory),
-    FIELD(grant, request.club),
-    FIELD(grant, request.movable),
-    FIELD(grant, request.automatic),
-    FIELD(grant, share),
+    {"request.demand.gpus", FIELD(grant, request.demand.gpus)},
+    {"request.demand.memory", FIELD(grant, request.demand.memory)},
+    {"request.club", FIELD(grant, request.club)},
+    {"request.movable", FIELD(grant, request.movable)},
+    {"request.automatic", FIELD(grant, request.automatic)},
+    {"share", FIELD(grant, share)},
     {0},
 };
 
@@ -89,22 +90,22 @@ static json_t *write_fields(const struct field *fields, const void *from)
 {
     json_t *object = json_object();
 
-    for (const struct field *field = fields; field->name; field++) {
+    for (const struct field *field = fields; field->key; field++) {
         const void *place = (const char *)from + field->offset;
         json_int_t value = field->size == 8   ? *(const int64_t *)place
                            : field->size == 4 ? *(const int32_t *)place
                                               : *(const bool *)place;
 
         if (value)
-            json_object_set_new_nocheck(object, field->name, json_integer(value));
+            json_object_set_new_nocheck(object, field->key, json_integer(value));
     }
     return object;
 }
 
 static void read_fields(const struct field *fields, const json_t *object, void *to)
 {
-    for (const struct field *field = fields; field->name; field++) {
-        json_int_t value = json_integer_value(json_object_get(object, field->name));
+    for (const struct field *field = fields; field->key; field++) {
+        json_int_t value = json_integer_value(json_object_get(object, field->key));
         void *place = (char *)to + field->offset;
 
         if (field->size == 8)
