@@ -108,8 +108,8 @@ target_link_libraries(aga_replay PUBLIC aga_sched)
 aga_library(aga_store)
 target_link_libraries(aga_store PUBLIC aga_common PkgConfig::glib PkgConfig::jansson PkgConfig::sqlite)
 
-aga_library(aga_assigner)
-target_link_libraries(aga_assigner
+aga_library(aga_broker)
+target_link_libraries(aga_broker
   PUBLIC aga_sched aga_store aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
 
 aga_sources(subject_sources doctor/subject)
@@ -123,5 +123,5 @@ target_link_libraries(aga-subject PRIVATE aga_gpu)
 
 aga_sources(admin_sources admin)
 add_executable(gpu_assigner admin/main.c ${admin_sources})
-target_link_libraries(gpu_assigner PRIVATE aga_assigner aga_doctor aga_replay aga_session
+target_link_libraries(gpu_assigner PRIVATE aga_broker aga_doctor aga_replay aga_session
   PkgConfig::ncurses)

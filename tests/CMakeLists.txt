@@ -6,7 +6,7 @@ file(GLOB units CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source IN LISTS units)
   cmake_path(GET source STEM name)
   add_executable(${name} "${source}")
-  target_link_libraries(${name} PRIVATE aga_assigner aga_replay aga_session PkgConfig::cmocka)
+  target_link_libraries(${name} PRIVATE aga_broker aga_replay aga_session PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 

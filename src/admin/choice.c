@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "admin/fields.h"
-#include "assigner/assigner.h"
-#include "assigner/orders/order.h"
+#include "broker/api/rpc/rpc.h"
+#include "broker/broker.h"
 #include "common/text.h"
 #include "common/variables.h"
 

@@ -9,7 +9,7 @@
 
 #include "admin/commands.h"
 #include "admin/table.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 #include "common/paths.h"
 #include "common/variables.h"
 

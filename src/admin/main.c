@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "admin/commands.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 #include "common/array.h"
 #include "common/text.h"
 

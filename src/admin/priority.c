@@ -6,7 +6,7 @@
 #include <sysexits.h>
 
 #include "admin/inquiry.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 
 static int parse(char **words, struct wire_message *request, struct problem *problem)
 {

@@ -6,7 +6,7 @@
 #include "admin/fields.h"
 #include "admin/start/config.h"
 #include "admin/start/config_file.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 #include "common/clock.h"
 #include "common/text.h"
 

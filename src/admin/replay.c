@@ -4,7 +4,7 @@
 
 #include "admin/commands.h"
 #include "admin/start/policy_options.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 #include "common/text.h"
 #include "replay/summary.h"
 

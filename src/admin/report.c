@@ -6,7 +6,7 @@
 #include "admin/report/sheet.h"
 #include "admin/start/user_names.h"
 #include "admin/when.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 
 static const char *const format_names[] = {"table", "csv", "json", NULL};
 static int (*const printers[])(struct sheet *sheet, struct problem *problem) = {

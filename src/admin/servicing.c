@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sysexits.h>
 
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 #include "common/clock.h"
 #include "common/text.h"
 

@@ -12,7 +12,7 @@
 #include "admin/timeline/page.h"
 #include "admin/timeline/stacking.h"
 #include "admin/when.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 #include "common/clock.h"
 
 #define PATIENCE_MS 300000 /* the records may be long, and on a slow disk */

@@ -8,7 +8,7 @@
 #include "admin/contact.h"
 #include "admin/top/feed.h"
 #include "admin/top/frame.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 
 #define REDRAW_MS 1000 /* even without news, since silence is news too */
 #define CONTROL(letter) ((letter) & 0x1f)

@@ -1,5 +1,5 @@
 /* A list names only GPUs that exist, and just those that its entries name. Each line is one. */
-#include "assigner/gpus/selection.h"
+#include "broker/gpus/selection.h"
 #include "fuzz.h"
 
 #define EVERY_GPU 0x7

@@ -1,7 +1,7 @@
 /* What a run of NVML's samples says of two processes on one GPU. */
 #include "unit.h"
 
-#include "assigner/occupants/activity.h"
+#include "broker/gpus/activity.h"
 
 #define SECOND INT64_C(1000000000)
 #define NONE SURVEY_UNKNOWN

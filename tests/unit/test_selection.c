@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "assigner/gpus/selection.h"
+#include "broker/gpus/selection.h"
 
 /* A mixed machine, whose PCI order is not NVML's. */
 static struct survey machine = {

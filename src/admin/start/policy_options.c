@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "admin/start/user_names.h"
-#include "assigner/policy/policy.h"
+#include "broker/base/policy.h"
 #include "common/demand.h"
 #include "common/text.h"
 

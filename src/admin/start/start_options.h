@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "admin/start/machine.h"
-#include "assigner/policy/policy.h"
+#include "broker/base/policy.h"
 
 /* Where a field stands decides its scope; see start_table.h. */
 struct start_options {

@@ -1,7 +1,7 @@
 #include "admin/start/start_table.h"
 
 #include "admin/start/policy_options.h"
-#include "assigner/metrics/server.h"
+#include "broker/base/http.h"
 #include "common/quantity.h"
 
 #define MINUTE_MS INT64_C(60000)

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <sysexits.h>
 
-#include "assigner/clients/reservation.h"
+#include "broker/base/port_guard.h"
 #include "client/dial.h"
 #include "common/batch.h"
 #include "common/quantity.h"

@@ -3,7 +3,7 @@
 #define ADMIN_START_TENANT_H
 
 #include "admin/start/start_options.h"
-#include "assigner/assigner.h"
+#include "broker/broker.h"
 
 /* Fills in the settings' port and tenancy. Returns an exit code. */
 int tenant_settle(const struct start_options *options, unsigned named_port,

@@ -1,0 +1,43 @@
+#include "broker/api/access.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+bool access_is_administrator(const struct broker *broker, uid_t uid)
+{
+    return uid == 0 || uid == geteuid() ||
+           policy_find_user(&broker->policy.administrators, uid) >= 0;
+}
+
+static const char *remedy(const struct connection *connection)
+{
+    return connection->uid == CONNECTION_NO_UID
+               ? ", and not over TCP; log in to the broker's machine"
+               : "; ask one of them, or root";
+}
+
+int access_check_administrator(const struct connection *connection, const char *deed,
+                               struct problem *problem)
+{
+    if (access_is_administrator(connection->broker, connection->uid))
+        return 0;
+    return problem_set(problem, "only the broker's administrators may %s%s", deed,
+                       remedy(connection));
+}
+
+bool access_speaks_for(const struct connection *connection, uid_t owner)
+{
+    return connection->uid != CONNECTION_NO_UID &&
+           (connection->uid == owner ||
+            access_is_administrator(connection->broker, connection->uid));
+}
+
+int access_check_owner(const struct connection *connection, const struct job *job, const char *deed,
+                       struct problem *problem)
+{
+    if (access_speaks_for(connection, job->uid))
+        return 0;
+    return problem_set(problem,
+                       "only the owner of job %" PRIu64 " and the broker's administrators may %s%s",
+                       job->id, deed, remedy(connection));
+}

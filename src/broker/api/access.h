@@ -1,0 +1,20 @@
+/* Who may do what. Over TCP there is no telling one user from another. */
+#ifndef BROKER_API_ACCESS_H
+#define BROKER_API_ACCESS_H
+
+#include "broker/state.h"
+
+bool access_is_administrator(const struct broker *broker, uid_t uid);
+
+/* `deed` is as in "drain a GPU". */
+int access_check_administrator(const struct connection *connection, const char *deed,
+                               struct problem *problem);
+
+/* Whether the client is that user, or an administrator. */
+bool access_speaks_for(const struct connection *connection, uid_t owner);
+
+/* `deed` is as in "kill it". */
+int access_check_owner(const struct connection *connection, const struct job *job, const char *deed,
+                       struct problem *problem);
+
+#endif

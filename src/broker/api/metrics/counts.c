@@ -1,0 +1,211 @@
+#include "broker/api/metrics/counts.h"
+
+#include "broker/api/metrics/directory.h"
+#include "common/clock.h"
+
+#define USERS_MAX 500 /* with labels of their own; later ones share one */
+
+enum result {
+    RESULT_SUCCEEDED,
+    RESULT_FAILED,
+    RESULT_STOPPED,
+    RESULT_NOT_STARTED,
+    RESULT_UNKNOWN,
+    RESULTS
+};
+
+static const char *const result_names[RESULTS] = {"succeeded", "failed", "stopped", "not_started",
+                                                  "unknown"};
+
+struct user {
+    uid_t uid;
+    char label[16];
+    unsigned jobs[JOB_PHASES];
+    int64_t spent_ms[JOB_PHASES]; /* by all those jobs, up to `counted_at` */
+    int64_t counted_at;
+};
+
+struct entry {
+    struct user *user;
+    enum job_phase phase;
+    int64_t since;
+};
+
+struct counts {
+    GHashTable *entries; /* by the job's address */
+    GPtrArray *users;
+    uint64_t grants;
+    uint64_t swaps;
+    uint64_t ended[RESULTS];
+};
+
+struct counts *counts_new(void)
+{
+    struct counts *counts = g_new0(struct counts, 1);
+
+    counts->entries = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    counts->users = g_ptr_array_new_with_free_func(g_free);
+    return counts;
+}
+
+void counts_free(struct counts *counts)
+{
+    g_hash_table_destroy(counts->entries);
+    g_ptr_array_free(counts->users, TRUE);
+    g_free(counts);
+}
+
+static struct user *find_user(const struct counts *counts, uid_t uid)
+{
+    for (unsigned i = 0; i < counts->users->len; i++) {
+        struct user *user = counts->users->pdata[i];
+
+        if (user->uid == uid)
+            return user;
+    }
+    return NULL;
+}
+
+static struct user *add_user(struct counts *counts, uid_t uid)
+{
+    struct user *user = g_new(struct user, 1);
+
+    *user = (struct user){.uid = uid, .label = "other"};
+    if (uid != CONNECTION_NO_UID)
+        snprintf(user->label, sizeof user->label, "%u", uid);
+    g_ptr_array_add(counts->users, user);
+    return user;
+}
+
+static struct user *user_of(struct counts *counts, uid_t uid)
+{
+    if (counts->users->len >= USERS_MAX && !find_user(counts, uid))
+        uid = CONNECTION_NO_UID;
+
+    struct user *user = find_user(counts, uid);
+    return user ? user : add_user(counts, uid);
+}
+
+static void count_time(struct user *user)
+{
+    int64_t now = clock_ms();
+
+    for (int phase = 0; phase < JOB_PHASES; phase++)
+        user->spent_ms[phase] += user->jobs[phase] * (now - user->counted_at);
+    user->counted_at = now;
+}
+
+static void enter(struct entry *entry, enum job_phase phase)
+{
+    count_time(entry->user);
+    entry->user->jobs[phase]++;
+    entry->phase = phase;
+    entry->since = entry->user->counted_at;
+}
+
+static void leave(const struct entry *entry)
+{
+    count_time(entry->user);
+    entry->user->jobs[entry->phase]--;
+}
+
+void counts_note(struct counts *counts, const struct job *job, enum job_phase phase)
+{
+    struct entry *entry = g_hash_table_lookup(counts->entries, job);
+
+    if (entry && entry->phase == phase)
+        return;
+    if (entry) {
+        leave(entry);
+    } else {
+        entry = g_new0(struct entry, 1);
+        entry->user = user_of(counts, job->uid);
+        g_hash_table_insert(counts->entries, (void *)job, entry);
+    }
+    enter(entry, phase);
+    counts->grants += phase == JOB_ON_GPU;
+    counts->swaps += phase == JOB_SWAPPED;
+}
+
+static enum result result_of(const struct job_outcome *outcome)
+{
+    if (outcome->ending == WIRE_NOT_STARTED)
+        return RESULT_NOT_STARTED;
+    if (outcome->ending != WIRE_BY_ITSELF)
+        return RESULT_STOPPED;
+    if (!outcome->has_status)
+        return RESULT_UNKNOWN;
+    return outcome->status ? RESULT_FAILED : RESULT_SUCCEEDED;
+}
+
+void counts_end(struct counts *counts, const struct job *job)
+{
+    const struct entry *entry = g_hash_table_lookup(counts->entries, job);
+
+    if (entry)
+        leave(entry);
+    g_hash_table_remove(counts->entries, job);
+    counts->ended[result_of(&job->outcome)]++;
+}
+
+static double longest_wait(const struct counts *counts)
+{
+    int64_t now = clock_ms();
+    int64_t earliest = now;
+    const struct entry *entry;
+    GHashTableIter each;
+
+    g_hash_table_iter_init(&each, counts->entries);
+    while (g_hash_table_iter_next(&each, NULL, (void **)&entry)) {
+        if (entry->phase == JOB_WAITING)
+            earliest = MIN(earliest, entry->since);
+    }
+    return (double)(now - earliest) / 1000;
+}
+
+static void write_name(void *data, void *page)
+{
+    const struct user *user = data;
+    const char *name = user->uid == CONNECTION_NO_UID ? NULL : directory_name_of(user->uid);
+
+    if (name)
+        page_sample(page, 1, "uid", user->label, "user", name, NULL);
+}
+
+static void write_jobs(void *data, void *page)
+{
+    const struct user *user = data;
+
+    for (int phase = 0; phase < JOB_PHASES; phase++)
+        page_sample(page, user->jobs[phase], "uid", user->label, "state", job_phase_names[phase],
+                    NULL);
+}
+
+static void write_time(void *data, void *page)
+{
+    struct user *user = data;
+
+    count_time(user);
+    for (int phase = 0; phase < JOB_PHASES; phase++)
+        page_sample(page, (double)user->spent_ms[phase] / 1000, "uid", user->label, "state",
+                    job_phase_names[phase], NULL);
+}
+
+void counts_write(struct page *page, struct counts *counts)
+{
+    page_single(page, "aga_longest_wait_seconds", "The longest that a waiting job has waited.",
+                longest_wait(counts));
+    page_family(page, "aga_user_info", "The name that goes with a uid.");
+    g_ptr_array_foreach(counts->users, write_name, page);
+    page_family(page, "aga_jobs", "Jobs, by owner and state.");
+    g_ptr_array_foreach(counts->users, write_jobs, page);
+    page_family(page, "aga_job_seconds_total", "Time that jobs have spent, by owner and state.");
+    g_ptr_array_foreach(counts->users, write_time, page);
+    page_single(page, "aga_grants_total", "Times that a job was given GPUs.",
+                (double)counts->grants);
+    page_single(page, "aga_swaps_total", "Times that a job was swapped out.",
+                (double)counts->swaps);
+    page_family(page, "aga_jobs_ended_total", "Jobs that have ended, by result.");
+    for (int result = 0; result < RESULTS; result++)
+        page_sample(page, (double)counts->ended[result], "result", result_names[result], NULL);
+}

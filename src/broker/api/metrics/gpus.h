@@ -1,0 +1,10 @@
+/* The GPUs' metrics. They are taken from what `status` says, so the two cannot disagree. */
+#ifndef BROKER_API_METRICS_GPUS_H
+#define BROKER_API_METRICS_GPUS_H
+
+#include "broker/api/metrics/page.h"
+#include "broker/state.h"
+
+void gpus_write(struct page *page, const struct broker *broker);
+
+#endif

@@ -1,0 +1,407 @@
+#include "broker/api/requests.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "broker/api/access.h"
+#include "broker/api/private_broker.h"
+#include "broker/api/quotas.h"
+#include "broker/api/rpc/dispatch.h"
+#include "broker/api/status/report.h"
+#include "broker/base/log.h"
+#include "broker/control/admission.h"
+#include "broker/control/pacing.h"
+#include "broker/control/placement.h"
+#include "broker/control/resizes.h"
+#include "broker/control/rules.h"
+#include "broker/control/suspend.h"
+#include "broker/jobs/eligibility.h"
+#include "broker/jobs/figures.h"
+#include "broker/jobs/grants.h"
+#include "broker/jobs/notify.h"
+#include "broker/jobs/outcome.h"
+#include "broker/jobs/release.h"
+#include "broker/jobs/run_time.h"
+#include "broker/persist/reconnect.h"
+#include "broker/persist/recovery.h"
+#include "common/array.h"
+#include "common/clock.h"
+#include "wire/token.h"
+
+static void admit_member(struct connection *connection, const struct wire_message *hello,
+                         struct wire_message *welcome)
+{
+    struct broker *broker = connection->broker;
+    struct member *member = returns_admit(broker, connection, hello);
+
+    if (member)
+        recovery_look_soon(broker);
+    else
+        member = jobs_admit(&broker->jobs, connection, hello);
+    member->view = connection->uid == CONNECTION_NO_UID ? 0 : hello->view;
+    member->same_view = connection->uid != CONNECTION_NO_UID && hello->view == broker->view;
+    connection->member = member;
+    welcome->joined = member->job->members.length > 1;
+    welcome->slot = member->launcher ? 0 : connection_slot(connection);
+    welcome->job = member->job->id;
+    welcome->member = member->id;
+    welcome->key = member->job->key;
+    welcome->stay = sched_ticket(broker->sched, member->job->id).state == SCHED_GRANTED;
+    broker_review_agents(broker);
+}
+
+static void handle_hello(struct connection *connection, const struct wire_message *message)
+{
+    const struct broker *broker = connection->broker;
+    const char *token = broker->settings->token;
+    struct wire_message welcome = {
+        .type = WIRE_WELCOME,
+        .version = WIRE_VERSION,
+        .machine = broker->machine,
+    };
+    struct problem problem;
+
+    if (connection->uid == CONNECTION_NO_UID && !(token && token_matches(token, message->token))) {
+        connection_reject(connection, "the broker refused the token; copy its token file again");
+    } else if (message->version != WIRE_VERSION) {
+        connection_reject(connection,
+                          "the broker (AGA " AGA_VERSION ") speaks protocol %d, and this client "
+                          "%" PRIu64 "; install the same version for both",
+                          WIRE_VERSION, message->version);
+    } else if (tenancy_check_client(connection, &problem) < 0 ||
+               quotas_greet(connection, *message->name, &problem) < 0) {
+        connection_reject(connection, "%s", problem.text);
+    } else if (strlen(message->name) > WIRE_NAME_MAX) {
+        connection_reject(connection, "a job's name may have %d bytes; shorten it", WIRE_NAME_MAX);
+    } else {
+        connection->greeted = true;
+        if (*message->name)
+            admit_member(connection, message, &welcome);
+        connection_send(connection, &welcome);
+        if (connection->member)
+            endings_repeat(connection->member);
+    }
+}
+
+static void ask(struct broker *broker, struct member *member, const struct wire_message *message)
+{
+    struct problem problem;
+
+    jobs_rejoin(&broker->jobs, member);
+    member->timed = message->limit != 0;
+    if (rules_begin_job(broker, member, message, &problem) < 0) {
+        standing_refuse(member, WIRE_REFUSED, problem.text);
+        return;
+    }
+    if (returns_ask(broker, member, message))
+        return;
+
+    struct sched_request request = member->request;
+    enum wire_manner manner = (enum wire_manner)message->manner;
+    bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
+    enum wire_standing verdict =
+        anew ? eligibility_of(broker, member, message, &request, &problem) : WIRE_IDLE;
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+
+    /* An MPS server serves one user. */
+    if (anew && message->mps)
+        request.club = (uint64_t)member->job->uid + 1;
+    /* Otherwise the blame would fall on the CUDA_VISIBLE_DEVICES that the grant itself set. */
+    if (verdict == WIRE_REFUSED && ticket.state == SCHED_GRANTED &&
+        demand_count(message->demand) > gpu_set_count(ticket.gpus)) {
+        standing_refuse_beyond_grant(broker, member);
+    } else if (verdict != WIRE_IDLE) {
+        member->job->on_cpu |= verdict == WIRE_NO_GPUS;
+        log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
+        standing_refuse(member, verdict, problem.text);
+    } else if (manner == WIRE_CHECK) {
+        member->request = request;
+        standing_tell_eligible(broker, member, request.eligible);
+    } else {
+        member->job->has_asked = true;
+        if (!homes_ask(broker, member, manner, &request))
+            grants_ask(broker, member, manner, &request);
+    }
+}
+
+static void release(struct broker *broker, struct member *member)
+{
+    member->wants_back = false;
+    member->agent.parking = false;
+    member->agent.idle_ms = 0;
+    if (member->state == MEMBER_HOLDING && member->job->pinned && !member->agent.parked)
+        departures_begin(broker, member);
+    else if (member->state != MEMBER_LEAVING)
+        grants_drop(broker, member);
+}
+
+static void enter(struct broker *broker, struct member *member, const struct wire_message *message)
+{
+    unsigned threads = (unsigned)MIN(message->threads, UINT16_MAX);
+
+    member->job->on_cpu |= message->on_cpu != 0;
+    if (member->seat.state != SEAT_NONE)
+        return;
+    if (message->stay && member->returned)
+        seats_restore(broker, member, threads);
+    else
+        seats_request(broker, member, threads);
+}
+
+static void decline(struct broker *broker, const struct member *member)
+{
+    if (member->state != MEMBER_HOLDING || !standing_why_asked(broker, member->job))
+        return;
+    log_line(LOG_EVENT, "job %" PRIu64 " declines to move off", member->job->id);
+    grants_decline(broker, member->job);
+}
+
+/* Every numbered request gets at least one answer. */
+static void handle_numbered(struct connection *connection, const struct wire_message *message)
+{
+    struct member *member = connection->member;
+
+    if (message->manner > WIRE_RECLAIM ||
+        (message->manner == WIRE_LODGE && member->role != WIRE_RIDER)) {
+        connection_reject(connection, "the broker does not know this way of asking; upgrade it");
+        return;
+    }
+    member->sequence = message->sequence;
+    member->answered = false;
+    if (message->type == WIRE_ASK)
+        ask(connection->broker, member, message);
+    else if (message->type == WIRE_ENTER)
+        enter(connection->broker, member, message);
+    else if (message->type == WIRE_DECLINE)
+        decline(connection->broker, member);
+    else
+        release(connection->broker, member);
+    if (!member->answered)
+        standing_tell(connection->broker, member);
+    /* A check, and a seat that it had, come before its place in the queue. */
+    if (message->type == WIRE_ASK ? message->manner != WIRE_CHECK : !message->stay)
+        recovery_excuse(connection->broker, member);
+    broker_review_agents(connection->broker);
+}
+
+/* A pid that a client names counts only if the kernel agrees on whose child it is. Its parent may
+ * have been killed since, and then it must be the same user's, and no older than the client. */
+static struct process_id child_of(const struct member *member, struct process_id parent,
+                                  uint64_t named_parent, uint64_t pid)
+{
+    struct process process;
+
+    if (!member->peer.pid || process_read((pid_t)pid, &process) < 0)
+        return (struct process_id){0};
+
+    bool is_child = parent.pid && process.parent == parent.pid;
+    bool is_orphan = !is_child && !process_is_running(process_identify((pid_t)named_parent)) &&
+                     process.uid == member->job->uid && process.id.started >= member->peer.started;
+    return is_child || is_orphan ? process.id : (struct process_id){0};
+}
+
+static void handle_started(struct connection *connection, const struct wire_message *message)
+{
+    struct member *member = connection->member;
+    struct process_id keeper = member->peer;
+
+    /* A keeper comes back by itself. */
+    if ((uint64_t)keeper.pid != message->keeper)
+        keeper = child_of(member, member->peer, (uint64_t)member->peer.pid, message->keeper);
+    jobs_set_keeper(&connection->broker->jobs, member, keeper);
+    member->program = child_of(member, member->keeper, message->keeper, message->pid);
+    member->job->outcome.started = true;
+    run_time_start(member);
+}
+
+static void handle_ended(struct connection *connection, const struct wire_message *message)
+{
+    struct member *member = connection->member;
+    struct job_outcome *outcome = &member->job->outcome;
+
+    if (member->id == member->job->founder) {
+        outcome->reported = true;
+        if (message->span && member->job->returned)
+            outcome->unseen_at = MAX(clock_ms() - (int64_t)MIN(message->span, INT32_MAX), 1);
+        outcome->has_status = message->status != 0;
+        outcome->status = message->status ? (int)((message->status - 1) & UINT16_MAX) : 0;
+        if (!outcome->ending && message->ending <= WIRE_NOT_STARTED)
+            outcome->ending = (enum wire_ending)message->ending;
+    }
+    member->ended = true;
+    if (member->state == MEMBER_HOLDING)
+        departures_begin(connection->broker, member);
+}
+
+static void handle_usage(struct connection *connection, const struct wire_message *message)
+{
+    swaps_note_usage(connection->broker, connection->member, message);
+}
+
+static void handle_work(struct connection *connection, const struct wire_message *message)
+{
+    paces_note_work(connection->broker, connection->member, message);
+}
+
+static void handle_peak(struct connection *connection, const struct wire_message *message)
+{
+    resizes_note_peak(connection->broker, connection->member, message);
+    recovery_excuse(connection->broker, connection->member);
+}
+
+static void handle_grow(struct connection *connection, const struct wire_message *message)
+{
+    resizes_grow(connection->broker, connection->member, message->memory);
+}
+
+static void handle_status(struct connection *connection, const struct wire_message *message)
+{
+    char *report = report_status(connection->broker);
+
+    (void)message;
+    connection_send(connection, &(struct wire_message){.type = WIRE_REPORT, .text = report});
+    free(report);
+}
+
+static void handle_figures(struct connection *connection, const struct wire_message *message)
+{
+    figures_note(connection->broker, connection->member, message);
+}
+
+static void handle_pong(struct connection *connection, const struct wire_message *message)
+{
+    struct sched_event pong = {.type = SCHED_PONG,
+                               .job = connection->member->job->id,
+                               .microseconds = (int64_t)MIN(message->span, INT32_MAX) * 1000};
+
+    grants_step(connection->broker, pong);
+}
+
+static void handle_priority(struct connection *connection, const struct wire_message *message)
+{
+    struct problem problem;
+
+    if (rules_change_priority(connection, message, &problem) < 0)
+        connection_reject(connection, "%s", problem.text);
+    else
+        connection_send(connection, &(struct wire_message){.type = WIRE_REPORT});
+}
+
+static void handle_clock(struct connection *connection, const struct wire_message *message)
+{
+    const struct job *job = g_hash_table_lookup(connection->broker->jobs.by_key, &message->key);
+
+    connection_send(connection,
+                    &(struct wire_message){.type = WIRE_TIME_LEFT,
+                                           .limit = job ? (uint64_t)run_time_left(job) : 0});
+}
+
+static void handle_stop(struct connection *connection, const struct wire_message *message)
+{
+    struct problem problem;
+
+    if (access_check_administrator(connection, "stop it", &problem) < 0) {
+        connection_reject(connection, "%s", problem.text);
+        return;
+    }
+    log_line(LOG_EVENT, "stopped by uid %d", (int)connection->uid);
+    /* The last status says what is left behind, and the socket's closing that the stop is done. */
+    handle_status(connection, message);
+    connection_linger(connection);
+    event_base_loopbreak(connection->broker->base);
+}
+
+enum sender {
+    NEWCOMER,
+    ANYONE,
+    INQUIRER, /* anyone, within a quota */
+    MEMBER,
+    AGENT
+};
+
+static const struct {
+    void (*handle)(struct connection *connection, const struct wire_message *message);
+    enum sender sender;
+} requests[] = {
+    [WIRE_HELLO] = {handle_hello, NEWCOMER},     [WIRE_ASK] = {handle_numbered, MEMBER},
+    [WIRE_RELEASE] = {handle_numbered, MEMBER},  [WIRE_STARTED] = {handle_started, MEMBER},
+    [WIRE_ENDED] = {handle_ended, MEMBER},       [WIRE_STATUS] = {handle_status, INQUIRER},
+    [WIRE_STOP] = {handle_stop, ANYONE},         [WIRE_ENTER] = {handle_numbered, MEMBER},
+    [WIRE_USAGE] = {handle_usage, AGENT},        [WIRE_WORK] = {handle_work, AGENT},
+    [WIRE_FIGURES] = {handle_figures, MEMBER},   [WIRE_DECLINE] = {handle_numbered, MEMBER},
+    [WIRE_PRIORITY] = {handle_priority, ANYONE}, [WIRE_CLOCK] = {handle_clock, ANYONE},
+    [WIRE_PEAK] = {handle_peak, AGENT},          [WIRE_GROW] = {handle_grow, MEMBER},
+    [WIRE_ORDER] = {orders_dispatch, INQUIRER},  [WIRE_PONG] = {handle_pong, MEMBER},
+};
+
+static bool may_send(const struct connection *connection, enum sender sender)
+{
+    if (sender == NEWCOMER)
+        return !connection->greeted;
+    if (sender == AGENT)
+        return connection->member && connection->member->role == WIRE_AGENT;
+    return connection->greeted && (sender != MEMBER || connection->member);
+}
+
+static void on_received(struct connection *connection, const struct wire_message *message)
+{
+    unsigned type = message->type;
+    int64_t began = clock_ns();
+    struct problem problem;
+
+    if (type >= COUNT_OF(requests) || !requests[type].handle ||
+        !may_send(connection, requests[type].sender))
+        connection_reject(connection, "the broker did not expect message %u; upgrade it", type);
+    else if (requests[type].sender == INQUIRER && quotas_check_inquiry(connection, &problem) < 0)
+        connection_reject(connection, "%s", problem.text);
+    else
+        requests[type].handle(connection, message);
+    if (connection->member)
+        jobs_touch(&connection->broker->jobs, connection->member->job);
+    quotas_charge(connection, clock_ns() - began);
+}
+
+/* A keeper that came back by itself does not share its connection with agarun, which takes over. */
+static bool may_be_relieved(const struct connection *connection, const struct member *member)
+{
+    return member->launcher && member->state == MEMBER_IDLE && !member->ended && connection->pid &&
+           connection->pid == member->keeper.pid;
+}
+
+static void on_closed(struct connection *connection)
+{
+    struct broker *broker = connection->broker;
+    struct member *member = connection->member;
+
+    g_queue_unlink(&broker->connections, &connection->link);
+    quotas_release(connection);
+    if (connection->abandoned)
+        connection->abandoned(connection);
+    if (!member)
+        return;
+    jobs_disconnect(&broker->jobs, member);
+    broker_review_agents(broker);
+    if (job_has_absent_member(member->job))
+        recovery_look_soon(broker);
+    if (may_be_relieved(connection, member)) {
+        seats_leave(broker, member);
+        recovery_expect(broker, member);
+    } else {
+        returns_lose(broker, member);
+    }
+}
+
+void requests_accept(int fd, bool local, void *context)
+{
+    static const struct connection_handlers handlers = {on_received, quotas_delay, on_closed};
+    struct broker *broker = context;
+    struct connection *connection = connection_new(broker->base, fd, local, &handlers);
+    struct problem problem;
+
+    connection->broker = broker;
+    g_queue_push_tail_link(&broker->connections, &connection->link);
+    if (quotas_admit(connection, &problem) < 0)
+        connection_reject(connection, "%s", problem.text);
+}

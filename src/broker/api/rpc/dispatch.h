@@ -1,0 +1,9 @@
+/* Finds the module that carries out an order, once the client may give it. */
+#ifndef BROKER_API_RPC_DISPATCH_H
+#define BROKER_API_RPC_DISPATCH_H
+
+#include "broker/state.h"
+
+void orders_dispatch(struct connection *connection, const struct wire_message *message);
+
+#endif

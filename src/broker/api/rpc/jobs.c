@@ -1,0 +1,155 @@
+#include "broker/api/rpc/jobs.h"
+
+#include <string.h>
+
+#include "broker/api/access.h"
+#include "broker/api/rpc/matches.h"
+#include "broker/api/rpc/outcomes.h"
+#include "broker/jobs/outcome.h"
+#include "common/job_log.h"
+
+static json_t *process_json(struct process_id process)
+{
+    return json_pack("{s:i, s:I}", "pid", process.pid, "started", (json_int_t)process.started);
+}
+
+static void add_process(json_t *list, struct process_id process)
+{
+    if (process.pid)
+        json_array_append_new(list, process_json(process));
+}
+
+/* An agarun that still waits is all that there is of its job. */
+static void add_member(const struct member *member, json_t *helpers, json_t *programs)
+{
+    add_process(member->keeper.pid ? helpers : programs, member->peer);
+    add_process(helpers, member->keeper);
+    add_process(programs, member->program);
+    add_process(programs, member->blocker);
+}
+
+/* For a `kill` that must send the signals itself. */
+static void add_processes(json_t *object, const struct broker *broker, const struct job *job)
+{
+    json_t *helpers = json_array();
+    json_t *programs = json_array();
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        add_member(member, helpers, programs);
+        if (member->launcher && member->id == job->founder)
+            json_object_set_new(object, "keeper",
+                                process_json(member->keeper.pid ? member->keeper : member->peer));
+    }
+    for (size_t i = 0; i < broker->census.count; i++) {
+        const struct occupant *occupant = &broker->census.occupants[i];
+
+        if (occupant->job == job->id && !occupant->mps_server)
+            add_process(programs, occupant->id);
+    }
+    json_object_set_new(object, "helpers", helpers);
+    json_object_set_new(object, "programs", programs);
+}
+
+static json_t *describe(const struct connection *connection, uint64_t id)
+{
+    const struct job *job = jobs_find(&connection->broker->jobs, id);
+    json_t *object = job ? json_pack("{s:I, s:s, s:o}", "id", (json_int_t)id, "name", job->name,
+                                     "uid", order_uid(job->uid))
+                         : outcomes_find(connection, id);
+
+    if (job && access_speaks_for(connection, job->uid)) {
+        json_object_set_new(object, "log", json_integer(job_log_tag(job->key)));
+        add_processes(object, connection->broker, job);
+    }
+    return object ? object : json_object();
+}
+
+static int read_id(const json_t *arguments, uint64_t *id, struct problem *problem)
+{
+    json_int_t number = json_integer_value(json_object_get(arguments, "id"));
+
+    *id = (uint64_t)number;
+    return number > 0 ? 0 : problem_set(problem, "the order names no job; give its 'id'");
+}
+
+static int order_match(struct connection *connection, const json_t *arguments,
+                       struct problem *problem)
+{
+    const char *pattern = json_string_value(json_object_get(arguments, "name"));
+    const json_t *given = json_object_get(arguments, "uid");
+    uid_t uid = json_is_integer(given) ? (uid_t)json_integer_value(given) : connection->uid;
+
+    if (!pattern || strlen(pattern) > WIRE_NAME_MAX)
+        return problem_set(problem, "give a pattern of at most %d bytes", WIRE_NAME_MAX);
+    order_answer(connection,
+                 json_pack("{s:o}", "ids", matches_find(connection->broker, uid, pattern)));
+    return 0;
+}
+
+static int order_job(struct connection *connection, const json_t *arguments,
+                     struct problem *problem)
+{
+    uint64_t id;
+
+    if (read_id(arguments, &id, problem) < 0)
+        return -1;
+    order_answer(connection, describe(connection, id));
+    return 0;
+}
+
+static int order_await(struct connection *connection, const json_t *arguments,
+                       struct problem *problem)
+{
+    uint64_t id;
+
+    if (read_id(arguments, &id, problem) < 0)
+        return -1;
+    if (!outcomes_await(connection, id))
+        order_answer(connection, json_object());
+    return 0;
+}
+
+/* A refusal is an answer, since the client may have other jobs to kill. */
+static void kill_job(struct connection *connection, struct job *job, json_t *answer)
+{
+    struct problem refusal;
+
+    if (access_check_owner(connection, job, "kill it", &refusal) < 0) {
+        json_object_set_new(answer, "refused", order_text(refusal.text));
+        return;
+    }
+
+    g_autofree char *words =
+        connection->uid == job->uid
+            ? g_strdup("the job was killed by its owner")
+            : g_strdup_printf("the job was killed by an administrator (uid %u)", connection->uid);
+    bool told = endings_order(connection->broker, job, WIRE_KILLED, words);
+
+    json_object_set_new(answer, "told", json_boolean(told));
+}
+
+static int order_kill(struct connection *connection, const json_t *arguments,
+                      struct problem *problem)
+{
+    uint64_t id;
+
+    if (read_id(arguments, &id, problem) < 0)
+        return -1;
+
+    struct job *job = jobs_find(&connection->broker->jobs, id);
+    json_t *answer = describe(connection, id);
+
+    if (job)
+        kill_job(connection, job, answer);
+    order_answer(connection, answer);
+    return 0;
+}
+
+const struct order control_orders[] = {
+    {"match", order_match, NULL},
+    {"job", order_job, NULL},
+    {"await", order_await, NULL},
+    {"kill", order_kill, NULL},
+    {0},
+};

@@ -1,0 +1,14 @@
+/* Orders about jobs, behind `gpu_assigner wait`, `logs` and `kill`.
+ *
+ *   match  {name, uid}  the ids of that user's jobs, by default the client's; see matches.h
+ *   job    {id}         the job as it is, or how it ended; {} if the broker does not remember it
+ *   await  {id}         the same, once it has ended
+ *   kill   {id}         tells it to end, and answers as `job` does, with `told` or `refused` */
+#ifndef BROKER_API_RPC_JOBS_H
+#define BROKER_API_RPC_JOBS_H
+
+#include "broker/api/rpc/rpc.h"
+
+extern const struct order control_orders[];
+
+#endif

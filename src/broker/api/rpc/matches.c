@@ -1,0 +1,83 @@
+#include "broker/api/rpc/matches.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "broker/api/rpc/outcomes.h"
+#include "common/clock.h"
+
+#define ROUND_GAP_MS 60000
+
+struct match {
+    uint64_t id;
+    int64_t began_at;
+    int64_t ended_at; /* CLOCK_NEVER while it lasts */
+    uint64_t heard_before;
+};
+
+/* A name such as "lr[3]" is a pattern that would not match itself. */
+static bool fits(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint64_t first = ((const struct match *)a)->id;
+    uint64_t second = ((const struct match *)b)->id;
+
+    return (first > second) - (first < second);
+}
+
+static GArray *gather(const struct broker *broker, uid_t uid, const char *pattern)
+{
+    GArray *matches = g_array_new(FALSE, FALSE, sizeof(struct match));
+    const struct outcome *past;
+    const struct job *job;
+
+    QUEUE_FOREACH (past, outcomes_all(broker)) {
+        struct match match = {past->id, past->began_at, past->ended_at, past->heard_before};
+
+        if (past->uid == uid && fits(pattern, past->name))
+            g_array_append_val(matches, match);
+    }
+    QUEUE_FOREACH (job, &broker->jobs.all) {
+        struct match match = {job->id, job->began_at, CLOCK_NEVER, 0};
+
+        if (job->uid == uid && fits(pattern, job->name))
+            g_array_append_val(matches, match);
+    }
+    g_array_sort(matches, compare_ids);
+    return matches;
+}
+
+/* Returns the position of the first job after the last long gap. */
+static unsigned find_last_gap(const GArray *matches)
+{
+    int64_t busy_until = 0;
+    unsigned first = 0;
+
+    for (unsigned i = 0; i < matches->len; i++) {
+        const struct match *match = &g_array_index(matches, struct match, i);
+
+        if (match->began_at - ROUND_GAP_MS > busy_until)
+            first = i;
+        busy_until = MAX(busy_until, match->ended_at);
+    }
+    return first;
+}
+
+json_t *matches_find(const struct broker *broker, uid_t uid, const char *pattern)
+{
+    g_autoptr(GArray) matches = gather(broker, uid, pattern);
+    json_t *ids = json_array();
+
+    for (unsigned i = find_last_gap(matches); i < matches->len; i++) {
+        const struct match *match = &g_array_index(matches, struct match, i);
+        uint64_t newest = g_array_index(matches, struct match, matches->len - 1).id;
+
+        if (!match->heard_before || newest < match->heard_before)
+            json_array_append_new(ids, json_integer((json_int_t)match->id));
+    }
+    return ids;
+}

@@ -1,0 +1,194 @@
+#include "broker/api/rpc/outcomes.h"
+
+#include <sys/wait.h>
+
+#include "broker/api/access.h"
+#include "common/clock.h"
+#include "common/job_log.h"
+
+#define REMEMBERED_MAX 10000
+#define FAILURES_MAX 500 /* in a status */
+#define RECENT_MS (INT64_C(24) * 3600 * 1000)
+
+struct outcomes {
+    GQueue all;
+    GHashTable *by_id;
+    GHashTable *audiences; /* by their jobs' ids */
+};
+
+/* The clients that wait for one job. */
+struct audience {
+    uint64_t job;
+    GQueue connections;
+};
+
+static void outcome_free(void *data)
+{
+    struct outcome *outcome = data;
+
+    g_free(outcome->name);
+    g_free(outcome);
+}
+
+void outcomes_open(struct broker *broker)
+{
+    broker->outcomes = g_new0(struct outcomes, 1);
+    broker->outcomes->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+    broker->outcomes->audiences = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+}
+
+void outcomes_close(struct broker *broker)
+{
+    struct outcomes *outcomes = broker->outcomes;
+
+    if (!outcomes)
+        return;
+    g_queue_clear_full(&outcomes->all, outcome_free);
+    g_hash_table_destroy(outcomes->by_id);
+    g_hash_table_destroy(outcomes->audiences);
+    g_clear_pointer(&broker->outcomes, g_free);
+}
+
+const GQueue *outcomes_all(const struct broker *broker)
+{
+    return &broker->outcomes->all;
+}
+
+/* A program that uses libaga without agarun never has a status, which is no fault of its own. */
+static bool has_failed(const struct outcome *outcome)
+{
+    return outcome->ending || outcome->status > 0 || (outcome->status < 0 && outcome->launched);
+}
+
+static json_t *status_json(int status)
+{
+    if (status < 0)
+        return json_null();
+    return json_integer(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+}
+
+static json_t *outcome_json(const struct outcome *outcome)
+{
+    static const char *const endings[] = {
+        [WIRE_BY_ITSELF] = "finished",  [WIRE_KILLED] = "killed",
+        [WIRE_OVERTIME] = "overtime",   [WIRE_HELD_TOO_LONG] = "held_too_long",
+        [WIRE_HELD_IDLE] = "held_idle", [WIRE_NOT_STARTED] = "not_started",
+    };
+    bool signalled = outcome->status > 0 && WIFSIGNALED(outcome->status);
+
+    return json_pack("{s:I, s:s, s:o, s:s, s:o, s:o, s:b, s:I}", "id", (json_int_t)outcome->id,
+                     "name", outcome->name, "uid", order_uid(outcome->uid), "ending",
+                     endings[outcome->ending], "status", status_json(outcome->status), "signal",
+                     signalled ? json_integer(WTERMSIG(outcome->status)) : json_null(), "failed",
+                     has_failed(outcome), "seconds",
+                     (json_int_t)((clock_ms() - outcome->ended_at) / 1000));
+}
+
+json_t *outcomes_find(const struct connection *connection, uint64_t id)
+{
+    const struct outcome *outcome = g_hash_table_lookup(connection->broker->outcomes->by_id, &id);
+    json_t *object = outcome ? outcome_json(outcome) : NULL;
+
+    if (outcome && access_speaks_for(connection, outcome->uid))
+        json_object_set_new(object, "log", json_integer(outcome->log_tag));
+    return object;
+}
+
+static void tell(struct connection *connection, struct outcome *outcome)
+{
+    if (connection->uid == outcome->uid && !outcome->heard_before)
+        outcome->heard_before = connection->broker->jobs.last_job + 1;
+    order_answer(connection, outcomes_find(connection, outcome->id));
+}
+
+static void stop_awaiting(struct connection *connection)
+{
+    struct audience *audience = connection->pending;
+
+    connection->abandoned = NULL;
+    connection->pending = NULL;
+    g_queue_remove(&audience->connections, connection);
+    if (!audience->connections.length)
+        g_hash_table_remove(connection->broker->outcomes->audiences, &audience->job);
+}
+
+static void join_audience(struct connection *connection, uint64_t job)
+{
+    GHashTable *audiences = connection->broker->outcomes->audiences;
+    struct audience *audience = g_hash_table_lookup(audiences, &job);
+
+    if (!audience) {
+        audience = g_new0(struct audience, 1);
+        audience->job = job;
+        g_hash_table_insert(audiences, &audience->job, audience);
+    }
+    g_queue_push_tail(&audience->connections, connection);
+    connection->abandoned = stop_awaiting;
+    connection->pending = audience;
+}
+
+bool outcomes_await(struct connection *connection, uint64_t id)
+{
+    struct outcome *outcome = g_hash_table_lookup(connection->broker->outcomes->by_id, &id);
+
+    if (outcome)
+        tell(connection, outcome);
+    else if (jobs_find(&connection->broker->jobs, id))
+        join_audience(connection, id);
+    else
+        return false;
+    return true;
+}
+
+static void remember(struct outcomes *outcomes, struct outcome *outcome)
+{
+    if (outcomes->all.length == REMEMBERED_MAX) {
+        struct outcome *oldest = g_queue_pop_head(&outcomes->all);
+
+        g_hash_table_remove(outcomes->by_id, &oldest->id);
+        outcome_free(oldest);
+    }
+    g_queue_push_tail(&outcomes->all, outcome);
+    g_hash_table_replace(outcomes->by_id, &outcome->id, outcome);
+}
+
+void outcomes_note(struct broker *broker, const struct job *job)
+{
+    struct outcome *outcome = g_new(struct outcome, 1);
+    struct audience *audience;
+
+    *outcome = (struct outcome){
+        .id = job->id,
+        .uid = job->uid,
+        .log_tag = job_log_tag(job->key),
+        .name = g_strdup(job->name),
+        .began_at = job->began_at,
+        .ended_at = clock_ms(),
+        .status = job->outcome.has_status ? job->outcome.status : -1,
+        .ending = job->outcome.ending,
+        .launched = job->outcome.started || *job->line,
+    };
+    remember(broker->outcomes, outcome);
+    while ((audience = g_hash_table_lookup(broker->outcomes->audiences, &job->id))) {
+        struct connection *connection = g_queue_peek_head(&audience->connections);
+
+        stop_awaiting(connection);
+        tell(connection, outcome);
+    }
+}
+
+void outcomes_describe(const struct broker *broker, json_t *status)
+{
+    int64_t since = clock_ms() - RECENT_MS;
+    json_t *failures = json_array();
+
+    for (const GList *link = broker->outcomes->all.tail; link; link = link->prev) {
+        const struct outcome *outcome = link->data;
+
+        if (outcome->ended_at < since || json_array_size(failures) == FAILURES_MAX)
+            break;
+        if (has_failed(outcome))
+            json_array_append_new(failures, outcome_json(outcome));
+    }
+    json_object_set_new(status, "ended", failures);
+}

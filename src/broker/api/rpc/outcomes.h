@@ -1,0 +1,36 @@
+/* How the latest jobs ended, and who is waiting to hear of the rest. The store knows older ones. */
+#ifndef BROKER_API_RPC_OUTCOMES_H
+#define BROKER_API_RPC_OUTCOMES_H
+
+#include "broker/api/rpc/rpc.h"
+
+struct outcome {
+    uint64_t id;
+    uid_t uid;
+    uint32_t log_tag;
+    char *name;
+    int64_t began_at; /* both by clock_ms() */
+    int64_t ended_at;
+    uint64_t heard_before; /* the first job to begin after its owner was told of it; 0 until then */
+    int status;            /* from waitpid(); -1 if it is not known */
+    enum wire_ending ending;
+    bool launched; /* by agarun, which would have reported a status */
+};
+
+void outcomes_open(struct broker *broker);
+void outcomes_close(struct broker *broker);
+void outcomes_note(struct broker *broker, const struct job *job);
+
+/* In the order of their ending. */
+const GQueue *outcomes_all(const struct broker *broker);
+
+/* What the client may know of the job, or NULL if it is not remembered. */
+json_t *outcomes_find(const struct connection *connection, uint64_t id);
+
+/* Answers with that once the job has ended. Returns false if there is no such job. */
+bool outcomes_await(struct connection *connection, uint64_t id);
+
+/* Adds the recent failures. */
+void outcomes_describe(const struct broker *broker, json_t *status);
+
+#endif

@@ -1,0 +1,12 @@
+/* Orders that read the store. */
+#ifndef BROKER_API_RPC_QUERIES_H
+#define BROKER_API_RPC_QUERIES_H
+
+#include "broker/api/rpc/rpc.h"
+
+extern const struct order queries_orders[];
+
+void queries_open(struct broker *broker);
+void queries_close(struct broker *broker);
+
+#endif

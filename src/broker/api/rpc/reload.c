@@ -1,0 +1,189 @@
+/* A thread reads the file and looks its users up, since a disk or a directory server may hang. One
+ * that takes too long is left to finish by itself, and what it brings is dropped. */
+#include "broker/api/rpc/reload.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "broker/base/log.h"
+#include "broker/control/rules.h"
+
+#define PATIENCE_SECONDS 10
+
+/* Counted, since either the thread or the broker may be the last to let go. */
+struct reading {
+    struct policy_source source;
+    int done; /* an eventfd */
+    gint failed;
+    struct policy_reading found;
+    struct problem problem;
+};
+
+struct reload {
+    struct reading *reading;
+    struct event *event;
+    struct connection *asker; /* NULL once it has gone */
+    uid_t uid;
+    bool only_check;
+};
+
+static void clear_reading(void *data)
+{
+    const struct reading *reading = data;
+
+    close(reading->done);
+}
+
+static void *read_policy(void *data)
+{
+    struct reading *reading = data;
+    const struct policy_source *source = &reading->source;
+
+    g_atomic_int_set(&reading->failed,
+                     source->read(source->context, &reading->found, &reading->problem) < 0);
+    eventfd_write(reading->done, 1);
+    g_atomic_rc_box_release_full(reading, clear_reading);
+    return NULL;
+}
+
+static struct reading *start_reading(const struct policy_source *source, struct problem *problem)
+{
+    struct reading *reading = g_atomic_rc_box_new0(struct reading);
+    GThread *thread = NULL;
+
+    reading->source = *source;
+    reading->done = eventfd(0, EFD_CLOEXEC);
+    g_atomic_rc_box_acquire(reading);
+    if (reading->done >= 0)
+        thread = g_thread_try_new("reload", read_policy, reading, NULL);
+    if (thread) {
+        g_thread_unref(thread);
+        return reading;
+    }
+    problem_format(problem, "the broker cannot start a thread: %s; try again", g_strerror(errno));
+    g_atomic_rc_box_release(reading);
+    g_atomic_rc_box_release_full(reading, clear_reading);
+    return NULL;
+}
+
+static json_t *list_jobs(const GArray *ids)
+{
+    json_t *list = json_array();
+
+    for (unsigned i = 0; i < ids->len; i++)
+        json_array_append_new(list, json_integer(g_array_index(ids, json_int_t, i)));
+    return list;
+}
+
+static json_t *reject(const struct broker *broker, const char *why)
+{
+    if (!broker->reload->only_check)
+        log_line(LOG_EVENT, "the policy stays as it was: %s", why);
+    return json_pack("{so}", "problem", order_text(why));
+}
+
+static json_t *adopt(struct broker *broker, const struct reading *reading)
+{
+    const struct policy_reading *found = &reading->found;
+    g_autoptr(GArray) refused = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    g_autoptr(GArray) stuck = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    struct problem problem;
+
+    if (rules_check(broker, &found->policy, &problem) < 0) {
+        problem_format(&problem, "%s: line %u: %s", reading->source.file, found->short_gpus_line,
+                       problem.text + strlen("--"));
+        return reject(broker, problem.text);
+    }
+    if (!broker->reload->only_check) {
+        log_line(LOG_EVENT, "uid %u has reloaded %s", broker->reload->uid, reading->source.file);
+        rules_replace(broker, &found->policy);
+        rules_review_queue(broker, refused, stuck);
+    }
+    return json_pack("{so si ss ss so so}", "file", order_text(reading->source.file), "settings",
+                     (int)found->count, "postponed", found->postponed, "overridden",
+                     found->overridden, "refused", list_jobs(refused), "stuck", list_jobs(stuck));
+}
+
+static json_t *conclude(struct broker *broker, bool in_time)
+{
+    const struct reading *reading = broker->reload->reading;
+    struct problem problem;
+
+    if (in_time && g_atomic_int_get(&reading->failed))
+        return reject(broker, reading->problem.text);
+    if (in_time)
+        return adopt(broker, reading);
+    problem_format(
+        &problem, "%s was not read within %d s; check its disk and the server that knows the users",
+        reading->source.file, PATIENCE_SECONDS);
+    return reject(broker, problem.text);
+}
+
+static void forget_asker(struct connection *connection)
+{
+    connection->broker->reload->asker = NULL;
+    connection->abandoned = NULL;
+}
+
+static void on_read(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+    json_t *answer = conclude(broker, what & EV_READ);
+    struct connection *asker = broker->reload->asker;
+
+    (void)fd;
+    if (asker) {
+        forget_asker(asker);
+        order_answer(asker, answer);
+    } else {
+        json_decref(answer);
+    }
+    reload_close(broker);
+}
+
+static int begin(struct connection *connection, const json_t *arguments, struct problem *problem)
+{
+    struct broker *broker = connection->broker;
+
+    if (!broker->settings->source.file)
+        return problem_set(problem, "the broker has no config file; start it with --config FILE");
+    if (broker->reload)
+        return problem_set(problem, "the broker is still reading its config file; try again soon");
+
+    struct reading *reading = start_reading(&broker->settings->source, problem);
+    if (!reading)
+        return -1;
+    broker->reload = g_new(struct reload, 1);
+    *broker->reload = (struct reload){
+        .reading = reading,
+        .event = event_new(broker->base, reading->done, EV_READ, on_read, broker),
+        .asker = connection,
+        .uid = connection->uid,
+        .only_check = json_is_true(json_object_get(arguments, "check")),
+    };
+    event_add(broker->reload->event, &(struct timeval){.tv_sec = PATIENCE_SECONDS});
+    connection->abandoned = forget_asker;
+    return 0;
+}
+
+/* Only a want of rights is a refusal, so that the command can tell the two apart. */
+static int order_reload(struct connection *connection, const json_t *arguments,
+                        struct problem *problem)
+{
+    if (begin(connection, arguments, problem) < 0)
+        order_answer(connection, json_pack("{so}", "problem", order_text(problem->text)));
+    return 0;
+}
+
+const struct order reload_orders[] = {{"reload", order_reload, "reload its config"}, {0}};
+
+void reload_close(struct broker *broker)
+{
+    if (!broker->reload)
+        return;
+    event_free(broker->reload->event);
+    g_atomic_rc_box_release_full(broker->reload->reading, clear_reading);
+    g_clear_pointer(&broker->reload, g_free);
+}

@@ -1,0 +1,11 @@
+/* Reading the config file again. */
+#ifndef BROKER_API_RPC_RELOAD_H
+#define BROKER_API_RPC_RELOAD_H
+
+#include "broker/api/rpc/rpc.h"
+
+extern const struct order reload_orders[];
+
+void reload_close(struct broker *broker);
+
+#endif

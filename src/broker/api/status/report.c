@@ -1,0 +1,175 @@
+#include "broker/api/status/report.h"
+
+#include <jansson.h>
+#include <unistd.h>
+
+#include "broker/api/rpc/outcomes.h"
+#include "broker/api/status/report_gpus.h"
+#include "broker/api/status/report_rows.h"
+#include "broker/control/enforcement.h"
+#include "broker/control/suspend.h"
+#include "broker/jobs/notify.h"
+#include "broker/jobs/run_time.h"
+#include "broker/persist/accounts.h"
+#include "common/clock.h"
+#include "wire/priority.h"
+
+static json_t *uuids_json(const struct broker *broker, gpu_set gpus)
+{
+    json_t *list = json_array();
+
+    GPU_SET_FOREACH (index, gpus)
+        json_array_append_new(list, order_text(broker->cards.machine->gpus[index].uuid));
+    return list;
+}
+
+static json_t *reason_json(const struct broker *broker, const struct job *job,
+                           enum sched_state state)
+{
+    const struct member *leaving = job_member(job, MEMBER_LEAVING);
+
+    if (job_wanted_seat(job))
+        return json_string(standing_seat_reason(job_wanted_seat(job)));
+    if (state == SCHED_QUEUED)
+        return json_string(standing_reason(broker, job));
+    if (state == SCHED_ABSENT && job->in_lobby && job_member(job, MEMBER_WAITING))
+        return json_string(STANDING_IN_LOBBY);
+    if (state == SCHED_GRANTED && job->stays_because && job_home(job))
+        return json_sprintf("not swapped, since %s", job->stays_because);
+    if (state == SCHED_OFFERED)
+        return json_sprintf("it can move at its next chance, since %s",
+                            standing_reason(broker, job));
+    if (leaving && leaving->blocker.pid && !job_member(job, MEMBER_HOLDING))
+        return json_sprintf("until process %d lets go", leaving->blocker.pid);
+    if (standing_why_asked(broker, job))
+        return json_sprintf("asked to move off, since %s", standing_why_asked(broker, job));
+    return state == SCHED_GRANTED ? json_string(standing_reason(broker, job)) : json_null();
+}
+
+static json_t *pid_json(const struct job *job)
+{
+    const struct member *first = job->members.head->data;
+    pid_t pid = first->program.pid ? first->program.pid : first->peer.pid;
+
+    return pid ? json_integer(pid) : json_null();
+}
+
+static json_t *seconds_json(int64_t ms)
+{
+    return ms > 0 ? json_integer((ms + 999) / 1000) : json_null();
+}
+
+static json_t *estimate_json(const struct broker *broker, const struct job *job)
+{
+    struct sched_estimate estimate = sched_estimate(broker->sched, job->id);
+
+    return json_pack("{s:o, s:o, s:o}", "speed_up",
+                     estimate.speed_up > 0 ? json_real(estimate.speed_up) : json_null(), "memory",
+                     estimate.memory ? json_integer((json_int_t)estimate.memory) : json_null(),
+                     "seconds_left", seconds_json(estimate.remaining));
+}
+
+static void add_terms(struct rows *rows, const struct broker *broker, const struct job *job,
+                      const struct sched_ticket *ticket)
+{
+    bool movable = ticket->request.movable && demand_count(ticket->request.demand) == 1 &&
+                   (ticket->state != SCHED_GRANTED || job_can_move(job));
+
+    rows_put(rows, "priority", json_string(priority_name(job->priority)));
+    rows_put(rows, "time_left", seconds_json(run_time_left(job)));
+    rows_put(rows, "movable", json_boolean(movable));
+    rows_put(rows, "asked_to_move", json_boolean(ticket->asked));
+    rows_put(rows, "estimate", estimate_json(broker, job));
+}
+
+static void note_wait(uint64_t job, int64_t start, void *waits)
+{
+    if (start == SCHED_UNKNOWN)
+        return;
+
+    int64_t wait = start - clock_ms();
+    g_hash_table_insert(waits, GSIZE_TO_POINTER(job), GSIZE_TO_POINTER(MAX(wait, 1)));
+}
+
+static void add_job(struct rows *rows, const struct broker *broker, const struct job *job)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct job_footprint footprint = job_footprint(job);
+    bool granted = ticket.state == SCHED_GRANTED;
+
+    rows_put(rows, "id", json_integer((json_int_t)job->id));
+    rows_put(rows, "name", json_string(job->name));
+    rows_put(rows, "uid", order_uid(job->uid));
+    rows_put(rows, "batch", *job->batch ? json_string(job->batch) : json_null());
+    rows_put(rows, "pid", pid_json(job));
+    rows_put(rows, "state", json_string(job_phase_names[standing_phase(broker, job)]));
+    rows_put(rows, "seconds", json_integer((clock_ns() - job->changed_at) / 1000000000));
+    rows_put(rows, "request",
+             ticket.state == SCHED_ABSENT
+                 ? json_null()
+                 : json_string(demand_describe(ticket.request.demand).text));
+    rows_put(rows, "gpus", uuids_json(broker, granted ? ticket.gpus : 0));
+    rows_put(rows, "offered", uuids_json(broker, granted ? 0 : ticket.gpus));
+    rows_put(rows, "memory_granted", json_integer(granted ? (json_int_t)ticket.memory : 0));
+    rows_put(rows, "home", uuids_json(broker, job_home(job)));
+    rows_put(rows, "memory_parked",
+             json_integer(footprint.parked ? (json_int_t)footprint.memory : 0));
+    rows_put(rows, "place",
+             ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->place) : json_null());
+    rows_put(rows, "reason", reason_json(broker, job, ticket.state));
+    add_terms(rows, broker, job, &ticket);
+}
+
+static void append_jobs(GString *text, const struct broker *broker)
+{
+    g_autoptr(GHashTable) waits = g_hash_table_new(NULL, NULL); /* milliseconds, by job */
+    const struct job *job;
+    struct rows rows;
+
+    sched_visit_starts(broker->sched, note_wait, waits);
+    rows_open(&rows, text);
+    QUEUE_FOREACH (job, &broker->jobs.all) {
+        size_t wait = GPOINTER_TO_SIZE(g_hash_table_lookup(waits, GSIZE_TO_POINTER(job->id)));
+
+        rows_begin(&rows);
+        add_job(&rows, broker, job);
+        rows_put(&rows, "starts_in", seconds_json((int64_t)wait));
+        rows_put(&rows, "flags", conduct_flags(broker, job));
+        rows_end(&rows);
+    }
+    rows_close(&rows);
+}
+
+static json_t *heading_json(struct broker *broker)
+{
+    json_t *root = json_object();
+    json_t *notes = report_gpu_notes(broker);
+
+    accounts_add_notes(broker, notes);
+    json_object_set_new(root, "version", json_string(AGA_VERSION));
+    json_object_set_new(root, "address", order_text(broker->settings->address));
+    json_object_set_new(root, "port", json_integer(broker->settings->port));
+    json_object_set_new(root, "pid", json_integer(getpid()));
+    json_object_set_new(root, "simulated", json_boolean(broker->machine));
+    json_object_set_new(root, "scheduler",
+                        json_string(sched_policy_names[broker->policy.scheduler]));
+    json_object_set_new(root, "swap_memory", json_integer((json_int_t)broker->swap_budget));
+    json_object_set_new(root, "swap_memory_used",
+                        json_integer((json_int_t)swaps_host_memory(broker)));
+    json_object_set_new(root, "notes", notes);
+    json_object_set_new(root, "gpus", report_gpus(broker));
+    return root;
+}
+
+char *report_status(struct broker *broker)
+{
+    GString *text = g_string_new("{");
+    json_t *outcomes = json_object();
+
+    standing_recount(broker);
+    outcomes_describe(broker, outcomes);
+    rows_append(text, heading_json(broker), JSON_EMBED);
+    append_jobs(g_string_append(text, ",\"jobs\":"), broker);
+    rows_append(g_string_append_c(text, ','), outcomes, JSON_EMBED);
+    return g_string_free(g_string_append_c(text, '}'), FALSE);
+}

@@ -1,0 +1,20 @@
+/* A web server of one page, whose clients can take neither the broker's time nor its descriptors.
+ */
+#ifndef BROKER_BASE_HTTP_H
+#define BROKER_BASE_HTTP_H
+
+#include <event2/buffer.h>
+#include <event2/event.h>
+
+#include "common/options.h"
+
+option_parser server_parse_address; /* const char *, once it is known to be [HOST:]PORT */
+
+typedef void server_writer(struct evbuffer *text, void *context);
+
+/* `address` is [HOST:]PORT. errno is EADDRINUSE if that is taken. */
+struct server *server_open(struct event_base *base, const char *address, server_writer *write,
+                           void *context, struct problem *problem);
+void server_close(struct server *server);
+
+#endif

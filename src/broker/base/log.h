@@ -1,0 +1,26 @@
+/* The broker's log: a line for each thing that happens, with users' text made plain.
+ *
+ * A thread writes it, so that no grant waits for a disk that is slow, stuck or full. */
+#ifndef BROKER_BASE_LOG_H
+#define BROKER_BASE_LOG_H
+
+#include <stdbool.h>
+
+#include "common/problem.h"
+
+enum log_level {
+    LOG_DETAIL, /* only with -v */
+    LOG_EVENT,
+    LOG_NOTICE, /* also goes to standard error, which whoever starts the broker sees */
+};
+
+int log_open(const char *path, bool verbose, struct problem *problem);
+void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* For a broker that has left its terminal, so that the words of a failed assertion are kept. */
+void log_take_over_stderr(void);
+
+/* Waits until what was logged has been written, for a second at most. */
+void log_flush(void);
+
+#endif

@@ -1,0 +1,79 @@
+/* How the broker's operator wants the GPUs shared out. */
+#ifndef BROKER_BASE_POLICY_H
+#define BROKER_BASE_POLICY_H
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "common/problem.h"
+#include "sched/settings.h"
+
+#define POLICY_USERS_MAX 2048
+#define POLICY_GPUS_SIZE 1024
+
+struct policy_users {
+    bool restricted; /* to these and the administrators */
+    size_t count;
+    uid_t uids[POLICY_USERS_MAX]; /* each is there once */
+};
+
+/* Returns the user's position, or -1. */
+static inline int policy_find_user(const struct policy_users *users, uid_t uid)
+{
+    for (size_t i = 0; i < users->count; i++) {
+        if (users->uids[i] == uid)
+            return (int)i;
+    }
+    return -1;
+}
+
+/* In millionths of a GPU. */
+struct policy_limits {
+    uint64_t usual; /* 0 for no limit */
+    struct policy_users users;
+    uint64_t own[POLICY_USERS_MAX]; /* of each of those */
+};
+
+enum policy_idle_action {
+    POLICY_IDLE_FLAG,
+    POLICY_IDLE_IGNORE,
+    POLICY_IDLE_END,
+};
+
+struct policy {
+    enum sched_policy scheduler;
+    struct sched_settings sched; /* but for its user_limit and short_gpus, which follow */
+    struct policy_limits limits;
+    char short_gpus[POLICY_GPUS_SIZE];  /* as for agarun --on, or empty */
+    struct policy_users high;           /* who may use that priority */
+    struct policy_users administrators; /* besides root and the broker's own user */
+
+    int64_t longest_hold_ms; /* 0 for no limit */
+    int64_t idle_after_ms;   /* when a holder that runs no kernel counts as idle */
+    enum policy_idle_action idle_action;
+    int64_t foreign_idle_ms; /* when a foreign process does, and then costs only its memory */
+    uint64_t foreign_margin; /* and this much more */
+    int64_t history_ms;      /* how long records are kept; 0 for ever */
+};
+
+/* What the config file says now. The lists are of its settings that have no effect. */
+struct policy_reading {
+    struct policy policy;
+    unsigned count;           /* of its settings */
+    unsigned short_gpus_line; /* which only the broker can check */
+    char postponed[256];      /* until a restart */
+    char overridden[1024];    /* by the broker's options */
+};
+
+/* May wait for a disk or a name server, and may run on any thread. */
+typedef int policy_reader(const void *context, struct policy_reading *reading,
+                          struct problem *problem);
+
+/* Where a new policy comes from. */
+struct policy_source {
+    const char *file; /* absolute, or NULL */
+    policy_reader *read;
+    const void *context;
+};
+
+#endif

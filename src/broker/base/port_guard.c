@@ -1,0 +1,171 @@
+#include "broker/base/port_guard.h"
+
+#include <fcntl.h>
+#include <glib.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/text.h"
+#include "wire/names.h"
+
+#define PREFIX "/dev/shm/aga-port-" /* then PORT-UID-shared or PORT-UID-private */
+#define RENEWAL_SECONDS 5
+#define LAPSE_SECONDS 15
+
+struct reservation {
+    char *path;
+    bool private;
+    struct event *timer;
+};
+
+struct signs {
+    unsigned port;
+    bool of_broker;
+    bool of_jobs;
+};
+
+struct holder {
+    struct stat file; /* all zero if there has been none */
+    bool private;
+};
+
+static void note_sign(const struct sighting *sighting, void *context)
+{
+    struct signs *signs = context;
+
+    if (sighting->port != signs->port)
+        return;
+    if (sighting->kind == SIGHTED_BROKER)
+        signs->of_broker = true;
+    else
+        signs->of_jobs = true;
+}
+
+static struct signs find_signs(unsigned port)
+{
+    struct signs signs = {.port = port};
+
+    /* Twice, since a listing can skip a socket while others come and go. */
+    names_survey(note_sign, &signs);
+    names_survey(note_sign, &signs);
+    return signs;
+}
+
+static bool is_fresh(const struct stat *file)
+{
+    return llabs(time(NULL) - file->st_mtime) < LAPSE_SECONDS;
+}
+
+static bool is_newer(struct timespec a, struct timespec b)
+{
+    return a.tv_sec > b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec > b.tv_nsec);
+}
+
+static void remove_lapsed(void)
+{
+    g_autofree char *pattern = g_strdup_printf(PREFIX "*-%u-shared", geteuid());
+    glob_t found = {0};
+    struct stat file;
+
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        if (lstat(found.gl_pathv[i], &file) == 0 && !is_fresh(&file))
+            unlink(found.gl_pathv[i]);
+    }
+    globfree(&found);
+}
+
+static struct holder find_last_holder(unsigned port)
+{
+    g_autofree char *pattern = g_strdup_printf(PREFIX "%u-*", port);
+    struct holder last = {0};
+    glob_t found = {0};
+    struct stat file;
+
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        if (lstat(found.gl_pathv[i], &file) == 0 && is_newer(file.st_mtim, last.file.st_mtim))
+            last = (struct holder){file, text_ends_with(found.gl_pathv[i], "-private")};
+    }
+    globfree(&found);
+    return last;
+}
+
+/* By name, since the file may have been removed while this process was stopped. */
+static void on_renewal(evutil_socket_t unused, short what, void *context)
+{
+    const struct reservation *reservation = context;
+    int fd = open(reservation->path, O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+
+    (void)unused;
+    (void)what;
+    if (fd < 0)
+        return;
+    futimens(fd, NULL);
+    close(fd);
+}
+
+struct reservation *reservation_keep(struct event_base *base, unsigned port, bool private)
+{
+    struct reservation *reservation = g_new(struct reservation, 1);
+
+    *reservation = (struct reservation){
+        .path = g_strdup_printf(PREFIX "%u-%u-%s", port, geteuid(), private ? "private" : "shared"),
+        .private = private,
+        .timer = event_new(base, -1, EV_PERSIST, on_renewal, reservation),
+    };
+    remove_lapsed();
+    on_renewal(-1, 0, reservation);
+    evtimer_add(reservation->timer, &(struct timeval){.tv_sec = RENEWAL_SECONDS});
+    return reservation;
+}
+
+void reservation_leave(struct reservation *reservation, bool leaves_jobs)
+{
+    if (!reservation)
+        return;
+    if (reservation->private && !leaves_jobs)
+        unlink(reservation->path);
+    else
+        on_renewal(-1, 0, reservation);
+    event_free(reservation->timer);
+    g_free(reservation->path);
+    g_free(reservation);
+}
+
+static int check_lapsed(const struct holder *last, unsigned port, struct problem *problem)
+{
+    if (last->private || !is_fresh(&last->file))
+        return 0;
+    return problem_set(problem,
+                       "the shared broker on port %u has only just stopped, and may be "
+                       "restarting; try again in %d seconds",
+                       port, LAPSE_SECONDS);
+}
+
+int reservation_check(unsigned port, struct problem *problem)
+{
+    struct signs signs = find_signs(port);
+    struct holder last = find_last_holder(port);
+
+    if (signs.of_broker)
+        return problem_set(problem, "a broker is already running on port %u; use it", port);
+    /* This is that broker's own restart. */
+    if (last.private && last.file.st_uid == geteuid())
+        return 0;
+    if (signs.of_jobs)
+        return problem_set(problem,
+                           "jobs of an earlier broker on port %u are waiting for it, and a private "
+                           "one may not take its place; start that broker again",
+                           port);
+    return check_lapsed(&last, port, problem);
+}
+
+int reservation_check_gpus(unsigned port, struct problem *problem)
+{
+    struct holder last = find_last_holder(port);
+
+    return find_signs(port).of_broker ? 0 : check_lapsed(&last, port, problem);
+}

@@ -1,0 +1,21 @@
+/* What the host has, and what a process tree uses of it. */
+#ifndef BROKER_BASE_USAGE_H
+#define BROKER_BASE_USAGE_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+struct usage {
+    uint64_t cpu_ticks;
+    uint64_t memory; /* resident; pages that forked workers share count for each, which is safe */
+};
+
+struct usage usage_of_tree(pid_t root);
+
+/* These heed this process's affinity and memory cgroup. */
+unsigned usage_host_cores(void);
+uint64_t usage_host_memory(void);
+
+uint64_t usage_available_memory(void);
+
+#endif

@@ -1,0 +1,20 @@
+/* Letting jobs start without a GPU only as the host has room, so that a loop of hundreds waits as
+ * small launchers. sched/host.h has the policy; this keeps the line, and measures the jobs. */
+#ifndef BROKER_CONTROL_ADMISSION_H
+#define BROKER_CONTROL_ADMISSION_H
+
+#include "broker/state.h"
+
+void seats_open(struct broker *broker);
+void seats_close(struct broker *broker);
+
+/* The launcher is answered when its job may start. */
+void seats_request(struct broker *broker, struct member *launcher, unsigned reserved);
+
+/* The member's connection has closed. */
+void seats_leave(struct broker *broker, struct member *member);
+
+/* For a job that the last broker let start. */
+void seats_restore(struct broker *broker, struct member *launcher, unsigned threads);
+
+#endif

@@ -1,0 +1,259 @@
+#include "broker/control/enforcement.h"
+
+#include <inttypes.h>
+
+#include "broker/base/log.h"
+#include "broker/jobs/outcome.h"
+#include "common/clock.h"
+
+#define TOLERANCE 20 /* one part in so many: a cap has to guess what a context takes */
+#define NOTICE 10    /* likewise, of the longest hold */
+#define LONGEST_NOTICE_MS 3600000
+#define STRAY_FLAG_MS 60000 /* how long after its last kernel a stray stays flagged */
+
+enum flag {
+    FLAG_OVER_GRANT,
+    FLAG_WRONG_GPU,
+    FLAG_IDLE,
+    FLAG_LONG_HOLD,
+    FLAGS
+};
+
+/* Only a job that has been flagged has one. */
+struct record {
+    uint64_t job;
+    char *sentences[FLAGS]; /* as of the last review */
+    bool logged[FLAGS];
+    int64_t warned_at; /* of the end of its hold; milliseconds */
+};
+
+struct conduct {
+    GHashTable *records; /* by job */
+};
+
+static void clear_sentences(void *job, void *data, void *unused)
+{
+    struct record *record = data;
+
+    (void)job;
+    (void)unused;
+    for (int flag = 0; flag < FLAGS; flag++)
+        g_clear_pointer(&record->sentences[flag], g_free);
+}
+
+static void record_free(void *record)
+{
+    clear_sentences(NULL, record, NULL);
+    g_free(record);
+}
+
+void conduct_open(struct broker *broker)
+{
+    broker->conduct = g_new(struct conduct, 1);
+    broker->conduct->records =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
+}
+
+void conduct_close(struct broker *broker)
+{
+    if (broker->conduct)
+        g_hash_table_destroy(broker->conduct->records);
+    g_clear_pointer(&broker->conduct, g_free);
+}
+
+static struct record *find_record(const struct broker *broker, const struct job *job)
+{
+    return g_hash_table_lookup(broker->conduct->records, &job->id);
+}
+
+static struct record *record_of(struct broker *broker, const struct job *job)
+{
+    struct record *record = find_record(broker, job);
+
+    if (record)
+        return record;
+    record = g_new0(struct record, 1);
+    record->job = job->id;
+    g_hash_table_insert(broker->conduct->records, &record->job, record);
+    return record;
+}
+
+/* Takes over the sentence. */
+static void raise_flag(struct broker *broker, const struct job *job, enum flag flag, char *sentence)
+{
+    struct record *record = record_of(broker, job);
+
+    if (!record->logged[flag])
+        log_line(LOG_EVENT, "job %" PRIu64 " %s", job->id, sentence);
+    record->logged[flag] = true;
+    g_free(record->sentences[flag]);
+    record->sentences[flag] = sentence;
+}
+
+/* Nobody is blamed on a guess, nor for the MPS server that several jobs use. */
+static bool is_answerable(const struct occupant *occupant)
+{
+    return !occupant->mps_server &&
+           (occupant->tie == TIE_DESCENT || occupant->tie == TIE_CONTAINER);
+}
+
+static void review_resident(struct broker *broker, const struct occupant *occupant)
+{
+    const struct job *job = jobs_find(&broker->jobs, occupant->job);
+    int gpu = occupant->gpu;
+
+    if (!job || gpu_set_has(sched_ticket(broker->sched, job->id).gpus, gpu))
+        return;
+    if (occupant_has_strayed(occupant) && occupant->activity.idle_ms < STRAY_FLAG_MS)
+        raise_flag(broker, job, FLAG_WRONG_GPU,
+                   g_strdup_printf("computes on GPU %d, which it was not granted", gpu));
+    else if (!occupant_is_small(occupant, cards_reserve(&broker->cards, gpu)))
+        raise_flag(broker, job, FLAG_WRONG_GPU,
+                   g_strdup_printf("has %s on GPU %d, which it was not granted",
+                                   quantity_size(occupant->memory).text, gpu));
+}
+
+static void review_memory(struct broker *broker, const struct job *job,
+                          const struct sched_ticket *ticket)
+{
+    uint64_t used = 0;
+
+    for (size_t i = 0; i < broker->census.count; i++) {
+        const struct occupant *occupant = &broker->census.occupants[i];
+
+        if (occupant->job == job->id && occupant->kind == OCCUPANT_TENANT &&
+            gpu_set_has(ticket->gpus, occupant->gpu) && is_answerable(occupant))
+            used += occupant->memory;
+    }
+    if (!ticket->whole && used > ticket->memory + ticket->memory / TOLERANCE)
+        raise_flag(broker, job, FLAG_OVER_GRANT,
+                   g_strdup_printf("uses %s, over its grant of %s", quantity_size(used).text,
+                                   quantity_size(ticket->memory).text));
+}
+
+/* A program that calls libaga by itself has no keeper that could end it. */
+static bool can_be_ended(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->launcher && member->connection && !member->ended)
+            return true;
+    }
+    return false;
+}
+
+/* Takes over the words. */
+static void end_job(struct broker *broker, struct job *job, enum wire_ending why, char *words)
+{
+    if (!job->outcome.ending && can_be_ended(job))
+        endings_order(broker, job, why, words);
+    g_free(words);
+}
+
+/* For how many milliseconds the samples show that the job has run no kernel. */
+static int64_t time_idle(const struct census *census, const struct job *job, gpu_set gpus)
+{
+    int64_t active_at = MAX(job->granted_at * 1000000, job->active_at);
+    int64_t sampled_at = INT64_MAX;
+
+    GPU_SET_FOREACH (index, gpus) {
+        active_at = MAX(active_at, census->gpus[index].stirred_at);
+        sampled_at = MIN(sampled_at, census->gpus[index].sampled_at);
+    }
+    return (sampled_at - active_at) / 1000000;
+}
+
+static struct quantity_text in_seconds(int64_t ms)
+{
+    return quantity_duration(ms / 1000 * 1000);
+}
+
+static void review_idleness(struct broker *broker, struct job *job, gpu_set gpus)
+{
+    const struct policy *policy = &broker->policy;
+    int64_t idle = time_idle(&broker->census, job, gpus);
+
+    if (policy->idle_action == POLICY_IDLE_IGNORE || job_swaps(job) || idle < policy->idle_after_ms)
+        return;
+    raise_flag(broker, job, FLAG_IDLE,
+               g_strdup_printf("has run no kernel for %s", in_seconds(idle).text));
+    if (policy->idle_action == POLICY_IDLE_END && !broker->watch.stalled)
+        end_job(broker, job, WIRE_HELD_IDLE,
+                g_strdup_printf("it has held a GPU for %s without running a kernel; --swap lets "
+                                "a job be idle",
+                                in_seconds(idle).text));
+}
+
+/* A job gets its full notice even when a new policy finds it over the limit already. */
+static void review_length(struct broker *broker, struct job *job)
+{
+    int64_t limit = broker->policy.longest_hold_ms;
+    int64_t notice = MIN(limit / NOTICE, LONGEST_NOTICE_MS);
+    int64_t now = clock_ms();
+    struct record *record = find_record(broker, job);
+
+    if (!limit || now - job->granted_at < limit - notice) {
+        if (record)
+            record->warned_at = 0;
+        return;
+    }
+    record = record_of(broker, job);
+    record->warned_at = record->warned_at ? record->warned_at : now;
+
+    int64_t left = MAX(job->granted_at + limit, record->warned_at + notice) - now;
+    struct quantity_text most = quantity_duration(limit);
+
+    if (left > 0 && can_be_ended(job)) {
+        raise_flag(broker, job, FLAG_LONG_HOLD,
+                   g_strdup_printf("will be ended in %s, since no job may hold GPUs for over %s",
+                                   in_seconds(left + 999).text, most.text));
+    } else if (left <= 0) {
+        raise_flag(broker, job, FLAG_LONG_HOLD,
+                   g_strdup_printf("has held GPUs for over %s, which no job may", most.text));
+        end_job(broker, job, WIRE_HELD_TOO_LONG,
+                g_strdup_printf("no job may hold GPUs for over %s here", most.text));
+    }
+}
+
+void conduct_review(struct broker *broker)
+{
+    struct job *job;
+
+    g_hash_table_foreach(broker->conduct->records, clear_sentences, NULL);
+    for (size_t i = 0; i < broker->census.count; i++) {
+        const struct occupant *occupant = &broker->census.occupants[i];
+
+        if (occupant->kind == OCCUPANT_RESIDENT && is_answerable(occupant))
+            review_resident(broker, occupant);
+    }
+    QUEUE_FOREACH (job, &broker->jobs.all) {
+        if (!job_member(job, MEMBER_HOLDING) && !job_member(job, MEMBER_LEAVING))
+            continue;
+
+        struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+
+        if (ticket.state != SCHED_GRANTED)
+            continue;
+        review_memory(broker, job, &ticket);
+        review_idleness(broker, job, ticket.gpus);
+        review_length(broker, job);
+    }
+}
+
+json_t *conduct_flags(const struct broker *broker, const struct job *job)
+{
+    const struct record *record = find_record(broker, job);
+    json_t *flags = json_array();
+
+    for (int flag = 0; record && flag < FLAGS; flag++) {
+        if (record->sentences[flag])
+            json_array_append_new(flags, json_string(record->sentences[flag]));
+    }
+    return flags;
+}
+
+void conduct_forget(struct broker *broker, const struct job *job)
+{
+    g_hash_table_remove(broker->conduct->records, &job->id);
+}

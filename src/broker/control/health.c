@@ -1,0 +1,111 @@
+#include "broker/control/health.h"
+
+#include <inttypes.h>
+
+#include "broker/base/log.h"
+#include "broker/control/supply.h"
+#include "broker/jobs/eligibility.h"
+#include "broker/jobs/grants.h"
+#include "broker/jobs/notify.h"
+#include "common/array.h"
+
+/* The Xids for which NVIDIA's catalogue calls for a reset or a reboot, but for 109, which its own
+ * Kubernetes plugin puts down to the program. Most others are one program's own fault, and to close
+ * a GPU for those would let any user's bug take it from everybody. */
+static const char *fatal_words(unsigned xid)
+{
+    static const char *const words[] = {
+        [46] = "the GPU stopped processing",
+        [48] = "uncorrectable ECC error",
+        [62] = "a micro-controller halted",
+        [64] = "bad memory could not be retired",
+        [74] = "NVLink error",
+        [79] = "it has fallen off the bus",
+        [95] = "uncontained ECC error",
+        [110] = "security fault",
+        [119] = "the GSP firmware does not answer",
+        [120] = "GSP firmware error",
+        [136] = "a link failed to train",
+        [140] = "unrecovered ECC error",
+        [143] = "the GPU did not initialise",
+        [155] = "NVLink error",
+        [156] = "a faulty part of it is to be retired",
+        [158] = "fatal timeout",
+    };
+
+    return xid < COUNT_OF(words) ? words[xid] : NULL;
+}
+
+static void fail(struct cards *cards, gpu_set gpus, const char *fault)
+{
+    gpus &= cards->managed & ~cards->failed;
+    GPU_SET_FOREACH (index, gpus) {
+        log_line(LOG_EVENT, "GPU %d (%s) has failed, and is out of service: %s", index,
+                 cards->machine->gpus[index].uuid, fault);
+        cards_fail(cards, index, fault);
+    }
+}
+
+static void note_xid(struct cards *cards, struct survey_xid xid)
+{
+    gpu_set own = xid.gpus & cards->managed;
+    const char *words = fatal_words(xid.code);
+
+    if (own) {
+        g_autofree char *names = cards_describe(own);
+
+        log_line(LOG_EVENT, "Xid %u on %s%s", xid.code, names,
+                 words ? "" : ", which stays in service");
+    }
+    if (words) {
+        g_autofree char *fault = g_strdup_printf("%s (Xid %u)", words, xid.code);
+
+        cards->unreliable |= xid.gpus & ~own;
+        fail(cards, own, fault);
+    }
+}
+
+/* A job that is busy on the CPU keeps its place, and so does one that is swapped out: they have
+ * work to lose, and the GPU may come back. */
+static bool is_stranded(const struct broker *broker, const struct member *member,
+                        struct problem *why)
+{
+    return member->state == MEMBER_WAITING && member->connection && !member->agent.parked &&
+           eligibility_check_failures(broker, member->job, &member->request, why) < 0;
+}
+
+static void refuse_stranded(struct broker *broker, const struct job *job)
+{
+    struct member *member;
+    struct problem why;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (!is_stranded(broker, member, &why))
+            continue;
+        log_line(LOG_EVENT, "job %" PRIu64 " is refused: %s", job->id, why.text);
+        grants_drop(broker, member);
+        standing_refuse(member, WIRE_REFUSED, why.text);
+    }
+}
+
+gpu_set health_review(struct broker *broker, const struct survey *survey, gpu_set gpus)
+{
+    struct cards *cards = &broker->cards;
+    gpu_set before = cards->failed;
+    struct job *job;
+
+    for (int i = 0; i < survey->xid_count; i++)
+        note_xid(cards, survey->xids[i]);
+    GPU_SET_FOREACH (index, gpus) {
+        if (survey->gpus[index].trouble)
+            fail(cards, gpu_set_of(index), survey_trouble_words(survey->gpus[index].trouble));
+    }
+    if (cards->failed != before) {
+        supply_update(broker, cards->failed & ~before);
+        QUEUE_FOREACH (job, &broker->jobs.all) {
+            refuse_stranded(broker, job);
+            jobs_touch(&broker->jobs, job);
+        }
+    }
+    return cards->failed & ~before;
+}

@@ -1,0 +1,152 @@
+#include "broker/control/pacing.h"
+
+#include "common/clock.h"
+
+#define RETRY_US 100000
+#define LIGHT_PERCENT 40 /* of its turn, below which a job leaves the GPU mostly unused */
+
+/* The GPU whose time the job shares, or -1. A share of memory counts as that fraction. */
+static int weigh(const struct broker *broker, struct job *job)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct demand demand = ticket.request.demand;
+    int index = gpu_set_next(ticket.gpus, -1);
+
+    if (ticket.state != SCHED_GRANTED || ticket.whole)
+        return -1;
+
+    uint64_t grantable =
+        broker->cards.machine->gpus[index].memory - cards_reserve(&broker->cards, index);
+    job->runner.weight = demand_fraction(demand)
+                             ? (double)demand_fraction(demand) / DEMAND_ONE_GPU
+                             : (double)ticket.memory / (double)MAX(grantable, ticket.memory);
+    return index;
+}
+
+/* A job works while any of its processes does. */
+static void sum_up(struct job *job)
+{
+    const struct member *member;
+    bool measured = false;
+    unsigned load = 0;
+
+    job->runner.work = PACE_RESTING;
+    QUEUE_FOREACH (member, &job->members) {
+        const struct agent *agent = &member->agent;
+
+        if (!member->connection || agent->work == PACE_RESTING)
+            continue;
+        if (job->runner.work != PACE_WORKING)
+            job->runner.work = agent->work;
+        measured |= agent->measured;
+        load += agent->load;
+    }
+    if (measured)
+        job->runner.light = load < LIGHT_PERCENT;
+}
+
+/* Both ends take a process that is let go, or is newly paced, to be working until it says not.
+ * Returns whether that has changed it. */
+static bool pass_on(struct member *member)
+{
+    static const enum wire_pace on_wire[] = {[PACE_FREE] = WIRE_FREE,
+                                             [PACE_GO] = WIRE_GO,
+                                             [PACE_MEASURE] = WIRE_MEASURE,
+                                             [PACE_HOLD] = WIRE_HOLD};
+    const struct pace_runner *runner = &member->job->runner;
+    struct agent *agent = &member->agent;
+    enum pace_work before = agent->work;
+
+    if (agent->order == runner->order &&
+        (agent->batch_ms == runner->batch_ms || runner->order == PACE_FREE))
+        return false;
+    if (runner->order == PACE_FREE)
+        agent->work = PACE_RESTING;
+    else if (agent->order == PACE_FREE || (agent->work == PACE_HELD && runner->order != PACE_HOLD))
+        agent->work = PACE_WORKING;
+    agent->order = runner->order;
+    agent->batch_ms = runner->batch_ms;
+    connection_send(member->connection, &(struct wire_message){.type = WIRE_PACE,
+                                                               .pace = on_wire[runner->order],
+                                                               .span = (uint64_t)runner->batch_ms});
+    return agent->work != before;
+}
+
+static void gather(const struct broker *broker, GPtrArray *fields[GPU_MAX])
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &broker->jobs.agents) {
+        struct job *job = member->job;
+        int index = weigh(broker, job);
+
+        if (index < 0) {
+            job->runner = (struct pace_runner){0};
+            continue;
+        }
+        if (!fields[index])
+            fields[index] = g_ptr_array_new();
+        if (!g_ptr_array_find(fields[index], &job->runner, NULL)) {
+            sum_up(job);
+            g_ptr_array_add(fields[index], &job->runner);
+        }
+    }
+}
+
+static void review(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+    GPtrArray *fields[GPU_MAX] = {0};
+    int64_t now = clock_ns() / 1000;
+    int64_t due = INT64_MAX;
+    struct member *member;
+
+    (void)fd;
+    (void)what;
+    gather(broker, fields);
+    for (int index = 0; index < GPU_MAX; index++) {
+        g_autoptr(GPtrArray) field = fields[index];
+        int64_t own = field ? pace_step(&broker->paces[index],
+                                        (struct pace_runner *const *)field->pdata, field->len, now)
+                            : INT64_MAX;
+
+        due = MIN(due, own);
+    }
+    QUEUE_FOREACH (member, &broker->jobs.agents) {
+        /* Orders for a process that is not reading would only pile up. */
+        if (connection_is_behind(member->connection))
+            due = MIN(due, now + RETRY_US);
+        else if (pass_on(member))
+            due = now;
+    }
+    if (due != INT64_MAX)
+        timer_set_us(broker->pace_timer, due - now);
+}
+
+void paces_open(struct broker *broker)
+{
+    broker->pace_timer = evtimer_new(broker->base, review, broker);
+}
+
+void paces_close(struct broker *broker)
+{
+    event_free(broker->pace_timer);
+}
+
+void paces_note_work(struct broker *broker, struct member *member, const struct wire_message *work)
+{
+    struct agent *agent = &member->agent;
+
+    if (agent->order == PACE_FREE)
+        return;
+    if (work->work == WIRE_RESTING)
+        agent->work = PACE_RESTING;
+    else
+        agent->work =
+            work->work == WIRE_HELD && agent->order == PACE_HOLD ? PACE_HELD : PACE_WORKING;
+    if (work->load) {
+        agent->measured = true;
+        agent->load = (unsigned)MIN(work->load - 1, 100);
+    }
+    event_active(broker->pace_timer, EV_TIMEOUT, 0);
+}

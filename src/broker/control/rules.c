@@ -1,0 +1,188 @@
+#include "broker/control/rules.h"
+
+#include <inttypes.h>
+
+#include "broker/api/access.h"
+#include "broker/base/log.h"
+#include "broker/gpus/selection.h"
+#include "broker/jobs/grants.h"
+#include "broker/jobs/notify.h"
+#include "common/hash.h"
+#include "wire/priority.h"
+
+#define LONGEST_LIMIT_MS (UINT64_C(1) << 50) /* so that sums of times cannot overflow */
+
+static int find_short_gpus(const struct cards *cards, const char *list, gpu_set *gpus,
+                           struct problem *problem)
+{
+    *gpus = 0;
+    if (*list && selection_by_list(cards->machine, list, gpus, problem) < 0)
+        return problem_set(problem, "--short-gpus: %s", problem->text);
+    if (*gpus & ~cards->managed)
+        return problem_set(problem,
+                           "--short-gpus: the broker does not manage all of '%s'; name GPUs that "
+                           "it does",
+                           list);
+    return 0;
+}
+
+int rules_check(const struct broker *broker, const struct policy *policy, struct problem *problem)
+{
+    gpu_set gpus;
+
+    return find_short_gpus(&broker->cards, policy->short_gpus, &gpus, problem);
+}
+
+static void limit_user(struct broker *broker, uid_t uid, uint64_t gpus)
+{
+    struct sched_request request = {.user = uid, .demand.gpus = gpus};
+
+    grants_step(broker, (struct sched_event){.type = SCHED_LIMIT_USER, .request = request});
+}
+
+/* Each step may grant. So users get their own limits before the usual one can rise. */
+int rules_configure(struct broker *broker, struct problem *problem)
+{
+    const struct policy *policy = &broker->policy;
+    struct sched_settings settings = policy->sched;
+
+    settings.user_limit = policy->limits.usual;
+    if (find_short_gpus(&broker->cards, policy->short_gpus, &settings.short_gpus, problem) < 0)
+        return -1;
+    for (size_t i = 0; i < policy->limits.users.count; i++)
+        limit_user(broker, policy->limits.users.uids[i], policy->limits.own[i]);
+    grants_step(broker, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
+    return 0;
+}
+
+void rules_replace(struct broker *broker, const struct policy *policy)
+{
+    struct policy_users had_limits = broker->policy.limits.users;
+    struct problem none;
+
+    broker->policy = *policy;
+    rules_configure(broker, &none);
+    for (size_t i = 0; i < had_limits.count; i++) {
+        if (policy_find_user(&policy->limits.users, had_limits.uids[i]) < 0)
+            limit_user(broker, had_limits.uids[i], 0);
+    }
+}
+
+/* One that is absent is judged when it asks again. */
+static void refuse_waiters(struct broker *broker, const struct job *job, const char *why)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_WAITING && member->connection) {
+            standing_refuse(member, WIRE_REFUSED, why);
+            grants_drop(broker, member);
+        }
+    }
+}
+
+void rules_review_queue(struct broker *broker, GArray *refused, GArray *stuck)
+{
+    struct job *job;
+
+    QUEUE_FOREACH (job, &broker->jobs.all) {
+        struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+
+        if (ticket.state != SCHED_QUEUED || sched_could_fit(broker->sched, &ticket.request))
+            continue;
+
+        bool only_waits = standing_phase(broker, job) == JOB_WAITING && !job->visited;
+        g_autofree char *why =
+            g_strdup_printf("cannot grant %s now that the broker's policy has changed: %s",
+                            demand_describe(ticket.request.demand).text,
+                            sched_reason_words(sched_why_never(broker->sched, &ticket.request)));
+
+        log_line(LOG_EVENT, "job %" PRIu64 " %s: %s", job->id,
+                 only_waits ? "is refused" : "is stuck", why);
+        g_array_append_val(only_waits ? refused : stuck, job->id);
+        if (only_waits)
+            refuse_waiters(broker, job, why);
+    }
+}
+
+static int check_priority(const struct broker *broker, uid_t uid, uint64_t priority,
+                          struct problem *problem)
+{
+    const struct policy_users *high = &broker->policy.high;
+
+    if (priority > WIRE_HIGH)
+        return problem_set(problem, "the broker does not know this priority; upgrade it");
+    if (priority != WIRE_HIGH || !high->restricted || access_is_administrator(broker, uid) ||
+        policy_find_user(high, uid) >= 0)
+        return 0;
+    return problem_set(problem, "the broker keeps high priority for certain users; use normal, or "
+                                "ask an administrator to raise the job");
+}
+
+int rules_begin_job(struct broker *broker, struct member *member, const struct wire_message *ask,
+                    struct problem *problem)
+{
+    struct job *job = member->job;
+    struct sched_event event = {.type = SCHED_BEGIN, .job = job->id};
+
+    if (job->begun)
+        return 0;
+    if (member->id == job->founder) {
+        if (check_priority(broker, job->uid, ask->priority, problem) < 0)
+            return -1;
+        /* It may have been changed already. */
+        if (ask->priority != WIRE_NORMAL && !job->priority_capped)
+            job->priority = (enum wire_priority)ask->priority;
+        job->limit_ms = (int64_t)MIN(ask->limit, LONGEST_LIMIT_MS);
+        job->command = ask->command ? hash_add(ask->command, &job->uid, sizeof job->uid) : 0;
+    }
+    job->begun = true;
+    job_fill_request(job, &event.request);
+    grants_step(broker, event);
+    return 0;
+}
+
+static bool is_above(enum wire_priority one, enum wire_priority other)
+{
+    return one != other && (one == WIRE_HIGH || other == WIRE_LOW);
+}
+
+/* Once an administrator has lowered a job's priority, only an administrator can raise it again. */
+static int set_priority(struct job *job, enum wire_priority priority, bool by_administrator,
+                        struct problem *problem)
+{
+    if (by_administrator) {
+        job->priority_capped |= is_above(job->priority, priority);
+        job->priority_cap = priority;
+    } else if (job->priority_capped && is_above(priority, job->priority_cap)) {
+        return problem_set(problem,
+                           "an administrator has lowered job %" PRIu64
+                           " to %s priority; ask one to raise it",
+                           job->id, priority_name(job->priority_cap));
+    }
+    job->priority = priority;
+    return 0;
+}
+
+int rules_change_priority(const struct connection *connection, const struct wire_message *request,
+                          struct problem *problem)
+{
+    struct broker *broker = connection->broker;
+    uid_t asker = connection->uid;
+    struct job *job = jobs_find(&broker->jobs, request->job);
+    struct sched_event event = {.type = SCHED_PRIORITY, .job = request->job};
+
+    if (!job)
+        return problem_set(problem, "there is no job %" PRIu64 "; 'gpu_assigner status' lists them",
+                           request->job);
+    if (access_check_owner(connection, job, "change its priority", problem) < 0 ||
+        check_priority(broker, asker, request->priority, problem) < 0 ||
+        set_priority(job, (enum wire_priority)request->priority,
+                     access_is_administrator(broker, asker), problem) < 0)
+        return -1;
+    log_line(LOG_EVENT, "job %" PRIu64 " is given %s priority by uid %d", job->id,
+             priority_name(job->priority), (int)asker);
+    job_fill_request(job, &event.request);
+    grants_step(broker, event);
+    return 0;
+}

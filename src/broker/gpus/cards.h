@@ -1,0 +1,60 @@
+/* Which of the machine's GPUs are this broker's to grant. wire/names.h has the locks and marks
+ * that keep brokers apart. */
+#ifndef BROKER_GPUS_CARDS_H
+#define BROKER_GPUS_CARDS_H
+
+#include <glib.h>
+
+#include "broker/gpus/gauges.h"
+
+struct cards {
+    struct survey *machine; /* as found at the start; indices elsewhere count in it */
+    gpu_set managed;
+    gpu_set inherited; /* managed, but not yet taken over from this port's last broker */
+    GPtrArray *notes;  /* sentences on the GPUs that are left out */
+    struct gauge gauges[GPU_MAX];
+
+    /* Out of service, and why. The texts are valid UTF-8, and a reason may be NULL. */
+    gpu_set drained;
+    gpu_set resetting; /* of those */
+    gpu_set failed;
+    char *reasons[GPU_MAX];
+    char *faults[GPU_MAX];
+    gpu_set unreliable; /* not managed, and struck by a fatal Xid */
+
+    unsigned port;
+    int locks[GPU_MAX];
+    int marks[GPU_MAX];
+};
+
+/* Locks the GPUs in `list` (NULL: all that are to be had). errno is EBUSY if other brokers are in
+ * the way. */
+int cards_open(struct cards *cards, const struct survey *survey, const char *list, unsigned port,
+               struct problem *problem);
+void cards_close(struct cards *cards);
+
+/* These are inherited no longer. */
+void cards_take_over(struct cards *cards, gpu_set vacated);
+
+/* Follows changes of compute mode and of trouble, and records the samples. */
+void cards_update(struct cards *cards, const struct survey *survey);
+
+/* A NULL reason leaves an earlier one. */
+void cards_drain(struct cards *cards, int index, const char *reason);
+void cards_fail(struct cards *cards, int index, const char *fault);
+void cards_resume(struct cards *cards, int index);
+
+/* Whether nothing new may be granted on it. */
+bool cards_is_closed(const struct cards *cards, int index);
+
+/* What a whole grant leaves for the contexts of jobs that have moved off. */
+uint64_t cards_reserve(const struct cards *cards, int index);
+
+/* Write comma-separated lists. The second is empty if the PCI order cannot be told. */
+void cards_uuids(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE]);
+void cards_pci_indices(const struct cards *cards, gpu_set gpus, char list[GPU_LIST_SIZE]);
+
+/* "GPU 1" or "GPUs 0,2". The caller frees it. */
+char *cards_describe(gpu_set gpus);
+
+#endif

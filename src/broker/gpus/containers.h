@@ -1,0 +1,15 @@
+/* Telling that a process is in a container, from what /proc shows to every user. */
+#ifndef BROKER_GPUS_CONTAINERS_H
+#define BROKER_GPUS_CONTAINERS_H
+
+#include "common/process.h"
+
+struct container {
+    struct process_id root; /* its first process; the pid is 0 if there is no container */
+    uid_t starter;          /* the owner of that one's parent, such as the engine's daemon */
+};
+
+/* The broker's own container, if it has one, does not count. */
+struct container container_of(struct process process);
+
+#endif

@@ -1,0 +1,60 @@
+/* A process that NVML lists on a GPU. */
+#ifndef BROKER_JOBS_GPU_PROCESS_H
+#define BROKER_JOBS_GPU_PROCESS_H
+
+#include "broker/gpus/activity.h"
+#include "broker/gpus/containers.h"
+
+enum occupant_kind {
+    OCCUPANT_TENANT,   /* of a job that has this GPU */
+    OCCUPANT_RESIDENT, /* of a job that does not: a context that was left behind */
+    OCCUPANT_FOREIGN,
+    OCCUPANT_DEPARTED, /* has ended, but the driver has not let go of it */
+};
+
+/* How it is known whose a process is. */
+enum occupant_tie {
+    TIE_DESCENT,   /* it is below a member; or it is nobody's */
+    TIE_CONTAINER, /* its container began under the one held job that could have started it */
+    TIE_GUESS,     /* likewise, but there were several such jobs */
+    TIE_TIMING,    /* it came while a job had the GPU whose processes the broker cannot see */
+};
+
+struct occupant {
+    enum occupant_kind kind;
+    struct process_id id;
+    uid_t uid;
+    char name[PROCESS_NAME_SIZE]; /* empty if /proc does not show it */
+    struct container container;
+    int gpu;
+    uint64_t memory;
+    bool computes;   /* or else only draws */
+    bool mps_server; /* that agarun started; it is a tenant for all the MPS jobs on its GPU */
+    struct activity activity;
+
+    /* Whose it is, or was when that could last be told. */
+    enum occupant_tie tie;
+    uint64_t job;            /* 0 for none */
+    uint64_t launcher;       /* the member that is the nearest agarun above it */
+    struct process_id asker; /* the nearest process, from itself up, that is any other member */
+
+    /* In nanoseconds. */
+    int64_t first_seen;
+    int64_t missing_since; /* 0 while /proc knows the pid */
+    int64_t entitled_at;   /* when a grant last covered it; 0 if none is known to have */
+};
+
+/* Whether it has run a kernel that no grant covered. */
+static inline bool occupant_has_strayed(const struct occupant *occupant)
+{
+    return occupant->activity.ran_at &&
+           occupant->activity.ran_at > occupant->entitled_at + ACTIVITY_LAG_NS;
+}
+
+/* Whether it has no more memory than a bare context may, on a GPU with this reserve. */
+static inline bool occupant_is_small(const struct occupant *occupant, uint64_t reserve)
+{
+    return occupant->memory <= reserve || occupant->memory <= UINT64_C(1) << 30;
+}
+
+#endif

@@ -1,0 +1,372 @@
+#include "broker/jobs/grants.h"
+
+#include <inttypes.h>
+
+#include "broker/base/log.h"
+#include "broker/jobs/notify.h"
+#include "common/clock.h"
+
+static void log_gpus(const struct job *job, const char *verb, gpu_set gpus)
+{
+    g_autofree char *names = cards_describe(gpus);
+
+    log_line(LOG_EVENT, "job %" PRIu64 " %s %s", job->id, verb, names);
+}
+
+/* Whether the job could not leave its context behind on the GPU. Each of the GPU's tenants may
+ * come to leave one, as large as the largest that is there now. */
+static bool would_be_pinned(const struct broker *broker, const struct job *job, int index)
+{
+    struct residents residents = census_residents(&broker->census, index, job->id);
+    uint64_t expected = sched_tenants(broker->sched, index) * residents.largest;
+
+    if (broker->cards.machine->gpus[index].exclusive)
+        return true;
+    return !residents.include_job &&
+           residents.memory + expected > cards_reserve(&broker->cards, index);
+}
+
+/* A job never waits for more while it holds any, so what its grant does not cover is refused. */
+static bool refuse_unless_covered(struct broker *broker, struct member *member)
+{
+    if (sched_covers(broker->sched, member->job->id, &member->request))
+        return false;
+    if (member->state != MEMBER_LEAVING)
+        jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
+    standing_refuse_beyond_grant(broker, member);
+    return true;
+}
+
+static void resize(struct broker *broker, struct job *job, uint64_t shrinks_to)
+{
+    struct member *member;
+
+    job->shrinks_to = shrinks_to;
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->role == WIRE_AGENT && member->connection)
+            standing_tell_cap(broker, member);
+    }
+}
+
+static void note_grant(struct broker *broker, struct job *job)
+{
+    gpu_set gpus = sched_ticket(broker->sched, job->id).gpus;
+
+    job->pinned = false;
+    GPU_SET_FOREACH (index, gpus)
+        job->pinned |= would_be_pinned(broker, job, index);
+    job->visited |= gpus;
+    job->granted_at = clock_ms();
+    job->changed_at = clock_ns();
+    log_gpus(job, "is granted", gpus);
+    log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id,
+             standing_reason(broker, job));
+    if (sched_ticket(broker->sched, job->id).request.automatic)
+        resize(broker, job, 0);
+}
+
+static void tell_member(struct broker *broker, struct member *member, bool granted)
+{
+    if (granted && refuse_unless_covered(broker, member))
+        return;
+    if (granted && member->state == MEMBER_WAITING)
+        jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    standing_tell(broker, member);
+}
+
+static void enter(struct broker *broker, struct job *job, const struct sched_action *action)
+{
+    bool granted = action->state == SCHED_GRANTED;
+    struct member *member;
+
+    if (granted)
+        note_grant(broker, job);
+    else if (action->state == SCHED_QUEUED)
+        job->place = sched_place(broker->sched, job->id);
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state != MEMBER_IDLE && member->state != MEMBER_RIDING)
+            tell_member(broker, member, granted);
+    }
+}
+
+static void tell_holders(const struct broker *broker, const struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_HOLDING && member->request.movable)
+            standing_tell(broker, member);
+    }
+}
+
+static void ping(const struct broker *broker, const struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_STANDBY)
+            standing_tell(broker, member);
+    }
+}
+
+/* Since the job asked, it may have been pinned, or joined by a member that cannot move. */
+static void ask_off(struct broker *broker, struct job *job, const struct sched_action *action)
+{
+    if (!job_can_move(job)) {
+        struct sched_event pin = {.type = SCHED_PIN, .job = job->id};
+
+        g_array_append_val(broker->sched_events, pin);
+        return;
+    }
+    job->asked_because = action->reason;
+    log_line(LOG_EVENT, "job %" PRIu64 " is asked to move off for job %" PRIu64 ": %s", job->id,
+             action->other, sched_move_off_words(action->reason));
+    tell_holders(broker, job);
+}
+
+static void carry_out(struct broker *broker, const struct sched_action *action)
+{
+    struct job *job = jobs_find(&broker->jobs, action->job);
+
+    switch (action->verb) {
+    case SCHED_ENTER:
+        enter(broker, job, action);
+        break;
+    case SCHED_MOVE_OFF:
+        ask_off(broker, job, action);
+        break;
+    case SCHED_STAY:
+        log_line(LOG_EVENT, "job %" PRIu64 " stays: %s", job->id,
+                 sched_reason_words(action->reason));
+        tell_holders(broker, job);
+        break;
+    case SCHED_PING:
+        ping(broker, job);
+        break;
+    case SCHED_SHRINK:
+        resize(broker, job, action->memory);
+        break;
+    case SCHED_RESIZED:
+        log_line(LOG_EVENT, "job %" PRIu64 " has %s: %s", job->id,
+                 quantity_size(action->memory).text, sched_reason_words(action->reason));
+        resize(broker, job, 0);
+        break;
+    }
+    jobs_touch(&broker->jobs, job);
+}
+
+static void deal_with(struct broker *broker, struct sched_event event)
+{
+    const struct sched_action *actions;
+
+    event.now = clock_ms();
+    size_t count = sched_step(broker->sched, &event, &actions);
+    for (size_t i = 0; i < count; i++)
+        carry_out(broker, &actions[i]);
+
+    struct job *job = event.type == SCHED_END ? NULL : jobs_find(&broker->jobs, event.job);
+    if (job)
+        jobs_touch(&broker->jobs, job);
+}
+
+void grants_step(struct broker *broker, struct sched_event event)
+{
+    GArray *events = broker->sched_events;
+
+    g_array_append_val(events, event);
+    if (events->len > 1)
+        return;
+    for (unsigned i = 0; i < events->len; i++)
+        deal_with(broker, g_array_index(events, struct sched_event, i));
+    g_array_set_size(events, 0);
+
+    int left = clock_left(sched_deadline(broker->sched));
+    if (left >= 0)
+        timer_set_us(broker->offer_timer, left * INT64_C(1000));
+    broker_review_agents(broker);
+}
+
+static void on_offer_timer(evutil_socket_t fd, short what, void *broker)
+{
+    (void)fd;
+    (void)what;
+    grants_step(broker, (struct sched_event){.type = SCHED_TICK});
+}
+
+void grants_end(struct broker *broker, const struct job *job)
+{
+    bool completed = job->outcome.reported && !job->outcome.status && !job->outcome.ending;
+
+    if (job->begun)
+        grants_step(broker, (struct sched_event){
+                                .type = SCHED_END, .job = job->id, .completed = completed});
+}
+
+void grants_open(struct broker *broker)
+{
+    broker->sched = sched_new();
+    broker->sched_events = g_array_new(FALSE, FALSE, sizeof(struct sched_event));
+    broker->offer_timer = evtimer_new(broker->base, on_offer_timer, broker);
+}
+
+void grants_close(struct broker *broker)
+{
+    event_free(broker->offer_timer);
+    g_array_unref(broker->sched_events);
+    sched_free(broker->sched);
+}
+
+static bool is_same_request(const struct sched_request *a, const struct sched_request *b)
+{
+    return a->demand.gpus == b->demand.gpus && a->demand.memory == b->demand.memory &&
+           a->eligible == b->eligible;
+}
+
+static void step_for(struct broker *broker, enum sched_event_type type, const struct member *member)
+{
+    struct sched_event event = {.type = type, .job = member->job->id, .request = member->request};
+
+    event.stamp = type == SCHED_TRY ? 0 : member->job->changed_at;
+    job_fill_request(member->job, &event.request);
+    grants_step(broker, event);
+}
+
+static void give_up_ticket(struct broker *broker, struct job *job, struct sched_ticket ticket)
+{
+    if (ticket.state == SCHED_GRANTED) {
+        job->changed_at = job->released_at = clock_ns();
+        log_gpus(job, "gives back", ticket.gpus);
+        census_note_release(&broker->census, job, ticket.gpus);
+    }
+    grants_step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
+}
+
+void grants_reconcile(struct broker *broker, struct job *job)
+{
+    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_LEAVING))
+        return;
+
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    const struct member *waiting = job_member(job, MEMBER_WAITING);
+    const struct member *first = waiting ? waiting : job_member(job, MEMBER_STANDBY);
+    const struct member *lead = job->in_lobby && job_home(job) ? NULL : first;
+    bool keeps_place = (ticket.state == SCHED_QUEUED || ticket.state == SCHED_OFFERED) && lead &&
+                       is_same_request(&ticket.request, &lead->request);
+
+    if (ticket.state != SCHED_ABSENT && !keeps_place)
+        give_up_ticket(broker, job, ticket);
+    if (!lead)
+        return;
+    if (!keeps_place)
+        job->changed_at = job->booked_stamp ? job->booked_stamp : clock_ns();
+    job->booked_stamp = 0;
+    step_for(broker, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
+    job->place = sched_place(broker->sched, job->id);
+}
+
+static void try_now(struct broker *broker, struct member *member, struct sched_ticket ticket)
+{
+    enum member_state before = member->state;
+
+    if (job_member(member->job, MEMBER_WAITING) ||
+        (ticket.state != SCHED_ABSENT && !is_same_request(&ticket.request, &member->request)))
+        return;
+    jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
+    step_for(broker, SCHED_TRY, member);
+    if (member->state == MEMBER_WAITING)
+        jobs_set_state(&broker->jobs, member, before);
+}
+
+void grants_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+                const struct sched_request *request)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    bool standby = manner == WIRE_STANDBY;
+
+    if (member->state == MEMBER_HOLDING)
+        return;
+    if (member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING)
+        member->request = *request;
+    if (ticket.state == SCHED_GRANTED) {
+        if (refuse_unless_covered(broker, member))
+            return;
+        /* One that is leaving keeps the grant alive, and is offered it meanwhile. */
+        if (standby && member->state == MEMBER_LEAVING)
+            member->wants_back = true;
+        else if (!standby && job_is_parking(member->job))
+            jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
+        else
+            jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
+    } else if (manner == WIRE_TRY) {
+        try_now(broker, member, ticket);
+    } else {
+        jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
+        grants_reconcile(broker, member->job);
+    }
+}
+
+static void note_restored(struct broker *broker, struct job *job, gpu_set gpus)
+{
+    struct member *member;
+
+    job->visited |= gpus;
+    job->booked_stamp = 0;
+    GPU_SET_FOREACH (index, gpus)
+        job->pinned |= broker->cards.machine->gpus[index].exclusive;
+    log_gpus(job, "still has", gpus);
+    /* Those that came back first have been waiting for their own job's grant. */
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_WAITING || member->state == MEMBER_STANDBY)
+            tell_member(broker, member, true);
+    }
+}
+
+bool grants_restore(struct broker *broker, struct job *job, struct sched_request request,
+                    uint64_t share)
+{
+    struct sched_event event = {.type = SCHED_RESTORE,
+                                .job = job->id,
+                                .request = request,
+                                .gpus = request.eligible,
+                                .memory = share};
+
+    if (sched_ticket(broker->sched, job->id).state != SCHED_ABSENT)
+        grants_step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
+    job_fill_request(job, &event.request);
+    grants_step(broker, event);
+    if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED)
+        return false;
+    note_restored(broker, job, event.gpus);
+    return true;
+}
+
+void grants_decline(struct broker *broker, const struct job *job)
+{
+    grants_step(broker, (struct sched_event){.type = SCHED_REFUSE, .job = job->id});
+    tell_holders(broker, job);
+}
+
+void grants_admit(struct broker *broker, struct member *member)
+{
+    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    standing_tell(broker, member);
+}
+
+void grants_drop(struct broker *broker, struct member *member)
+{
+    jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
+    grants_reconcile(broker, member->job);
+    if (!member->connection)
+        jobs_dismiss(&broker->jobs, member);
+}
+
+void grants_see_off(struct broker *broker, struct member *member)
+{
+    if (!member->connection) {
+        grants_drop(broker, member);
+        return;
+    }
+    jobs_set_state(&broker->jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
+    grants_reconcile(broker, member->job);
+    standing_tell(broker, member);
+}

@@ -1,0 +1,380 @@
+#include "broker/jobs/jobs.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "broker/base/log.h"
+#include "broker/jobs/run_time.h"
+#include "common/clock.h"
+
+const char *const job_phase_names[JOB_PHASES] = {"idle", "waiting", "cpu", "gpu", "swapped"};
+
+void jobs_init(struct jobs *jobs)
+{
+    *jobs = (struct jobs){
+        .by_id = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .by_key = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .members = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .keepers = g_hash_table_new(NULL, NULL),
+    };
+}
+
+static void job_free(struct jobs *jobs, struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members)
+        g_free(member);
+    g_queue_unlink(&jobs->all, &job->link);
+    g_hash_table_remove(jobs->by_id, &job->id);
+    g_hash_table_remove(jobs->by_key, &job->key);
+    g_free(job->name);
+    g_free(job->line);
+    g_free(job->batch);
+    g_free(job);
+}
+
+void jobs_clear(struct jobs *jobs)
+{
+    struct job *job;
+
+    QUEUE_FOREACH (job, &jobs->all)
+        job_free(jobs, job);
+    g_hash_table_destroy(jobs->by_id);
+    g_hash_table_destroy(jobs->by_key);
+    g_hash_table_destroy(jobs->members);
+    g_hash_table_destroy(jobs->keepers);
+}
+
+struct job *jobs_find(const struct jobs *jobs, uint64_t id)
+{
+    return g_hash_table_lookup(jobs->by_id, &id);
+}
+
+struct member *jobs_find_member(const struct jobs *jobs, uint64_t id)
+{
+    return g_hash_table_lookup(jobs->members, &id);
+}
+
+/* Random, so that a key left in some old shell's environment never names a later job. */
+static uint64_t new_key(const struct jobs *jobs)
+{
+    uint64_t key = 0;
+
+    while (!key || g_hash_table_contains(jobs->by_key, &key)) {
+        if (getrandom(&key, sizeof key, 0) < 0)
+            g_error("the kernel gives no random numbers");
+    }
+    return key;
+}
+
+static struct job *job_new(struct jobs *jobs, uint64_t id, uint64_t key, uid_t uid,
+                           const struct wire_message *hello)
+{
+    struct job *job = g_new0(struct job, 1);
+
+    job->id = id;
+    job->key = key;
+    job->uid = uid;
+    job->name = g_utf8_make_valid(hello->name, -1);
+    job->line = g_utf8_make_valid(hello->line, (gssize)strnlen(hello->line, WIRE_LINE_MAX));
+    job->batch = g_utf8_make_valid(hello->batch, (gssize)strnlen(hello->batch, WIRE_NAME_MAX));
+    job->changed_at = clock_ns();
+    job->began_at = clock_ms();
+    job->link.data = job;
+    g_queue_push_tail_link(&jobs->all, &job->link);
+    g_hash_table_insert(jobs->by_id, &job->id, job);
+    g_hash_table_insert(jobs->by_key, &job->key, job);
+    return job;
+}
+
+static struct job *job_begin(struct jobs *jobs, uid_t uid, const struct wire_message *hello)
+{
+    struct job *job = job_new(jobs, ++jobs->last_job, new_key(jobs), uid, hello);
+
+    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d begins: %s", job->id, (int)uid, job->name);
+    return job;
+}
+
+struct job *jobs_revive(struct jobs *jobs, uid_t uid, const struct wire_message *hello)
+{
+    struct job *job = job_new(jobs, hello->job, hello->key, uid, hello);
+
+    job->returned = true;
+    jobs->last_job = MAX(jobs->last_job, job->id);
+    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d is taken up: %s", job->id, (int)uid, job->name);
+    return job;
+}
+
+/* For a client that has lost the key to `env -i` or sudo, and must not wait for its own job. */
+static struct job *job_above(const struct jobs *jobs, pid_t pid)
+{
+    struct process process;
+
+    if (!g_hash_table_size(jobs->keepers) || process_read(pid, &process) < 0)
+        return NULL;
+    while (process_ascend(&process)) {
+        const struct member *launcher =
+            g_hash_table_lookup(jobs->keepers, GINT_TO_POINTER(process.id.pid));
+
+        if (launcher && process_is_same(launcher->keeper, process.id))
+            return launcher->job;
+    }
+    return NULL;
+}
+
+/* In a process that has lost the key, an agent and its riders must still find each other. */
+static struct job *job_of_process(const struct jobs *jobs, struct process_id process)
+{
+    struct job *job;
+
+    QUEUE_FOREACH (job, &jobs->all) {
+        const struct member *first = job->members.head->data;
+
+        if (process.pid && process_is_same(first->peer, process))
+            return job;
+    }
+    return NULL;
+}
+
+static void enrol(struct member *member, struct job *job)
+{
+    member->job = job;
+    if (!job->founder)
+        job->founder = member->id;
+    g_queue_push_tail_link(&job->members, &member->job_link);
+}
+
+static void strike_off(struct jobs *jobs, struct member *member)
+{
+    struct job *job = member->job;
+
+    assert(member->state == MEMBER_IDLE);
+    g_queue_unlink(&job->members, &member->job_link);
+    if (job->members.length)
+        return;
+    log_line(LOG_EVENT, "job %" PRIu64 " ends", job->id);
+    jobs->ending(job, jobs->context);
+    job_free(jobs, job);
+}
+
+struct member *jobs_enrol(struct jobs *jobs, struct job *job, uint64_t id, uint64_t role)
+{
+    struct member *member = g_new0(struct member, 1);
+
+    member->id = id;
+    member->role = role <= WIRE_AGENT ? (enum wire_role)role : WIRE_PROGRAM;
+    member->launcher = member->role == WIRE_LAUNCHER;
+    member->job_link.data = member->leaving_link.data = member->agent.link.data = member;
+    jobs->last_member = MAX(jobs->last_member, id);
+    g_hash_table_insert(jobs->members, &member->id, member);
+    enrol(member, job);
+    return member;
+}
+
+void jobs_list_agent(struct member *member, GQueue *list)
+{
+    struct agent *agent = &member->agent;
+
+    if (agent->list == list)
+        return;
+    if (agent->list)
+        g_queue_unlink(agent->list, &agent->link);
+    if (list)
+        g_queue_push_tail_link(list, &agent->link);
+    agent->list = list;
+}
+
+void jobs_connect(struct jobs *jobs, struct member *member, struct connection *connection)
+{
+    member->connection = connection;
+    member->uid = connection->uid;
+    member->absent = member->started = false;
+    if (!member->peer.pid)
+        member->peer = process_identify(connection->pid);
+    if (member->role == WIRE_AGENT) {
+        jobs_list_agent(member, &jobs->agents);
+        jobs->agent_count++;
+    }
+    jobs_touch(jobs, member->job);
+}
+
+struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
+                          const struct wire_message *hello)
+{
+    struct job *job = g_hash_table_lookup(jobs->by_key, &hello->key);
+
+    if (!job || job->uid != connection->uid)
+        job = hello->apart ? NULL : job_above(jobs, connection->pid);
+    if (!job && hello->role >= WIRE_RIDER)
+        job = job_of_process(jobs, process_identify(connection->pid));
+    if (!job)
+        job = job_begin(jobs, connection->uid, hello);
+
+    struct member *member = jobs_enrol(jobs, job, jobs->last_member + 1, hello->role);
+    jobs_connect(jobs, member, connection);
+    return member;
+}
+
+void jobs_disconnect(struct jobs *jobs, struct member *member)
+{
+    member->connection = NULL;
+    member->agent.parking = false;
+    if (member->agent.list) {
+        jobs_list_agent(member, NULL);
+        jobs->agent_count--;
+    }
+}
+
+void jobs_rejoin(struct jobs *jobs, struct member *member)
+{
+    const struct member *leaving;
+
+    if (member->state != MEMBER_IDLE || member->job->members.length > 1)
+        return;
+    QUEUE_FOREACH (leaving, &jobs->leaving) {
+        if (process_is_same(leaving->peer, member->peer)) {
+            strike_off(jobs, member);
+            enrol(member, leaving->job);
+            return;
+        }
+    }
+}
+
+void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper)
+{
+    void *earlier = GINT_TO_POINTER(launcher->keeper.pid);
+
+    if (g_hash_table_lookup(jobs->keepers, earlier) == launcher)
+        g_hash_table_remove(jobs->keepers, earlier);
+    launcher->keeper = keeper;
+    if (keeper.pid)
+        g_hash_table_insert(jobs->keepers, GINT_TO_POINTER(keeper.pid), launcher);
+}
+
+void jobs_dismiss(struct jobs *jobs, struct member *member)
+{
+    jobs_set_keeper(jobs, member, (struct process_id){0});
+    g_hash_table_remove(jobs->members, &member->id);
+    strike_off(jobs, member);
+    g_free(member);
+}
+
+enum sched_priority job_priority(const struct job *job)
+{
+    static const enum sched_priority levels[] = {
+        [WIRE_LOW] = SCHED_LOW, [WIRE_NORMAL] = SCHED_NORMAL, [WIRE_HIGH] = SCHED_HIGH};
+
+    return levels[job->priority];
+}
+
+void job_fill_request(const struct job *job, struct sched_request *request)
+{
+    request->user = job->uid;
+    request->command = job->command;
+    request->priority = job_priority(job);
+    request->limit = run_time_left(job);
+    request->preferred = job->visited;
+}
+
+bool job_can_move(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_HOLDING && !member->request.movable)
+            return false;
+    }
+    return !job->pinned && !job_swaps(job);
+}
+
+void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
+{
+    if (member->state == MEMBER_LEAVING)
+        g_queue_unlink(&jobs->leaving, &member->leaving_link);
+    if (state == MEMBER_LEAVING)
+        g_queue_push_tail_link(&jobs->leaving, &member->leaving_link);
+    if (member->agent.list && state != member->state)
+        jobs_list_agent(member, &jobs->agents);
+    member->state = state;
+    jobs_touch(jobs, member->job);
+}
+
+struct member *job_member(const struct job *job, enum member_state state)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == state)
+            return member;
+    }
+    return NULL;
+}
+
+bool job_has_absent_member(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->absent)
+            return true;
+    }
+    return false;
+}
+
+const struct seat *job_wanted_seat(const struct job *job)
+{
+    const struct member *first = g_queue_peek_head((GQueue *)&job->members);
+
+    return first && first->seat.state == SEAT_WANTED ? &first->seat : NULL;
+}
+
+bool job_swaps(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->role == WIRE_RIDER || member->agent.swaps)
+            return true;
+    }
+    return false;
+}
+
+gpu_set job_home(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_RIDING || member->agent.swaps)
+            return job->home;
+    }
+    return 0;
+}
+
+bool job_is_parking(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->agent.parking)
+            return true;
+    }
+    return false;
+}
+
+struct job_footprint job_footprint(const struct job *job)
+{
+    struct job_footprint sum = {0};
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        sum.known |= member->agent.known;
+        sum.parked |= member->agent.parked;
+        sum.memory += member->agent.memory;
+        sum.fixed += member->agent.fixed;
+        sum.copy_ms += member->agent.copy_ms;
+    }
+    return sum;
+}

@@ -1,0 +1,288 @@
+/* Jobs and their members.
+ *
+ * A job is a process tree with at most one grant. Each client that acts for it is a member: its
+ * agarun, a nested agarun, a libaga handle. The grant lasts while any member holds it or is still
+ * leaving, and the job lasts while it has members. */
+#ifndef BROKER_JOBS_JOBS_H
+#define BROKER_JOBS_JOBS_H
+
+#include "broker/base/connection.h"
+#include "common/process.h"
+#include "common/queue.h"
+#include "sched/host.h"
+#include "sched/pace.h"
+#include "sched/sched.h"
+
+enum member_state {
+    MEMBER_IDLE,
+    MEMBER_STANDBY, /* in the queue, and busy on the CPU */
+    MEMBER_WAITING,
+    MEMBER_HOLDING,
+    MEMBER_LEAVING, /* has let go or vanished, but the driver may still have its memory */
+    MEMBER_RIDING,  /* thinks that it holds; see homes.h */
+};
+
+enum seat_state {
+    SEAT_NONE,
+    SEAT_WANTED,
+    SEAT_TAKEN
+};
+
+/* A launcher's leave to start its job without a GPU; see seats.h. */
+struct seat {
+    enum seat_state state;
+    enum host_verdict verdict; /* why it waits */
+    size_t place;
+    unsigned turn; /* how many of its user's jobs have a seat, or are before it */
+
+    int64_t since; /* milliseconds */
+    bool for_gpu;  /* it started because a GPU was free */
+    unsigned threads;
+    unsigned reserved; /* cores that another scheduler has set aside for it */
+    uint64_t expected; /* memory */
+
+    /* As last measured. */
+    uint64_t memory;
+    uint64_t peak;
+    uint64_t cpu_ticks;
+    bool idle;
+    bool grown; /* it had got as far as asking for a GPU */
+
+    GList link;
+};
+
+/* What the broker knows of the process that an agent speaks for. */
+struct agent {
+    /* For swaps.h. */
+    bool swaps;
+    bool known; /* it has told its usage, which follows */
+    uint64_t memory;
+    uint64_t fixed;
+    int64_t copy_ms;
+    uint64_t obstacle;
+    bool idle;
+    bool parked;
+    bool parking;    /* it has been told to, and has not answered */
+    int64_t idle_ms; /* as it was last told */
+
+    uint64_t cap; /* for resizes.h: the one that it has in force */
+
+    /* For paces.h. */
+    enum pace_work work;
+    bool measured;
+    unsigned load; /* percent */
+    enum pace_order order;
+    int batch_ms;
+
+    GQueue *list; /* that it is in, while it is connected */
+    GList link;
+};
+
+struct member {
+    uint64_t id;
+    struct job *job;
+    struct connection *connection; /* NULL once it has closed */
+    enum member_state state;
+    struct sched_request request;
+    uint64_t peak; /* of its allocations, as it last reported */
+    struct seat seat;
+    struct agent agent;
+
+    uid_t uid;
+    bool absent;   /* it is in the last broker's books, and has not come back yet */
+    bool returned; /* it has, so what it remembers is believed */
+
+    enum wire_role role;
+    bool launcher;  /* an agarun */
+    uint64_t view;  /* 0 over TCP */
+    bool same_view; /* numbers the GPUs as the broker does */
+    bool ended;     /* has said that its processes are done with the GPUs */
+    struct process_id peer;
+    struct process_id keeper;  /* of a launcher */
+    struct process_id program; /* likewise */
+
+    /* For run_time.h. */
+    bool timed;   /* it has a --time */
+    bool started; /* it has said so on this connection */
+    bool told_paused;
+
+    bool answered;
+    uint64_t sequence; /* of its latest request */
+
+    int64_t left_at;           /* nanoseconds */
+    struct process_id blocker; /* the process that its leaving waits for */
+    bool wants_back;           /* it has joined the queue again meanwhile */
+
+    GList job_link;
+    GList leaving_link;
+};
+
+/* What `status` calls a job's state. */
+enum job_phase {
+    JOB_IDLE, /* runs, and neither has nor wants a GPU */
+    JOB_WAITING,
+    JOB_ON_CPU,
+    JOB_ON_GPU,
+    JOB_SWAPPED,
+    JOB_PHASES
+};
+
+extern const char *const job_phase_names[JOB_PHASES];
+
+struct job_outcome {
+    bool started;    /* agarun has started its program */
+    bool reported;   /* the member that began it has said that it is done */
+    bool has_status; /* not if it is a bare libaga client, or its keeper or waiting agarun was
+                        killed */
+    int status;      /* from waitpid() */
+    enum wire_ending ending;
+    /* Set if it ended while no broker ran: when, by clock_ms(), or -1 if nobody can say. */
+    int64_t unseen_at;
+};
+
+struct job {
+    uint64_t id;
+    uint64_t key;
+    uid_t uid;
+    char *name;  /* valid UTF-8, as the next two are */
+    char *line;  /* its command, which is for its owner and administrators; may be empty */
+    char *batch; /* may be empty */
+    struct account *account; /* see accounts.h */
+    GQueue members;
+
+    uint64_t founder;            /* the member that began it, whose terms these are */
+    bool begun;                  /* the scheduler knows of it */
+    bool returned;               /* it began under an earlier broker */
+    enum job_phase booked_phase; /* as the last broker left it */
+    int64_t booked_stamp;        /* of the place in the queue that it is coming back to */
+    struct job_outcome outcome;
+    uint64_t command;
+    enum wire_priority priority;
+    bool priority_capped; /* by an administrator, at priority_cap */
+    enum wire_priority priority_cap;
+    int64_t limit_ms;                /* 0 for none */
+    int64_t ran_ms;                  /* towards that, up to `counted_at`; see run_time.h */
+    int64_t counted_at;              /* 0 until its program starts */
+    enum sched_reason asked_because; /* while it is asked to move off */
+
+    bool paused;         /* `ran_ms` stands still */
+    bool has_asked;      /* for a GPU, at some time */
+    bool on_cpu;         /* runs without a GPU, and will not get one */
+    bool pinned;         /* its grant lasts while a process of it has a context */
+    gpu_set visited;     /* where it may have left contexts */
+    size_t place;        /* in the queue, as last counted */
+    bool behind_foreign; /* as it was last told */
+    int64_t changed_at;  /* when it began, joined the queue, was granted or released */
+    int64_t released_at; /* both in nanoseconds */
+    int64_t began_at;    /* milliseconds */
+    int64_t granted_at;  /* milliseconds */
+    int64_t active_at;   /* nanoseconds; the latest of its tenants', which may have ended since */
+
+    /* If it swaps. */
+    gpu_set home; /* as last set; job_home() says whether it still is */
+    struct demand demand;
+    bool in_lobby;
+    int64_t parking_since;     /* milliseconds; when it was last told to park */
+    int64_t ask_again_at;      /* after it has declined */
+    int64_t retry_ms;          /* which doubles each time that it does */
+    const char *stays_because; /* while it holds its GPU */
+
+    struct pace_runner runner;
+    uint64_t shrinks_to; /* the cap that its agents are putting in force, if any */
+
+    GList link;
+};
+
+struct jobs {
+    GQueue all; /* oldest first */
+    GQueue leaving;
+    /* Of agents that are connected, oldest first. A lobby has those that wait to come to its GPU
+     * for the first time. They have nothing to park or to pace, and there may be thousands. */
+    GQueue agents;
+    GQueue lobbies[GPU_MAX];
+    unsigned agent_count;
+    GHashTable *by_id;
+    GHashTable *by_key;
+    GHashTable *members; /* by id */
+    GHashTable *keepers; /* launchers, by their keepers' pids */
+    uint64_t last_job;
+    uint64_t last_member;
+    void (*changed)(struct job *job, void *context);
+    void (*ending)(struct job *job, void *context); /* is told when the last member goes */
+    void *context;
+};
+
+void jobs_init(struct jobs *jobs);
+void jobs_clear(struct jobs *jobs);
+
+/* Something about the job may have changed. */
+static inline void jobs_touch(const struct jobs *jobs, struct job *job)
+{
+    jobs->changed(job, jobs->context);
+}
+
+struct job *jobs_find(const struct jobs *jobs, uint64_t id);
+
+/* Makes the client a member of the job that has this key, if that is its own user's, or of the one
+ * whose keeper is above it, and otherwise of a new job. */
+struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
+                          const struct wire_message *hello);
+
+struct member *jobs_find_member(const struct jobs *jobs, uint64_t id);
+
+/* These bring back what an earlier broker knew, under ids and a key that must be free. The job
+ * takes its texts from `hello`, and needs a member at once. */
+struct job *jobs_revive(struct jobs *jobs, uid_t uid, const struct wire_message *hello);
+struct member *jobs_enrol(struct jobs *jobs, struct job *job, uint64_t id, uint64_t role);
+
+void jobs_connect(struct jobs *jobs, struct member *member, struct connection *connection);
+
+/* Moves a connected agent to `agents` or a lobby. A change of its state takes it out of a lobby. */
+void jobs_list_agent(struct member *member, GQueue *list);
+
+/* Its connection has closed. */
+void jobs_disconnect(struct jobs *jobs, struct member *member);
+
+/* A process that pins a GPU with its context must not queue behind itself with another handle. So
+ * an idle member that is a job of its own moves to the job that its process is leaving, if any. */
+void jobs_rejoin(struct jobs *jobs, struct member *member);
+
+void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper);
+
+/* Frees the member, and its job if that was the last. */
+void jobs_dismiss(struct jobs *jobs, struct member *member);
+
+void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state);
+
+/* Returns the job's earliest member in this state, or NULL. */
+struct member *job_member(const struct job *job, enum member_state state);
+
+bool job_has_absent_member(const struct job *job);
+
+/* Its seat, while it waits for one. */
+const struct seat *job_wanted_seat(const struct job *job);
+
+enum sched_priority job_priority(const struct job *job);
+
+/* Sets the fields that belong to the whole job. */
+void job_fill_request(const struct job *job, struct sched_request *request);
+
+/* Whether asking the job to move off could free its GPU. */
+bool job_can_move(const struct job *job);
+
+bool job_swaps(const struct job *job);
+gpu_set job_home(const struct job *job);
+bool job_is_parking(const struct job *job);
+
+/* The sum of its agents' usages. */
+struct job_footprint {
+    bool known;
+    bool parked;
+    uint64_t memory;
+    uint64_t fixed;
+    int64_t copy_ms;
+};
+
+struct job_footprint job_footprint(const struct job *job);
+
+#endif

@@ -1,0 +1,130 @@
+#include "broker/jobs/release.h"
+
+#include <inttypes.h>
+
+#include "broker/base/log.h"
+#include "broker/jobs/grants.h"
+#include "common/clock.h"
+
+#define LOOK_AGAIN_US 20000
+
+static gpu_set gpus_of(const struct broker *broker, const struct member *member)
+{
+    return sched_ticket(broker->sched, member->job->id).gpus;
+}
+
+static bool has_vanished(const struct member *member)
+{
+    return !member->connection && !member->ended;
+}
+
+static bool belongs_to(const struct occupant *occupant, const struct member *member)
+{
+    return member->launcher ? occupant->launcher == member->id
+                            : process_is_same(occupant->asker, member->peer);
+}
+
+/* It may have come and been orphaned between two surveys. */
+static bool may_be_orphan_of(const struct occupant *occupant, const struct member *member)
+{
+    bool unclaimed = !occupant->job || (occupant->job == member->job->id && !occupant->asker.pid);
+
+    return unclaimed && occupant->first_seen > member->left_at && member->peer.pid &&
+           occupant->uid == member->job->uid && occupant->id.started >= member->peer.started;
+}
+
+static bool is_in_the_way(const struct broker *broker, const struct occupant *occupant,
+                          const struct member *member)
+{
+    /* It ends with the last of those that use it. */
+    if (occupant->mps_server)
+        return member->request.club &&
+               !census_mps_member(&broker->jobs, broker->sched, occupant->gpu, member);
+    if (occupant->kind == OCCUPANT_DEPARTED)
+        return !occupant->job || occupant->job == member->job->id;
+    return belongs_to(occupant, member) ||
+           (has_vanished(member) && may_be_orphan_of(occupant, member));
+}
+
+/* Returns whether something still keeps the member from leaving, and notes what. */
+static bool find_blocker(const struct broker *broker, struct member *member)
+{
+    gpu_set gpus = gpus_of(broker, member);
+
+    /* It may not have made its context yet. */
+    member->blocker = member->launcher ? member->program : member->peer;
+    if (has_vanished(member) && process_is_running(member->blocker))
+        return true;
+    for (size_t i = 0; i < broker->census.count; i++) {
+        const struct occupant *occupant = &broker->census.occupants[i];
+
+        /* While NVML is silent, what it last said of ended processes cannot change. */
+        if (!gpu_set_has(gpus, occupant->gpu) ||
+            (broker->watch.stalled && !process_is_running(occupant->id)))
+            continue;
+        member->blocker = occupant->id;
+        if (is_in_the_way(broker, occupant, member))
+            return true;
+    }
+    return false;
+}
+
+static void look_again_soon(struct broker *broker)
+{
+    if (broker->jobs.leaving.length && !evtimer_pending(broker->departure_timer, NULL))
+        evtimer_add(broker->departure_timer, &(struct timeval){.tv_usec = LOOK_AGAIN_US});
+}
+
+void departures_review(struct broker *broker, gpu_set gpus, int64_t asked_at)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &broker->jobs.leaving) {
+        bool covered = member->left_at <= asked_at && !(gpus_of(broker, member) & ~gpus);
+        pid_t earlier = member->blocker.pid;
+
+        if (!covered && !broker->watch.stalled)
+            continue;
+        if (!find_blocker(broker, member))
+            grants_see_off(broker, member);
+        else if (member->blocker.pid != earlier)
+            log_line(LOG_DETAIL, "job %" PRIu64 " keeps its grant for process %d", member->job->id,
+                     member->blocker.pid);
+    }
+    look_again_soon(broker);
+}
+
+/* A blocker may run for days, so NVML is asked this often only once it has ended. */
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+    const struct member *member;
+
+    (void)fd;
+    (void)what;
+    QUEUE_FOREACH (member, &broker->jobs.leaving) {
+        if (!process_is_running(member->blocker))
+            watch_request(&broker->watch, gpus_of(broker, member));
+    }
+    departures_review(broker, 0, 0);
+}
+
+void departures_open(struct broker *broker)
+{
+    broker->departure_timer = evtimer_new(broker->base, on_timer, broker);
+}
+
+void departures_close(struct broker *broker)
+{
+    event_free(broker->departure_timer);
+}
+
+void departures_begin(struct broker *broker, struct member *member)
+{
+    member->left_at = clock_ns();
+    member->blocker = (struct process_id){0};
+    member->wants_back = false;
+    jobs_set_state(&broker->jobs, member, MEMBER_LEAVING);
+    watch_request(&broker->watch, gpus_of(broker, member));
+    look_again_soon(broker);
+}

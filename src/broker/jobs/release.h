@@ -1,0 +1,17 @@
+/* A member's part in a grant ends only when its processes have let go of the GPUs, which the
+ * driver may finish well after they have ended. */
+#ifndef BROKER_JOBS_RELEASE_H
+#define BROKER_JOBS_RELEASE_H
+
+#include "broker/state.h"
+
+void departures_open(struct broker *broker);
+void departures_close(struct broker *broker);
+
+/* For a member that holds GPUs, or was leaving already. */
+void departures_begin(struct broker *broker, struct member *member);
+
+/* Lets go of those who are done, going by a census of `gpus` that was begun at `asked_at`. */
+void departures_review(struct broker *broker, gpu_set gpus, int64_t asked_at);
+
+#endif

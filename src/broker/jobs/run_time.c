@@ -1,0 +1,66 @@
+#include "broker/jobs/run_time.h"
+
+#include "common/clock.h"
+
+/* A program comes back to a new broker only at its next call, which may be a long step away. */
+static bool is_booked_in_queue(const struct job *job)
+{
+    return job->has_asked &&
+           (job->booked_phase == JOB_WAITING || job->booked_phase == JOB_ON_CPU) &&
+           job_has_absent_member(job);
+}
+
+static bool is_kept_from_gpu(const struct job *job)
+{
+    if (job_member(job, MEMBER_WAITING))
+        return true;
+    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_LEAVING))
+        return false;
+    return job_member(job, MEMBER_STANDBY) || is_booked_in_queue(job);
+}
+
+static int64_t time_run(const struct job *job)
+{
+    return job->ran_ms + (job->counted_at && !job->paused ? clock_ms() - job->counted_at : 0);
+}
+
+void run_time_start(struct member *launcher)
+{
+    struct job *job = launcher->job;
+
+    launcher->started = true;
+    launcher->told_paused = false;
+    if (job->limit_ms && !job->counted_at)
+        job->counted_at = clock_ms();
+}
+
+static void tell_keepers(const struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (!member->timed || !member->connection || !member->started ||
+            member->told_paused == job->paused)
+            continue;
+        member->told_paused = job->paused;
+        connection_send(member->connection,
+                        &(struct wire_message){.type = WIRE_TIME_LEFT, .paused = job->paused});
+    }
+}
+
+void run_time_update(struct job *job)
+{
+    bool paused = is_kept_from_gpu(job);
+
+    if (paused != job->paused && job->counted_at) {
+        job->ran_ms = time_run(job);
+        job->counted_at = clock_ms();
+    }
+    job->paused = paused;
+    tell_keepers(job);
+}
+
+int64_t run_time_left(const struct job *job)
+{
+    return job->limit_ms ? MAX(job->limit_ms - time_run(job), 1) : 0;
+}

@@ -1,0 +1,284 @@
+#include "broker/persist/account.h"
+
+#include "broker/jobs/notify.h"
+#include "common/clock.h"
+
+#define STEP_MS 1000 /* of the wall clock, which is more than drift */
+
+static int64_t current_epoch(void)
+{
+    return (g_get_real_time() - clock_ns() / 1000) / 1000;
+}
+
+static int64_t now_of(const struct account *account)
+{
+    return MAX(clock_ms() + account->epoch, account->stays.counted);
+}
+
+struct account *account_new(struct job *job)
+{
+    struct account *account = g_new0(struct account, 1);
+
+    account->job = job;
+    account->epoch = current_epoch();
+    account->submitted = now_of(account);
+    account->started = ENTRY_NONE;
+    account->resumed = account->submitted;
+    stays_begin(&account->stays, (struct stay){.phase = PHASE_IDLE}, account->submitted);
+    return account;
+}
+
+struct account *account_resume(struct job *job, const struct leftover *leftover)
+{
+    struct account *account = account_new(job);
+
+    account->epoch = leftover->epoch;
+    account->adrift = true;
+    account->parked = leftover->phase == PHASE_SWAPPED;
+    if (leftover->phase == PHASE_GPU || leftover->phase == PHASE_CPU)
+        account->place = leftover->phase == PHASE_GPU ? PLACE_GPU : PLACE_CPU;
+    stays_begin(&account->stays, (struct stay){.phase = leftover->phase}, leftover->until);
+    return account;
+}
+
+void account_free(struct account *account)
+{
+    stays_clear(&account->stays);
+    g_free(account);
+}
+
+static double share_of(const struct broker *broker, const struct sched_ticket *ticket)
+{
+    int index = gpu_set_next(ticket->gpus, -1);
+    uint64_t memory = broker->cards.machine->gpus[index].memory;
+    struct demand demand = ticket->request.demand;
+
+    if (ticket->whole || !memory)
+        return 1;
+    if (demand_fraction(demand) && !demand.memory)
+        return (double)demand.gpus / DEMAND_ONE_GPU;
+    return MIN((double)ticket->memory / (double)memory, 1);
+}
+
+static struct stay stay_of(const struct broker *broker, const struct job *job,
+                           const struct sched_ticket *ticket)
+{
+    switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : standing_phase(broker, job)) {
+    case JOB_ON_GPU:
+        return (struct stay){PHASE_GPU, ticket->gpus, share_of(broker, ticket)};
+    case JOB_SWAPPED:
+        return (struct stay){PHASE_SWAPPED, job_home(job), 1};
+    case JOB_WAITING:
+        return (struct stay){PHASE_WAITING, 0, 1};
+    case JOB_ON_CPU:
+        return (struct stay){PHASE_CPU, 0, 1};
+    default:
+        return (struct stay){PHASE_IDLE, 0, 1};
+    }
+}
+
+/* A job that is offered a GPU as soon as it asks has not computed on the CPU. */
+static void count_moves(struct account *account, enum sched_state state)
+{
+    enum account_place place = account->place;
+
+    if (state == SCHED_GRANTED)
+        place = PLACE_GPU;
+    else if (state == SCHED_QUEUED && job_member(account->job, MEMBER_STANDBY))
+        place = PLACE_CPU;
+    account->moves += account->place != PLACE_NONE && place != account->place;
+    account->place = place;
+}
+
+static void count_swaps(struct account *account, enum sched_state state)
+{
+    bool parked = job_footprint(account->job).parked;
+
+    account->swaps += parked && !account->parked;
+    if (parked || state == SCHED_GRANTED)
+        account->parked = parked;
+}
+
+/* A program that uses libaga by itself was running before it came. */
+static bool has_started(const struct job *job)
+{
+    const struct member *first = job->members.head ? job->members.head->data : NULL;
+
+    return job->outcome.started || (first && !first->launcher);
+}
+
+static bool is_attended(const struct job *job)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->connection)
+            return true;
+    }
+    return false;
+}
+
+static void come_back(struct account *account, struct stay stay)
+{
+    account->adrift = false;
+    account->resumed = now_of(account);
+    stays_begin(&account->stays, stay, account->resumed);
+}
+
+void account_update(const struct broker *broker, struct account *account)
+{
+    const struct job *job = account->job;
+
+    if (account->adrift && !is_attended(job))
+        return;
+
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct stay stay = stay_of(broker, job, &ticket);
+    const struct stay *last = &account->stays.now;
+
+    if (account->adrift)
+        come_back(account, stay);
+    if (stay.phase != last->phase || stay.gpus != last->gpus || stay.share != last->share)
+        stays_change(&account->stays, stay, now_of(account));
+    if (account->started == ENTRY_NONE && has_started(job))
+        account->started = now_of(account);
+    count_moves(account, ticket.state);
+    count_swaps(account, ticket.state);
+}
+
+/* What a job's processes add up to on one GPU. */
+struct use {
+    uint64_t memory;
+    int utilisation;
+    bool unclear;     /* NVML cannot say what part of the work is theirs */
+    bool others_work; /* a display server, say */
+};
+
+static struct use use_of(const struct census *census, const struct survey *survey,
+                         const struct job *job, int gpu)
+{
+    struct use use = {0};
+
+    for (size_t i = 0; i < census->count; i++) {
+        const struct occupant *occupant = &census->occupants[i];
+
+        if (occupant->gpu != gpu)
+            continue;
+        if (occupant->job != job->id) {
+            use.others_work |= occupant->activity.sign == SIGN_AT_WORK;
+            continue;
+        }
+
+        const struct survey_process *process = survey_find(survey, gpu, occupant->id.pid);
+        use.memory += occupant->mps_server ? 0 : occupant->memory;
+        use.unclear |= !process || process->utilisation == SURVEY_UNKNOWN || process->mps_client;
+        use.utilisation += use.unclear ? 0 : process->utilisation;
+    }
+    return use;
+}
+
+/* The card's own figure is the better one for a job that has it alone. */
+void account_sample(const struct broker *broker, struct account *account,
+                    const struct survey *survey, int gpu)
+{
+    struct use use = use_of(&broker->census, survey, account->job, gpu);
+    bool alone = !use.others_work && sched_tenants(broker->sched, gpu) == 1;
+    int utilisation = alone || use.unclear ? survey->gpus[gpu].utilisation : use.utilisation;
+
+    account->peak_memory = MAX(account->peak_memory, use.memory);
+    stays_sample(&account->stays, gpu, MIN(utilisation, 100), now_of(account));
+}
+
+/* A step forward, as after a suspend, leaves a gap between spans. A step back is not followed, so
+ * that a job's times never run backwards. */
+static void follow_wall_clock(struct account *account)
+{
+    int64_t step = current_epoch() - account->epoch;
+
+    if (step < STEP_MS)
+        return;
+    stays_skip(&account->stays, now_of(account), step);
+    account->epoch += step;
+}
+
+static GArray *collect_spans(struct account *account)
+{
+    if (account->adrift) {
+        account->resumed = now_of(account);
+        return g_array_new(false, false, sizeof(struct span));
+    }
+    follow_wall_clock(account);
+    return stays_collect(&account->stays, now_of(account));
+}
+
+struct entry *account_enter(const struct broker *broker, struct account *account)
+{
+    const struct job *job = account->job;
+    GArray *spans = collect_spans(account);
+    struct entry entry = {
+        .id = job->id,
+        .key = job->key,
+        .uid = job->uid == CONNECTION_NO_UID ? ENTRY_NONE : job->uid,
+        .name = g_strdup(job->name),
+        .command = g_strdup(job->line),
+        .batch = g_strdup(job->batch),
+        .simulated = broker->machine,
+        .submitted = account->submitted,
+        .started = account->started,
+        .phase = account->stays.now.phase,
+        .peak_memory = account->peak_memory,
+        .moves = account->moves,
+        .swaps = account->swaps,
+        .spans = spans,
+        .resumed = account->resumed,
+        .epoch = account->epoch,
+        .ended = ENTRY_NONE,
+    };
+
+    account->moves = account->swaps = 0;
+    account->resumed = ENTRY_NONE;
+    return g_memdup2(&entry, sizeof entry);
+}
+
+static enum ending ending_of(const struct account *account)
+{
+    const struct job_outcome *outcome = &account->job->outcome;
+
+    switch (outcome->ending) {
+    case WIRE_KILLED:
+        return ENDING_KILLED;
+    case WIRE_OVERTIME:
+        return ENDING_OVERTIME;
+    case WIRE_HELD_TOO_LONG:
+        return ENDING_HELD_TOO_LONG;
+    case WIRE_HELD_IDLE:
+        return ENDING_HELD_IDLE;
+    case WIRE_NOT_STARTED:
+        return ENDING_NOT_STARTED;
+    default:
+        break;
+    }
+    if (outcome->has_status)
+        return ENDING_FINISHED;
+    if (outcome->unseen_at)
+        return ENDING_LOST;
+    if (account->started == ENTRY_NONE)
+        return ENDING_NOT_STARTED;
+    /* A keeper would have told the status, and a bare libaga client has none. */
+    return outcome->started ? ENDING_LOST : ENDING_FINISHED;
+}
+
+struct entry *account_close(const struct broker *broker, struct account *account,
+                            int64_t last_alive)
+{
+    const struct job_outcome *outcome = &account->job->outcome;
+    struct entry *entry = account_enter(broker, account);
+    int64_t unseen_at = outcome->unseen_at < 0 ? last_alive : outcome->unseen_at;
+
+    entry->ended = account->adrift ? entry->resumed : account->stays.counted;
+    if (unseen_at > 0)
+        entry->ended = MIN(entry->ended, unseen_at + account->epoch);
+    entry->status = outcome->has_status ? outcome->status : ENTRY_NONE;
+    entry->ending = ending_of(account);
+    return entry;
+}

@@ -1,0 +1,56 @@
+/* One job's account: what it has used, as seen from its phases and the surveys. */
+#ifndef BROKER_PERSIST_ACCOUNT_H
+#define BROKER_PERSIST_ACCOUNT_H
+
+#include "broker/state.h"
+#include "store/records.h"
+#include "store/stays.h"
+
+enum account_place {
+    PLACE_NONE,
+    PLACE_CPU,
+    PLACE_GPU
+};
+
+struct account {
+    struct job *job;
+    int64_t epoch; /* added to the monotonic clock, it gives the account's times */
+    int64_t submitted;
+    int64_t started;
+    int64_t resumed; /* until its first entry, if it has a record from an earlier broker */
+    struct stays stays;
+
+    /* While no member has come back to a new broker, the store's last word on the job stands. */
+    bool adrift;
+    enum account_place place; /* where it last computed */
+    bool parked;
+
+    uint64_t peak_memory;
+    unsigned moves; /* since its last entry */
+    unsigned swaps;
+
+    /* For accounts.c. The data is NULL while it is not in that queue. */
+    GList dirty_link;
+    GList holder_link;
+};
+
+struct account *account_new(struct job *job);
+/* For a job that books_read() has brought back. */
+struct account *account_resume(struct job *job, const struct leftover *leftover);
+void account_free(struct account *account);
+
+/* Follows any change in the job. */
+void account_update(const struct broker *broker, struct account *account);
+
+/* For a GPU that the job holds, and the survey has sampled. */
+void account_sample(const struct broker *broker, struct account *account,
+                    const struct survey *survey, int gpu);
+
+/* Returns what the store should be told, with no books. */
+struct entry *account_enter(const struct broker *broker, struct account *account);
+
+/* Its last entry. `last_alive` is the last heartbeat of the broker before this. */
+struct entry *account_close(const struct broker *broker, struct account *account,
+                            int64_t last_alive);
+
+#endif

@@ -1,0 +1,293 @@
+/* On the grant path a job is only marked. A timer then hands the marked jobs to the store, a few at
+ * a time, so that a request that comes meanwhile does not wait for ten thousand of them. */
+#include "broker/persist/accounts.h"
+
+#include "broker/base/log.h"
+#include "broker/persist/account.h"
+#include "broker/persist/saved_state.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "store/store.h"
+
+#define HANDED_AT_ONCE 16
+#define QUIET_US 1000
+#define BUSY_MS 25 /* between handovers, once a burst of them is spent */
+#define BURST 8
+#define BEAT_SECONDS 5
+#define BEATS_TO_REFRESH 12
+
+struct accounts {
+    struct store *store; /* NULL while the last broker's jobs are read back */
+    int64_t last_alive;  /* the last heartbeat of that broker */
+    GQueue dirty;
+    GQueue holders;
+    struct event *handover;
+    bool due;      /* that timer is set */
+    int64_t spent; /* the burst has been used up to this time */
+    struct event *heartbeat;
+    unsigned beats;
+    bool troubled; /* as the log last said */
+
+    struct event *refreshed;
+    unsigned before_refreshed; /* how many accounts have to be handed over first */
+};
+
+static void set_queued(GQueue *queue, GList *link, struct account *account, bool queued)
+{
+    if (queued == (link->data != NULL))
+        return;
+    link->data = queued ? account : NULL;
+    if (queued)
+        g_queue_push_tail_link(queue, link);
+    else
+        g_queue_unlink(queue, link);
+}
+
+static void plan_handover(struct accounts *accounts)
+{
+    if (accounts->due)
+        return;
+
+    int64_t now = clock_ms();
+    accounts->due = true;
+    accounts->spent = MAX(accounts->spent, now - (int64_t)BURST * BUSY_MS) + BUSY_MS;
+    accounts->spent = MIN(accounts->spent, now + BUSY_MS);
+    timer_set_us(accounts->handover, MAX(QUIET_US, (accounts->spent - now) * 1000));
+}
+
+static void mark(struct accounts *accounts, struct account *account)
+{
+    set_queued(&accounts->dirty, &account->dirty_link, account, true);
+    plan_handover(accounts);
+}
+
+static void mark_all(struct broker *broker)
+{
+    struct job *job;
+
+    QUEUE_FOREACH (job, &broker->jobs.all)
+        accounts_note(broker, job);
+}
+
+static void hand_over(struct broker *broker, unsigned most)
+{
+    struct accounts *accounts = broker->accounts;
+
+    for (; most && accounts->dirty.length; most--) {
+        struct account *account = g_queue_peek_head(&accounts->dirty);
+        struct entry *entry = account_enter(broker, account);
+
+        entry->books = books_write(broker, account->job);
+        store_put(accounts->store, entry);
+        set_queued(&accounts->dirty, &account->dirty_link, account, false);
+    }
+    store_beat(accounts->store, broker->jobs.last_job);
+}
+
+static void on_handover(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+    struct accounts *accounts = broker->accounts;
+
+    (void)fd;
+    (void)what;
+    hand_over(broker, HANDED_AT_ONCE);
+    accounts->before_refreshed -= MIN(accounts->before_refreshed, HANDED_AT_ONCE);
+    accounts->due = accounts->dirty.length;
+    if (accounts->due)
+        timer_set_us(accounts->handover, 0);
+    if (accounts->refreshed && !(accounts->due && accounts->before_refreshed))
+        event_active(g_steal_pointer(&accounts->refreshed), EV_TIMEOUT, 0);
+}
+
+void accounts_refresh(struct broker *broker, bool running, struct event *done)
+{
+    struct accounts *accounts = broker->accounts;
+
+    if (running)
+        mark_all(broker);
+    accounts->refreshed = done;
+    accounts->before_refreshed = accounts->dirty.length;
+    accounts->due = true;
+    timer_set_us(accounts->handover, 0);
+}
+
+static bool describe_trouble(const struct accounts *accounts, struct problem *trouble)
+{
+    if (!store_is_troubled(accounts->store, trouble))
+        return false;
+    problem_format(trouble, "%s; the broker keeps them in memory until it can", trouble->text);
+    return true;
+}
+
+static void log_trouble(struct accounts *accounts, enum log_level level)
+{
+    struct problem trouble;
+    bool troubled = describe_trouble(accounts, &trouble);
+
+    if (troubled != accounts->troubled)
+        log_line(level, "%s", troubled ? trouble.text : "the accounts are being written again");
+    accounts->troubled = troubled;
+}
+
+static void on_heartbeat(evutil_socket_t fd, short what, void *context)
+{
+    struct broker *broker = context;
+    struct accounts *accounts = broker->accounts;
+
+    (void)fd;
+    (void)what;
+    store_keep(accounts->store, broker->policy.history_ms);
+    log_trouble(accounts, LOG_EVENT);
+    if (!broker->jobs.all.length)
+        return;
+    store_beat(accounts->store, broker->jobs.last_job);
+    if (++accounts->beats % BEATS_TO_REFRESH == 0)
+        mark_all(broker);
+}
+
+void accounts_note(struct broker *broker, struct job *job)
+{
+    struct accounts *accounts = broker->accounts;
+
+    if (!accounts || !accounts->store)
+        return;
+    if (!job->account)
+        job->account = account_new(job);
+
+    struct account *account = job->account;
+    account_update(broker, account);
+    set_queued(&accounts->holders, &account->holder_link, account,
+               !account->adrift && account->stays.now.phase == PHASE_GPU);
+    mark(accounts, account);
+}
+
+void accounts_note_survey(struct broker *broker, const struct survey *survey, gpu_set gpus)
+{
+    struct account *account;
+
+    if (!broker->accounts || !survey->sampled)
+        return;
+    QUEUE_FOREACH (account, &broker->accounts->holders) {
+        GPU_SET_FOREACH (gpu, account->stays.now.gpus & gpus & survey->sampled)
+            account_sample(broker, account, survey, gpu);
+    }
+}
+
+static void drop(struct accounts *accounts, struct job *job)
+{
+    struct account *account = g_steal_pointer(&job->account);
+
+    if (!account)
+        return;
+    set_queued(&accounts->dirty, &account->dirty_link, account, false);
+    set_queued(&accounts->holders, &account->holder_link, account, false);
+    account_free(account);
+}
+
+void accounts_end(struct broker *broker, struct job *job)
+{
+    struct accounts *accounts = broker->accounts;
+
+    accounts_note(broker, job);
+    if (!job->account)
+        return;
+    if (accounts->store)
+        store_put(accounts->store, account_close(broker, job->account, accounts->last_alive));
+    drop(accounts, job);
+}
+
+static void inherit(struct legacy *legacy, void *context)
+{
+    struct broker *broker = context;
+
+    broker->jobs.last_job = MAX(broker->jobs.last_job, legacy->last_job);
+    broker->accounts->last_alive = legacy->alive;
+    for (unsigned i = 0; i < legacy->leftovers->len; i++) {
+        struct leftover *leftover = &g_array_index(legacy->leftovers, struct leftover, i);
+        struct job *job = books_read(broker, leftover->books);
+
+        leftover->taken_up = job;
+        if (job)
+            job->account = account_resume(job, leftover);
+    }
+}
+
+static void say(const char *sentence)
+{
+    log_line(LOG_NOTICE, "%s", sentence);
+}
+
+static struct store *open_store(struct broker *broker, struct problem *problem)
+{
+    struct store_terms terms = {.folder = broker->settings->state_dir, .say = say};
+
+    terms.machine.simulated = broker->machine;
+    for (int index = 0; index < broker->cards.machine->gpu_count; index++) {
+        const struct survey_gpu *found = &broker->cards.machine->gpus[index];
+        struct records_gpu *gpu = &terms.machine.gpus[index];
+
+        text_copy(gpu->uuid, sizeof gpu->uuid, found->uuid);
+        text_copy(gpu->name, sizeof gpu->name, found->name);
+    }
+    return store_open(&terms, inherit, broker, problem);
+}
+
+int accounts_open(struct broker *broker, struct problem *problem)
+{
+    struct accounts *accounts = broker->accounts = g_new0(struct accounts, 1);
+
+    accounts->handover = evtimer_new(broker->base, on_handover, broker);
+    accounts->heartbeat = event_new(broker->base, -1, EV_PERSIST, on_heartbeat, broker);
+    accounts->store = open_store(broker, problem);
+    if (!accounts->store)
+        return -1;
+    store_keep(accounts->store, broker->policy.history_ms);
+    log_trouble(accounts, LOG_NOTICE);
+    evtimer_add(accounts->heartbeat, &(struct timeval){.tv_sec = BEAT_SECONDS});
+    return 0;
+}
+
+static void close_store(struct broker *broker)
+{
+    struct accounts *accounts = broker->accounts;
+
+    mark_all(broker);
+    hand_over(broker, UINT_MAX);
+
+    unsigned unwritten = store_close(accounts->store);
+    if (unwritten)
+        log_line(LOG_NOTICE, "the accounts of %u job%s could not be written", unwritten,
+                 unwritten > 1 ? "s" : "");
+}
+
+void accounts_close(struct broker *broker)
+{
+    struct accounts *accounts = broker->accounts;
+    struct job *job;
+
+    if (!accounts)
+        return;
+    if (accounts->store)
+        close_store(broker);
+    QUEUE_FOREACH (job, &broker->jobs.all)
+        drop(accounts, job);
+    event_free(accounts->handover);
+    event_free(accounts->heartbeat);
+    g_clear_pointer(&broker->accounts, g_free);
+}
+
+void accounts_add_notes(const struct broker *broker, json_t *notes)
+{
+    struct problem note;
+
+    if (describe_trouble(broker->accounts, &note))
+        json_array_append_new(notes, order_text(note.text));
+    if (store_was_replaced(broker->accounts->store, &note))
+        json_array_append_new(notes, order_text(note.text));
+}
+
+struct store *accounts_store(const struct broker *broker)
+{
+    return broker->accounts->store;
+}

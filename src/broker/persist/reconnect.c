@@ -1,0 +1,247 @@
+#include "broker/persist/reconnect.h"
+
+#include <inttypes.h>
+
+#include "broker/base/log.h"
+#include "broker/control/admission.h"
+#include "broker/control/placement.h"
+#include "broker/control/resizes.h"
+#include "broker/gpus/selection.h"
+#include "broker/jobs/grants.h"
+#include "broker/jobs/notify.h"
+#include "broker/jobs/release.h"
+#include "common/clock.h"
+
+/* One that the books missed is known by its presence. Over TCP there is only the token to go by. */
+static struct member *enrol_unbooked(struct broker *broker, uid_t uid,
+                                     const struct wire_message *hello)
+{
+    struct jobs *jobs = &broker->jobs;
+    struct job *job = jobs_find(jobs, hello->job);
+    bool on_roll = roll_find(&broker->roll, hello->job, hello->member) &&
+                   !jobs_find_member(jobs, hello->member);
+    bool known = on_roll || (uid == CONNECTION_NO_UID && hello->job <= jobs->last_job);
+    bool fits = job ? job->key == hello->key && job->uid == uid
+                    : hello->key && !g_hash_table_contains(jobs->by_key, &hello->key);
+
+    if (!known || !fits)
+        return NULL;
+    if (!job)
+        job = jobs_revive(jobs, uid, hello);
+
+    /* Its marks bear its id. */
+    uint64_t id = on_roll ? hello->member : jobs->last_member + 1;
+
+    /* The member that began the job brings its terms, and need not be the first back. */
+    if (id < job->founder) {
+        job->founder = id;
+        job->begun = false;
+    }
+    return jobs_enrol(jobs, job, id, hello->role);
+}
+
+bool returns_is_pinned(const struct member *member)
+{
+    return member->job->pinned && member->role != WIRE_AGENT;
+}
+
+/* It has let go while there was no broker to tell. */
+static void correct_books(struct broker *broker, struct member *member)
+{
+    if (member->state == MEMBER_HOLDING && (member->launcher || returns_is_pinned(member)))
+        departures_begin(broker, member);
+    else if (member->state == MEMBER_HOLDING || member->state == MEMBER_RIDING)
+        grants_drop(broker, member);
+}
+
+static void take_back(struct broker *broker, struct member *member,
+                      const struct wire_message *hello)
+{
+    /* Over TCP the old connection may not be known to be dead yet. */
+    if (member->connection) {
+        member->connection->member = NULL;
+        connection_reject(member->connection, "this member has connected again");
+        jobs_disconnect(&broker->jobs, member);
+    }
+    /* One that was presumed has been taken for a program. */
+    if (member->absent && member->role == WIRE_PROGRAM && hello->role <= WIRE_AGENT) {
+        member->role = (enum wire_role)hello->role;
+        member->launcher = member->role == WIRE_LAUNCHER;
+    }
+}
+
+struct member *returns_admit(struct broker *broker, struct connection *connection,
+                             const struct wire_message *hello)
+{
+    struct member *member = jobs_find_member(&broker->jobs, hello->member);
+
+    if (!hello->job || !hello->member)
+        return NULL;
+    if (member && member->job->key == hello->key && member->uid == connection->uid)
+        take_back(broker, member, hello);
+    else
+        member = enrol_unbooked(broker, connection->uid, hello);
+    if (!member)
+        return NULL;
+    member->returned = true;
+    member->sequence = 0;
+    jobs_connect(&broker->jobs, member, connection);
+    /* Otherwise the roll call waits for its request, or for its peak. */
+    if (hello->standing != WIRE_QUEUED && hello->standing != WIRE_OFFERED &&
+        !resizes_is_sizer(broker, member))
+        roll_excuse(&broker->roll, member->id);
+    if (hello->standing != WIRE_GRANTED)
+        correct_books(broker, member);
+    return member;
+}
+
+static bool is_held_by_another(const struct member *member)
+{
+    const struct member *other;
+
+    QUEUE_FOREACH (other, &member->job->members) {
+        if (other != member && (other->state == MEMBER_HOLDING || other->state == MEMBER_LEAVING))
+            return true;
+    }
+    return false;
+}
+
+/* A grant is given up before a larger one is booked. So that other members do not lose theirs, no
+ * other job may have any of the GPUs, or be able to take one. */
+static bool can_widen(const struct broker *broker, gpu_set from, gpu_set to)
+{
+    GPU_SET_FOREACH (index, to) {
+        if (sched_tenants(broker->sched, index) > gpu_set_has(from, index))
+            return false;
+    }
+    return !(from & ~to) && !(to & ~broker->cards.inherited);
+}
+
+/* The books stand if they agree. A member may have a part of its job's GPUs. */
+static bool book_claim(struct broker *broker, struct member *member,
+                       const struct sched_request *claim, uint64_t share)
+{
+    struct job *job = member->job;
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    bool granted = ticket.state == SCHED_GRANTED;
+
+    if (granted && !(claim->eligible & ~ticket.gpus))
+        return true;
+    if (!job->returned ||
+        (granted && is_held_by_another(member) && !can_widen(broker, ticket.gpus, claim->eligible)))
+        return false;
+    job->granted_at = clock_ms();
+    return grants_restore(broker, job, *claim, share);
+}
+
+static void reclaim(struct broker *broker, struct member *member, const struct wire_message *ask)
+{
+    struct sched_request claim = {
+        .demand = ask->demand,
+        .eligible = selection_by_uuids(broker->cards.machine, ask->gpus) & broker->cards.managed,
+        .club = ask->mps ? (uint64_t)member->job->uid + 1 : 0,
+        .movable = ask->movable,
+        .automatic = ask->automatic,
+    };
+    struct problem problem;
+
+    job_fill_request(member->job, &claim);
+    if (!member->returned || !*ask->gpus || demand_check(ask->demand, &problem) < 0 ||
+        (ask->memory && gpu_set_count(claim.eligible) != 1) ||
+        !book_claim(broker, member, &claim, ask->memory)) {
+        log_line(LOG_EVENT, "job %" PRIu64 " claims GPUs that it cannot be booked for",
+                 member->job->id);
+        grants_drop(broker, member);
+        standing_refuse(member, WIRE_REFUSED, "the broker cannot book these GPUs for the job");
+        return;
+    }
+    member->request = claim;
+    member->job->has_asked = true;
+    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    if (member->role == WIRE_AGENT)
+        homes_ask(broker, member, WIRE_WAIT, &claim);
+}
+
+static const struct sched_request *terms_of(const struct broker *broker, const struct job *job)
+{
+    const struct member *founder = jobs_find_member(&broker->jobs, job->founder);
+
+    return founder && founder->launcher && founder->request.eligible ? &founder->request : NULL;
+}
+
+/* Under --gpus auto it is not known, so the job has the whole GPU until it is measured again. */
+static uint64_t share_of(const struct cards *cards, struct demand demand, gpu_set gpus)
+{
+    int index = gpu_set_next(gpus, -1);
+
+    if (!demand_is_share(demand) || gpu_set_count(gpus) > 1)
+        return 0;
+    return demand_memory(demand, cards->machine->gpus[index].memory - cards_reserve(cards, index));
+}
+
+static bool book_marks(struct broker *broker, struct job *job, gpu_set gpus)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    const struct sched_request *terms = terms_of(broker, job);
+
+    if (ticket.state == SCHED_GRANTED)
+        return !(gpus & ~ticket.gpus);
+    if (!terms)
+        return false;
+
+    struct sched_request request = *terms;
+    request.eligible = gpus;
+    job->granted_at = clock_ms();
+    if (grants_restore(broker, job, request, share_of(&broker->cards, request.demand, gpus)))
+        return true;
+    grants_reconcile(broker, job);
+    return false;
+}
+
+struct member *returns_presume(struct broker *broker, const struct roll_entry *entry)
+{
+    struct job *job = jobs_find(&broker->jobs, entry->job);
+    struct member *member = jobs_find_member(&broker->jobs, entry->member);
+    gpu_set gpus = entry->marked & broker->cards.managed;
+
+    if (!job || !gpus ||
+        (member && (member->job != job || !member->absent || member->state != MEMBER_IDLE)) ||
+        !book_marks(broker, job, gpus))
+        return NULL;
+    if (!member) {
+        member = jobs_enrol(&broker->jobs, job, entry->member, WIRE_PROGRAM);
+        member->uid = job->uid;
+    }
+    member->request = sched_ticket(broker->sched, job->id).request;
+    member->request.movable = false;
+    job->has_asked = true;
+    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    return member;
+}
+
+/* A place can be no older than the job, where the books say how old that is. */
+static void note_stamp(struct job *job, int64_t stamp)
+{
+    if (!job->returned || stamp <= 0 || stamp > clock_ns())
+        return;
+    job->booked_stamp = job->booked_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
+}
+
+bool returns_ask(struct broker *broker, struct member *member, const struct wire_message *ask)
+{
+    if (ask->manner == WIRE_RECLAIM)
+        reclaim(broker, member, ask);
+    else if (member->returned && ask->manner != WIRE_CHECK)
+        note_stamp(member->job, (int64_t)ask->stamp);
+    member->returned &= ask->manner == WIRE_CHECK;
+    return ask->manner == WIRE_RECLAIM;
+}
+
+void returns_lose(struct broker *broker, struct member *member)
+{
+    seats_leave(broker, member);
+    if (member->state == MEMBER_HOLDING)
+        departures_begin(broker, member);
+    else if (member->state != MEMBER_LEAVING)
+        grants_drop(broker, member);
+}

@@ -1,0 +1,25 @@
+/* Members that come back from an earlier broker, or from a broken connection. */
+#ifndef BROKER_PERSIST_RECONNECT_H
+#define BROKER_PERSIST_RECONNECT_H
+
+#include "broker/state.h"
+
+/* Returns NULL unless the hello is from such a member, which is then treated as a newcomer. */
+struct member *returns_admit(struct broker *broker, struct connection *connection,
+                             const struct wire_message *hello);
+
+/* Deals with WIRE_RECLAIM, and notes the place in the queue that any other request comes back to.
+ * Returns whether the request needs no more. */
+bool returns_ask(struct broker *broker, struct member *member, const struct wire_message *ask);
+
+/* Whether a program's grant outlasts its release. An agent releases only when it has parked. */
+bool returns_is_pinned(const struct member *member);
+
+/* Books a member on the roll for the GPUs that it has marked, on its agarun's terms. A process that
+ * was bound in cuInit() never comes back to claim them. Returns NULL if that cannot be done yet. */
+struct member *returns_presume(struct broker *broker, const struct roll_entry *entry);
+
+/* The member's client has gone. This may free it. */
+void returns_lose(struct broker *broker, struct member *member);
+
+#endif

@@ -1,0 +1,33 @@
+/* Taking over from the last broker on this port. docs/admin/recovery.md has the whole story.
+ *
+ * Its jobs come from the books, and their members are absent until they connect again or are seen
+ * to have ended. Nothing is granted during the roll call, while those who may have a place in a
+ * queue are coming back; nor on a GPU that has a mark which no grant explains. */
+#ifndef BROKER_PERSIST_RECOVERY_H
+#define BROKER_PERSIST_RECOVERY_H
+
+#include "broker/state.h"
+
+/* The first comes before the books are read, and the second after. */
+void recovery_open(struct broker *broker);
+void recovery_call_roll(struct broker *broker);
+void recovery_close(struct broker *broker);
+
+/* Notes which inherited GPUs have only holders that are known. */
+void recovery_audit_marks(struct broker *broker);
+
+/* Takes over those among `quiet` of which that was so before the survey was asked for. */
+void recovery_review(struct broker *broker, gpu_set quiet, int64_t asked_at);
+
+/* A member has come back, or one of a job that has absent members has gone. */
+void recovery_look_soon(struct broker *broker);
+
+/* The member has said all that the roll call was waiting for. */
+void recovery_excuse(struct broker *broker, const struct member *member);
+
+/* Keeps the member, which has no connection, until it comes back or is seen to have ended. */
+void recovery_expect(struct broker *broker, struct member *member);
+
+bool recovery_is_calling_roll(const struct broker *broker);
+
+#endif

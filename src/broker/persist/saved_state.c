@@ -1,0 +1,321 @@
+#include "broker/persist/saved_state.h"
+
+#include <jansson.h>
+#include <string.h>
+
+#include "broker/gpus/selection.h"
+#include "broker/jobs/grants.h"
+#include "broker/jobs/notify.h"
+#include "broker/jobs/release.h"
+#include "broker/persist/reconnect.h"
+#include "common/clock.h"
+
+/* A whole number in a struct, of any size. Zero is not saved. */
+struct field {
+    const char *key; /* never change one: after an upgrade the field would read as zero */
+    size_t offset;
+    size_t size;
+};
+
+#define FIELD(type, name) offsetof(struct type, name), sizeof(((struct type *)0)->name)
+
+struct grant {
+    struct sched_request request;
+    uint64_t share;
+};
+
+static const struct field job_fields[] = {
+    {"id", FIELD(job, id)},
+    {"key", FIELD(job, key)},
+    {"uid", FIELD(job, uid)},
+    {"founder", FIELD(job, founder)},
+    {"begun", FIELD(job, begun)},
+    {"command", FIELD(job, command)},
+    {"priority", FIELD(job, priority)},
+    {"priority_capped", FIELD(job, priority_capped)},
+    {"priority_cap", FIELD(job, priority_cap)},
+    {"limit_ms", FIELD(job, limit_ms)},
+    {"ran_ms", FIELD(job, ran_ms)},
+    {"counted_at", FIELD(job, counted_at)},
+    {"has_asked", FIELD(job, has_asked)},
+    {"on_cpu", FIELD(job, on_cpu)},
+    {"pinned", FIELD(job, pinned)},
+    {"began_at", FIELD(job, began_at)},
+    {"changed_at", FIELD(job, changed_at)},
+    {"granted_at", FIELD(job, granted_at)},
+    {"demand.gpus", FIELD(job, demand.gpus)},
+    {"demand.memory", FIELD(job, demand.memory)},
+    {"outcome.started", FIELD(job, outcome.started)},
+    {"outcome.reported", FIELD(job, outcome.reported)},
+    {"outcome.has_status", FIELD(job, outcome.has_status)},
+    {"outcome.status", FIELD(job, outcome.status)},
+    {"outcome.ending", FIELD(job, outcome.ending)},
+    {0},
+};
+
+static const struct field member_fields[] = {
+    {"id", FIELD(member, id)},
+    {"uid", FIELD(member, uid)},
+    {"role", FIELD(member, role)},
+    {"ended", FIELD(member, ended)},
+    {"timed", FIELD(member, timed)},
+    {"peer.pid", FIELD(member, peer.pid)},
+    {"peer.started", FIELD(member, peer.started)},
+    {"keeper.pid", FIELD(member, keeper.pid)},
+    {"keeper.started", FIELD(member, keeper.started)},
+    {"program.pid", FIELD(member, program.pid)},
+    {"program.started", FIELD(member, program.started)},
+    {"request.movable", FIELD(member, request.movable)},
+    {0},
+};
+
+/* These count only while the job has a home. */
+static const struct field agent_fields[] = {
+    {"swaps", FIELD(agent, swaps)},   {"known", FIELD(agent, known)},
+    {"parked", FIELD(agent, parked)}, {"memory", FIELD(agent, memory)},
+    {"fixed", FIELD(agent, fixed)},   {0},
+};
+
+static const struct field grant_fields[] = {
+    {"request.demand.gpus", FIELD(grant, request.demand.gpus)},
+    {"request.demand.memory", FIELD(grant, request.demand.memory)},
+    {"request.club", FIELD(grant, request.club)},
+    {"request.movable", FIELD(grant, request.movable)},
+    {"request.automatic", FIELD(grant, request.automatic)},
+    {"share", FIELD(grant, share)},
+    {0},
+};
+
+static json_t *write_fields(const struct field *fields, const void *from)
+{
+    json_t *object = json_object();
+
+    for (const struct field *field = fields; field->key; field++) {
+        const void *place = (const char *)from + field->offset;
+        json_int_t value = field->size == 8   ? *(const int64_t *)place
+                           : field->size == 4 ? *(const int32_t *)place
+                                              : *(const bool *)place;
+
+        if (value)
+            json_object_set_new_nocheck(object, field->key, json_integer(value));
+    }
+    return object;
+}
+
+static void read_fields(const struct field *fields, const json_t *object, void *to)
+{
+    for (const struct field *field = fields; field->key; field++) {
+        json_int_t value = json_integer_value(json_object_get(object, field->key));
+        void *place = (char *)to + field->offset;
+
+        if (field->size == 8)
+            *(int64_t *)place = value;
+        else if (field->size == 4)
+            *(int32_t *)place = (int32_t)value;
+        else
+            *(bool *)place = value;
+    }
+}
+
+/* Pids and the monotonic clock mean nothing after a reboot. */
+static const char *boot_id(void)
+{
+    static char *id;
+
+    if (!id && !g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
+        id = g_strdup("");
+    return g_strchomp(id);
+}
+
+static json_t *write_gpus(const struct broker *broker, gpu_set gpus)
+{
+    char uuids[GPU_LIST_SIZE];
+
+    cards_uuids(&broker->cards, gpus, uuids);
+    return gpus ? json_string(uuids) : NULL;
+}
+
+static json_t *write_grant(const struct broker *broker, const struct job *job)
+{
+    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+
+    if (ticket.state != SCHED_GRANTED)
+        return NULL;
+
+    json_t *object = write_fields(
+        grant_fields, &(struct grant){ticket.request, ticket.whole ? 0 : ticket.memory});
+    json_object_set_new(object, "gpus", write_gpus(broker, ticket.gpus));
+    return object;
+}
+
+static json_t *write_member(const struct member *member)
+{
+    json_t *object = write_fields(member_fields, member);
+
+    if (member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING)
+        json_object_set_new(object, "holds", json_true());
+    if (member->state == MEMBER_RIDING)
+        json_object_set_new(object, "rides", json_true());
+    if (member->agent.swaps)
+        json_object_set_new(object, "agent", write_fields(agent_fields, &member->agent));
+    return object;
+}
+
+char *books_write(const struct broker *broker, const struct job *job)
+{
+    json_t *books = write_fields(job_fields, job);
+    json_t *members = json_array();
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &job->members)
+        json_array_append_new(members, write_member(member));
+    json_object_set_new(books, "boot", json_string(boot_id()));
+    json_object_set_new(books, "name", json_string(job->name));
+    json_object_set_new(books, "line", json_string(job->line));
+    json_object_set_new(books, "batch", json_string(job->batch));
+    json_object_set_new(books, "state", json_string(job_phase_names[standing_phase(broker, job)]));
+    json_object_set_new(books, "grant", write_grant(broker, job));
+    json_object_set_new(books, "home", write_gpus(broker, job_home(job)));
+    json_object_set_new(books, "members", members);
+
+    char *text = json_dumps(books, JSON_COMPACT);
+    json_decref(books);
+    return text;
+}
+
+static const char *text_in(const json_t *object, const char *name)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+
+    return text ? text : "";
+}
+
+static uint64_t number_in(const json_t *object, const char *name)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, name));
+}
+
+static gpu_set gpus_in(const struct broker *broker, const json_t *object, const char *name)
+{
+    return selection_by_uuids(broker->cards.machine, text_in(object, name)) & broker->cards.managed;
+}
+
+static bool can_take_up(const struct jobs *jobs, const json_t *books)
+{
+    const json_t *members = json_object_get(books, "members");
+    uint64_t key = number_in(books, "key");
+    const json_t *member;
+    size_t i;
+
+    json_array_foreach (members, i, member) {
+        if (jobs_find_member(jobs, number_in(member, "id")))
+            return false;
+    }
+    return i && strcmp(text_in(books, "boot"), boot_id()) == 0 &&
+           number_in(books, "priority") <= WIRE_HIGH && !jobs_find(jobs, number_in(books, "id")) &&
+           !g_hash_table_contains(jobs->by_key, &key);
+}
+
+static struct job *read_job(struct broker *broker, const json_t *books)
+{
+    struct wire_message hello = {.job = number_in(books, "id"),
+                                 .key = number_in(books, "key"),
+                                 .name = text_in(books, "name"),
+                                 .line = text_in(books, "line"),
+                                 .batch = text_in(books, "batch")};
+    struct job *job = jobs_revive(&broker->jobs, (uid_t)number_in(books, "uid"), &hello);
+
+    read_fields(job_fields, books, job);
+    job->home = gpus_in(broker, books, "home");
+    for (int phase = 0; phase < JOB_PHASES; phase++) {
+        if (phase != JOB_ON_GPU && strcmp(text_in(books, "state"), job_phase_names[phase]) == 0)
+            job->booked_phase = (enum job_phase)phase;
+    }
+    /* It has had no GPU meanwhile, so that time does not count towards its --time. */
+    job->paused =
+        job->has_asked && (job->booked_phase == JOB_WAITING || job->booked_phase == JOB_ON_CPU);
+    return job;
+}
+
+static struct member *read_member(struct broker *broker, struct job *job, const json_t *object)
+{
+    struct member *member =
+        jobs_enrol(&broker->jobs, job, number_in(object, "id"), number_in(object, "role"));
+    enum wire_role role = member->role;
+
+    read_fields(member_fields, object, member);
+    member->role = role;
+    member->absent = true;
+    jobs_set_keeper(&broker->jobs, member, member->keeper);
+    if (job->home)
+        read_fields(agent_fields, json_object_get(object, "agent"), &member->agent);
+    if (member->agent.known)
+        job->visited |= job->home;
+    if (job->home && json_is_true(json_object_get(object, "rides")))
+        jobs_set_state(&broker->jobs, member, MEMBER_RIDING);
+    return member;
+}
+
+/* What a member that was booked as a holder is now. Over TCP its marks may be out of sight. */
+static enum member_state judge_holder(const struct broker *broker, const struct member *member,
+                                      gpu_set gpus)
+{
+    const struct roll_entry *entry = roll_find(&broker->roll, member->job->id, member->id);
+
+    if (entry ? entry->marked && !(entry->marked & ~gpus) : member->uid == CONNECTION_NO_UID)
+        return MEMBER_HOLDING;
+    if (member->launcher)
+        return process_is_running(member->program) ? MEMBER_LEAVING : MEMBER_IDLE;
+    return returns_is_pinned(member) && process_is_running(member->peer) ? MEMBER_LEAVING
+                                                                         : MEMBER_IDLE;
+}
+
+static void give_back_grant(struct broker *broker, struct member *member, const json_t *object)
+{
+    struct job *job = member->job;
+    gpu_set gpus = gpus_in(broker, object, "gpus");
+    enum member_state state = judge_holder(broker, member, gpus);
+    struct grant grant = {.request.eligible = gpus};
+    bool movable = member->request.movable;
+
+    read_fields(grant_fields, object, &grant);
+    if (state == MEMBER_IDLE || (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED &&
+                                 !grants_restore(broker, job, grant.request, grant.share)))
+        return;
+    member->request = grant.request;
+    member->request.movable = movable;
+    if (state == MEMBER_LEAVING)
+        departures_begin(broker, member);
+    else
+        jobs_set_state(&broker->jobs, member, state);
+}
+
+static struct job *take_up(struct broker *broker, const json_t *books)
+{
+    const json_t *members = json_object_get(books, "members");
+    struct job *job = read_job(broker, books);
+    struct sched_event begin = {.type = SCHED_BEGIN, .job = job->id};
+    const json_t *object;
+    size_t i;
+
+    json_array_foreach (members, i, object)
+        read_member(broker, job, object);
+    job_fill_request(job, &begin.request);
+    if (job->begun)
+        grants_step(broker, begin);
+    json_array_foreach (members, i, object) {
+        if (json_is_true(json_object_get(object, "holds")))
+            give_back_grant(broker, jobs_find_member(&broker->jobs, number_in(object, "id")),
+                            json_object_get(books, "grant"));
+    }
+    return job;
+}
+
+struct job *books_read(struct broker *broker, const char *text)
+{
+    json_t *books = json_loads(text, 0, NULL);
+    struct job *job = can_take_up(&broker->jobs, books) ? take_up(broker, books) : NULL;
+
+    json_decref(books);
+    return job;
+}

@@ -1,0 +1,16 @@
+/* A job as text, for the next broker to take up. docs/internals/formats.md has the format.
+ *
+ * The books are written a moment after each change, so they may be behind. They give a job's terms,
+ * and a grant that its holder's marks or processes still bear out; clients remember the rest. */
+#ifndef BROKER_PERSIST_SAVED_STATE_H
+#define BROKER_PERSIST_SAVED_STATE_H
+
+#include "broker/state.h"
+
+/* The caller frees it. */
+char *books_write(const struct broker *broker, const struct job *job);
+
+/* Returns the job, with every member absent, or NULL if the machine has started again since. */
+struct job *books_read(struct broker *broker, const char *text);
+
+#endif
