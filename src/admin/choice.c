@@ -65,7 +65,7 @@ void choice_parse(const char *command, const struct option_spec *table, char **w
     choice->ids = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     if (check(words, choice, &problem) < 0) {
         choice_clear(choice);
-        exit(command_fail(ASSIGNER_EX_USAGE, &problem));
+        exit(command_fail(BROKER_EX_USAGE, &problem));
     }
 }
 
@@ -94,7 +94,7 @@ static void take_ids(struct choice *choice, const json_t *ids)
 static int match(struct inquiry *inquiry, struct choice *choice)
 {
     json_t *arguments =
-        json_pack("{s:o, s:o}", "name", order_text(choice->name ? choice->name : "*"), "uid",
+        json_pack("{s:o, s:o}", "name", to_json_text(choice->name ? choice->name : "*"), "uid",
                   choice->user ? json_integer(choice->uid) : json_null());
     json_t *answer = inquiry_order(inquiry, "match", arguments);
     const char *whose = choice->user ? choice->user : "yours";

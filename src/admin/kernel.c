@@ -159,7 +159,7 @@ static int install(const struct admin *admin, const struct kernel_settings *sett
     if (!python)
         return command_fail(EX_UNAVAILABLE, &problem);
     if (!is_accepted(settings, python))
-        return ASSIGNER_EX_USAGE;
+        return BROKER_EX_USAGE;
 
     json_auto_t *spec = make_spec(admin, settings, python);
     if (write_spec(spec, file, &problem) < 0)
@@ -211,7 +211,7 @@ int command_kernel(struct admin *admin, char **words)
     command_parse_operands("kernel", "[-- AGARUN-OPTION...]", options, words, &settings);
     if (*words) {
         problem_format(&problem, "unexpected '%s'; options for agarun come after '--'", *words);
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
     }
 
     g_autofree char *folder = spec_folder(&settings);

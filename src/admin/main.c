@@ -92,7 +92,7 @@ void command_parse_operands(const char *name, const char *operands, const struct
         result = problem_set(&problem, "unexpected '%s'; '%s --help' lists the options", *words,
                              command);
     if (result < 0)
-        exit(command_fail(ASSIGNER_EX_USAGE, &problem));
+        exit(command_fail(BROKER_EX_USAGE, &problem));
     if (operands)
         *kept = NULL;
 }
@@ -145,6 +145,6 @@ int main(int count, char **arguments)
         return EXIT_SUCCESS;
     }
     if (result < 0 || choose_command(&admin, *words, &command, &problem) < 0)
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
     return command->run(&admin, words + 1);
 }

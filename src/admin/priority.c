@@ -50,7 +50,7 @@ int command_priority(struct admin *admin, char **words)
     struct problem problem;
 
     if (parse(words, &request, &problem) < 0)
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
 
     int code = inquiry_open(&inquiry, admin);
     if (code != EX_OK)

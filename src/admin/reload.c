@@ -108,5 +108,5 @@ int command_reload(struct admin *admin, char **words)
         return check_file(words[0]);
     problem_format(&problem, "the broker reads only the file that it was started with; to check "
                              "another, write 'gpu_assigner reload --check FILE'");
-    return command_fail(ASSIGNER_EX_USAGE, &problem);
+    return command_fail(BROKER_EX_USAGE, &problem);
 }

@@ -123,12 +123,12 @@ int command_replay(struct admin *admin, char **words)
     const char *path = words[0];
     if (path && words[1]) {
         problem_format(&problem, "'%s' is a second file; replay one at a time", words[1]);
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
     }
     if (!path || !options.machine.gpus) {
         problem_format(&problem, "%s is missing; write gpu_assigner replay FILE --gpus N",
                        path ? "--gpus" : "the file");
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
     }
     if (!g_file_get_contents(path, &bytes, &size, &error)) {
         problem_format(&problem, "cannot read %s: %s; name a CSV file of jobs", path,

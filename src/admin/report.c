@@ -89,7 +89,7 @@ int command_report(struct admin *admin, char **words)
     command_parse("report", table, words, &options);
     if (options.since >= options.until) {
         problem_format(&problem, "--since is not before --until; swap them");
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
     }
     if (options.state_dir)
         return print(&options, NULL);

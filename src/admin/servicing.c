@@ -16,7 +16,7 @@ int servicing_open(struct servicing *servicing, struct admin *admin, const char 
     if (!gpus[0]) {
         problem_format(&servicing->problem, "name a GPU; write it like 'gpu_assigner %s 1'",
                        command);
-        return command_fail(ASSIGNER_EX_USAGE, &servicing->problem);
+        return command_fail(BROKER_EX_USAGE, &servicing->problem);
     }
 
     int code = contact_open(admin, &servicing->link, welcome);
@@ -45,7 +45,7 @@ static int take_answer(struct servicing *servicing, json_t *answer)
 {
     const char *mistake = text_of(answer, "mistake");
     const char *why = mistake ? mistake : text_of(answer, "failed");
-    int code = mistake ? ASSIGNER_EX_USAGE : EXIT_FAILURE;
+    int code = mistake ? BROKER_EX_USAGE : EXIT_FAILURE;
 
     if (why) {
         problem_format(&servicing->problem, "%s", why);

@@ -21,7 +21,7 @@
 
 struct start {
     struct start_options options;
-    struct assigner_settings settings;
+    struct broker_settings settings;
     struct path pid_file; /* absolute, since the broker leaves the working directory */
     struct path folder;
     struct path log;
@@ -96,18 +96,18 @@ static int run_broker(struct start *start, int parent)
     bool simulate = start->options.simulate.count;
     bool leaves_jobs = false;
     struct broker *broker;
-    int code = assigner_listen(&start->settings, &broker, &start->problem);
+    int code = broker_listen(&start->settings, &broker, &start->problem);
 
     if (code == EX_OK && start->has_pid_file)
         code = pid_file_create(pid_file, &start->problem);
     if (code != EX_OK) {
-        assigner_close(broker);
+        broker_close(broker);
         return code;
     }
     if (simulate && machine_create(start->label, start->options.simulate, &start->problem) < 0)
         code = EX_OSERR;
     else
-        code = assigner_take_gpus(broker, &start->problem);
+        code = broker_take_gpus(broker, &start->problem);
     if (code == EX_OK) {
         if (!start->options.log_path && !*start->job)
             state_dir_link_log(start->log.text);
@@ -116,13 +116,13 @@ static int run_broker(struct start *start, int parent)
             daemon_detach(parent);
             log_take_over_stderr();
         }
-        leaves_jobs = assigner_serve(broker);
+        leaves_jobs = broker_serve(broker);
     }
     if (simulate && !leaves_jobs)
         machine_destroy(start->label);
     if (start->has_pid_file)
         pid_file_remove(pid_file);
-    assigner_close(broker);
+    broker_close(broker);
     return code;
 }
 
@@ -132,7 +132,7 @@ int command_start(struct admin *admin, char **words)
     int parent = -1;
 
     start_options_parse(words, &start.options);
-    start.settings = (struct assigner_settings){
+    start.settings = (struct broker_settings){
         .address = admin->endpoint.address,
         .gpu_list = start.options.gpu_list,
         .cpu_cores = (unsigned)start.options.cpu_cores,

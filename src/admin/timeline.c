@@ -130,7 +130,7 @@ int command_timeline(struct admin *admin, char **words)
 
     command_parse("timeline", options, words, &chosen);
     if (check(&chosen, &problem) < 0)
-        return command_fail(ASSIGNER_EX_USAGE, &problem);
+        return command_fail(BROKER_EX_USAGE, &problem);
 
     int code = contact_open(admin, &link, &welcome);
     if (code != EX_OK)

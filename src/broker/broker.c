@@ -38,15 +38,15 @@ static void on_surveyed(const struct survey *survey, gpu_set gpus, int64_t asked
     gpu_set quiet = gpus;
 
     if (survey) {
-        census_update(&broker->census, survey, gpus, asked_at, &broker->jobs, broker->sched);
+        processes_update(&broker->processes, survey, gpus, asked_at, &broker->jobs, broker->sched);
         cards_update(&broker->cards, survey);
         service_note_survey(broker, survey, gpus);
         accounts_note_survey(broker, survey, gpus);
-        quiet &= ~census_gpus_with(&broker->census, OCCUPANT_DEPARTED);
+        quiet &= ~processes_gpus_with(&broker->processes, GPU_PROCESS_ENDED);
     }
     recovery_review(broker, quiet, asked_at);
     supply_update(broker, gpus);
-    departures_review(broker, gpus, asked_at);
+    release_review(broker, gpus, asked_at);
 }
 
 static void on_round(evutil_socket_t fd, short what, void *context)
@@ -55,8 +55,8 @@ static void on_round(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
-    standing_recount(broker);
-    conduct_review(broker);
+    notify_recount(broker);
+    enforcement_review(broker);
 }
 
 static void on_job_changed(struct job *job, void *broker)
@@ -69,7 +69,7 @@ static void on_job_changed(struct job *job, void *broker)
 static void on_job_ending(struct job *job, void *broker)
 {
     grants_end(broker, job);
-    conduct_forget(broker, job);
+    enforcement_forget(broker, job);
     accounts_end(broker, job);
     outcomes_note(broker, job);
     metrics_end(broker, job);
@@ -97,7 +97,7 @@ static void handle_signals(struct broker *broker)
         evsignal_add(broker->signals[1], NULL);
 }
 
-static struct broker *broker_new(const struct assigner_settings *settings)
+static struct broker *broker_new(const struct broker_settings *settings)
 {
     struct broker *broker = g_new0(struct broker, 1);
 
@@ -116,18 +116,18 @@ static struct broker *broker_new(const struct assigner_settings *settings)
     broker->jobs.context = broker;
     quotas_open(broker);
     grants_open(broker);
-    departures_open(broker);
-    seats_open(broker);
-    swaps_open(broker);
-    paces_open(broker);
-    conduct_open(broker);
+    release_open(broker);
+    admission_open(broker);
+    suspend_open(broker);
+    pacing_open(broker);
+    enforcement_open(broker);
     outcomes_open(broker);
     queries_open(broker);
     return broker;
 }
 
-int assigner_listen(const struct assigner_settings *settings, struct broker **broker,
-                    struct problem *problem)
+int broker_listen(const struct broker_settings *settings, struct broker **broker,
+                  struct problem *problem)
 {
     struct broker *made = *broker = broker_new(settings);
 
@@ -140,7 +140,7 @@ int assigner_listen(const struct assigner_settings *settings, struct broker **br
 }
 
 /* Foreign processes must be known before the first grant. */
-static void take_first_census(struct broker *broker)
+static void take_first_survey(struct broker *broker)
 {
     struct watch *watch = &broker->watch;
     gpu_set gpus = broker->cards.managed;
@@ -151,29 +151,29 @@ static void take_first_census(struct broker *broker)
         on_surveyed(watch->survey, gpus, asked_at, broker);
 }
 
-int assigner_take_gpus(struct broker *broker, struct problem *problem)
+int broker_take_gpus(struct broker *broker, struct problem *problem)
 {
-    const struct assigner_settings *settings = broker->settings;
+    const struct broker_settings *settings = broker->settings;
 
     broker->machine = variables_get(VAR_SIM_MACHINE);
     if (watch_open(&broker->watch, broker->base, problem) < 0)
         return EX_OSERR;
     if (cards_open(&broker->cards, broker->watch.survey, settings->gpu_list, settings->port,
                    problem) < 0)
-        return errno == EBUSY ? EX_TEMPFAIL : ASSIGNER_EX_USAGE;
+        return errno == EBUSY ? EX_TEMPFAIL : BROKER_EX_USAGE;
     if (rules_configure(broker, problem) < 0)
-        return ASSIGNER_EX_USAGE;
-    if (tenancy_open(broker, problem) < 0 || metrics_open(broker, problem) < 0)
-        return errno == EADDRINUSE || errno == EBUSY ? EX_TEMPFAIL : ASSIGNER_EX_USAGE;
+        return BROKER_EX_USAGE;
+    if (private_broker_open(broker, problem) < 0 || metrics_open(broker, problem) < 0)
+        return errno == EADDRINUSE || errno == EBUSY ? EX_TEMPFAIL : BROKER_EX_USAGE;
     if (service_open(broker, problem) < 0)
         return EX_CANTCREAT;
     supply_update(broker, broker->cards.managed);
     recovery_open(broker);
     if (accounts_open(broker, problem) < 0)
         return EX_CANTCREAT;
-    recovery_call_roll(broker);
-    recovery_audit_marks(broker);
-    take_first_census(broker);
+    recovery_begin(broker);
+    recovery_audit_holders(broker);
+    take_first_survey(broker);
     handle_signals(broker);
     log_line(LOG_EVENT, "AGA " AGA_VERSION " serves on port %u with %u %sGPUs", settings->port,
              gpu_set_count(broker->cards.managed), broker->machine ? "simulated " : "");
@@ -181,7 +181,7 @@ int assigner_take_gpus(struct broker *broker, struct problem *problem)
     return EX_OK;
 }
 
-bool assigner_serve(struct broker *broker)
+bool broker_serve(struct broker *broker)
 {
     watch_request(&broker->watch, broker->cards.managed);
     evtimer_add(broker->round_timer, &(struct timeval){.tv_sec = ROUND_SECONDS});
@@ -190,7 +190,7 @@ bool assigner_serve(struct broker *broker)
 }
 
 /* Clients are cut off before the GPUs are unlocked, as client/session.c relies on. */
-void assigner_close(struct broker *broker)
+void broker_close(struct broker *broker)
 {
     struct connection *connection;
 
@@ -210,20 +210,20 @@ void assigner_close(struct broker *broker)
     recovery_close(broker);
     service_close(broker);
     metrics_close(broker);
-    tenancy_close(broker);
+    private_broker_close(broker);
     reload_close(broker);
     outcomes_close(broker);
-    conduct_close(broker);
-    paces_close(broker);
-    swaps_close(broker);
-    seats_close(broker);
-    departures_close(broker);
+    enforcement_close(broker);
+    pacing_close(broker);
+    suspend_close(broker);
+    admission_close(broker);
+    release_close(broker);
     grants_close(broker);
     quotas_close(broker);
     watch_close(&broker->watch);
     event_base_free(broker->base);
     jobs_clear(&broker->jobs);
-    census_clear(&broker->census);
+    processes_clear(&broker->processes);
     cards_close(&broker->cards);
     g_free(broker);
     log_flush();

@@ -9,9 +9,9 @@
 #include "broker/base/settings.h"
 #include "common/problem.h"
 
-#define ASSIGNER_EX_USAGE 2 /* what scripts expect, in place of sysexits.h's 64 */
+#define BROKER_EX_USAGE 2 /* what scripts expect, in place of sysexits.h's 64 */
 
-struct assigner_settings {
+struct broker_settings {
     unsigned port;
     const char *address;
     const char *token;     /* if set, also listen on TCP */
@@ -23,7 +23,7 @@ struct assigner_settings {
     const char *metrics;   /* [HOST:]PORT, or NULL */
     struct policy policy;  /* at the start */
     struct policy_source source;
-    struct tenancy_terms tenancy;
+    struct private_terms private_terms;
     bool foreground;
 };
 
@@ -31,13 +31,13 @@ struct broker;
 
 /* These take the port, then the GPUs, and return an exit code from sysexits.h. *broker needs
  * closing even after a failure, and `settings` must outlive it. */
-int assigner_listen(const struct assigner_settings *settings, struct broker **broker,
-                    struct problem *problem);
-int assigner_take_gpus(struct broker *broker, struct problem *problem);
+int broker_listen(const struct broker_settings *settings, struct broker **broker,
+                  struct problem *problem);
+int broker_take_gpus(struct broker *broker, struct problem *problem);
 
 /* Serves until it is told to stop. Returns whether it leaves jobs behind. */
-bool assigner_serve(struct broker *broker);
+bool broker_serve(struct broker *broker);
 
-void assigner_close(struct broker *broker);
+void broker_close(struct broker *broker);
 
 #endif

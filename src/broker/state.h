@@ -13,7 +13,7 @@
 #include "broker/persist/registration.h"
 #include "sched/sched.h"
 
-struct seats {
+struct admission {
     struct host_budget budget;
     GQueue line; /* of launchers */
     GQueue taken;
@@ -22,14 +22,14 @@ struct seats {
     int64_t measured_at;
 };
 
-/* How many GPUs' worth of jobs live on one GPU; see homes.h. */
-struct crowd {
+/* How many GPUs' worth of jobs live on one GPU; see placement.h. */
+struct gpu_load {
     double swapping;
     double lasting;
 };
 
 struct broker {
-    const struct assigner_settings *settings;
+    const struct broker_settings *settings;
     struct policy policy; /* as it is now */
     const char *machine;  /* the simulated machine, or NULL */
     uint64_t view;
@@ -37,9 +37,9 @@ struct broker {
     struct event_base *base;
     struct event *signals[2];
     struct event *offer_timer;
-    struct event *departure_timer;
+    struct event *release_timer;
     struct event *round_timer;
-    struct event *swap_timer; /* these two are also set off by every change of a grant */
+    struct event *suspend_timer; /* these two are also set off by every change of a grant */
     struct event *pace_timer;
 
     struct listener local;
@@ -48,21 +48,21 @@ struct broker {
 
     struct cards cards;
     struct watch watch;
-    struct census census;
-    struct roll roll;
+    struct process_table processes;
+    struct registration registration;
     struct jobs jobs;
-    struct seats seats;
+    struct admission admission;
     struct sched *sched;
     GArray *sched_events; /* the one being dealt with, and those that it has led to */
     struct pace paces[GPU_MAX];
-    struct crowd crowds[GPU_MAX];
-    int64_t crowds_counted_at;
+    struct gpu_load loads[GPU_MAX];
+    int64_t loads_counted_at;
     uint64_t swap_budget;
-    bool calling_roll; /* see recovery.h */
+    bool registering; /* see recovery.h */
 
     /* Each of these belongs to the module of that name. */
     struct accounts *accounts;
-    struct conduct *conduct;
+    struct enforcement *enforcement;
     struct metrics *metrics;
     struct outcomes *outcomes;
     struct queries *queries;
@@ -70,14 +70,14 @@ struct broker {
     struct recovery *recovery;
     struct reload *reload;
     struct service *service;
-    struct tenancy *tenancy;
+    struct private_broker *private_broker;
 };
 
 static inline void broker_review_agents(struct broker *broker)
 {
     if (!broker->jobs.agent_count)
         return;
-    event_active(broker->swap_timer, EV_TIMEOUT, 0);
+    event_active(broker->suspend_timer, EV_TIMEOUT, 0);
     event_active(broker->pace_timer, EV_TIMEOUT, 0);
 }
 

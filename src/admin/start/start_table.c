@@ -72,7 +72,7 @@ const struct option_spec start_table[] = {
      "what to do about such a holder (flag)"},
     {"--keep-history", "DURATION", policy_parse_long_span, FIELD(policy.history_ms),
      "delete older records of jobs (forever)"},
-    {"--metrics", "[HOST:]PORT", server_parse_address, FIELD(metrics),
+    {"--metrics", "[HOST:]PORT", http_parse_address, FIELD(metrics),
      "serve /metrics for Prometheus (on 127.0.0.1)"},
     {"--private", NULL, option_flag, FIELD(private),
      "serve this user alone, and never in place of a broker that has jobs"},

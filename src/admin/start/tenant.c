@@ -35,22 +35,22 @@ static int check_job_place(unsigned port, unsigned named_port, struct problem *p
     if (dial_finds_own(port))
         return problem_set(problem, "a broker is already running for this batch job; use it, or "
                                     "stop it with 'gpu_assigner stop'");
-    return reservation_check_gpus(named_port, problem);
+    return port_guard_check_gpus(named_port, problem);
 }
 
 int tenant_settle(const struct start_options *options, unsigned named_port,
-                  struct assigner_settings *settings, struct problem *problem)
+                  struct broker_settings *settings, struct problem *problem)
 {
-    struct tenancy_terms *terms = &settings->tenancy;
+    struct private_terms *terms = &settings->private_terms;
     unsigned own = endpoint_of_batch_job(named_port);
 
     settings->port = own ? own : named_port;
-    *terms = (struct tenancy_terms){
+    *terms = (struct private_terms){
         .private = options->private || own, .of_batch_job = own, .leader = batch_leader()};
-    if ((options->patron && find_patron(options->patron, &terms->patron, problem) < 0) ||
+    if ((options->patron && find_patron(options->patron, &terms->parent, problem) < 0) ||
         (own && check_job_options(options, problem) < 0))
-        return ASSIGNER_EX_USAGE;
+        return BROKER_EX_USAGE;
     if (own)
         return check_job_place(own, named_port, problem) < 0 ? EX_TEMPFAIL : EX_OK;
-    return terms->private && reservation_check(named_port, problem) < 0 ? EX_TEMPFAIL : EX_OK;
+    return terms->private && port_guard_check(named_port, problem) < 0 ? EX_TEMPFAIL : EX_OK;
 }

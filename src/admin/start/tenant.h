@@ -7,6 +7,6 @@
 
 /* Fills in the settings' port and tenancy. Returns an exit code. */
 int tenant_settle(const struct start_options *options, unsigned named_port,
-                  struct assigner_settings *settings, struct problem *problem);
+                  struct broker_settings *settings, struct problem *problem);
 
 #endif

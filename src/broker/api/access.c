@@ -16,12 +16,12 @@ static const char *remedy(const struct connection *connection)
                : "; ask one of them, or root";
 }
 
-int access_check_administrator(const struct connection *connection, const char *deed,
+int access_check_administrator(const struct connection *connection, const char *action,
                                struct problem *problem)
 {
     if (access_is_administrator(connection->broker, connection->uid))
         return 0;
-    return problem_set(problem, "only the broker's administrators may %s%s", deed,
+    return problem_set(problem, "only the broker's administrators may %s%s", action,
                        remedy(connection));
 }
 
@@ -32,12 +32,12 @@ bool access_speaks_for(const struct connection *connection, uid_t owner)
             access_is_administrator(connection->broker, connection->uid));
 }
 
-int access_check_owner(const struct connection *connection, const struct job *job, const char *deed,
-                       struct problem *problem)
+int access_check_owner(const struct connection *connection, const struct job *job,
+                       const char *action, struct problem *problem)
 {
     if (access_speaks_for(connection, job->uid))
         return 0;
     return problem_set(problem,
                        "only the owner of job %" PRIu64 " and the broker's administrators may %s%s",
-                       job->id, deed, remedy(connection));
+                       job->id, action, remedy(connection));
 }

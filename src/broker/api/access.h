@@ -7,14 +7,14 @@
 bool access_is_administrator(const struct broker *broker, uid_t uid);
 
 /* `deed` is as in "drain a GPU". */
-int access_check_administrator(const struct connection *connection, const char *deed,
+int access_check_administrator(const struct connection *connection, const char *action,
                                struct problem *problem);
 
 /* Whether the client is that user, or an administrator. */
 bool access_speaks_for(const struct connection *connection, uid_t owner);
 
 /* `deed` is as in "kill it". */
-int access_check_owner(const struct connection *connection, const struct job *job, const char *deed,
-                       struct problem *problem);
+int access_check_owner(const struct connection *connection, const struct job *job,
+                       const char *action, struct problem *problem);
 
 #endif

@@ -11,9 +11,9 @@
 #define REVIEW_SECONDS 1
 #define NOTICE_MS 30000 /* for jobs to end in, once their batch job has */
 
-struct tenancy {
+struct private_broker {
     struct event *timer;
-    struct reservation *reservation;
+    struct port_guard *port_guard;
     int64_t leaves_at; /* 0 until its batch job has ended */
 };
 
@@ -28,21 +28,22 @@ static void give_notice(struct broker *broker)
 {
     struct job *job;
 
-    if (!broker->tenancy->leaves_at)
-        broker->tenancy->leaves_at = clock_ms() + NOTICE_MS;
+    if (!broker->private_broker->leaves_at)
+        broker->private_broker->leaves_at = clock_ms() + NOTICE_MS;
     QUEUE_FOREACH (job, &broker->jobs.all) {
         if (job->outcome.ending != WIRE_KILLED)
-            endings_order(broker, job, WIRE_KILLED, "the batch job that it was part of has ended");
+            outcome_end_job(broker, job, WIRE_KILLED,
+                            "the batch job that it was part of has ended");
     }
 }
 
 static bool is_over(const struct broker *broker)
 {
-    bool vacant = !broker->jobs.all.length && !recovery_is_calling_roll(broker);
+    bool vacant = !broker->jobs.all.length && !recovery_is_registering(broker);
 
-    if (broker->tenancy->leaves_at)
-        return vacant || clock_ms() >= broker->tenancy->leaves_at;
-    return vacant && has_ended(broker->settings->tenancy.patron);
+    if (broker->private_broker->leaves_at)
+        return vacant || clock_ms() >= broker->private_broker->leaves_at;
+    return vacant && has_ended(broker->settings->private_terms.parent);
 }
 
 static void on_review(evutil_socket_t fd, short what, void *context)
@@ -51,7 +52,7 @@ static void on_review(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
-    if (has_ended(broker->settings->tenancy.leader))
+    if (has_ended(broker->settings->private_terms.leader))
         give_notice(broker);
     if (!is_over(broker))
         return;
@@ -59,37 +60,38 @@ static void on_review(evutil_socket_t fd, short what, void *context)
     event_base_loopbreak(broker->base);
 }
 
-int tenancy_open(struct broker *broker, struct problem *problem)
+int private_broker_open(struct broker *broker, struct problem *problem)
 {
-    const struct tenancy_terms *terms = &broker->settings->tenancy;
-    struct tenancy *tenancy = broker->tenancy = g_new0(struct tenancy, 1);
+    const struct private_terms *terms = &broker->settings->private_terms;
+    struct private_broker *private_broker = broker->private_broker =
+        g_new0(struct private_broker, 1);
 
     (void)problem;
-    tenancy->timer = event_new(broker->base, -1, EV_PERSIST, on_review, broker);
-    if (terms->patron.pid || terms->leader.pid)
-        evtimer_add(tenancy->timer, &(struct timeval){.tv_sec = REVIEW_SECONDS});
+    private_broker->timer = event_new(broker->base, -1, EV_PERSIST, on_review, broker);
+    if (terms->parent.pid || terms->leader.pid)
+        evtimer_add(private_broker->timer, &(struct timeval){.tv_sec = REVIEW_SECONDS});
     if (!terms->of_batch_job)
-        tenancy->reservation =
-            reservation_keep(broker->base, broker->settings->port, terms->private);
+        private_broker->port_guard =
+            port_guard_keep(broker->base, broker->settings->port, terms->private);
     return 0;
 }
 
-void tenancy_close(struct broker *broker)
+void private_broker_close(struct broker *broker)
 {
-    if (!broker->tenancy)
+    if (!broker->private_broker)
         return;
-    reservation_leave(broker->tenancy->reservation,
-                      broker->jobs.all.length || broker->cards.inherited);
-    event_free(broker->tenancy->timer);
-    g_free(broker->tenancy);
+    port_guard_leave(broker->private_broker->port_guard,
+                     broker->jobs.all.length || broker->cards.inherited);
+    event_free(broker->private_broker->timer);
+    g_free(broker->private_broker);
 }
 
 /* A client over TCP has shown the token, which only the broker's user can read. */
-int tenancy_check_client(const struct connection *connection, struct problem *problem)
+int private_broker_check_client(const struct connection *connection, struct problem *problem)
 {
-    const struct assigner_settings *settings = connection->broker->settings;
+    const struct broker_settings *settings = connection->broker->settings;
 
-    if (!settings->tenancy.private || connection->uid == geteuid() ||
+    if (!settings->private_terms.private || connection->uid == geteuid() ||
         connection->uid == CONNECTION_NO_UID)
         return 0;
     return problem_set(problem,

@@ -4,8 +4,8 @@
 
 #include "broker/state.h"
 
-int tenancy_open(struct broker *broker, struct problem *problem);
-void tenancy_close(struct broker *broker);
-int tenancy_check_client(const struct connection *connection, struct problem *problem);
+int private_broker_open(struct broker *broker, struct problem *problem);
+void private_broker_close(struct broker *broker);
+int private_broker_check_client(const struct connection *connection, struct problem *problem);
 
 #endif

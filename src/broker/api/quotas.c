@@ -8,7 +8,7 @@
 #define JOB_CONNECTIONS_MAX 16384
 #define COMMAND_CONNECTIONS 64 /* besides, so that a user at the limit can still kill jobs */
 #define OWN_DESCRIPTORS 256    /* for GPUs, files, /proc, and administrators' commands */
-#define STRANGERS_MAX 64       /* over TCP, that have not shown the token yet */
+#define UNAUTHENTICATED_MAX 64 /* over TCP, that have not shown the token yet */
 #define UNREAD_MAX (16U << 20)
 
 /* A user's credit of the broker's time grows by half of the time that passes. */
@@ -25,9 +25,9 @@ struct quota {
 
 struct quotas {
     GHashTable *users;
-    struct quota for_strangers;
-    GQueue strangers; /* oldest first */
-    unsigned for_all; /* connections of jobs */
+    struct quota for_unauthenticated;
+    GQueue unauthenticated; /* oldest first */
+    unsigned for_all;       /* connections of jobs */
     unsigned for_each;
 };
 
@@ -52,7 +52,7 @@ void quotas_open(struct broker *broker)
 
 void quotas_close(struct broker *broker)
 {
-    g_queue_clear(&broker->quotas->strangers);
+    g_queue_clear(&broker->quotas->unauthenticated);
     g_hash_table_destroy(broker->quotas->users);
     g_free(broker->quotas);
 }
@@ -105,10 +105,10 @@ int quotas_admit(struct connection *connection, struct problem *problem)
         count(connection, quota_of(quotas, connection->uid));
         return check_count(connection, COMMAND_CONNECTIONS, problem);
     }
-    count(connection, &quotas->for_strangers);
-    g_queue_push_tail(&quotas->strangers, connection);
-    if (quotas->strangers.length > STRANGERS_MAX)
-        connection_reject(g_queue_pop_head(&quotas->strangers),
+    count(connection, &quotas->for_unauthenticated);
+    g_queue_push_tail(&quotas->unauthenticated, connection);
+    if (quotas->unauthenticated.length > UNAUTHENTICATED_MAX)
+        connection_reject(g_queue_pop_head(&quotas->unauthenticated),
                           "too many clients have yet to show the token");
     return 0;
 }
@@ -118,8 +118,8 @@ void quotas_release(struct connection *connection)
     struct quotas *quotas = connection->broker->quotas;
 
     connection->quota->connections--;
-    if (connection->quota == &quotas->for_strangers)
-        g_queue_remove(&quotas->strangers, connection);
+    if (connection->quota == &quotas->for_unauthenticated)
+        g_queue_remove(&quotas->unauthenticated, connection);
 }
 
 int quotas_greet(struct connection *connection, bool is_member, struct problem *problem)

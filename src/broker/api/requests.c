@@ -34,7 +34,7 @@ static void admit_member(struct connection *connection, const struct wire_messag
                          struct wire_message *welcome)
 {
     struct broker *broker = connection->broker;
-    struct member *member = returns_admit(broker, connection, hello);
+    struct member *member = reconnect_admit(broker, connection, hello);
 
     if (member)
         recovery_look_soon(broker);
@@ -70,7 +70,7 @@ static void handle_hello(struct connection *connection, const struct wire_messag
                           "the broker (AGA " AGA_VERSION ") speaks protocol %d, and this client "
                           "%" PRIu64 "; install the same version for both",
                           WIRE_VERSION, message->version);
-    } else if (tenancy_check_client(connection, &problem) < 0 ||
+    } else if (private_broker_check_client(connection, &problem) < 0 ||
                quotas_greet(connection, *message->name, &problem) < 0) {
         connection_reject(connection, "%s", problem.text);
     } else if (strlen(message->name) > WIRE_NAME_MAX) {
@@ -81,7 +81,7 @@ static void handle_hello(struct connection *connection, const struct wire_messag
             admit_member(connection, message, &welcome);
         connection_send(connection, &welcome);
         if (connection->member)
-            endings_repeat(connection->member);
+            outcome_repeat_ending(connection->member);
     }
 }
 
@@ -92,15 +92,15 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
     jobs_rejoin(&broker->jobs, member);
     member->timed = message->limit != 0;
     if (rules_begin_job(broker, member, message, &problem) < 0) {
-        standing_refuse(member, WIRE_REFUSED, problem.text);
+        notify_refusal(member, WIRE_REFUSED, problem.text);
         return;
     }
-    if (returns_ask(broker, member, message))
+    if (reconnect_ask(broker, member, message))
         return;
 
     struct sched_request request = member->request;
     enum wire_manner manner = (enum wire_manner)message->manner;
-    bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING;
+    bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_RELEASING;
     enum wire_standing verdict =
         anew ? eligibility_of(broker, member, message, &request, &problem) : WIRE_IDLE;
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
@@ -111,17 +111,17 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
     /* Otherwise the blame would fall on the CUDA_VISIBLE_DEVICES that the grant itself set. */
     if (verdict == WIRE_REFUSED && ticket.state == SCHED_GRANTED &&
         demand_count(message->demand) > gpu_set_count(ticket.gpus)) {
-        standing_refuse_beyond_grant(broker, member);
+        notify_beyond_grant(broker, member);
     } else if (verdict != WIRE_IDLE) {
         member->job->on_cpu |= verdict == WIRE_NO_GPUS;
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
-        standing_refuse(member, verdict, problem.text);
+        notify_refusal(member, verdict, problem.text);
     } else if (manner == WIRE_CHECK) {
         member->request = request;
-        standing_tell_eligible(broker, member, request.eligible);
+        notify_eligible(broker, member, request.eligible);
     } else {
         member->job->has_asked = true;
-        if (!homes_ask(broker, member, manner, &request))
+        if (!placement_ask(broker, member, manner, &request))
             grants_ask(broker, member, manner, &request);
     }
 }
@@ -129,11 +129,11 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
 static void release(struct broker *broker, struct member *member)
 {
     member->wants_back = false;
-    member->agent.parking = false;
+    member->agent.suspending = false;
     member->agent.idle_ms = 0;
-    if (member->state == MEMBER_HOLDING && member->job->pinned && !member->agent.parked)
-        departures_begin(broker, member);
-    else if (member->state != MEMBER_LEAVING)
+    if (member->state == MEMBER_HOLDING && member->job->pinned && !member->agent.suspended)
+        release_begin(broker, member);
+    else if (member->state != MEMBER_RELEASING)
         grants_drop(broker, member);
 }
 
@@ -142,17 +142,17 @@ static void enter(struct broker *broker, struct member *member, const struct wir
     unsigned threads = (unsigned)MIN(message->threads, UINT16_MAX);
 
     member->job->on_cpu |= message->on_cpu != 0;
-    if (member->seat.state != SEAT_NONE)
+    if (member->admission.state != ADMISSION_NONE)
         return;
     if (message->stay && member->returned)
-        seats_restore(broker, member, threads);
+        admission_restore(broker, member, threads);
     else
-        seats_request(broker, member, threads);
+        admission_request(broker, member, threads);
 }
 
 static void decline(struct broker *broker, const struct member *member)
 {
-    if (member->state != MEMBER_HOLDING || !standing_why_asked(broker, member->job))
+    if (member->state != MEMBER_HOLDING || !job_why_asked(broker, member->job))
         return;
     log_line(LOG_EVENT, "job %" PRIu64 " declines to move off", member->job->id);
     grants_decline(broker, member->job);
@@ -179,10 +179,10 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     else
         release(connection->broker, member);
     if (!member->answered)
-        standing_tell(connection->broker, member);
+        notify_member(connection->broker, member);
     /* A check, and a seat that it had, come before its place in the queue. */
     if (message->type == WIRE_ASK ? message->manner != WIRE_CHECK : !message->stay)
-        recovery_excuse(connection->broker, member);
+        recovery_note_registered(connection->broker, member);
     broker_review_agents(connection->broker);
 }
 
@@ -221,7 +221,7 @@ static void handle_ended(struct connection *connection, const struct wire_messag
     struct member *member = connection->member;
     struct job_outcome *outcome = &member->job->outcome;
 
-    if (member->id == member->job->founder) {
+    if (member->id == member->job->leader) {
         outcome->reported = true;
         if (message->span && member->job->returned)
             outcome->unseen_at = MAX(clock_ms() - (int64_t)MIN(message->span, INT32_MAX), 1);
@@ -232,23 +232,23 @@ static void handle_ended(struct connection *connection, const struct wire_messag
     }
     member->ended = true;
     if (member->state == MEMBER_HOLDING)
-        departures_begin(connection->broker, member);
+        release_begin(connection->broker, member);
 }
 
 static void handle_usage(struct connection *connection, const struct wire_message *message)
 {
-    swaps_note_usage(connection->broker, connection->member, message);
+    suspend_note_usage(connection->broker, connection->member, message);
 }
 
 static void handle_work(struct connection *connection, const struct wire_message *message)
 {
-    paces_note_work(connection->broker, connection->member, message);
+    pacing_note_work(connection->broker, connection->member, message);
 }
 
 static void handle_peak(struct connection *connection, const struct wire_message *message)
 {
     resizes_note_peak(connection->broker, connection->member, message);
-    recovery_excuse(connection->broker, connection->member);
+    recovery_note_registered(connection->broker, connection->member);
 }
 
 static void handle_grow(struct connection *connection, const struct wire_message *message)
@@ -333,7 +333,7 @@ static const struct {
     [WIRE_FIGURES] = {handle_figures, MEMBER},   [WIRE_DECLINE] = {handle_numbered, MEMBER},
     [WIRE_PRIORITY] = {handle_priority, ANYONE}, [WIRE_CLOCK] = {handle_clock, ANYONE},
     [WIRE_PEAK] = {handle_peak, AGENT},          [WIRE_GROW] = {handle_grow, MEMBER},
-    [WIRE_ORDER] = {orders_dispatch, INQUIRER},  [WIRE_PONG] = {handle_pong, MEMBER},
+    [WIRE_ORDER] = {rpc_dispatch, INQUIRER},     [WIRE_PONG] = {handle_pong, MEMBER},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)
@@ -386,10 +386,10 @@ static void on_closed(struct connection *connection)
     if (job_has_absent_member(member->job))
         recovery_look_soon(broker);
     if (may_be_relieved(connection, member)) {
-        seats_leave(broker, member);
+        admission_leave(broker, member);
         recovery_expect(broker, member);
     } else {
-        returns_lose(broker, member);
+        reconnect_lose(broker, member);
     }
 }
 

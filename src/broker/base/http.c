@@ -16,9 +16,9 @@
 #define REQUEST_MAX 8192 /* bytes */
 #define PATIENCE_SECONDS 10
 
-struct server {
+struct http {
     struct evhttp *http;
-    server_writer *write;
+    http_writer *write;
     void *context;
     struct bufferevent *visitors[VISITORS_MAX]; /* the latest connections, as a ring */
     unsigned oldest;
@@ -26,13 +26,13 @@ struct server {
 
 static void on_request(struct evhttp_request *request, void *context)
 {
-    const struct server *server = context;
+    const struct http *http = context;
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
 
     evhttp_add_header(headers, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     evhttp_add_header(headers, "Connection", "close");
     if (evhttp_request_get_command(request) == EVHTTP_REQ_GET)
-        server->write(evhttp_request_get_output_buffer(request), server->context);
+        http->write(evhttp_request_get_output_buffer(request), http->context);
     evhttp_send_reply(request, HTTP_OK, "OK", NULL);
 }
 
@@ -49,16 +49,16 @@ static void dismiss(struct bufferevent *visitor)
  * connection ends an old one, whose descriptor our reference has kept from being reused. */
 static struct bufferevent *on_visitor(struct event_base *base, void *context)
 {
-    struct server *server = context;
+    struct http *http = context;
     struct bufferevent *visitor = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
 
     if (!visitor)
         g_error("out of memory");
     bufferevent_setwatermark(visitor, EV_READ, 0, (size_t)2 * REQUEST_MAX);
     bufferevent_incref(visitor);
-    dismiss(server->visitors[server->oldest]);
-    server->visitors[server->oldest] = visitor;
-    server->oldest = (server->oldest + 1) % VISITORS_MAX;
+    dismiss(http->visitors[http->oldest]);
+    http->visitors[http->oldest] = visitor;
+    http->oldest = (http->oldest + 1) % VISITORS_MAX;
     return visitor;
 }
 
@@ -93,7 +93,7 @@ static int parse_address(const char *address, struct addrinfo **found, struct pr
     return 0;
 }
 
-int server_parse_address(const char *text, void *field, struct problem *problem)
+int http_parse_address(const char *text, void *field, struct problem *problem)
 {
     struct addrinfo *found;
 
@@ -139,37 +139,37 @@ static void on_accept_failed(struct evconnlistener *listener, void *http)
                     &(struct timeval){.tv_sec = 1});
 }
 
-static void configure(struct server *server)
+static void configure(struct http *http)
 {
-    evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
-    evhttp_set_timeout(server->http, PATIENCE_SECONDS);
-    evhttp_set_max_headers_size(server->http, REQUEST_MAX);
-    evhttp_set_max_body_size(server->http, 0);
-    evhttp_set_bevcb(server->http, on_visitor, server);
-    evhttp_set_cb(server->http, "/metrics", on_request, server);
+    evhttp_set_allowed_methods(http->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_timeout(http->http, PATIENCE_SECONDS);
+    evhttp_set_max_headers_size(http->http, REQUEST_MAX);
+    evhttp_set_max_body_size(http->http, 0);
+    evhttp_set_bevcb(http->http, on_visitor, http);
+    evhttp_set_cb(http->http, "/metrics", on_request, http);
 }
 
-struct server *server_open(struct event_base *base, const char *address, server_writer *write,
-                           void *context, struct problem *problem)
+struct http *http_open(struct event_base *base, const char *address, http_writer *write,
+                       void *context, struct problem *problem)
 {
     struct evconnlistener *listener = listen_at(base, address, problem);
 
     if (!listener)
         return NULL;
 
-    struct server *server = g_new(struct server, 1);
-    *server = (struct server){.http = evhttp_new(base), .write = write, .context = context};
-    if (!server->http || !evhttp_bind_listener(server->http, listener))
+    struct http *http = g_new(struct http, 1);
+    *http = (struct http){.http = evhttp_new(base), .write = write, .context = context};
+    if (!http->http || !evhttp_bind_listener(http->http, listener))
         g_error("out of memory");
     evconnlistener_set_error_cb(listener, on_accept_failed);
-    configure(server);
-    return server;
+    configure(http);
+    return http;
 }
 
-void server_close(struct server *server)
+void http_close(struct http *http)
 {
-    evhttp_free(server->http);
+    evhttp_free(http->http);
     for (size_t i = 0; i < VISITORS_MAX; i++)
-        dismiss(server->visitors[i]);
-    g_free(server);
+        dismiss(http->visitors[i]);
+    g_free(http);
 }

@@ -8,13 +8,13 @@
 
 #include "common/options.h"
 
-option_parser server_parse_address; /* const char *, once it is known to be [HOST:]PORT */
+option_parser http_parse_address; /* const char *, once it is known to be [HOST:]PORT */
 
-typedef void server_writer(struct evbuffer *text, void *context);
+typedef void http_writer(struct evbuffer *text, void *context);
 
 /* `address` is [HOST:]PORT. errno is EADDRINUSE if that is taken. */
-struct server *server_open(struct event_base *base, const char *address, server_writer *write,
-                           void *context, struct problem *problem);
-void server_close(struct server *server);
+struct http *http_open(struct event_base *base, const char *address, http_writer *write,
+                       void *context, struct problem *problem);
+void http_close(struct http *http);
 
 #endif

@@ -14,7 +14,7 @@
 #define RENEWAL_SECONDS 5
 #define LAPSE_SECONDS 15
 
-struct reservation {
+struct port_guard {
     char *path;
     bool private;
     struct event *timer;
@@ -96,8 +96,8 @@ static struct holder find_last_holder(unsigned port)
 /* By name, since the file may have been removed while this process was stopped. */
 static void on_renewal(evutil_socket_t unused, short what, void *context)
 {
-    const struct reservation *reservation = context;
-    int fd = open(reservation->path, O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+    const struct port_guard *port_guard = context;
+    int fd = open(port_guard->path, O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 
     (void)unused;
     (void)what;
@@ -107,32 +107,32 @@ static void on_renewal(evutil_socket_t unused, short what, void *context)
     close(fd);
 }
 
-struct reservation *reservation_keep(struct event_base *base, unsigned port, bool private)
+struct port_guard *port_guard_keep(struct event_base *base, unsigned port, bool private)
 {
-    struct reservation *reservation = g_new(struct reservation, 1);
+    struct port_guard *port_guard = g_new(struct port_guard, 1);
 
-    *reservation = (struct reservation){
+    *port_guard = (struct port_guard){
         .path = g_strdup_printf(PREFIX "%u-%u-%s", port, geteuid(), private ? "private" : "shared"),
         .private = private,
-        .timer = event_new(base, -1, EV_PERSIST, on_renewal, reservation),
+        .timer = event_new(base, -1, EV_PERSIST, on_renewal, port_guard),
     };
     remove_lapsed();
-    on_renewal(-1, 0, reservation);
-    evtimer_add(reservation->timer, &(struct timeval){.tv_sec = RENEWAL_SECONDS});
-    return reservation;
+    on_renewal(-1, 0, port_guard);
+    evtimer_add(port_guard->timer, &(struct timeval){.tv_sec = RENEWAL_SECONDS});
+    return port_guard;
 }
 
-void reservation_leave(struct reservation *reservation, bool leaves_jobs)
+void port_guard_leave(struct port_guard *port_guard, bool leaves_jobs)
 {
-    if (!reservation)
+    if (!port_guard)
         return;
-    if (reservation->private && !leaves_jobs)
-        unlink(reservation->path);
+    if (port_guard->private && !leaves_jobs)
+        unlink(port_guard->path);
     else
-        on_renewal(-1, 0, reservation);
-    event_free(reservation->timer);
-    g_free(reservation->path);
-    g_free(reservation);
+        on_renewal(-1, 0, port_guard);
+    event_free(port_guard->timer);
+    g_free(port_guard->path);
+    g_free(port_guard);
 }
 
 static int check_lapsed(const struct holder *last, unsigned port, struct problem *problem)
@@ -145,7 +145,7 @@ static int check_lapsed(const struct holder *last, unsigned port, struct problem
                        port, LAPSE_SECONDS);
 }
 
-int reservation_check(unsigned port, struct problem *problem)
+int port_guard_check(unsigned port, struct problem *problem)
 {
     struct signs signs = find_signs(port);
     struct holder last = find_last_holder(port);
@@ -163,7 +163,7 @@ int reservation_check(unsigned port, struct problem *problem)
     return check_lapsed(&last, port, problem);
 }
 
-int reservation_check_gpus(unsigned port, struct problem *problem)
+int port_guard_check_gpus(unsigned port, struct problem *problem)
 {
     struct holder last = find_last_holder(port);
 

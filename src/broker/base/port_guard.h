@@ -12,13 +12,13 @@
 #include "common/problem.h"
 
 /* A file that cannot be made is no reason not to serve. */
-struct reservation *reservation_keep(struct event_base *base, unsigned port, bool private);
-void reservation_leave(struct reservation *reservation, bool leaves_jobs);
+struct port_guard *port_guard_keep(struct event_base *base, unsigned port, bool private);
+void port_guard_leave(struct port_guard *port_guard, bool leaves_jobs);
 
 /* Fails if a private broker of this user would be in the way of another on this port. */
-int reservation_check(unsigned port, struct problem *problem);
+int port_guard_check(unsigned port, struct problem *problem);
 
 /* The same for a batch job's broker, which would take only the other's GPUs. */
-int reservation_check_gpus(unsigned port, struct problem *problem);
+int port_guard_check_gpus(unsigned port, struct problem *problem);
 
 #endif

@@ -7,10 +7,10 @@
 #include "common/process.h"
 
 /* A pid of 0 is no such term. */
-struct tenancy_terms {
+struct private_terms {
     bool private;             /* it serves its own user alone */
     bool of_batch_job;        /* no other broker comes to its port */
-    struct process_id patron; /* it stops once this has ended, and its jobs have too */
+    struct process_id parent; /* it stops once this has ended, and its jobs have too */
     struct process_id leader; /* of its batch job: when this ends, so do its jobs */
 };
 

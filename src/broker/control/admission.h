@@ -5,16 +5,16 @@
 
 #include "broker/state.h"
 
-void seats_open(struct broker *broker);
-void seats_close(struct broker *broker);
+void admission_open(struct broker *broker);
+void admission_close(struct broker *broker);
 
 /* The launcher is answered when its job may start. */
-void seats_request(struct broker *broker, struct member *launcher, unsigned reserved);
+void admission_request(struct broker *broker, struct member *launcher, unsigned reserved);
 
 /* The member's connection has closed. */
-void seats_leave(struct broker *broker, struct member *member);
+void admission_leave(struct broker *broker, struct member *member);
 
 /* For a job that the last broker let start. */
-void seats_restore(struct broker *broker, struct member *launcher, unsigned threads);
+void admission_restore(struct broker *broker, struct member *launcher, unsigned threads);
 
 #endif

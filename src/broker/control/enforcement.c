@@ -9,7 +9,7 @@
 #define TOLERANCE 20 /* one part in so many: a cap has to guess what a context takes */
 #define NOTICE 10    /* likewise, of the longest hold */
 #define LONGEST_NOTICE_MS 3600000
-#define STRAY_FLAG_MS 60000 /* how long after its last kernel a stray stays flagged */
+#define UNGRANTED_FLAG_MS 60000 /* how long after its last kernel a stray stays flagged */
 
 enum flag {
     FLAG_OVER_GRANT,
@@ -27,7 +27,7 @@ struct record {
     int64_t warned_at; /* of the end of its hold; milliseconds */
 };
 
-struct conduct {
+struct enforcement {
     GHashTable *records; /* by job */
 };
 
@@ -47,23 +47,23 @@ static void record_free(void *record)
     g_free(record);
 }
 
-void conduct_open(struct broker *broker)
+void enforcement_open(struct broker *broker)
 {
-    broker->conduct = g_new(struct conduct, 1);
-    broker->conduct->records =
+    broker->enforcement = g_new(struct enforcement, 1);
+    broker->enforcement->records =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
 }
 
-void conduct_close(struct broker *broker)
+void enforcement_close(struct broker *broker)
 {
-    if (broker->conduct)
-        g_hash_table_destroy(broker->conduct->records);
-    g_clear_pointer(&broker->conduct, g_free);
+    if (broker->enforcement)
+        g_hash_table_destroy(broker->enforcement->records);
+    g_clear_pointer(&broker->enforcement, g_free);
 }
 
 static struct record *find_record(const struct broker *broker, const struct job *job)
 {
-    return g_hash_table_lookup(broker->conduct->records, &job->id);
+    return g_hash_table_lookup(broker->enforcement->records, &job->id);
 }
 
 static struct record *record_of(struct broker *broker, const struct job *job)
@@ -74,7 +74,7 @@ static struct record *record_of(struct broker *broker, const struct job *job)
         return record;
     record = g_new0(struct record, 1);
     record->job = job->id;
-    g_hash_table_insert(broker->conduct->records, &record->job, record);
+    g_hash_table_insert(broker->enforcement->records, &record->job, record);
     return record;
 }
 
@@ -91,26 +91,25 @@ static void raise_flag(struct broker *broker, const struct job *job, enum flag f
 }
 
 /* Nobody is blamed on a guess, nor for the MPS server that several jobs use. */
-static bool is_answerable(const struct occupant *occupant)
+static bool is_answerable(const struct gpu_process *process)
 {
-    return !occupant->mps_server &&
-           (occupant->tie == TIE_DESCENT || occupant->tie == TIE_CONTAINER);
+    return !process->mps_server && (process->tie == TIE_DESCENT || process->tie == TIE_CONTAINER);
 }
 
-static void review_resident(struct broker *broker, const struct occupant *occupant)
+static void review_resident(struct broker *broker, const struct gpu_process *process)
 {
-    const struct job *job = jobs_find(&broker->jobs, occupant->job);
-    int gpu = occupant->gpu;
+    const struct job *job = jobs_find(&broker->jobs, process->job);
+    int gpu = process->gpu;
 
     if (!job || gpu_set_has(sched_ticket(broker->sched, job->id).gpus, gpu))
         return;
-    if (occupant_has_strayed(occupant) && occupant->activity.idle_ms < STRAY_FLAG_MS)
+    if (gpu_process_ran_ungranted(process) && process->activity.idle_ms < UNGRANTED_FLAG_MS)
         raise_flag(broker, job, FLAG_WRONG_GPU,
                    g_strdup_printf("computes on GPU %d, which it was not granted", gpu));
-    else if (!occupant_is_small(occupant, cards_reserve(&broker->cards, gpu)))
+    else if (!gpu_process_is_small(process, cards_reserve(&broker->cards, gpu)))
         raise_flag(broker, job, FLAG_WRONG_GPU,
                    g_strdup_printf("has %s on GPU %d, which it was not granted",
-                                   quantity_size(occupant->memory).text, gpu));
+                                   quantity_size(process->memory).text, gpu));
 }
 
 static void review_memory(struct broker *broker, const struct job *job,
@@ -118,12 +117,12 @@ static void review_memory(struct broker *broker, const struct job *job,
 {
     uint64_t used = 0;
 
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (occupant->job == job->id && occupant->kind == OCCUPANT_TENANT &&
-            gpu_set_has(ticket->gpus, occupant->gpu) && is_answerable(occupant))
-            used += occupant->memory;
+        if (process->job == job->id && process->kind == GPU_PROCESS_HOLDER &&
+            gpu_set_has(ticket->gpus, process->gpu) && is_answerable(process))
+            used += process->memory;
     }
     if (!ticket->whole && used > ticket->memory + ticket->memory / TOLERANCE)
         raise_flag(broker, job, FLAG_OVER_GRANT,
@@ -147,19 +146,19 @@ static bool can_be_ended(const struct job *job)
 static void end_job(struct broker *broker, struct job *job, enum wire_ending why, char *words)
 {
     if (!job->outcome.ending && can_be_ended(job))
-        endings_order(broker, job, why, words);
+        outcome_end_job(broker, job, why, words);
     g_free(words);
 }
 
 /* For how many milliseconds the samples show that the job has run no kernel. */
-static int64_t time_idle(const struct census *census, const struct job *job, gpu_set gpus)
+static int64_t time_idle(const struct process_table *processes, const struct job *job, gpu_set gpus)
 {
     int64_t active_at = MAX(job->granted_at * 1000000, job->active_at);
     int64_t sampled_at = INT64_MAX;
 
     GPU_SET_FOREACH (index, gpus) {
-        active_at = MAX(active_at, census->gpus[index].stirred_at);
-        sampled_at = MIN(sampled_at, census->gpus[index].sampled_at);
+        active_at = MAX(active_at, processes->gpus[index].stirred_at);
+        sampled_at = MIN(sampled_at, processes->gpus[index].sampled_at);
     }
     return (sampled_at - active_at) / 1000000;
 }
@@ -172,7 +171,7 @@ static struct quantity_text in_seconds(int64_t ms)
 static void review_idleness(struct broker *broker, struct job *job, gpu_set gpus)
 {
     const struct policy *policy = &broker->policy;
-    int64_t idle = time_idle(&broker->census, job, gpus);
+    int64_t idle = time_idle(&broker->processes, job, gpus);
 
     if (policy->idle_action == POLICY_IDLE_IGNORE || job_swaps(job) || idle < policy->idle_after_ms)
         return;
@@ -216,19 +215,19 @@ static void review_length(struct broker *broker, struct job *job)
     }
 }
 
-void conduct_review(struct broker *broker)
+void enforcement_review(struct broker *broker)
 {
     struct job *job;
 
-    g_hash_table_foreach(broker->conduct->records, clear_sentences, NULL);
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    g_hash_table_foreach(broker->enforcement->records, clear_sentences, NULL);
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (occupant->kind == OCCUPANT_RESIDENT && is_answerable(occupant))
-            review_resident(broker, occupant);
+        if (process->kind == GPU_PROCESS_RESIDENT && is_answerable(process))
+            review_resident(broker, process);
     }
     QUEUE_FOREACH (job, &broker->jobs.all) {
-        if (!job_member(job, MEMBER_HOLDING) && !job_member(job, MEMBER_LEAVING))
+        if (!job_member(job, MEMBER_HOLDING) && !job_member(job, MEMBER_RELEASING))
             continue;
 
         struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
@@ -241,7 +240,7 @@ void conduct_review(struct broker *broker)
     }
 }
 
-json_t *conduct_flags(const struct broker *broker, const struct job *job)
+json_t *enforcement_flags(const struct broker *broker, const struct job *job)
 {
     const struct record *record = find_record(broker, job);
     json_t *flags = json_array();
@@ -253,7 +252,7 @@ json_t *conduct_flags(const struct broker *broker, const struct job *job)
     return flags;
 }
 
-void conduct_forget(struct broker *broker, const struct job *job)
+void enforcement_forget(struct broker *broker, const struct job *job)
 {
-    g_hash_table_remove(broker->conduct->records, &job->id);
+    g_hash_table_remove(broker->enforcement->records, &job->id);
 }

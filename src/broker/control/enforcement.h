@@ -4,15 +4,15 @@
 
 #include "broker/api/rpc/rpc.h"
 
-void conduct_open(struct broker *broker);
-void conduct_close(struct broker *broker);
+void enforcement_open(struct broker *broker);
+void enforcement_close(struct broker *broker);
 
 /* Flags jobs by the census, and ends those that the policy says to. */
-void conduct_review(struct broker *broker);
+void enforcement_review(struct broker *broker);
 
 /* For the status: an array of sentences. */
-json_t *conduct_flags(const struct broker *broker, const struct job *job);
+json_t *enforcement_flags(const struct broker *broker, const struct job *job);
 
-void conduct_forget(struct broker *broker, const struct job *job);
+void enforcement_forget(struct broker *broker, const struct job *job);
 
 #endif

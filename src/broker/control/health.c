@@ -70,7 +70,7 @@ static void note_xid(struct cards *cards, struct survey_xid xid)
 static bool is_stranded(const struct broker *broker, const struct member *member,
                         struct problem *why)
 {
-    return member->state == MEMBER_WAITING && member->connection && !member->agent.parked &&
+    return member->state == MEMBER_WAITING && member->connection && !member->agent.suspended &&
            eligibility_check_failures(broker, member->job, &member->request, why) < 0;
 }
 
@@ -84,7 +84,7 @@ static void refuse_stranded(struct broker *broker, const struct job *job)
             continue;
         log_line(LOG_EVENT, "job %" PRIu64 " is refused: %s", job->id, why.text);
         grants_drop(broker, member);
-        standing_refuse(member, WIRE_REFUSED, why.text);
+        notify_refusal(member, WIRE_REFUSED, why.text);
     }
 }
 

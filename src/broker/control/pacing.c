@@ -57,14 +57,15 @@ static bool pass_on(struct member *member)
     struct agent *agent = &member->agent;
     enum pace_work before = agent->work;
 
-    if (agent->order == runner->order &&
+    if (agent->command == runner->order &&
         (agent->batch_ms == runner->batch_ms || runner->order == PACE_FREE))
         return false;
     if (runner->order == PACE_FREE)
         agent->work = PACE_RESTING;
-    else if (agent->order == PACE_FREE || (agent->work == PACE_HELD && runner->order != PACE_HOLD))
+    else if (agent->command == PACE_FREE ||
+             (agent->work == PACE_HELD && runner->order != PACE_HOLD))
         agent->work = PACE_WORKING;
-    agent->order = runner->order;
+    agent->command = runner->order;
     agent->batch_ms = runner->batch_ms;
     connection_send(member->connection, &(struct wire_message){.type = WIRE_PACE,
                                                                .pace = on_wire[runner->order],
@@ -123,27 +124,27 @@ static void review(evutil_socket_t fd, short what, void *context)
         timer_set_us(broker->pace_timer, due - now);
 }
 
-void paces_open(struct broker *broker)
+void pacing_open(struct broker *broker)
 {
     broker->pace_timer = evtimer_new(broker->base, review, broker);
 }
 
-void paces_close(struct broker *broker)
+void pacing_close(struct broker *broker)
 {
     event_free(broker->pace_timer);
 }
 
-void paces_note_work(struct broker *broker, struct member *member, const struct wire_message *work)
+void pacing_note_work(struct broker *broker, struct member *member, const struct wire_message *work)
 {
     struct agent *agent = &member->agent;
 
-    if (agent->order == PACE_FREE)
+    if (agent->command == PACE_FREE)
         return;
     if (work->work == WIRE_RESTING)
         agent->work = PACE_RESTING;
     else
         agent->work =
-            work->work == WIRE_HELD && agent->order == PACE_HOLD ? PACE_HELD : PACE_WORKING;
+            work->work == WIRE_HELD && agent->command == PACE_HOLD ? PACE_HELD : PACE_WORKING;
     if (work->load) {
         agent->measured = true;
         agent->load = (unsigned)MIN(work->load - 1, 100);

@@ -4,9 +4,10 @@
 
 #include "broker/state.h"
 
-void paces_open(struct broker *broker);
-void paces_close(struct broker *broker);
+void pacing_open(struct broker *broker);
+void pacing_close(struct broker *broker);
 
-void paces_note_work(struct broker *broker, struct member *member, const struct wire_message *work);
+void pacing_note_work(struct broker *broker, struct member *member,
+                      const struct wire_message *work);
 
 #endif

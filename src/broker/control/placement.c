@@ -7,8 +7,8 @@
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
-#define LASTING_WEIGHT 4     /* of a job that will not make room, against one that will */
-#define HINDRANCE_WEIGHT 1e9 /* more than any crowd */
+#define LASTING_WEIGHT 4 /* of a job that will not make room, against one that will */
+#define TAINT_WEIGHT 1e9 /* more than any crowd */
 #define JOBS_COUNTED_A_MS 100
 
 static double part_of(const struct broker *broker, struct demand demand, int index)
@@ -22,37 +22,37 @@ static double part_of(const struct broker *broker, struct demand demand, int ind
 }
 
 /* The more jobs there are, the longer a count stands, with only the newcomers added to it. */
-static void count_crowds(struct broker *broker)
+static void count_loads(struct broker *broker)
 {
-    struct crowd *crowds = broker->crowds;
+    struct gpu_load *loads = broker->loads;
     const struct job *job;
 
-    if (clock_ms() - broker->crowds_counted_at < broker->jobs.all.length / JOBS_COUNTED_A_MS)
+    if (clock_ms() - broker->loads_counted_at < broker->jobs.all.length / JOBS_COUNTED_A_MS)
         return;
-    broker->crowds_counted_at = clock_ms();
-    memset(crowds, 0, sizeof broker->crowds);
+    broker->loads_counted_at = clock_ms();
+    memset(loads, 0, sizeof broker->loads);
     QUEUE_FOREACH (job, &broker->jobs.all) {
         struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
-        gpu_set home = job_home(job);
+        gpu_set assigned = job_assigned_gpu(job);
 
-        GPU_SET_FOREACH (index, home)
-            crowds[index].swapping += part_of(broker, job->demand, index);
-        GPU_SET_FOREACH (index, home ? 0 : ticket.gpus)
-            crowds[index].lasting += part_of(broker, ticket.request.demand, index);
+        GPU_SET_FOREACH (index, assigned)
+            loads[index].swapping += part_of(broker, job->demand, index);
+        GPU_SET_FOREACH (index, assigned ? 0 : ticket.gpus)
+            loads[index].lasting += part_of(broker, ticket.request.demand, index);
     }
 }
 
 /* What keeps a job off a GPU besides other jobs, by how long that is likely to last. */
-enum hindrance {
-    UNHINDERED,
+enum taint {
+    UNTAINTED,
     RECOVERING,
-    FOREIGNERS,
+    FOREIGN_PROCESSES,
     DRAINED,
     FAILED,
 };
 
-static enum hindrance hindrance_of(const struct broker *broker, const struct sched_request *request,
-                                   int index)
+static enum taint taint_of(const struct broker *broker, const struct sched_request *request,
+                           int index)
 {
     const struct cards *cards = &broker->cards;
 
@@ -61,10 +61,10 @@ static enum hindrance hindrance_of(const struct broker *broker, const struct sch
     if (gpu_set_has(cards->drained, index))
         return DRAINED;
     if (sched_is_unhindered(broker->sched, request))
-        return UNHINDERED;
-    return foreigners_block(broker, index) ||
-                   !(broker->calling_roll || gpu_set_has(cards->inherited, index))
-               ? FOREIGNERS
+        return UNTAINTED;
+    return foreign_blocks(broker, index) ||
+                   !(broker->registering || gpu_set_has(cards->inherited, index))
+               ? FOREIGN_PROCESSES
                : RECOVERING;
 }
 
@@ -72,32 +72,32 @@ static double foreign_part(const struct broker *broker, int index)
 {
     struct sched_gpu gpu = {.memory = broker->cards.machine->gpus[index].memory};
 
-    foreigners_adjust(broker, index, &gpu);
+    foreign_adjust(broker, index, &gpu);
     return gpu.memory ? (double)gpu.foreign / (double)gpu.memory : 0;
 }
 
 /* Lower is better: the fullest GPU that still has room, and else the least crowded. */
 static double score(const struct broker *broker, const struct sched_request *request, int index)
 {
-    struct crowd crowd = broker->crowds[index];
-    double taken = crowd.swapping + crowd.lasting;
+    struct gpu_load load = broker->loads[index];
+    double taken = load.swapping + load.lasting;
     double foreign = foreign_part(broker, index);
-    double base = HINDRANCE_WEIGHT * hindrance_of(broker, request, index);
+    double base = TAINT_WEIGHT * taint_of(broker, request, index);
 
     if (taken + foreign + part_of(broker, request->demand, index) <= 1)
         return base - taken;
-    return base + crowd.swapping + foreign + LASTING_WEIGHT * crowd.lasting;
+    return base + load.swapping + foreign + LASTING_WEIGHT * load.lasting;
 }
 
-static gpu_set choose_home(struct broker *broker, const struct job *job,
-                           struct sched_request request)
+static gpu_set choose_gpu(struct broker *broker, const struct job *job,
+                          struct sched_request request)
 {
     gpu_set eligible = request.eligible;
     gpu_set held = sched_ticket(broker->sched, job->id).gpus;
     double least = G_MAXDOUBLE;
     gpu_set best = 0;
 
-    count_crowds(broker);
+    count_loads(broker);
     GPU_SET_FOREACH (index, held ? held : eligible) {
         request.eligible = gpu_set_of(index);
 
@@ -108,26 +108,26 @@ static gpu_set choose_home(struct broker *broker, const struct job *job,
         }
     }
     GPU_SET_FOREACH (index, best)
-        broker->crowds[index].swapping += part_of(broker, request.demand, index);
+        broker->loads[index].swapping += part_of(broker, request.demand, index);
     return best;
 }
 
 /* The job's ticket is left for the caller to reconcile, so that an agent can take it over. */
-static void move_in(struct broker *broker, struct job *job, gpu_set home, struct demand demand)
+static void assign(struct broker *broker, struct job *job, gpu_set assigned, struct demand demand)
 {
     struct member *member;
 
-    job->home = home;
+    job->assigned = assigned;
     job->demand = demand;
     QUEUE_FOREACH (member, &job->members) {
         if (member->role != WIRE_RIDER)
             continue;
         if (member->state == MEMBER_STANDBY) {
             jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
-            standing_tell_offered(member, home);
+            notify_offered(member, assigned);
         } else if (member->state == MEMBER_WAITING || member->state == MEMBER_HOLDING) {
-            jobs_set_state(&broker->jobs, member, MEMBER_RIDING);
-            standing_tell(broker, member);
+            jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
+            notify_member(broker, member);
         }
     }
 }
@@ -136,7 +136,7 @@ static void move_in(struct broker *broker, struct job *job, gpu_set home, struct
 static uint64_t room_to_return(const struct broker *broker, const struct job *job)
 {
     struct job_footprint footprint = job_footprint(job);
-    uint64_t size = footprint.parked ? footprint.memory + footprint.fixed : 0;
+    uint64_t size = footprint.suspended ? footprint.memory + footprint.fixed : 0;
 
     return size - MIN(size, broker->policy.foreign_margin);
 }
@@ -144,120 +144,121 @@ static uint64_t room_to_return(const struct broker *broker, const struct job *jo
 static void queue_agent(struct broker *broker, struct member *member, struct sched_request *request)
 {
     struct job *job = member->job;
-    bool has_place = job_member(job, MEMBER_WAITING) && !job->in_lobby;
+    bool has_place = job_member(job, MEMBER_WAITING) && !job->awaits_context;
 
     member->agent.swaps = true;
     request->brings = room_to_return(broker, job);
     if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED && !has_place)
-        job->in_lobby = !job_footprint(job).known;
+        job->awaits_context = !job_footprint(job).known;
     grants_ask(broker, member, WIRE_WAIT, request);
-    homes_review_lobby(broker);
+    placement_review_waiters(broker);
 }
 
-bool homes_ask(struct broker *broker, struct member *member, enum wire_manner manner,
-               struct sched_request *request)
+bool placement_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+                   struct sched_request *request)
 {
     struct job *job = member->job;
     bool settles = manner == WIRE_LODGE || member->role == WIRE_AGENT;
-    gpu_set home = job_home(job);
-    bool moves_in = !home && settles;
+    gpu_set assigned = job_assigned_gpu(job);
+    bool assigns = !assigned && settles;
 
-    if (!home && !settles)
+    if (!assigned && !settles)
         return false;
-    if (moves_in)
-        home = choose_home(broker, job, *request);
-    if (!(request->eligible & home) || demand_count(request->demand) > 1) {
-        standing_refuse(member, WIRE_REFUSED,
-                        "a job that swaps has one GPU, and a request from inside it must fit in "
-                        "that; run it without --swap");
+    if (assigns)
+        assigned = choose_gpu(broker, job, *request);
+    if (!(request->eligible & assigned) || demand_count(request->demand) > 1) {
+        notify_refusal(member, WIRE_REFUSED,
+                       "a job that swaps has one GPU, and a request from inside it must fit in "
+                       "that; run it without --swap");
         return true;
     }
-    request->eligible = home;
-    if (moves_in)
-        move_in(broker, job, home, request->demand);
+    request->eligible = assigned;
+    if (assigns)
+        assign(broker, job, assigned, request->demand);
     if (member->role == WIRE_AGENT)
         queue_agent(broker, member, request);
     else if (member->role != WIRE_RIDER)
         return false;
     else if (manner == WIRE_STANDBY && member->state == MEMBER_IDLE)
-        standing_tell_offered(member, home);
+        notify_offered(member, assigned);
     else
-        jobs_set_state(&broker->jobs, member, MEMBER_RIDING);
+        jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
     grants_reconcile(broker, job);
     return true;
 }
 
-struct household {
+struct context_usage {
     uint64_t contexts;
     bool expects_one; /* whose context has not been measured yet */
-    bool has_parked;
+    bool has_suspended;
 };
 
-static struct household household_of(const struct broker *broker, gpu_set home)
+static struct context_usage context_usage_of(const struct broker *broker, gpu_set assigned)
 {
-    uint64_t reserve = cards_reserve(&broker->cards, gpu_set_next(home, -1));
-    struct household household = {0};
+    uint64_t reserve = cards_reserve(&broker->cards, gpu_set_next(assigned, -1));
+    struct context_usage context_usage = {0};
     const struct member *member;
 
     QUEUE_FOREACH (member, &broker->jobs.agents) {
         const struct job *job = member->job;
         struct job_footprint footprint = job_footprint(job);
 
-        if (!member->agent.swaps || job->home != home || job->in_lobby)
+        if (!member->agent.swaps || job->assigned != assigned || job->awaits_context)
             continue;
         /* One that is too large to be parked leaves nothing behind. */
-        household.contexts += footprint.fixed <= reserve ? member->agent.fixed : 0;
-        household.expects_one |= !footprint.known && member->state != MEMBER_IDLE;
-        household.has_parked |= member->agent.parked;
+        context_usage.contexts += footprint.fixed <= reserve ? member->agent.fixed : 0;
+        context_usage.expects_one |= !footprint.known && member->state != MEMBER_IDLE;
+        context_usage.has_suspended |= member->agent.suspended;
     }
-    return household;
+    return context_usage;
 }
 
-static bool may_leave_lobby(const struct broker *broker, const struct member *agent)
+static bool has_room_for_context(const struct broker *broker, const struct member *agent)
 {
-    gpu_set home = agent->job->home;
-    struct household household = household_of(broker, home);
+    gpu_set assigned = agent->job->assigned;
+    struct context_usage context_usage = context_usage_of(broker, assigned);
 
-    if (!household.has_parked && sched_room_for(broker->sched, &agent->request))
+    if (!context_usage.has_suspended && sched_room_for(broker->sched, &agent->request))
         return true;
-    return !household.expects_one &&
-           household.contexts <= cards_reserve(&broker->cards, gpu_set_next(home, -1));
+    return !context_usage.expects_one &&
+           context_usage.contexts <= cards_reserve(&broker->cards, gpu_set_next(assigned, -1));
 }
 
 /* Returns whether its job is out of the lobby now. */
-static bool try_door(struct broker *broker, struct member *agent)
+static bool end_context_wait(struct broker *broker, struct member *agent)
 {
     struct job *job = agent->job;
 
-    if (job->in_lobby && !may_leave_lobby(broker, agent))
+    if (job->awaits_context && !has_room_for_context(broker, agent))
         return false;
     jobs_list_agent(agent, &broker->jobs.agents);
-    job->in_lobby = false;
+    job->awaits_context = false;
     grants_reconcile(broker, job);
     return true;
 }
 
 /* One that has told its usage, or is paced, stays where swaps and paces look for it. */
-void homes_review_lobby(struct broker *broker)
+void placement_review_waiters(struct broker *broker)
 {
     struct jobs *jobs = &broker->jobs;
     struct member *member;
     gpu_set full = 0;
 
     QUEUE_FOREACH (member, &jobs->agents) {
-        gpu_set home = member->job->home;
+        gpu_set assigned = member->job->assigned;
 
-        if (!member->job->in_lobby || member->state != MEMBER_WAITING)
+        if (!member->job->awaits_context || member->state != MEMBER_WAITING)
             continue;
-        if (!member->agent.known && member->agent.order == PACE_FREE)
-            jobs_list_agent(member, &jobs->lobbies[gpu_set_next(home, -1)]);
-        else if (!(full & home) && !try_door(broker, member))
-            full |= home;
+        if (!member->agent.known && member->agent.command == PACE_FREE)
+            jobs_list_agent(member, &jobs->context_waiters[gpu_set_next(assigned, -1)]);
+        else if (!(full & assigned) && !end_context_wait(broker, member))
+            full |= assigned;
     }
     for (int index = 0; index < GPU_MAX; index++) {
-        GQueue *lobby = &jobs->lobbies[index];
+        GQueue *waiters = &jobs->context_waiters[index];
 
-        while (lobby->length && !gpu_set_has(full, index) && try_door(broker, lobby->head->data))
+        while (waiters->length && !gpu_set_has(full, index) &&
+               end_context_wait(broker, waiters->head->data))
             continue;
     }
 }

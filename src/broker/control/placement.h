@@ -13,9 +13,9 @@
 
 /* Deals with a request as grants_ask() does, and with LODGE. Returns false, having perhaps narrowed
  * the request, if it is an ordinary one. */
-bool homes_ask(struct broker *broker, struct member *member, enum wire_manner manner,
-               struct sched_request *request);
+bool placement_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+                   struct sched_request *request);
 
-void homes_review_lobby(struct broker *broker);
+void placement_review_waiters(struct broker *broker);
 
 #endif

@@ -57,5 +57,5 @@ void resizes_grow(struct broker *broker, struct member *member, uint64_t need)
     if (ticket.state == SCHED_GRANTED &&
         (job->shrinks_to || (!ticket.whole && need > ticket.memory)))
         feed(broker, SCHED_RESIZE, job, ticket.whole ? ticket.memory : MAX(need, ticket.memory));
-    standing_tell_cap(broker, member);
+    notify_cap(broker, member);
 }

@@ -75,7 +75,7 @@ static void refuse_waiters(struct broker *broker, const struct job *job, const c
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_WAITING && member->connection) {
-            standing_refuse(member, WIRE_REFUSED, why);
+            notify_refusal(member, WIRE_REFUSED, why);
             grants_drop(broker, member);
         }
     }
@@ -91,7 +91,7 @@ void rules_review_queue(struct broker *broker, GArray *refused, GArray *stuck)
         if (ticket.state != SCHED_QUEUED || sched_could_fit(broker->sched, &ticket.request))
             continue;
 
-        bool only_waits = standing_phase(broker, job) == JOB_WAITING && !job->visited;
+        bool only_waits = job_phase(broker, job) == JOB_WAITING && !job->visited;
         g_autofree char *why =
             g_strdup_printf("cannot grant %s now that the broker's policy has changed: %s",
                             demand_describe(ticket.request.demand).text,
@@ -127,7 +127,7 @@ int rules_begin_job(struct broker *broker, struct member *member, const struct w
 
     if (job->begun)
         return 0;
-    if (member->id == job->founder) {
+    if (member->id == job->leader) {
         if (check_priority(broker, job->uid, ask->priority, problem) < 0)
             return -1;
         /* It may have been changed already. */

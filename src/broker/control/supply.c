@@ -11,12 +11,12 @@ void supply_update(struct broker *broker, gpu_set gpus)
         struct sched_gpu gpu = {
             .memory = card->memory,
             .reserve = cards_reserve(&broker->cards, index),
-            .resident = census_residents(&broker->census, index, 0).memory,
+            .resident = processes_residents(&broker->processes, index, 0).memory,
             .indivisible = card->exclusive,
-            .closed = cards_is_closed(&broker->cards, index) || recovery_is_calling_roll(broker),
+            .closed = cards_is_closed(&broker->cards, index) || recovery_is_registering(broker),
         };
 
-        foreigners_adjust(broker, index, &gpu);
+        foreign_adjust(broker, index, &gpu);
         grants_step(broker, (struct sched_event){.type = SCHED_UPDATE,
                                                  .index = index,
                                                  .gpu = gpu,

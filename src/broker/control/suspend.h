@@ -9,13 +9,13 @@
 
 #include "broker/state.h"
 
-void swaps_open(struct broker *broker);
-void swaps_close(struct broker *broker);
+void suspend_open(struct broker *broker);
+void suspend_close(struct broker *broker);
 
-void swaps_note_usage(struct broker *broker, struct member *member,
-                      const struct wire_message *usage);
+void suspend_note_usage(struct broker *broker, struct member *member,
+                        const struct wire_message *usage);
 
 /* The host memory that parked jobs have, or that is set aside for them. */
-uint64_t swaps_host_memory(const struct broker *broker);
+uint64_t suspend_host_memory(const struct broker *broker);
 
 #endif

@@ -11,28 +11,28 @@
 #include "gpu/assumptions.h"
 #include "wire/names.h"
 
-struct marks {
+struct holder_sockets {
     const struct cards *cards;
     unsigned other_port[GPU_MAX];
 };
 
-static void note_mark(const char *uuid, unsigned port, void *context)
+static void note_holder(const char *uuid, unsigned port, void *context)
 {
-    struct marks *marks = context;
-    int index = uuid ? survey_index(marks->cards->machine, uuid) : -1;
+    struct holder_sockets *holder_sockets = context;
+    int index = uuid ? survey_index(holder_sockets->cards->machine, uuid) : -1;
 
-    if (index >= 0 && port != marks->cards->port)
-        marks->other_port[index] = port;
+    if (index >= 0 && port != holder_sockets->cards->port)
+        holder_sockets->other_port[index] = port;
 }
 
-static struct marks find_marks(const struct cards *cards)
+static struct holder_sockets find_holder_sockets(const struct cards *cards)
 {
-    struct marks marks = {.cards = cards};
+    struct holder_sockets holder_sockets = {.cards = cards};
 
     /* Twice, since a listing can skip a socket while others come and go. */
-    names_scan(note_mark, &marks);
-    names_scan(note_mark, &marks);
-    return marks;
+    names_scan(note_holder, &holder_sockets);
+    names_scan(note_holder, &holder_sockets);
+    return holder_sockets;
 }
 
 static void add_note(struct cards *cards, char *note)
@@ -76,13 +76,13 @@ static void unlock(struct cards *cards, int index)
 {
     close(cards->locks[index]);
     if (!gpu_set_has(cards->inherited, index))
-        close(cards->marks[index]);
+        close(cards->holder_sockets[index]);
     cards->managed &= ~gpu_set_of(index);
     cards->inherited &= ~gpu_set_of(index);
 }
 
 /* Locks come first: once a lock is held, no other broker's job can newly mark that GPU. */
-static struct marks lock(struct cards *cards, gpu_set wanted)
+static struct holder_sockets lock(struct cards *cards, gpu_set wanted)
 {
     GPU_SET_FOREACH (index, wanted) {
         cards->locks[index] = names_lock_gpu(cards->machine->gpus[index].uuid);
@@ -91,12 +91,12 @@ static struct marks lock(struct cards *cards, gpu_set wanted)
     }
     cards->inherited = cards->managed;
 
-    struct marks marks = find_marks(cards);
+    struct holder_sockets holder_sockets = find_holder_sockets(cards);
     GPU_SET_FOREACH (index, wanted & cards->managed) {
-        if (marks.other_port[index])
+        if (holder_sockets.other_port[index])
             unlock(cards, index);
     }
-    return marks;
+    return holder_sockets;
 }
 
 static char *name_other_broker(unsigned port)
@@ -104,9 +104,10 @@ static char *name_other_broker(unsigned port)
     return port ? g_strdup_printf("the broker on port %u", port) : g_strdup("another broker");
 }
 
-static int refuse_taken(gpu_set taken, const struct marks *marks, struct problem *problem)
+static int refuse_taken(gpu_set taken, const struct holder_sockets *holder_sockets,
+                        struct problem *problem)
 {
-    g_autofree char *other = name_other_broker(marks->other_port[gpu_set_next(taken, -1)]);
+    g_autofree char *other = name_other_broker(holder_sockets->other_port[gpu_set_next(taken, -1)]);
     g_autofree char *gpus = cards_describe(taken);
 
     errno = EBUSY;
@@ -116,10 +117,11 @@ static int refuse_taken(gpu_set taken, const struct marks *marks, struct problem
                        other, gpus);
 }
 
-static void note_what_is_missing(struct cards *cards, gpu_set taken, const struct marks *marks)
+static void note_what_is_missing(struct cards *cards, gpu_set taken,
+                                 const struct holder_sockets *holder_sockets)
 {
     GPU_SET_FOREACH (index, taken) {
-        g_autofree char *other = name_other_broker(marks->other_port[index]);
+        g_autofree char *other = name_other_broker(holder_sockets->other_port[index]);
 
         add_note(cards, g_strdup_printf("GPU %d is left to %s", index, other));
     }
@@ -172,12 +174,12 @@ int cards_open(struct cards *cards, const struct survey *survey, const char *lis
         return -1;
     wanted = drop_unusable(cards, wanted);
 
-    struct marks marks = lock(cards, wanted);
+    struct holder_sockets holder_sockets = lock(cards, wanted);
     gpu_set taken = wanted & ~cards->managed;
 
     if (taken && (list || !cards->managed))
-        return refuse_taken(taken, &marks, problem);
-    note_what_is_missing(cards, taken, &marks);
+        return refuse_taken(taken, &holder_sockets, problem);
+    note_what_is_missing(cards, taken, &holder_sockets);
     return 0;
 }
 
@@ -198,7 +200,8 @@ void cards_take_over(struct cards *cards, gpu_set vacated)
 {
     vacated &= cards->inherited;
     GPU_SET_FOREACH (index, vacated)
-        cards->marks[index] = names_mark_gpu(cards->machine->gpus[index].uuid, cards->port);
+        cards->holder_sockets[index] =
+            names_mark_gpu(cards->machine->gpus[index].uuid, cards->port);
     cards->inherited &= ~vacated;
 }
 

@@ -24,7 +24,7 @@ struct cards {
 
     unsigned port;
     int locks[GPU_MAX];
-    int marks[GPU_MAX];
+    int holder_sockets[GPU_MAX];
 };
 
 /* Locks the GPUs in `list` (NULL: all that are to be had). errno is EBUSY if other brokers are in

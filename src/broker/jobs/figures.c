@@ -28,11 +28,11 @@ static uint64_t peak_on(const struct broker *broker, const struct job *job, int 
         if (member->state == MEMBER_HOLDING && member->peak)
             reported += member->peak + context;
     }
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (occupant->gpu == index && occupant->job == job->id)
-            seen += occupant->memory;
+        if (process->gpu == index && process->job == job->id)
+            seen += process->memory;
     }
     return MAX(reported, seen);
 }

@@ -2,60 +2,60 @@
 
 /* A job's process that strays blocks the GPU only this long after its last kernel, since the job
  * may be waiting for that very GPU. */
-#define STRAY_IDLE_MS 5000
+#define UNGRANTED_IDLE_MS 5000
 
 /* One whose pid is missing may be alive, in a pid namespace that the broker cannot see. */
-static bool is_foreign(const struct occupant *occupant)
+static bool is_foreign(const struct gpu_process *process)
 {
-    return occupant->kind == OCCUPANT_FOREIGN ||
-           (occupant->kind == OCCUPANT_DEPARTED && !occupant->job);
+    return process->kind == GPU_PROCESS_FOREIGN ||
+           (process->kind == GPU_PROCESS_ENDED && !process->job);
 }
 
 /* While NVML is silent the census cannot change, so /proc has to say who has gone. */
-static bool is_on(const struct broker *broker, const struct occupant *occupant, int index)
+static bool is_on(const struct broker *broker, const struct gpu_process *process, int index)
 {
-    if (occupant->gpu != index)
+    if (process->gpu != index)
         return false;
     if (!broker->watch.stalled)
         return true;
-    return occupant->kind != OCCUPANT_DEPARTED &&
-           (!occupant->id.started || process_is_running(occupant->id));
+    return process->kind != GPU_PROCESS_ENDED &&
+           (!process->id.started || process_is_running(process->id));
 }
 
 /* A bare context that has outlived its job, and has not been used since. */
-static bool is_retired(const struct broker *broker, const struct occupant *occupant)
+static bool is_retired(const struct broker *broker, const struct gpu_process *process)
 {
-    return occupant->entitled_at && !occupant_has_strayed(occupant) &&
-           occupant->activity.sign != SIGN_SUSPECT &&
-           occupant_is_small(occupant, cards_reserve(&broker->cards, occupant->gpu));
+    return process->entitled_at && !gpu_process_ran_ungranted(process) &&
+           process->activity.sign != SIGN_SUSPECT &&
+           gpu_process_is_small(process, cards_reserve(&broker->cards, process->gpu));
 }
 
-static bool has_idled(const struct occupant *occupant, int64_t ms)
+static bool has_idled(const struct gpu_process *process, int64_t ms)
 {
-    return occupant->activity.sign == SIGN_IDLE && occupant->activity.idle_ms >= ms;
+    return process->activity.sign == SIGN_IDLE && process->activity.idle_ms >= ms;
 }
 
-static bool blocks(const struct broker *broker, const struct occupant *occupant)
+static bool blocks(const struct broker *broker, const struct gpu_process *process)
 {
     int64_t idle_ms = broker->policy.foreign_idle_ms;
 
-    if (!occupant->computes)
+    if (!process->computes)
         return false;
-    if (occupant->kind == OCCUPANT_RESIDENT)
-        return occupant_has_strayed(occupant) &&
-               occupant->activity.idle_ms < MIN(idle_ms, STRAY_IDLE_MS);
-    if (!is_foreign(occupant))
+    if (process->kind == GPU_PROCESS_RESIDENT)
+        return gpu_process_ran_ungranted(process) &&
+               process->activity.idle_ms < MIN(idle_ms, UNGRANTED_IDLE_MS);
+    if (!is_foreign(process))
         return false;
-    return broker->cards.machine->gpus[occupant->gpu].exclusive ||
-           !(is_retired(broker, occupant) || has_idled(occupant, idle_ms));
+    return broker->cards.machine->gpus[process->gpu].exclusive ||
+           !(is_retired(broker, process) || has_idled(process, idle_ms));
 }
 
-bool foreigners_block(const struct broker *broker, int index)
+bool foreign_blocks(const struct broker *broker, int index)
 {
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (is_on(broker, occupant, index) && blocks(broker, occupant))
+        if (is_on(broker, process, index) && blocks(broker, process))
             return true;
     }
     return false;
@@ -63,67 +63,66 @@ bool foreigners_block(const struct broker *broker, int index)
 
 /* A job's process with more than a context on a GPU that the job does not have. That must not keep
  * the job itself off, so it does not count for one that may be about to ask. */
-static bool is_trespasser(const struct broker *broker, const struct occupant *occupant)
+static bool is_ungranted(const struct broker *broker, const struct gpu_process *process)
 {
-    const struct job *job = jobs_find(&broker->jobs, occupant->job);
+    const struct job *job = jobs_find(&broker->jobs, process->job);
 
-    return occupant->kind == OCCUPANT_RESIDENT && job &&
-           !occupant_is_small(occupant, cards_reserve(&broker->cards, occupant->gpu)) &&
+    return process->kind == GPU_PROCESS_RESIDENT && job &&
+           !gpu_process_is_small(process, cards_reserve(&broker->cards, process->gpu)) &&
            (!job->has_asked || sched_ticket(broker->sched, job->id).state == SCHED_GRANTED);
 }
 
-void foreigners_adjust(const struct broker *broker, int index, struct sched_gpu *gpu)
+void foreign_adjust(const struct broker *broker, int index, struct sched_gpu *gpu)
 {
     bool any = false;
 
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (!is_on(broker, occupant, index))
+        if (!is_on(broker, process, index))
             continue;
-        if (is_foreign(occupant) && is_retired(broker, occupant)) {
-            gpu->resident += occupant->memory;
-        } else if (is_foreign(occupant) || is_trespasser(broker, occupant)) {
-            gpu->foreign += occupant->memory;
+        if (is_foreign(process) && is_retired(broker, process)) {
+            gpu->resident += process->memory;
+        } else if (is_foreign(process) || is_ungranted(broker, process)) {
+            gpu->foreign += process->memory;
             any = true;
         }
     }
     /* Once for all, since a desktop has a dozen processes that draw. */
     if (any)
         gpu->foreign += MIN(broker->policy.foreign_margin, gpu->memory);
-    gpu->blocked = foreigners_block(broker, index);
+    gpu->blocked = foreign_blocks(broker, index);
 }
 
-static json_t *describe(const struct broker *broker, const struct occupant *occupant)
+static json_t *describe(const struct broker *broker, const struct gpu_process *process)
 {
-    const struct activity *activity = &occupant->activity;
+    const struct activity *activity = &process->activity;
 
-    return json_pack("{s:i, s:o, s:o, s:I, s:b, s:o, s:b}", "pid", occupant->id.pid, "uid",
-                     order_uid(occupant->uid), "command",
-                     *occupant->name ? order_text(occupant->name) : json_null(), "memory",
-                     (json_int_t)occupant->memory, "graphics", !occupant->computes, "idle",
+    return json_pack("{s:i, s:o, s:o, s:I, s:b, s:o, s:b}", "pid", process->id.pid, "uid",
+                     to_json_uid(process->uid), "command",
+                     *process->name ? to_json_text(process->name) : json_null(), "memory",
+                     (json_int_t)process->memory, "graphics", !process->computes, "idle",
                      activity->sign == SIGN_UNCLEAR ? json_null()
                                                     : json_integer(activity->idle_ms / 1000),
-                     "blocks", blocks(broker, occupant));
+                     "blocks", blocks(broker, process));
 }
 
 /* A missing process that first shows beside a job is most likely that job's, which has ended. */
-static bool is_shown(const struct broker *broker, const struct occupant *occupant)
+static bool is_shown(const struct broker *broker, const struct gpu_process *process)
 {
-    return occupant->kind == OCCUPANT_FOREIGN ||
-           (is_foreign(occupant) &&
-            (*occupant->name || !sched_tenants(broker->sched, occupant->gpu)));
+    return process->kind == GPU_PROCESS_FOREIGN ||
+           (is_foreign(process) && (*process->name || !sched_tenants(broker->sched, process->gpu)));
 }
 
-json_t *foreigners_describe(const struct broker *broker, int index)
+json_t *foreign_describe(const struct broker *broker, int index)
 {
     json_t *list = json_array();
 
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (is_on(broker, occupant, index) && is_shown(broker, occupant))
-            json_array_append_new(list, describe(broker, occupant));
+        if (is_on(broker, process, index) && is_shown(broker, process))
+            json_array_append_new(list, describe(broker, process));
     }
     return list;
 }

@@ -5,11 +5,11 @@
 #include "broker/api/rpc/rpc.h"
 
 /* Whether one of them keeps anything new from being granted on the GPU. */
-bool foreigners_block(const struct broker *broker, int index);
+bool foreign_blocks(const struct broker *broker, int index);
 
 /* Adds their part to what the scheduler is told. */
-void foreigners_adjust(const struct broker *broker, int index, struct sched_gpu *gpu);
+void foreign_adjust(const struct broker *broker, int index, struct sched_gpu *gpu);
 
-json_t *foreigners_describe(const struct broker *broker, int index);
+json_t *foreign_describe(const struct broker *broker, int index);
 
 #endif

@@ -5,23 +5,23 @@
 #include "broker/gpus/activity.h"
 #include "broker/gpus/containers.h"
 
-enum occupant_kind {
-    OCCUPANT_TENANT,   /* of a job that has this GPU */
-    OCCUPANT_RESIDENT, /* of a job that does not: a context that was left behind */
-    OCCUPANT_FOREIGN,
-    OCCUPANT_DEPARTED, /* has ended, but the driver has not let go of it */
+enum gpu_process_kind {
+    GPU_PROCESS_HOLDER,   /* of a job that has this GPU */
+    GPU_PROCESS_RESIDENT, /* of a job that does not: a context that was left behind */
+    GPU_PROCESS_FOREIGN,
+    GPU_PROCESS_ENDED, /* has ended, but the driver has not let go of it */
 };
 
 /* How it is known whose a process is. */
-enum occupant_tie {
+enum gpu_process_tie {
     TIE_DESCENT,   /* it is below a member; or it is nobody's */
     TIE_CONTAINER, /* its container began under the one held job that could have started it */
     TIE_GUESS,     /* likewise, but there were several such jobs */
     TIE_TIMING,    /* it came while a job had the GPU whose processes the broker cannot see */
 };
 
-struct occupant {
-    enum occupant_kind kind;
+struct gpu_process {
+    enum gpu_process_kind kind;
     struct process_id id;
     uid_t uid;
     char name[PROCESS_NAME_SIZE]; /* empty if /proc does not show it */
@@ -33,7 +33,7 @@ struct occupant {
     struct activity activity;
 
     /* Whose it is, or was when that could last be told. */
-    enum occupant_tie tie;
+    enum gpu_process_tie tie;
     uint64_t job;            /* 0 for none */
     uint64_t launcher;       /* the member that is the nearest agarun above it */
     struct process_id asker; /* the nearest process, from itself up, that is any other member */
@@ -45,16 +45,16 @@ struct occupant {
 };
 
 /* Whether it has run a kernel that no grant covered. */
-static inline bool occupant_has_strayed(const struct occupant *occupant)
+static inline bool gpu_process_ran_ungranted(const struct gpu_process *process)
 {
-    return occupant->activity.ran_at &&
-           occupant->activity.ran_at > occupant->entitled_at + ACTIVITY_LAG_NS;
+    return process->activity.ran_at &&
+           process->activity.ran_at > process->entitled_at + ACTIVITY_LAG_NS;
 }
 
 /* Whether it has no more memory than a bare context may, on a GPU with this reserve. */
-static inline bool occupant_is_small(const struct occupant *occupant, uint64_t reserve)
+static inline bool gpu_process_is_small(const struct gpu_process *process, uint64_t reserve)
 {
-    return occupant->memory <= reserve || occupant->memory <= UINT64_C(1) << 30;
+    return process->memory <= reserve || process->memory <= UINT64_C(1) << 30;
 }
 
 #endif

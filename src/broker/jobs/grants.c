@@ -17,7 +17,7 @@ static void log_gpus(const struct job *job, const char *verb, gpu_set gpus)
  * come to leave one, as large as the largest that is there now. */
 static bool would_be_pinned(const struct broker *broker, const struct job *job, int index)
 {
-    struct residents residents = census_residents(&broker->census, index, job->id);
+    struct residents residents = processes_residents(&broker->processes, index, job->id);
     uint64_t expected = sched_tenants(broker->sched, index) * residents.largest;
 
     if (broker->cards.machine->gpus[index].exclusive)
@@ -31,9 +31,9 @@ static bool refuse_unless_covered(struct broker *broker, struct member *member)
 {
     if (sched_covers(broker->sched, member->job->id, &member->request))
         return false;
-    if (member->state != MEMBER_LEAVING)
+    if (member->state != MEMBER_RELEASING)
         jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
-    standing_refuse_beyond_grant(broker, member);
+    notify_beyond_grant(broker, member);
     return true;
 }
 
@@ -44,7 +44,7 @@ static void resize(struct broker *broker, struct job *job, uint64_t shrinks_to)
     job->shrinks_to = shrinks_to;
     QUEUE_FOREACH (member, &job->members) {
         if (member->role == WIRE_AGENT && member->connection)
-            standing_tell_cap(broker, member);
+            notify_cap(broker, member);
     }
 }
 
@@ -59,8 +59,7 @@ static void note_grant(struct broker *broker, struct job *job)
     job->granted_at = clock_ms();
     job->changed_at = clock_ns();
     log_gpus(job, "is granted", gpus);
-    log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id,
-             standing_reason(broker, job));
+    log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id, job_reason(broker, job));
     if (sched_ticket(broker->sched, job->id).request.automatic)
         resize(broker, job, 0);
 }
@@ -71,7 +70,7 @@ static void tell_member(struct broker *broker, struct member *member, bool grant
         return;
     if (granted && member->state == MEMBER_WAITING)
         jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
-    standing_tell(broker, member);
+    notify_member(broker, member);
 }
 
 static void enter(struct broker *broker, struct job *job, const struct sched_action *action)
@@ -84,7 +83,7 @@ static void enter(struct broker *broker, struct job *job, const struct sched_act
     else if (action->state == SCHED_QUEUED)
         job->place = sched_place(broker->sched, job->id);
     QUEUE_FOREACH (member, &job->members) {
-        if (member->state != MEMBER_IDLE && member->state != MEMBER_RIDING)
+        if (member->state != MEMBER_IDLE && member->state != MEMBER_DELEGATED)
             tell_member(broker, member, granted);
     }
 }
@@ -95,7 +94,7 @@ static void tell_holders(const struct broker *broker, const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_HOLDING && member->request.movable)
-            standing_tell(broker, member);
+            notify_member(broker, member);
     }
 }
 
@@ -105,7 +104,7 @@ static void ping(const struct broker *broker, const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_STANDBY)
-            standing_tell(broker, member);
+            notify_member(broker, member);
     }
 }
 
@@ -236,20 +235,20 @@ static void give_up_ticket(struct broker *broker, struct job *job, struct sched_
     if (ticket.state == SCHED_GRANTED) {
         job->changed_at = job->released_at = clock_ns();
         log_gpus(job, "gives back", ticket.gpus);
-        census_note_release(&broker->census, job, ticket.gpus);
+        processes_note_release(&broker->processes, job, ticket.gpus);
     }
     grants_step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
 }
 
 void grants_reconcile(struct broker *broker, struct job *job)
 {
-    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_LEAVING))
+    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_RELEASING))
         return;
 
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
     const struct member *waiting = job_member(job, MEMBER_WAITING);
     const struct member *first = waiting ? waiting : job_member(job, MEMBER_STANDBY);
-    const struct member *lead = job->in_lobby && job_home(job) ? NULL : first;
+    const struct member *lead = job->awaits_context && job_assigned_gpu(job) ? NULL : first;
     bool keeps_place = (ticket.state == SCHED_QUEUED || ticket.state == SCHED_OFFERED) && lead &&
                        is_same_request(&ticket.request, &lead->request);
 
@@ -258,8 +257,8 @@ void grants_reconcile(struct broker *broker, struct job *job)
     if (!lead)
         return;
     if (!keeps_place)
-        job->changed_at = job->booked_stamp ? job->booked_stamp : clock_ns();
-    job->booked_stamp = 0;
+        job->changed_at = job->saved_stamp ? job->saved_stamp : clock_ns();
+    job->saved_stamp = 0;
     step_for(broker, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
     job->place = sched_place(broker->sched, job->id);
 }
@@ -285,15 +284,15 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
 
     if (member->state == MEMBER_HOLDING)
         return;
-    if (member->state == MEMBER_IDLE || member->state == MEMBER_LEAVING)
+    if (member->state == MEMBER_IDLE || member->state == MEMBER_RELEASING)
         member->request = *request;
     if (ticket.state == SCHED_GRANTED) {
         if (refuse_unless_covered(broker, member))
             return;
         /* One that is leaving keeps the grant alive, and is offered it meanwhile. */
-        if (standby && member->state == MEMBER_LEAVING)
+        if (standby && member->state == MEMBER_RELEASING)
             member->wants_back = true;
-        else if (!standby && job_is_parking(member->job))
+        else if (!standby && job_is_suspending(member->job))
             jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
         else
             jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
@@ -310,7 +309,7 @@ static void note_restored(struct broker *broker, struct job *job, gpu_set gpus)
     struct member *member;
 
     job->visited |= gpus;
-    job->booked_stamp = 0;
+    job->saved_stamp = 0;
     GPU_SET_FOREACH (index, gpus)
         job->pinned |= broker->cards.machine->gpus[index].exclusive;
     log_gpus(job, "still has", gpus);
@@ -349,7 +348,7 @@ void grants_decline(struct broker *broker, const struct job *job)
 void grants_admit(struct broker *broker, struct member *member)
 {
     jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
-    standing_tell(broker, member);
+    notify_member(broker, member);
 }
 
 void grants_drop(struct broker *broker, struct member *member)
@@ -368,5 +367,5 @@ void grants_see_off(struct broker *broker, struct member *member)
     }
     jobs_set_state(&broker->jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
     grants_reconcile(broker, member->job);
-    standing_tell(broker, member);
+    notify_member(broker, member);
 }

@@ -142,8 +142,8 @@ static struct job *job_of_process(const struct jobs *jobs, struct process_id pro
 static void enrol(struct member *member, struct job *job)
 {
     member->job = job;
-    if (!job->founder)
-        job->founder = member->id;
+    if (!job->leader)
+        job->leader = member->id;
     g_queue_push_tail_link(&job->members, &member->job_link);
 }
 
@@ -167,7 +167,7 @@ struct member *jobs_enrol(struct jobs *jobs, struct job *job, uint64_t id, uint6
     member->id = id;
     member->role = role <= WIRE_AGENT ? (enum wire_role)role : WIRE_PROGRAM;
     member->launcher = member->role == WIRE_LAUNCHER;
-    member->job_link.data = member->leaving_link.data = member->agent.link.data = member;
+    member->job_link.data = member->releasing_link.data = member->agent.link.data = member;
     jobs->last_member = MAX(jobs->last_member, id);
     g_hash_table_insert(jobs->members, &member->id, member);
     enrol(member, job);
@@ -221,7 +221,7 @@ struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
 void jobs_disconnect(struct jobs *jobs, struct member *member)
 {
     member->connection = NULL;
-    member->agent.parking = false;
+    member->agent.suspending = false;
     if (member->agent.list) {
         jobs_list_agent(member, NULL);
         jobs->agent_count--;
@@ -230,14 +230,14 @@ void jobs_disconnect(struct jobs *jobs, struct member *member)
 
 void jobs_rejoin(struct jobs *jobs, struct member *member)
 {
-    const struct member *leaving;
+    const struct member *releasing;
 
     if (member->state != MEMBER_IDLE || member->job->members.length > 1)
         return;
-    QUEUE_FOREACH (leaving, &jobs->leaving) {
-        if (process_is_same(leaving->peer, member->peer)) {
+    QUEUE_FOREACH (releasing, &jobs->releasing) {
+        if (process_is_same(releasing->peer, member->peer)) {
             strike_off(jobs, member);
-            enrol(member, leaving->job);
+            enrol(member, releasing->job);
             return;
         }
     }
@@ -292,10 +292,10 @@ bool job_can_move(const struct job *job)
 
 void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
 {
-    if (member->state == MEMBER_LEAVING)
-        g_queue_unlink(&jobs->leaving, &member->leaving_link);
-    if (state == MEMBER_LEAVING)
-        g_queue_push_tail_link(&jobs->leaving, &member->leaving_link);
+    if (member->state == MEMBER_RELEASING)
+        g_queue_unlink(&jobs->releasing, &member->releasing_link);
+    if (state == MEMBER_RELEASING)
+        g_queue_push_tail_link(&jobs->releasing, &member->releasing_link);
     if (member->agent.list && state != member->state)
         jobs_list_agent(member, &jobs->agents);
     member->state = state;
@@ -324,11 +324,11 @@ bool job_has_absent_member(const struct job *job)
     return false;
 }
 
-const struct seat *job_wanted_seat(const struct job *job)
+const struct admission_entry *job_pending_admission(const struct job *job)
 {
     const struct member *first = g_queue_peek_head((GQueue *)&job->members);
 
-    return first && first->seat.state == SEAT_WANTED ? &first->seat : NULL;
+    return first && first->admission.state == ADMISSION_WANTED ? &first->admission : NULL;
 }
 
 bool job_swaps(const struct job *job)
@@ -342,23 +342,23 @@ bool job_swaps(const struct job *job)
     return false;
 }
 
-gpu_set job_home(const struct job *job)
+gpu_set job_assigned_gpu(const struct job *job)
 {
     const struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
-        if (member->state == MEMBER_RIDING || member->agent.swaps)
-            return job->home;
+        if (member->state == MEMBER_DELEGATED || member->agent.swaps)
+            return job->assigned;
     }
     return 0;
 }
 
-bool job_is_parking(const struct job *job)
+bool job_is_suspending(const struct job *job)
 {
     const struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
-        if (member->agent.parking)
+        if (member->agent.suspending)
             return true;
     }
     return false;
@@ -371,7 +371,7 @@ struct job_footprint job_footprint(const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         sum.known |= member->agent.known;
-        sum.parked |= member->agent.parked;
+        sum.suspended |= member->agent.suspended;
         sum.memory += member->agent.memory;
         sum.fixed += member->agent.fixed;
         sum.copy_ms += member->agent.copy_ms;

@@ -18,19 +18,19 @@ enum member_state {
     MEMBER_STANDBY, /* in the queue, and busy on the CPU */
     MEMBER_WAITING,
     MEMBER_HOLDING,
-    MEMBER_LEAVING, /* has let go or vanished, but the driver may still have its memory */
-    MEMBER_RIDING,  /* thinks that it holds; see homes.h */
+    MEMBER_RELEASING, /* has let go or vanished, but the driver may still have its memory */
+    MEMBER_DELEGATED, /* thinks that it holds; see placement.h */
 };
 
-enum seat_state {
-    SEAT_NONE,
-    SEAT_WANTED,
-    SEAT_TAKEN
+enum admission_state {
+    ADMISSION_NONE,
+    ADMISSION_WANTED,
+    ADMISSION_GIVEN
 };
 
-/* A launcher's leave to start its job without a GPU; see seats.h. */
-struct seat {
-    enum seat_state state;
+/* A launcher's leave to start its job without a GPU; see admission.h. */
+struct admission_entry {
+    enum admission_state state;
     enum host_verdict verdict; /* why it waits */
     size_t place;
     unsigned turn; /* how many of its user's jobs have a seat, or are before it */
@@ -53,7 +53,7 @@ struct seat {
 
 /* What the broker knows of the process that an agent speaks for. */
 struct agent {
-    /* For swaps.h. */
+    /* For suspend.h. */
     bool swaps;
     bool known; /* it has told its usage, which follows */
     uint64_t memory;
@@ -61,17 +61,17 @@ struct agent {
     int64_t copy_ms;
     uint64_t obstacle;
     bool idle;
-    bool parked;
-    bool parking;    /* it has been told to, and has not answered */
+    bool suspended;
+    bool suspending; /* it has been told to, and has not answered */
     int64_t idle_ms; /* as it was last told */
 
     uint64_t cap; /* for resizes.h: the one that it has in force */
 
-    /* For paces.h. */
+    /* For pacing.h. */
     enum pace_work work;
     bool measured;
     unsigned load; /* percent */
-    enum pace_order order;
+    enum pace_order command;
     int batch_ms;
 
     GQueue *list; /* that it is in, while it is connected */
@@ -85,7 +85,7 @@ struct member {
     enum member_state state;
     struct sched_request request;
     uint64_t peak; /* of its allocations, as it last reported */
-    struct seat seat;
+    struct admission_entry admission;
     struct agent agent;
 
     uid_t uid;
@@ -114,7 +114,7 @@ struct member {
     bool wants_back;           /* it has joined the queue again meanwhile */
 
     GList job_link;
-    GList leaving_link;
+    GList releasing_link;
 };
 
 /* What `status` calls a job's state. */
@@ -150,11 +150,11 @@ struct job {
     struct account *account; /* see accounts.h */
     GQueue members;
 
-    uint64_t founder;            /* the member that began it, whose terms these are */
-    bool begun;                  /* the scheduler knows of it */
-    bool returned;               /* it began under an earlier broker */
-    enum job_phase booked_phase; /* as the last broker left it */
-    int64_t booked_stamp;        /* of the place in the queue that it is coming back to */
+    uint64_t leader;            /* the member that began it, whose terms these are */
+    bool begun;                 /* the scheduler knows of it */
+    bool returned;              /* it began under an earlier broker */
+    enum job_phase saved_phase; /* as the last broker left it */
+    int64_t saved_stamp;        /* of the place in the queue that it is coming back to */
     struct job_outcome outcome;
     uint64_t command;
     enum wire_priority priority;
@@ -179,10 +179,10 @@ struct job {
     int64_t active_at;   /* nanoseconds; the latest of its tenants', which may have ended since */
 
     /* If it swaps. */
-    gpu_set home; /* as last set; job_home() says whether it still is */
+    gpu_set assigned; /* as last set; job_assigned_gpu() says whether it still is */
     struct demand demand;
-    bool in_lobby;
-    int64_t parking_since;     /* milliseconds; when it was last told to park */
+    bool awaits_context;
+    int64_t suspending_since;  /* milliseconds; when it was last told to park */
     int64_t ask_again_at;      /* after it has declined */
     int64_t retry_ms;          /* which doubles each time that it does */
     const char *stays_because; /* while it holds its GPU */
@@ -195,11 +195,11 @@ struct job {
 
 struct jobs {
     GQueue all; /* oldest first */
-    GQueue leaving;
+    GQueue releasing;
     /* Of agents that are connected, oldest first. A lobby has those that wait to come to its GPU
      * for the first time. They have nothing to park or to pace, and there may be thousands. */
     GQueue agents;
-    GQueue lobbies[GPU_MAX];
+    GQueue context_waiters[GPU_MAX];
     unsigned agent_count;
     GHashTable *by_id;
     GHashTable *by_key;
@@ -260,7 +260,7 @@ struct member *job_member(const struct job *job, enum member_state state);
 bool job_has_absent_member(const struct job *job);
 
 /* Its seat, while it waits for one. */
-const struct seat *job_wanted_seat(const struct job *job);
+const struct admission_entry *job_pending_admission(const struct job *job);
 
 enum sched_priority job_priority(const struct job *job);
 
@@ -271,13 +271,13 @@ void job_fill_request(const struct job *job, struct sched_request *request);
 bool job_can_move(const struct job *job);
 
 bool job_swaps(const struct job *job);
-gpu_set job_home(const struct job *job);
-bool job_is_parking(const struct job *job);
+gpu_set job_assigned_gpu(const struct job *job);
+bool job_is_suspending(const struct job *job);
 
 /* The sum of its agents' usages. */
 struct job_footprint {
     bool known;
-    bool parked;
+    bool suspended;
     uint64_t memory;
     uint64_t fixed;
     int64_t copy_ms;

@@ -5,31 +5,31 @@
 #define EXACT_PLACES 32
 #define ROUGH_BITS 2 /* so a later place is told twice on the way to its half */
 
-const char *standing_reason(const struct broker *broker, const struct job *job)
+const char *job_reason(const struct broker *broker, const struct job *job)
 {
-    if (broker->calling_roll && sched_ticket(broker->sched, job->id).state == SCHED_QUEUED)
+    if (broker->registering && sched_ticket(broker->sched, job->id).state == SCHED_QUEUED)
         return "the broker has just started, and is waiting for the queue to come back";
     return sched_reason_words(sched_reason(broker->sched, job->id));
 }
 
-const char *standing_why_asked(const struct broker *broker, const struct job *job)
+const char *job_why_asked(const struct broker *broker, const struct job *job)
 {
     return sched_ticket(broker->sched, job->id).asked ? sched_move_off_words(job->asked_because)
                                                       : NULL;
 }
 
-enum job_phase standing_phase(const struct broker *broker, const struct job *job)
+enum job_phase job_phase(const struct broker *broker, const struct job *job)
 {
     enum sched_state state = sched_ticket(broker->sched, job->id).state;
 
     if (state == SCHED_GRANTED)
         return JOB_ON_GPU;
-    if (job_footprint(job).parked)
+    if (job_footprint(job).suspended)
         return JOB_SWAPPED;
-    if (job_member(job, MEMBER_WAITING) || job_wanted_seat(job))
+    if (job_member(job, MEMBER_WAITING) || job_pending_admission(job))
         return JOB_WAITING;
-    if (state == SCHED_ABSENT && job->booked_phase && job_has_absent_member(job))
-        return job->booked_phase;
+    if (state == SCHED_ABSENT && job->saved_phase && job_has_absent_member(job))
+        return job->saved_phase;
     return state != SCHED_ABSENT || job->on_cpu ? JOB_ON_CPU : JOB_IDLE;
 }
 
@@ -60,7 +60,7 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
                          uint64_t share)
 {
     g_autofree char *names = cards_describe(gpus);
-    const char *why = member->request.movable ? standing_why_asked(broker, member->job) : NULL;
+    const char *why = member->request.movable ? job_why_asked(broker, member->job) : NULL;
     g_autofree char *text = why ? g_strdup_printf("asked to move off %s: %s", names, why)
                                 : g_strdup_printf("holding %s", names);
     char uuids[GPU_LIST_SIZE];
@@ -70,7 +70,7 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
     cards_pci_indices(&broker->cards, member->same_view ? gpus : 0, indices);
     answer(member, (struct wire_message){
                        .standing = WIRE_GRANTED,
-                       .stay = member->state == MEMBER_RIDING || member->job->pinned ||
+                       .stay = member->state == MEMBER_DELEGATED || member->job->pinned ||
                                is_held_by_launcher(member->job),
                        .move_off = why != NULL,
                        .memory = share,
@@ -80,7 +80,7 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
                    });
 }
 
-void standing_tell_offered(struct member *member, gpu_set gpus)
+void notify_offered(struct member *member, gpu_set gpus)
 {
     g_autofree char *names = cards_describe(gpus);
     g_autofree char *text = g_strdup_printf("offered %s", names);
@@ -94,37 +94,37 @@ static void tell_queued(const struct broker *broker, struct member *member,
     const struct job *job = member->job;
     g_autofree char *text = g_strdup_printf("waiting for %s, number %zu in the queue: %s",
                                             demand_describe(ticket->request.demand).text,
-                                            job->place, standing_reason(broker, job));
+                                            job->place, job_reason(broker, job));
 
     answer(member,
            (struct wire_message){
                .standing = WIRE_QUEUED, .place = job->place, .ping = ticket->pinged, .text = text});
 }
 
-void standing_tell(const struct broker *broker, struct member *member)
+void notify_member(const struct broker *broker, struct member *member)
 {
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
     gpu_set gpus = ticket.gpus & member->request.eligible;
 
-    if (member->state == MEMBER_IDLE || (member->state == MEMBER_LEAVING && !member->wants_back))
+    if (member->state == MEMBER_IDLE || (member->state == MEMBER_RELEASING && !member->wants_back))
         answer(member, (struct wire_message){.standing = WIRE_IDLE});
     else if (member->state == MEMBER_HOLDING)
         tell_granted(broker, member, gpus, ticket.whole ? 0 : ticket.memory);
-    else if (member->state == MEMBER_RIDING)
-        tell_granted(broker, member, member->job->home, 0);
+    else if (member->state == MEMBER_DELEGATED)
+        tell_granted(broker, member, member->job->assigned, 0);
     else if (ticket.state == SCHED_ABSENT)
         answer(member, (struct wire_message){.standing = WIRE_QUEUED,
-                                             .text = "waiting for its GPU: " STANDING_IN_LOBBY});
+                                             .text = "waiting for its GPU: " NOTIFY_CONTEXT_WAIT});
     else if (ticket.state == SCHED_GRANTED && member->state == MEMBER_WAITING)
         answer(member, (struct wire_message){.standing = WIRE_QUEUED,
                                              .text = "waiting for its job to be swapped out"});
     else if (ticket.state == SCHED_QUEUED)
         tell_queued(broker, member, &ticket);
     else
-        standing_tell_offered(member, gpus);
+        notify_offered(member, gpus);
 }
 
-void standing_tell_cap(const struct broker *broker, struct member *member)
+void notify_cap(const struct broker *broker, struct member *member)
 {
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
     uint64_t cap = ticket.whole ? UINT64_MAX : ticket.memory;
@@ -136,39 +136,39 @@ void standing_tell_cap(const struct broker *broker, struct member *member)
                                            .memory = ticket.state == SCHED_GRANTED ? cap : 0});
 }
 
-void standing_tell_eligible(const struct broker *broker, struct member *member, gpu_set gpus)
+void notify_eligible(const struct broker *broker, struct member *member, gpu_set gpus)
 {
     char uuids[GPU_LIST_SIZE];
 
     cards_uuids(&broker->cards, gpus, uuids);
     answer(member, (struct wire_message){
-                       .standing = WIRE_IDLE, .gpus = uuids, .threads = member->seat.threads});
+                       .standing = WIRE_IDLE, .gpus = uuids, .threads = member->admission.threads});
 }
 
-const char *standing_seat_reason(const struct seat *seat)
+const char *notify_admission_reason(const struct admission_entry *entry)
 {
-    if (seat->verdict == HOST_NO_MEMORY)
+    if (entry->verdict == HOST_NO_MEMORY)
         return "jobs without a GPU have all the memory that they may";
-    return seat->verdict == HOST_NO_CORES ? "jobs without a GPU have all the cores that they may"
-                                          : "an earlier job is first";
+    return entry->verdict == HOST_NO_CORES ? "jobs without a GPU have all the cores that they may"
+                                           : "an earlier job is first";
 }
 
-void standing_tell_unseated(struct member *launcher)
+void notify_pending(struct member *launcher)
 {
-    const struct seat *seat = &launcher->seat;
+    const struct admission_entry *entry = &launcher->admission;
     g_autofree char *text = g_strdup_printf("waiting for room to start, number %zu in line: %s",
-                                            seat->place, standing_seat_reason(seat));
+                                            entry->place, notify_admission_reason(entry));
 
     answer(launcher,
-           (struct wire_message){.standing = WIRE_QUEUED, .place = seat->place, .text = text});
+           (struct wire_message){.standing = WIRE_QUEUED, .place = entry->place, .text = text});
 }
 
-void standing_refuse(struct member *member, enum wire_standing how, const char *why)
+void notify_refusal(struct member *member, enum wire_standing how, const char *why)
 {
     answer(member, (struct wire_message){.standing = how, .text = why});
 }
 
-void standing_refuse_beyond_grant(const struct broker *broker, struct member *member)
+void notify_beyond_grant(const struct broker *broker, struct member *member)
 {
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
     g_autofree char *names = cards_describe(ticket.gpus);
@@ -177,7 +177,7 @@ void standing_refuse_beyond_grant(const struct broker *broker, struct member *me
         "for more when you start the job",
         member->job->id, demand_describe(ticket.request.demand).text, names);
 
-    standing_refuse(member, WIRE_REFUSED, why);
+    notify_refusal(member, WIRE_REFUSED, why);
 }
 
 static size_t roughly(size_t place)
@@ -187,7 +187,7 @@ static size_t roughly(size_t place)
     return place >> dropped << dropped;
 }
 
-bool standing_is_news(size_t old_place, size_t place)
+bool notify_is_news(size_t old_place, size_t place)
 {
     return roughly(old_place) != roughly(place);
 }
@@ -198,7 +198,7 @@ static void note_place(uint64_t id, size_t place, void *context)
     struct job *job = jobs_find(&broker->jobs, id);
     struct member *member;
     bool foreign = sched_reason(broker->sched, id) == SCHED_FOREIGN;
-    bool is_news = standing_is_news(job->place, place) || job->behind_foreign != foreign;
+    bool is_news = notify_is_news(job->place, place) || job->behind_foreign != foreign;
 
     job->behind_foreign = foreign;
     job->place = place;
@@ -209,11 +209,11 @@ static void note_place(uint64_t id, size_t place, void *context)
 
         /* News for a client that is not reading would only pile up. */
         if (queued && member->connection && !connection_is_behind(member->connection))
-            standing_tell(broker, member);
+            notify_member(broker, member);
     }
 }
 
-void standing_recount(struct broker *broker)
+void notify_recount(struct broker *broker)
 {
     sched_visit_queue(broker->sched, note_place, broker);
 }

@@ -4,9 +4,10 @@
 
 #include "broker/base/log.h"
 
-bool endings_order(struct broker *broker, struct job *job, enum wire_ending why, const char *words)
+bool outcome_end_job(struct broker *broker, struct job *job, enum wire_ending why,
+                     const char *words)
 {
-    struct wire_message order = {.type = WIRE_END, .ending = why, .text = words};
+    struct wire_message command = {.type = WIRE_END, .ending = why, .text = words};
     const struct member *member;
     bool told = false;
 
@@ -14,10 +15,10 @@ bool endings_order(struct broker *broker, struct job *job, enum wire_ending why,
     job->outcome.ending = why;
     QUEUE_FOREACH (member, &job->members) {
         if (member->launcher && member->connection) {
-            connection_send(member->connection, &order);
+            connection_send(member->connection, &command);
             told = true;
             /* Any other is below its keeper. */
-            if (member->id == job->founder)
+            if (member->id == job->leader)
                 break;
         }
     }
@@ -25,7 +26,7 @@ bool endings_order(struct broker *broker, struct job *job, enum wire_ending why,
     return told;
 }
 
-void endings_repeat(const struct member *member)
+void outcome_repeat_ending(const struct member *member)
 {
     enum wire_ending why = member->job->outcome.ending;
 

@@ -5,9 +5,10 @@
 #include "broker/state.h"
 
 /* `words` are for the job's standard error. Returns whether any launcher of it could be told. */
-bool endings_order(struct broker *broker, struct job *job, enum wire_ending why, const char *words);
+bool outcome_end_job(struct broker *broker, struct job *job, enum wire_ending why,
+                     const char *words);
 
 /* For a member that may have been absent when its job was told. */
-void endings_repeat(const struct member *member);
+void outcome_repeat_ending(const struct member *member);
 
 #endif

@@ -2,7 +2,7 @@
 
 static bool has_gpus(const struct member *member)
 {
-    return member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING;
+    return member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING;
 }
 
 static int rank(const struct member *member)
@@ -55,7 +55,7 @@ void owners_close(struct owners *owners)
     g_ptr_array_unref(owners->unseen);
 }
 
-void owners_trace(const struct owners *owners, struct process process, struct occupant *occupant)
+void owners_trace(const struct owners *owners, struct process process, struct gpu_process *entry)
 {
     bool found = false;
 
@@ -66,25 +66,25 @@ void owners_trace(const struct owners *owners, struct process process, struct oc
                          process_is_same(member->keeper, process.id) ||
                          process_is_same(member->program, process.id)))
             continue;
-        occupant->tie = TIE_DESCENT;
+        entry->tie = TIE_DESCENT;
         if (!found)
-            occupant->job = member->job->id;
+            entry->job = member->job->id;
         if (!found && !member->launcher)
-            occupant->asker = process.id;
+            entry->asker = process.id;
         if (member->launcher) {
-            occupant->launcher = member->id;
+            entry->launcher = member->id;
             return;
         }
         found = true;
     } while (process_ascend(&process));
 }
 
-void owners_trace_missing(const struct owners *owners, struct occupant *occupant)
+void owners_trace_missing(const struct owners *owners, struct gpu_process *entry)
 {
-    const struct member *member = member_with_pid(owners, occupant->id.pid);
+    const struct member *member = member_with_pid(owners, entry->id.pid);
 
     if (member)
-        occupant->job = member->job->id;
+        entry->job = member->job->id;
 }
 
 static bool is_granted(const struct owners *owners, const struct job *job, int gpu)
@@ -101,18 +101,18 @@ static uint64_t start_of(const struct member *launcher)
 
 /* One whose leaving has been looked into has no program left that could start anything. */
 static bool could_have_started(const struct owners *owners, const struct member *launcher,
-                               const struct occupant *occupant)
+                               const struct gpu_process *entry)
 {
-    const struct container *container = &occupant->container;
+    const struct container *container = &entry->container;
 
-    return is_granted(owners, launcher->job, occupant->gpu) &&
+    return is_granted(owners, launcher->job, entry->gpu) &&
            (launcher->state == MEMBER_HOLDING || !launcher->blocker.pid) &&
            start_of(launcher) <= container->root.started &&
            (container->starter == 0 || container->starter == launcher->job->uid);
 }
 
 /* A job with nothing on a GPU yet is the likelier, and then the one that began last. */
-static uint64_t likelihood(const struct member *launcher, const struct occupant *others,
+static uint64_t likelihood(const struct member *launcher, const struct gpu_process *others,
                            size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -122,32 +122,33 @@ static uint64_t likelihood(const struct member *launcher, const struct occupant 
     return start_of(launcher) | UINT64_C(1) << 63;
 }
 
-static bool follow_sibling(struct occupant *occupant, const struct occupant *others, size_t count)
+static bool follow_sibling(struct gpu_process *entry, const struct gpu_process *others,
+                           size_t count)
 {
-    for (const struct occupant *other = others; other < others + count; other++) {
+    for (const struct gpu_process *other = others; other < others + count; other++) {
         if ((other->tie == TIE_CONTAINER || other->tie == TIE_GUESS) &&
-            process_is_same(other->container.root, occupant->container.root)) {
-            occupant->tie = other->tie;
-            occupant->job = other->job;
-            occupant->launcher = other->launcher;
+            process_is_same(other->container.root, entry->container.root)) {
+            entry->tie = other->tie;
+            entry->job = other->job;
+            entry->launcher = other->launcher;
             return true;
         }
     }
     return false;
 }
 
-void owners_trace_container(const struct owners *owners, struct occupant *occupant,
-                            const struct occupant *others, size_t count)
+void owners_trace_container(const struct owners *owners, struct gpu_process *entry,
+                            const struct gpu_process *others, size_t count)
 {
     const struct member *best = NULL;
     bool rivals = false;
 
-    if (!occupant->container.root.pid || follow_sibling(occupant, others, count))
+    if (!entry->container.root.pid || follow_sibling(entry, others, count))
         return;
     for (unsigned i = 0; i < owners->holders->len; i++) {
         const struct member *launcher = owners->holders->pdata[i];
 
-        if (!could_have_started(owners, launcher, occupant))
+        if (!could_have_started(owners, launcher, entry))
             continue;
         rivals |= best && best->job != launcher->job;
         if (!best || likelihood(launcher, others, count) > likelihood(best, others, count))
@@ -155,47 +156,47 @@ void owners_trace_container(const struct owners *owners, struct occupant *occupa
     }
     if (!best)
         return;
-    occupant->tie = rivals ? TIE_GUESS : TIE_CONTAINER;
-    occupant->job = best->job->id;
-    occupant->launcher = best->id;
+    entry->tie = rivals ? TIE_GUESS : TIE_CONTAINER;
+    entry->job = best->job->id;
+    entry->launcher = best->id;
 }
 
 /* What the occupant would be, if it were this job's. Once the job is leaving, it must either be
  * gone or count as foreign, and either way the GPU waits for it. */
-static enum occupant_kind kind_under(const struct owners *owners, const struct job *job,
-                                     const struct occupant *occupant)
+static enum gpu_process_kind kind_under(const struct owners *owners, const struct job *job,
+                                        const struct gpu_process *entry)
 {
-    bool known = occupant->tie == TIE_TIMING;
-    bool came_later = occupant->first_seen / 1000000 >= job->granted_at;
+    bool known = entry->tie == TIE_TIMING;
+    bool came_later = entry->first_seen / 1000000 >= job->granted_at;
 
-    if (!(known || came_later) || job_member(job, MEMBER_LEAVING))
-        return OCCUPANT_FOREIGN;
-    if (is_granted(owners, job, occupant->gpu))
-        return OCCUPANT_TENANT;
-    return gpu_set_has(job->visited, occupant->gpu) &&
-                   (known || occupant->first_seen < job->released_at + ACTIVITY_LAG_NS)
-               ? OCCUPANT_RESIDENT
-               : OCCUPANT_FOREIGN;
+    if (!(known || came_later) || job_member(job, MEMBER_RELEASING))
+        return GPU_PROCESS_FOREIGN;
+    if (is_granted(owners, job, entry->gpu))
+        return GPU_PROCESS_HOLDER;
+    return gpu_set_has(job->visited, entry->gpu) &&
+                   (known || entry->first_seen < job->released_at + ACTIVITY_LAG_NS)
+               ? GPU_PROCESS_RESIDENT
+               : GPU_PROCESS_FOREIGN;
 }
 
-enum occupant_kind owners_presume(const struct owners *owners, struct occupant *occupant)
+enum gpu_process_kind owners_presume(const struct owners *owners, struct gpu_process *entry)
 {
-    enum occupant_kind kind = OCCUPANT_FOREIGN;
+    enum gpu_process_kind kind = GPU_PROCESS_FOREIGN;
     uint64_t owner = 0;
     bool rivals = false;
 
     for (unsigned i = 0; i < owners->unseen->len; i++) {
         const struct job *job = ((const struct member *)owners->unseen->pdata[i])->job;
-        enum occupant_kind own = kind_under(owners, job, occupant);
+        enum gpu_process_kind own = kind_under(owners, job, entry);
 
-        if (own == OCCUPANT_FOREIGN)
+        if (own == GPU_PROCESS_FOREIGN)
             continue;
         rivals |= owner && owner != job->id;
         owner = job->id;
-        if (kind != OCCUPANT_TENANT)
+        if (kind != GPU_PROCESS_HOLDER)
             kind = own;
     }
-    occupant->tie = owner ? TIE_TIMING : TIE_DESCENT;
-    occupant->job = rivals ? 0 : owner;
+    entry->tie = owner ? TIE_TIMING : TIE_DESCENT;
+    entry->job = rivals ? 0 : owner;
     return kind;
 }

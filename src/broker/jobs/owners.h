@@ -18,13 +18,13 @@ void owners_close(struct owners *owners);
 
 /* The next three say whose the occupant is, if they can. An orphan has no member above it any more,
  * and stays whose it was. */
-void owners_trace(const struct owners *owners, struct process process, struct occupant *occupant);
-void owners_trace_missing(const struct owners *owners, struct occupant *occupant);
-void owners_trace_container(const struct owners *owners, struct occupant *occupant,
-                            const struct occupant *others, size_t count);
+void owners_trace(const struct owners *owners, struct process process, struct gpu_process *entry);
+void owners_trace_missing(const struct owners *owners, struct gpu_process *entry);
+void owners_trace_container(const struct owners *owners, struct gpu_process *entry,
+                            const struct gpu_process *others, size_t count);
 
-/* For one that is tied to no job, or only by timing. Returns OCCUPANT_FOREIGN unless it may be a
+/* For one that is tied to no job, or only by timing. Returns GPU_PROCESS_FOREIGN unless it may be a
  * process of a job over TCP or in another pid namespace. */
-enum occupant_kind owners_presume(const struct owners *owners, struct occupant *occupant);
+enum gpu_process_kind owners_presume(const struct owners *owners, struct gpu_process *entry);
 
 #endif

@@ -10,15 +10,15 @@
 #define MISSING_GRACE_NS (ASSUMED_RELEASE_MS * INT64_C(1000000))
 
 struct count {
-    struct census *census;
+    struct process_table *table;
     const struct jobs *jobs;
     const struct sched *sched;
     int64_t asked_at;
     struct owners owners;
 };
 
-const struct member *census_mps_member(const struct jobs *jobs, const struct sched *sched, int gpu,
-                                       const struct member *except)
+const struct member *processes_mps_member(const struct jobs *jobs, const struct sched *sched,
+                                          int gpu, const struct member *except)
 {
     const struct job *job;
 
@@ -27,7 +27,7 @@ const struct member *census_mps_member(const struct jobs *jobs, const struct sch
             const struct member *member = link->data;
 
             if (member != except && member->request.club &&
-                (member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING) &&
+                (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING) &&
                 gpu_set_has(sched_ticket(sched, job->id).gpus, gpu))
                 return member;
         }
@@ -37,61 +37,61 @@ const struct member *census_mps_member(const struct jobs *jobs, const struct sch
 
 /* An MPS server is below no job's keeper. Its warden may be killed, so it is remembered. */
 static bool claim_mps_server(const struct count *count, struct process process,
-                             struct occupant *occupant)
+                             struct gpu_process *entry)
 {
     const struct member *member = NULL;
 
-    occupant->mps_server = occupant->mps_server || mps_is_under_warden(process);
-    if (occupant->mps_server)
-        member = census_mps_member(count->jobs, count->sched, occupant->gpu, NULL);
+    entry->mps_server = entry->mps_server || mps_is_under_warden(process);
+    if (entry->mps_server)
+        member = processes_mps_member(count->jobs, count->sched, entry->gpu, NULL);
     if (member)
-        occupant->job = member->job->id;
+        entry->job = member->job->id;
     return member;
 }
 
-static enum occupant_kind kind_of_missing(const struct count *count, struct occupant *occupant)
+static enum gpu_process_kind kind_of_missing(const struct count *count, struct gpu_process *entry)
 {
-    if (!occupant->missing_since)
-        occupant->missing_since = count->asked_at;
-    return occupant->job || count->asked_at - occupant->missing_since < MISSING_GRACE_NS
-               ? OCCUPANT_DEPARTED
-               : OCCUPANT_FOREIGN;
+    if (!entry->missing_since)
+        entry->missing_since = count->asked_at;
+    return entry->job || count->asked_at - entry->missing_since < MISSING_GRACE_NS
+               ? GPU_PROCESS_ENDED
+               : GPU_PROCESS_FOREIGN;
 }
 
-static enum occupant_kind kind_of_member(const struct count *count, const struct job *job,
-                                         struct occupant *occupant)
+static enum gpu_process_kind kind_of_member(const struct count *count, const struct job *job,
+                                            struct gpu_process *entry)
 {
     struct sched_ticket ticket = sched_ticket(count->sched, job->id);
 
     /* A figure from before the job's release is not that of a bare context. */
-    if ((ticket.state == SCHED_GRANTED && gpu_set_has(ticket.gpus, occupant->gpu)) ||
+    if ((ticket.state == SCHED_GRANTED && gpu_set_has(ticket.gpus, entry->gpu)) ||
         job->released_at > count->asked_at) {
-        occupant->entitled_at = clock_ns();
-        return OCCUPANT_TENANT;
+        entry->entitled_at = clock_ns();
+        return GPU_PROCESS_HOLDER;
     }
-    if (gpu_set_has(job->visited, occupant->gpu))
-        occupant->entitled_at = MAX(occupant->entitled_at, job->released_at);
-    return OCCUPANT_RESIDENT;
+    if (gpu_set_has(job->visited, entry->gpu))
+        entry->entitled_at = MAX(entry->entitled_at, job->released_at);
+    return GPU_PROCESS_RESIDENT;
 }
 
-void census_note_release(struct census *census, const struct job *job, gpu_set gpus)
+void processes_note_release(struct process_table *table, const struct job *job, gpu_set gpus)
 {
     const struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
         if (!member->launcher)
-            census->releases[census->release_count++ % CENSUS_RELEASES] =
-                (struct census_release){member->peer, gpus, clock_ns()};
+            table->releases[table->release_count++ % PROCESSES_RELEASES] =
+                (struct processes_release){member->peer, gpus, clock_ns()};
     }
 }
 
 /* Returns 0 if it has not, or not lately. */
-static int64_t when_released(const struct census *census, struct process_id process, int gpu)
+static int64_t when_released(const struct process_table *table, struct process_id process, int gpu)
 {
     int64_t latest = 0;
 
-    for (size_t i = 0; i < CENSUS_RELEASES; i++) {
-        const struct census_release *release = &census->releases[i];
+    for (size_t i = 0; i < PROCESSES_RELEASES; i++) {
+        const struct processes_release *release = &table->releases[i];
 
         if (process_is_same(release->process, process) && gpu_set_has(release->gpus, gpu))
             latest = MAX(latest, release->at);
@@ -99,72 +99,71 @@ static int64_t when_released(const struct census *census, struct process_id proc
     return latest;
 }
 
-static enum occupant_kind kind_of_living(const struct count *count, struct occupant *occupant)
+static enum gpu_process_kind kind_of_living(const struct count *count, struct gpu_process *entry)
 {
-    const struct job *job = jobs_find(count->jobs, occupant->job);
+    const struct job *job = jobs_find(count->jobs, entry->job);
 
     if (job)
-        return kind_of_member(count, job, occupant);
+        return kind_of_member(count, job, entry);
     /* Such as doctor's, whose job does not ask for MPS. */
-    if (occupant->mps_server && sched_tenants(count->sched, occupant->gpu)) {
-        occupant->entitled_at = clock_ns();
-        return OCCUPANT_TENANT;
+    if (entry->mps_server && sched_tenants(count->sched, entry->gpu)) {
+        entry->entitled_at = clock_ns();
+        return GPU_PROCESS_HOLDER;
     }
-    occupant->entitled_at =
-        MAX(occupant->entitled_at, when_released(count->census, occupant->id, occupant->gpu));
+    entry->entitled_at =
+        MAX(entry->entitled_at, when_released(count->table, entry->id, entry->gpu));
     /* Its job has just ended, and may have had the GPU to the last. */
-    if (occupant->job && occupant->kind != OCCUPANT_FOREIGN && !occupant_has_strayed(occupant))
-        occupant->entitled_at = clock_ns();
-    return OCCUPANT_FOREIGN;
+    if (entry->job && entry->kind != GPU_PROCESS_FOREIGN && !gpu_process_ran_ungranted(entry))
+        entry->entitled_at = clock_ns();
+    return GPU_PROCESS_FOREIGN;
 }
 
-static enum occupant_kind kind_by_timing(const struct count *count, struct occupant *occupant)
+static enum gpu_process_kind kind_by_timing(const struct count *count, struct gpu_process *entry)
 {
-    bool was_presumed = occupant->tie == TIE_TIMING;
-    enum occupant_kind kind = owners_presume(&count->owners, occupant);
-    const struct job *job = jobs_find(count->jobs, occupant->job);
+    bool was_presumed = entry->tie == TIE_TIMING;
+    enum gpu_process_kind kind = owners_presume(&count->owners, entry);
+    const struct job *job = jobs_find(count->jobs, entry->job);
 
     if (job)
-        return kind_of_member(count, job, occupant);
-    if (kind == OCCUPANT_TENANT)
-        occupant->entitled_at = clock_ns();
+        return kind_of_member(count, job, entry);
+    if (kind == GPU_PROCESS_HOLDER)
+        entry->entitled_at = clock_ns();
     /* It may never have been any job's. */
-    if (kind == OCCUPANT_FOREIGN && was_presumed)
-        occupant->entitled_at = 0;
+    if (kind == GPU_PROCESS_FOREIGN && was_presumed)
+        entry->entitled_at = 0;
     return kind;
 }
 
 /* `process` is NULL if it is missing. */
-static enum occupant_kind kind_of(const struct count *count, struct occupant *occupant,
-                                  const struct process *process)
+static enum gpu_process_kind kind_of(const struct count *count, struct gpu_process *entry,
+                                     const struct process *process)
 {
-    bool unclaimed = !occupant->job && occupant->computes && !occupant->mps_server;
-    enum occupant_kind kind = unclaimed || occupant->tie == TIE_TIMING
-                                  ? kind_by_timing(count, occupant)
-                                  : OCCUPANT_FOREIGN;
+    bool unclaimed = !entry->job && entry->computes && !entry->mps_server;
+    enum gpu_process_kind kind =
+        unclaimed || entry->tie == TIE_TIMING ? kind_by_timing(count, entry) : GPU_PROCESS_FOREIGN;
 
-    if (kind != OCCUPANT_FOREIGN)
+    if (kind != GPU_PROCESS_FOREIGN)
         return kind;
     if (!process)
-        return kind_of_missing(count, occupant);
-    return process->ended ? OCCUPANT_DEPARTED : kind_of_living(count, occupant);
+        return kind_of_missing(count, entry);
+    return process->ended ? GPU_PROCESS_ENDED : kind_of_living(count, entry);
 }
 
 /* What the last census knew of the process, whose start time is 0 if it is missing now. */
-static struct occupant recall(const struct census *census, struct process process, int gpu)
+static struct gpu_process recall(const struct process_table *table, struct process process, int gpu)
 {
     struct process_id id = process.id;
     int64_t now = clock_ns();
 
-    for (size_t i = 0; i < census->count; i++) {
-        const struct occupant *earlier = &census->occupants[i];
+    for (size_t i = 0; i < table->count; i++) {
+        const struct gpu_process *earlier = &table->entries[i];
 
         if (earlier->gpu == gpu && earlier->id.pid == id.pid &&
             (!id.started || id.started == earlier->id.started))
             return *earlier;
     }
-    return (struct occupant){
-        .kind = OCCUPANT_FOREIGN,
+    return (struct gpu_process){
+        .kind = GPU_PROCESS_FOREIGN,
         .id = id,
         .uid = CONNECTION_NO_UID,
         .container = container_of(process),
@@ -176,23 +175,23 @@ static struct occupant recall(const struct census *census, struct process proces
 
 /* Finds whose the process is by descent. Returns false if it is missing. */
 static bool identify(const struct count *count, const struct survey_process *listed,
-                     struct process *process, struct occupant *occupant)
+                     struct process *process, struct gpu_process *entry)
 {
     bool readable = process_read(listed->pid, process) == 0;
 
-    *occupant = recall(count->census, *process, listed->gpu);
-    occupant->memory = listed->memory;
-    occupant->computes = listed->computes;
+    *entry = recall(count->table, *process, listed->gpu);
+    entry->memory = listed->memory;
+    entry->computes = listed->computes;
     if (!readable && !process_exists(listed->pid)) {
-        owners_trace_missing(&count->owners, occupant);
+        owners_trace_missing(&count->owners, entry);
         return false;
     }
     if (readable) {
-        occupant->uid = process->uid;
-        g_strlcpy(occupant->name, process->name, sizeof occupant->name);
+        entry->uid = process->uid;
+        g_strlcpy(entry->name, process->name, sizeof entry->name);
     }
-    if (!claim_mps_server(count, *process, occupant))
-        owners_trace(&count->owners, *process, occupant);
+    if (!claim_mps_server(count, *process, entry))
+        owners_trace(&count->owners, *process, entry);
     return true;
 }
 
@@ -205,8 +204,8 @@ static void add_listed(struct count *count, const struct survey *survey, GArray 
 
     g_array_set_size(next, first + (unsigned)survey->process_count);
 
-    struct occupant *all = &g_array_index(next, struct occupant, 0);
-    struct occupant *listed = all + first;
+    struct gpu_process *all = &g_array_index(next, struct gpu_process, 0);
+    struct gpu_process *listed = all + first;
 
     for (int i = 0; i < survey->process_count; i++)
         present[i] = identify(count, &survey->processes[i], &processes[i], &listed[i]);
@@ -218,15 +217,15 @@ static void add_listed(struct count *count, const struct survey *survey, GArray 
 }
 
 /* Whether its work could be that of any job on its GPU. */
-static bool may_work_for_others(const struct occupant *occupant)
+static bool may_work_for_others(const struct gpu_process *entry)
 {
-    return occupant->computes && (occupant->mps_server || occupant->kind == OCCUPANT_FOREIGN ||
-                                  occupant->tie == TIE_GUESS || occupant->tie == TIE_TIMING);
+    return entry->computes && (entry->mps_server || entry->kind == GPU_PROCESS_FOREIGN ||
+                               entry->tie == TIE_GUESS || entry->tie == TIE_TIMING);
 }
 
 /* `listed` are in the survey's order. */
 static void note_sample(struct gpu_activity *gpu, const struct survey *survey, int index,
-                        struct occupant *listed)
+                        struct gpu_process *listed)
 {
     struct activity_sample sample = activity_take_sample(gpu, survey, index, clock_ns());
 
@@ -238,76 +237,76 @@ static void note_sample(struct gpu_activity *gpu, const struct survey *survey, i
     }
 }
 
-static void credit_jobs(const struct census *census, const struct jobs *jobs)
+static void credit_jobs(const struct process_table *table, const struct jobs *jobs)
 {
-    for (size_t i = 0; i < census->count; i++) {
-        const struct occupant *occupant = &census->occupants[i];
-        struct job *job = jobs_find(jobs, occupant->job);
+    for (size_t i = 0; i < table->count; i++) {
+        const struct gpu_process *entry = &table->entries[i];
+        struct job *job = jobs_find(jobs, entry->job);
 
-        if (job && occupant->kind != OCCUPANT_RESIDENT)
-            job->active_at = MAX(job->active_at, occupant->activity.active_at);
+        if (job && entry->kind != GPU_PROCESS_RESIDENT)
+            job->active_at = MAX(job->active_at, entry->activity.active_at);
     }
 }
 
-void census_update(struct census *census, const struct survey *survey, gpu_set gpus,
-                   int64_t asked_at, const struct jobs *jobs, const struct sched *sched)
+void processes_update(struct process_table *table, const struct survey *survey, gpu_set gpus,
+                      int64_t asked_at, const struct jobs *jobs, const struct sched *sched)
 {
-    struct count count = {.census = census, .jobs = jobs, .sched = sched, .asked_at = asked_at};
-    GArray *next = g_array_sized_new(FALSE, FALSE, sizeof(struct occupant), 1);
+    struct count count = {.table = table, .jobs = jobs, .sched = sched, .asked_at = asked_at};
+    GArray *next = g_array_sized_new(FALSE, FALSE, sizeof(struct gpu_process), 1);
 
-    for (size_t i = 0; i < census->count; i++) {
-        if (!gpu_set_has(gpus, census->occupants[i].gpu))
-            g_array_append_val(next, census->occupants[i]);
+    for (size_t i = 0; i < table->count; i++) {
+        if (!gpu_set_has(gpus, table->entries[i].gpu))
+            g_array_append_val(next, table->entries[i]);
     }
     if (survey->process_count) {
         owners_open(&count.owners, jobs, sched);
         add_listed(&count, survey, next);
         owners_close(&count.owners);
     }
-    g_free(census->occupants);
-    census->count = next->len;
-    census->occupants = (struct occupant *)g_array_free(next, FALSE);
+    g_free(table->entries);
+    table->count = next->len;
+    table->entries = (struct gpu_process *)g_array_free(next, FALSE);
     GPU_SET_FOREACH (index, gpus) {
         if (sched_tenants(sched, index))
-            census->gpus[index].granted_at = clock_ns();
+            table->gpus[index].granted_at = clock_ns();
         if (gpu_set_has(survey->sampled, index))
-            note_sample(&census->gpus[index], survey, index,
-                        census->occupants + census->count - survey->process_count);
+            note_sample(&table->gpus[index], survey, index,
+                        table->entries + table->count - survey->process_count);
     }
-    credit_jobs(census, jobs);
+    credit_jobs(table, jobs);
 }
 
-void census_clear(struct census *census)
+void processes_clear(struct process_table *table)
 {
-    g_free(census->occupants);
-    *census = (struct census){0};
+    g_free(table->entries);
+    *table = (struct process_table){0};
 }
 
-gpu_set census_gpus_with(const struct census *census, enum occupant_kind kind)
+gpu_set processes_gpus_with(const struct process_table *table, enum gpu_process_kind kind)
 {
     gpu_set gpus = 0;
 
-    for (size_t i = 0; i < census->count; i++) {
-        if (census->occupants[i].kind == kind)
-            gpus |= gpu_set_of(census->occupants[i].gpu);
+    for (size_t i = 0; i < table->count; i++) {
+        if (table->entries[i].kind == kind)
+            gpus |= gpu_set_of(table->entries[i].gpu);
     }
     return gpus;
 }
 
-struct residents census_residents(const struct census *census, int gpu, uint64_t job)
+struct residents processes_residents(const struct process_table *table, int gpu, uint64_t job)
 {
     struct residents residents = {0};
 
-    for (size_t i = 0; i < census->count; i++) {
-        const struct occupant *occupant = &census->occupants[i];
+    for (size_t i = 0; i < table->count; i++) {
+        const struct gpu_process *entry = &table->entries[i];
 
-        if (occupant->gpu != gpu)
+        if (entry->gpu != gpu)
             continue;
-        residents.include_job |= occupant->job == job;
-        if (occupant->kind != OCCUPANT_RESIDENT)
+        residents.include_job |= entry->job == job;
+        if (entry->kind != GPU_PROCESS_RESIDENT)
             continue;
-        residents.memory += occupant->memory;
-        residents.largest = MAX(residents.largest, occupant->memory);
+        residents.memory += entry->memory;
+        residents.largest = MAX(residents.largest, entry->memory);
     }
     return residents;
 }

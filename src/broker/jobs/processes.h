@@ -5,37 +5,37 @@
 #include "broker/jobs/gpu_process.h"
 #include "broker/jobs/jobs.h"
 
-#define CENSUS_RELEASES 128
+#define PROCESSES_RELEASES 128
 
 /* A process that has given GPUs back, and may close its handle before any survey has listed it. */
-struct census_release {
+struct processes_release {
     struct process_id process;
     gpu_set gpus;
     int64_t at; /* nanoseconds */
 };
 
-struct census {
-    struct occupant *occupants;
+struct process_table {
+    struct gpu_process *entries;
     size_t count;
     struct gpu_activity gpus[GPU_MAX];
-    struct census_release releases[CENSUS_RELEASES]; /* the latest, in a ring */
+    struct processes_release releases[PROCESSES_RELEASES]; /* the latest, in a ring */
     size_t release_count;
 };
 
 /* Replaces what is known of `gpus` by a survey that was asked for at `asked_at`. */
-void census_update(struct census *census, const struct survey *survey, gpu_set gpus,
-                   int64_t asked_at, const struct jobs *jobs, const struct sched *sched);
-void census_clear(struct census *census);
+void processes_update(struct process_table *table, const struct survey *survey, gpu_set gpus,
+                      int64_t asked_at, const struct jobs *jobs, const struct sched *sched);
+void processes_clear(struct process_table *table);
 
 /* The job is giving these GPUs back. */
-void census_note_release(struct census *census, const struct job *job, gpu_set gpus);
+void processes_note_release(struct process_table *table, const struct job *job, gpu_set gpus);
 
 /* Returns a member other than `except` that has the GPU under MPS, or is leaving it; or NULL. */
-const struct member *census_mps_member(const struct jobs *jobs, const struct sched *sched, int gpu,
-                                       const struct member *except);
+const struct member *processes_mps_member(const struct jobs *jobs, const struct sched *sched,
+                                          int gpu, const struct member *except);
 
 /* The GPUs that have an occupant of this kind. */
-gpu_set census_gpus_with(const struct census *census, enum occupant_kind kind);
+gpu_set processes_gpus_with(const struct process_table *table, enum gpu_process_kind kind);
 
 struct residents {
     uint64_t memory;
@@ -43,6 +43,6 @@ struct residents {
     bool include_job;
 };
 
-struct residents census_residents(const struct census *census, int gpu, uint64_t job);
+struct residents processes_residents(const struct process_table *table, int gpu, uint64_t job);
 
 #endif

@@ -18,32 +18,32 @@ static bool has_vanished(const struct member *member)
     return !member->connection && !member->ended;
 }
 
-static bool belongs_to(const struct occupant *occupant, const struct member *member)
+static bool belongs_to(const struct gpu_process *process, const struct member *member)
 {
-    return member->launcher ? occupant->launcher == member->id
-                            : process_is_same(occupant->asker, member->peer);
+    return member->launcher ? process->launcher == member->id
+                            : process_is_same(process->asker, member->peer);
 }
 
 /* It may have come and been orphaned between two surveys. */
-static bool may_be_orphan_of(const struct occupant *occupant, const struct member *member)
+static bool may_be_orphan_of(const struct gpu_process *process, const struct member *member)
 {
-    bool unclaimed = !occupant->job || (occupant->job == member->job->id && !occupant->asker.pid);
+    bool unclaimed = !process->job || (process->job == member->job->id && !process->asker.pid);
 
-    return unclaimed && occupant->first_seen > member->left_at && member->peer.pid &&
-           occupant->uid == member->job->uid && occupant->id.started >= member->peer.started;
+    return unclaimed && process->first_seen > member->left_at && member->peer.pid &&
+           process->uid == member->job->uid && process->id.started >= member->peer.started;
 }
 
-static bool is_in_the_way(const struct broker *broker, const struct occupant *occupant,
+static bool is_in_the_way(const struct broker *broker, const struct gpu_process *process,
                           const struct member *member)
 {
     /* It ends with the last of those that use it. */
-    if (occupant->mps_server)
+    if (process->mps_server)
         return member->request.club &&
-               !census_mps_member(&broker->jobs, broker->sched, occupant->gpu, member);
-    if (occupant->kind == OCCUPANT_DEPARTED)
-        return !occupant->job || occupant->job == member->job->id;
-    return belongs_to(occupant, member) ||
-           (has_vanished(member) && may_be_orphan_of(occupant, member));
+               !processes_mps_member(&broker->jobs, broker->sched, process->gpu, member);
+    if (process->kind == GPU_PROCESS_ENDED)
+        return !process->job || process->job == member->job->id;
+    return belongs_to(process, member) ||
+           (has_vanished(member) && may_be_orphan_of(process, member));
 }
 
 /* Returns whether something still keeps the member from leaving, and notes what. */
@@ -55,15 +55,15 @@ static bool find_blocker(const struct broker *broker, struct member *member)
     member->blocker = member->launcher ? member->program : member->peer;
     if (has_vanished(member) && process_is_running(member->blocker))
         return true;
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
         /* While NVML is silent, what it last said of ended processes cannot change. */
-        if (!gpu_set_has(gpus, occupant->gpu) ||
-            (broker->watch.stalled && !process_is_running(occupant->id)))
+        if (!gpu_set_has(gpus, process->gpu) ||
+            (broker->watch.stalled && !process_is_running(process->id)))
             continue;
-        member->blocker = occupant->id;
-        if (is_in_the_way(broker, occupant, member))
+        member->blocker = process->id;
+        if (is_in_the_way(broker, process, member))
             return true;
     }
     return false;
@@ -71,15 +71,15 @@ static bool find_blocker(const struct broker *broker, struct member *member)
 
 static void look_again_soon(struct broker *broker)
 {
-    if (broker->jobs.leaving.length && !evtimer_pending(broker->departure_timer, NULL))
-        evtimer_add(broker->departure_timer, &(struct timeval){.tv_usec = LOOK_AGAIN_US});
+    if (broker->jobs.releasing.length && !evtimer_pending(broker->release_timer, NULL))
+        evtimer_add(broker->release_timer, &(struct timeval){.tv_usec = LOOK_AGAIN_US});
 }
 
-void departures_review(struct broker *broker, gpu_set gpus, int64_t asked_at)
+void release_review(struct broker *broker, gpu_set gpus, int64_t asked_at)
 {
     struct member *member;
 
-    QUEUE_FOREACH (member, &broker->jobs.leaving) {
+    QUEUE_FOREACH (member, &broker->jobs.releasing) {
         bool covered = member->left_at <= asked_at && !(gpus_of(broker, member) & ~gpus);
         pid_t earlier = member->blocker.pid;
 
@@ -102,29 +102,29 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
-    QUEUE_FOREACH (member, &broker->jobs.leaving) {
+    QUEUE_FOREACH (member, &broker->jobs.releasing) {
         if (!process_is_running(member->blocker))
             watch_request(&broker->watch, gpus_of(broker, member));
     }
-    departures_review(broker, 0, 0);
+    release_review(broker, 0, 0);
 }
 
-void departures_open(struct broker *broker)
+void release_open(struct broker *broker)
 {
-    broker->departure_timer = evtimer_new(broker->base, on_timer, broker);
+    broker->release_timer = evtimer_new(broker->base, on_timer, broker);
 }
 
-void departures_close(struct broker *broker)
+void release_close(struct broker *broker)
 {
-    event_free(broker->departure_timer);
+    event_free(broker->release_timer);
 }
 
-void departures_begin(struct broker *broker, struct member *member)
+void release_begin(struct broker *broker, struct member *member)
 {
     member->left_at = clock_ns();
     member->blocker = (struct process_id){0};
     member->wants_back = false;
-    jobs_set_state(&broker->jobs, member, MEMBER_LEAVING);
+    jobs_set_state(&broker->jobs, member, MEMBER_RELEASING);
     watch_request(&broker->watch, gpus_of(broker, member));
     look_again_soon(broker);
 }

@@ -5,13 +5,13 @@
 
 #include "broker/state.h"
 
-void departures_open(struct broker *broker);
-void departures_close(struct broker *broker);
+void release_open(struct broker *broker);
+void release_close(struct broker *broker);
 
 /* For a member that holds GPUs, or was leaving already. */
-void departures_begin(struct broker *broker, struct member *member);
+void release_begin(struct broker *broker, struct member *member);
 
 /* Lets go of those who are done, going by a census of `gpus` that was begun at `asked_at`. */
-void departures_review(struct broker *broker, gpu_set gpus, int64_t asked_at);
+void release_review(struct broker *broker, gpu_set gpus, int64_t asked_at);
 
 #endif

@@ -3,10 +3,9 @@
 #include "common/clock.h"
 
 /* A program comes back to a new broker only at its next call, which may be a long step away. */
-static bool is_booked_in_queue(const struct job *job)
+static bool was_saved_in_queue(const struct job *job)
 {
-    return job->has_asked &&
-           (job->booked_phase == JOB_WAITING || job->booked_phase == JOB_ON_CPU) &&
+    return job->has_asked && (job->saved_phase == JOB_WAITING || job->saved_phase == JOB_ON_CPU) &&
            job_has_absent_member(job);
 }
 
@@ -14,9 +13,9 @@ static bool is_kept_from_gpu(const struct job *job)
 {
     if (job_member(job, MEMBER_WAITING))
         return true;
-    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_LEAVING))
+    if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_RELEASING))
         return false;
-    return job_member(job, MEMBER_STANDBY) || is_booked_in_queue(job);
+    return job_member(job, MEMBER_STANDBY) || was_saved_in_queue(job);
 }
 
 static int64_t time_run(const struct job *job)

@@ -33,8 +33,8 @@ struct account *account_resume(struct job *job, const struct leftover *leftover)
     struct account *account = account_new(job);
 
     account->epoch = leftover->epoch;
-    account->adrift = true;
-    account->parked = leftover->phase == PHASE_SWAPPED;
+    account->unattended = true;
+    account->suspended = leftover->phase == PHASE_SWAPPED;
     if (leftover->phase == PHASE_GPU || leftover->phase == PHASE_CPU)
         account->place = leftover->phase == PHASE_GPU ? PLACE_GPU : PLACE_CPU;
     stays_begin(&account->stays, (struct stay){.phase = leftover->phase}, leftover->until);
@@ -63,11 +63,11 @@ static double share_of(const struct broker *broker, const struct sched_ticket *t
 static struct stay stay_of(const struct broker *broker, const struct job *job,
                            const struct sched_ticket *ticket)
 {
-    switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : standing_phase(broker, job)) {
+    switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : job_phase(broker, job)) {
     case JOB_ON_GPU:
         return (struct stay){PHASE_GPU, ticket->gpus, share_of(broker, ticket)};
     case JOB_SWAPPED:
-        return (struct stay){PHASE_SWAPPED, job_home(job), 1};
+        return (struct stay){PHASE_SWAPPED, job_assigned_gpu(job), 1};
     case JOB_WAITING:
         return (struct stay){PHASE_WAITING, 0, 1};
     case JOB_ON_CPU:
@@ -92,11 +92,11 @@ static void count_moves(struct account *account, enum sched_state state)
 
 static void count_swaps(struct account *account, enum sched_state state)
 {
-    bool parked = job_footprint(account->job).parked;
+    bool suspended = job_footprint(account->job).suspended;
 
-    account->swaps += parked && !account->parked;
-    if (parked || state == SCHED_GRANTED)
-        account->parked = parked;
+    account->swaps += suspended && !account->suspended;
+    if (suspended || state == SCHED_GRANTED)
+        account->suspended = suspended;
 }
 
 /* A program that uses libaga by itself was running before it came. */
@@ -120,7 +120,7 @@ static bool is_attended(const struct job *job)
 
 static void come_back(struct account *account, struct stay stay)
 {
-    account->adrift = false;
+    account->unattended = false;
     account->resumed = now_of(account);
     stays_begin(&account->stays, stay, account->resumed);
 }
@@ -129,14 +129,14 @@ void account_update(const struct broker *broker, struct account *account)
 {
     const struct job *job = account->job;
 
-    if (account->adrift && !is_attended(job))
+    if (account->unattended && !is_attended(job))
         return;
 
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
     struct stay stay = stay_of(broker, job, &ticket);
     const struct stay *last = &account->stays.now;
 
-    if (account->adrift)
+    if (account->unattended)
         come_back(account, stay);
     if (stay.phase != last->phase || stay.gpus != last->gpus || stay.share != last->share)
         stays_change(&account->stays, stay, now_of(account));
@@ -154,23 +154,23 @@ struct use {
     bool others_work; /* a display server, say */
 };
 
-static struct use use_of(const struct census *census, const struct survey *survey,
+static struct use use_of(const struct process_table *processes, const struct survey *survey,
                          const struct job *job, int gpu)
 {
     struct use use = {0};
 
-    for (size_t i = 0; i < census->count; i++) {
-        const struct occupant *occupant = &census->occupants[i];
+    for (size_t i = 0; i < processes->count; i++) {
+        const struct gpu_process *entry = &processes->entries[i];
 
-        if (occupant->gpu != gpu)
+        if (entry->gpu != gpu)
             continue;
-        if (occupant->job != job->id) {
-            use.others_work |= occupant->activity.sign == SIGN_AT_WORK;
+        if (entry->job != job->id) {
+            use.others_work |= entry->activity.sign == SIGN_AT_WORK;
             continue;
         }
 
-        const struct survey_process *process = survey_find(survey, gpu, occupant->id.pid);
-        use.memory += occupant->mps_server ? 0 : occupant->memory;
+        const struct survey_process *process = survey_find(survey, gpu, entry->id.pid);
+        use.memory += entry->mps_server ? 0 : entry->memory;
         use.unclear |= !process || process->utilisation == SURVEY_UNKNOWN || process->mps_client;
         use.utilisation += use.unclear ? 0 : process->utilisation;
     }
@@ -181,7 +181,7 @@ static struct use use_of(const struct census *census, const struct survey *surve
 void account_sample(const struct broker *broker, struct account *account,
                     const struct survey *survey, int gpu)
 {
-    struct use use = use_of(&broker->census, survey, account->job, gpu);
+    struct use use = use_of(&broker->processes, survey, account->job, gpu);
     bool alone = !use.others_work && sched_tenants(broker->sched, gpu) == 1;
     int utilisation = alone || use.unclear ? survey->gpus[gpu].utilisation : use.utilisation;
 
@@ -203,7 +203,7 @@ static void follow_wall_clock(struct account *account)
 
 static GArray *collect_spans(struct account *account)
 {
-    if (account->adrift) {
+    if (account->unattended) {
         account->resumed = now_of(account);
         return g_array_new(false, false, sizeof(struct span));
     }
@@ -275,7 +275,7 @@ struct entry *account_close(const struct broker *broker, struct account *account
     struct entry *entry = account_enter(broker, account);
     int64_t unseen_at = outcome->unseen_at < 0 ? last_alive : outcome->unseen_at;
 
-    entry->ended = account->adrift ? entry->resumed : account->stays.counted;
+    entry->ended = account->unattended ? entry->resumed : account->stays.counted;
     if (unseen_at > 0)
         entry->ended = MIN(entry->ended, unseen_at + account->epoch);
     entry->status = outcome->has_status ? outcome->status : ENTRY_NONE;

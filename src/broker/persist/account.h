@@ -21,9 +21,9 @@ struct account {
     struct stays stays;
 
     /* While no member has come back to a new broker, the store's last word on the job stands. */
-    bool adrift;
+    bool unattended;
     enum account_place place; /* where it last computed */
-    bool parked;
+    bool suspended;
 
     uint64_t peak_memory;
     unsigned moves; /* since its last entry */
@@ -35,7 +35,7 @@ struct account {
 };
 
 struct account *account_new(struct job *job);
-/* For a job that books_read() has brought back. */
+/* For a job that saved_state_read() has brought back. */
 struct account *account_resume(struct job *job, const struct leftover *leftover);
 void account_free(struct account *account);
 

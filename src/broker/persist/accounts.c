@@ -55,13 +55,13 @@ static void plan_handover(struct accounts *accounts)
     timer_set_us(accounts->handover, MAX(QUIET_US, (accounts->spent - now) * 1000));
 }
 
-static void mark(struct accounts *accounts, struct account *account)
+static void set_dirty(struct accounts *accounts, struct account *account)
 {
     set_queued(&accounts->dirty, &account->dirty_link, account, true);
     plan_handover(accounts);
 }
 
-static void mark_all(struct broker *broker)
+static void set_all_dirty(struct broker *broker)
 {
     struct job *job;
 
@@ -77,7 +77,7 @@ static void hand_over(struct broker *broker, unsigned most)
         struct account *account = g_queue_peek_head(&accounts->dirty);
         struct entry *entry = account_enter(broker, account);
 
-        entry->books = books_write(broker, account->job);
+        entry->books = saved_state_write(broker, account->job);
         store_put(accounts->store, entry);
         set_queued(&accounts->dirty, &account->dirty_link, account, false);
     }
@@ -105,7 +105,7 @@ void accounts_refresh(struct broker *broker, bool running, struct event *done)
     struct accounts *accounts = broker->accounts;
 
     if (running)
-        mark_all(broker);
+        set_all_dirty(broker);
     accounts->refreshed = done;
     accounts->before_refreshed = accounts->dirty.length;
     accounts->due = true;
@@ -143,7 +143,7 @@ static void on_heartbeat(evutil_socket_t fd, short what, void *context)
         return;
     store_beat(accounts->store, broker->jobs.last_job);
     if (++accounts->beats % BEATS_TO_REFRESH == 0)
-        mark_all(broker);
+        set_all_dirty(broker);
 }
 
 void accounts_note(struct broker *broker, struct job *job)
@@ -158,8 +158,8 @@ void accounts_note(struct broker *broker, struct job *job)
     struct account *account = job->account;
     account_update(broker, account);
     set_queued(&accounts->holders, &account->holder_link, account,
-               !account->adrift && account->stays.now.phase == PHASE_GPU);
-    mark(accounts, account);
+               !account->unattended && account->stays.now.phase == PHASE_GPU);
+    set_dirty(accounts, account);
 }
 
 void accounts_note_survey(struct broker *broker, const struct survey *survey, gpu_set gpus)
@@ -205,7 +205,7 @@ static void inherit(struct legacy *legacy, void *context)
     broker->accounts->last_alive = legacy->alive;
     for (unsigned i = 0; i < legacy->leftovers->len; i++) {
         struct leftover *leftover = &g_array_index(legacy->leftovers, struct leftover, i);
-        struct job *job = books_read(broker, leftover->books);
+        struct job *job = saved_state_read(broker, leftover->books);
 
         leftover->taken_up = job;
         if (job)
@@ -252,7 +252,7 @@ static void close_store(struct broker *broker)
 {
     struct accounts *accounts = broker->accounts;
 
-    mark_all(broker);
+    set_all_dirty(broker);
     hand_over(broker, UINT_MAX);
 
     unsigned unwritten = store_close(accounts->store);
@@ -282,9 +282,9 @@ void accounts_add_notes(const struct broker *broker, json_t *notes)
     struct problem note;
 
     if (describe_trouble(broker->accounts, &note))
-        json_array_append_new(notes, order_text(note.text));
+        json_array_append_new(notes, to_json_text(note.text));
     if (store_was_replaced(broker->accounts->store, &note))
-        json_array_append_new(notes, order_text(note.text));
+        json_array_append_new(notes, to_json_text(note.text));
 }
 
 struct store *accounts_store(const struct broker *broker)

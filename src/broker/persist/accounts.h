@@ -4,7 +4,7 @@
 
 #include "broker/api/rpc/rpc.h"
 
-/* Brings back the last broker's jobs through books_read(). */
+/* Brings back the last broker's jobs through saved_state_read(). */
 int accounts_open(struct broker *broker, struct problem *problem);
 /* Live jobs' records stay open, for the next broker. */
 void accounts_close(struct broker *broker);

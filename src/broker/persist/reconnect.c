@@ -13,14 +13,14 @@
 #include "common/clock.h"
 
 /* One that the books missed is known by its presence. Over TCP there is only the token to go by. */
-static struct member *enrol_unbooked(struct broker *broker, uid_t uid,
-                                     const struct wire_message *hello)
+static struct member *enrol_unsaved(struct broker *broker, uid_t uid,
+                                    const struct wire_message *hello)
 {
     struct jobs *jobs = &broker->jobs;
     struct job *job = jobs_find(jobs, hello->job);
-    bool on_roll = roll_find(&broker->roll, hello->job, hello->member) &&
-                   !jobs_find_member(jobs, hello->member);
-    bool known = on_roll || (uid == CONNECTION_NO_UID && hello->job <= jobs->last_job);
+    bool was_alive = registration_find(&broker->registration, hello->job, hello->member) &&
+                     !jobs_find_member(jobs, hello->member);
+    bool known = was_alive || (uid == CONNECTION_NO_UID && hello->job <= jobs->last_job);
     bool fits = job ? job->key == hello->key && job->uid == uid
                     : hello->key && !g_hash_table_contains(jobs->by_key, &hello->key);
 
@@ -30,27 +30,27 @@ static struct member *enrol_unbooked(struct broker *broker, uid_t uid,
         job = jobs_revive(jobs, uid, hello);
 
     /* Its marks bear its id. */
-    uint64_t id = on_roll ? hello->member : jobs->last_member + 1;
+    uint64_t id = was_alive ? hello->member : jobs->last_member + 1;
 
     /* The member that began the job brings its terms, and need not be the first back. */
-    if (id < job->founder) {
-        job->founder = id;
+    if (id < job->leader) {
+        job->leader = id;
         job->begun = false;
     }
     return jobs_enrol(jobs, job, id, hello->role);
 }
 
-bool returns_is_pinned(const struct member *member)
+bool reconnect_is_pinned(const struct member *member)
 {
     return member->job->pinned && member->role != WIRE_AGENT;
 }
 
 /* It has let go while there was no broker to tell. */
-static void correct_books(struct broker *broker, struct member *member)
+static void correct_saved_state(struct broker *broker, struct member *member)
 {
-    if (member->state == MEMBER_HOLDING && (member->launcher || returns_is_pinned(member)))
-        departures_begin(broker, member);
-    else if (member->state == MEMBER_HOLDING || member->state == MEMBER_RIDING)
+    if (member->state == MEMBER_HOLDING && (member->launcher || reconnect_is_pinned(member)))
+        release_begin(broker, member);
+    else if (member->state == MEMBER_HOLDING || member->state == MEMBER_DELEGATED)
         grants_drop(broker, member);
 }
 
@@ -70,8 +70,8 @@ static void take_back(struct broker *broker, struct member *member,
     }
 }
 
-struct member *returns_admit(struct broker *broker, struct connection *connection,
-                             const struct wire_message *hello)
+struct member *reconnect_admit(struct broker *broker, struct connection *connection,
+                               const struct wire_message *hello)
 {
     struct member *member = jobs_find_member(&broker->jobs, hello->member);
 
@@ -80,7 +80,7 @@ struct member *returns_admit(struct broker *broker, struct connection *connectio
     if (member && member->job->key == hello->key && member->uid == connection->uid)
         take_back(broker, member, hello);
     else
-        member = enrol_unbooked(broker, connection->uid, hello);
+        member = enrol_unsaved(broker, connection->uid, hello);
     if (!member)
         return NULL;
     member->returned = true;
@@ -89,9 +89,9 @@ struct member *returns_admit(struct broker *broker, struct connection *connectio
     /* Otherwise the roll call waits for its request, or for its peak. */
     if (hello->standing != WIRE_QUEUED && hello->standing != WIRE_OFFERED &&
         !resizes_is_sizer(broker, member))
-        roll_excuse(&broker->roll, member->id);
+        registration_complete(&broker->registration, member->id);
     if (hello->standing != WIRE_GRANTED)
-        correct_books(broker, member);
+        correct_saved_state(broker, member);
     return member;
 }
 
@@ -100,7 +100,7 @@ static bool is_held_by_another(const struct member *member)
     const struct member *other;
 
     QUEUE_FOREACH (other, &member->job->members) {
-        if (other != member && (other->state == MEMBER_HOLDING || other->state == MEMBER_LEAVING))
+        if (other != member && (other->state == MEMBER_HOLDING || other->state == MEMBER_RELEASING))
             return true;
     }
     return false;
@@ -118,8 +118,8 @@ static bool can_widen(const struct broker *broker, gpu_set from, gpu_set to)
 }
 
 /* The books stand if they agree. A member may have a part of its job's GPUs. */
-static bool book_claim(struct broker *broker, struct member *member,
-                       const struct sched_request *claim, uint64_t share)
+static bool restore_claim(struct broker *broker, struct member *member,
+                          const struct sched_request *claim, uint64_t share)
 {
     struct job *job = member->job;
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
@@ -148,25 +148,25 @@ static void reclaim(struct broker *broker, struct member *member, const struct w
     job_fill_request(member->job, &claim);
     if (!member->returned || !*ask->gpus || demand_check(ask->demand, &problem) < 0 ||
         (ask->memory && gpu_set_count(claim.eligible) != 1) ||
-        !book_claim(broker, member, &claim, ask->memory)) {
+        !restore_claim(broker, member, &claim, ask->memory)) {
         log_line(LOG_EVENT, "job %" PRIu64 " claims GPUs that it cannot be booked for",
                  member->job->id);
         grants_drop(broker, member);
-        standing_refuse(member, WIRE_REFUSED, "the broker cannot book these GPUs for the job");
+        notify_refusal(member, WIRE_REFUSED, "the broker cannot book these GPUs for the job");
         return;
     }
     member->request = claim;
     member->job->has_asked = true;
     jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
     if (member->role == WIRE_AGENT)
-        homes_ask(broker, member, WIRE_WAIT, &claim);
+        placement_ask(broker, member, WIRE_WAIT, &claim);
 }
 
 static const struct sched_request *terms_of(const struct broker *broker, const struct job *job)
 {
-    const struct member *founder = jobs_find_member(&broker->jobs, job->founder);
+    const struct member *leader = jobs_find_member(&broker->jobs, job->leader);
 
-    return founder && founder->launcher && founder->request.eligible ? &founder->request : NULL;
+    return leader && leader->launcher && leader->request.eligible ? &leader->request : NULL;
 }
 
 /* Under --gpus auto it is not known, so the job has the whole GPU until it is measured again. */
@@ -179,7 +179,7 @@ static uint64_t share_of(const struct cards *cards, struct demand demand, gpu_se
     return demand_memory(demand, cards->machine->gpus[index].memory - cards_reserve(cards, index));
 }
 
-static bool book_marks(struct broker *broker, struct job *job, gpu_set gpus)
+static bool restore_from_sockets(struct broker *broker, struct job *job, gpu_set gpus)
 {
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
     const struct sched_request *terms = terms_of(broker, job);
@@ -198,15 +198,15 @@ static bool book_marks(struct broker *broker, struct job *job, gpu_set gpus)
     return false;
 }
 
-struct member *returns_presume(struct broker *broker, const struct roll_entry *entry)
+struct member *reconnect_presume(struct broker *broker, const struct registration_entry *entry)
 {
     struct job *job = jobs_find(&broker->jobs, entry->job);
     struct member *member = jobs_find_member(&broker->jobs, entry->member);
-    gpu_set gpus = entry->marked & broker->cards.managed;
+    gpu_set gpus = entry->held & broker->cards.managed;
 
     if (!job || !gpus ||
         (member && (member->job != job || !member->absent || member->state != MEMBER_IDLE)) ||
-        !book_marks(broker, job, gpus))
+        !restore_from_sockets(broker, job, gpus))
         return NULL;
     if (!member) {
         member = jobs_enrol(&broker->jobs, job, entry->member, WIRE_PROGRAM);
@@ -224,10 +224,10 @@ static void note_stamp(struct job *job, int64_t stamp)
 {
     if (!job->returned || stamp <= 0 || stamp > clock_ns())
         return;
-    job->booked_stamp = job->booked_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
+    job->saved_stamp = job->saved_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
 }
 
-bool returns_ask(struct broker *broker, struct member *member, const struct wire_message *ask)
+bool reconnect_ask(struct broker *broker, struct member *member, const struct wire_message *ask)
 {
     if (ask->manner == WIRE_RECLAIM)
         reclaim(broker, member, ask);
@@ -237,11 +237,11 @@ bool returns_ask(struct broker *broker, struct member *member, const struct wire
     return ask->manner == WIRE_RECLAIM;
 }
 
-void returns_lose(struct broker *broker, struct member *member)
+void reconnect_lose(struct broker *broker, struct member *member)
 {
-    seats_leave(broker, member);
+    admission_leave(broker, member);
     if (member->state == MEMBER_HOLDING)
-        departures_begin(broker, member);
-    else if (member->state != MEMBER_LEAVING)
+        release_begin(broker, member);
+    else if (member->state != MEMBER_RELEASING)
         grants_drop(broker, member);
 }

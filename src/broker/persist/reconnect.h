@@ -5,21 +5,21 @@
 #include "broker/state.h"
 
 /* Returns NULL unless the hello is from such a member, which is then treated as a newcomer. */
-struct member *returns_admit(struct broker *broker, struct connection *connection,
-                             const struct wire_message *hello);
+struct member *reconnect_admit(struct broker *broker, struct connection *connection,
+                               const struct wire_message *hello);
 
 /* Deals with WIRE_RECLAIM, and notes the place in the queue that any other request comes back to.
  * Returns whether the request needs no more. */
-bool returns_ask(struct broker *broker, struct member *member, const struct wire_message *ask);
+bool reconnect_ask(struct broker *broker, struct member *member, const struct wire_message *ask);
 
 /* Whether a program's grant outlasts its release. An agent releases only when it has parked. */
-bool returns_is_pinned(const struct member *member);
+bool reconnect_is_pinned(const struct member *member);
 
 /* Books a member on the roll for the GPUs that it has marked, on its agarun's terms. A process that
  * was bound in cuInit() never comes back to claim them. Returns NULL if that cannot be done yet. */
-struct member *returns_presume(struct broker *broker, const struct roll_entry *entry);
+struct member *reconnect_presume(struct broker *broker, const struct registration_entry *entry);
 
 /* The member's client has gone. This may free it. */
-void returns_lose(struct broker *broker, struct member *member);
+void reconnect_lose(struct broker *broker, struct member *member);
 
 #endif

@@ -8,7 +8,7 @@
 #include "gpu/assumptions.h"
 #include "wire/names.h"
 
-#define ROLL_CALL_MS 2000     /* after the last return; clients try once a second */
+#define REGISTRATION_MS 2000  /* after the last return; clients try once a second */
 #define REMOTE_GRACE_MS 30000 /* for a member over TCP, whose presence may be out of sight */
 #define LOOK_AGAIN_MS 500
 #define LEAST_GAP_MS 20
@@ -49,16 +49,16 @@ static bool may_live_out_of_sight(const struct broker *broker, const struct memb
 /* Unless it must be `sure`, the roll is believed. */
 static bool is_alive(const struct broker *broker, const struct member *member, bool sure)
 {
-    bool on_roll = roll_find(&broker->roll, member->job->id, member->id);
+    bool was_alive = registration_find(&broker->registration, member->job->id, member->id);
 
-    if (on_roll ? !sure : may_live_out_of_sight(broker, member))
+    if (was_alive ? !sure : may_live_out_of_sight(broker, member))
         return true;
     return names_is_present(broker->settings->port, member->job->id, member->id);
 }
 
 static bool may_have_a_place(const struct member *member)
 {
-    enum job_phase phase = member->job->booked_phase;
+    enum job_phase phase = member->job->saved_phase;
 
     return member->state == MEMBER_IDLE &&
            (member->launcher || phase == JOB_WAITING || phase == JOB_ON_CPU);
@@ -77,8 +77,8 @@ static bool look_for(struct broker *broker, uint64_t id, bool sure)
         return true;
     }
     member->absent = false;
-    roll_excuse(&broker->roll, id);
-    returns_lose(broker, member);
+    registration_complete(&broker->registration, id);
+    reconnect_lose(broker, member);
     return false;
 }
 
@@ -96,15 +96,15 @@ static void look_for_absent(struct broker *broker)
     }
 }
 
-static bool roll_call_goes_on(struct broker *broker)
+static bool registration_goes_on(struct broker *broker)
 {
     struct recovery *recovery = broker->recovery;
 
-    if (recovery->awaited != broker->roll.awaited)
+    if (recovery->awaited != broker->registration.awaited)
         recovery->last_return = clock_ms();
-    recovery->awaited = broker->roll.awaited;
+    recovery->awaited = broker->registration.awaited;
     return (recovery->awaited || recovery->awaits_remote) &&
-           clock_ms() < recovery->last_return + ROLL_CALL_MS;
+           clock_ms() < recovery->last_return + REGISTRATION_MS;
 }
 
 static void look(evutil_socket_t fd, short what, void *context)
@@ -115,14 +115,14 @@ static void look(evutil_socket_t fd, short what, void *context)
     (void)fd;
     (void)what;
     look_for_absent(broker);
-    if (broker->calling_roll && !roll_call_goes_on(broker)) {
+    if (broker->registering && !registration_goes_on(broker)) {
         log_line(LOG_EVENT, "the roll has been called, with %u missing", recovery->awaited);
-        broker->calling_roll = false;
+        broker->registering = false;
         supply_update(broker, broker->cards.managed);
     }
     watch_request(&broker->watch, broker->cards.inherited);
     recovery->looked_at = clock_ms();
-    if (broker->calling_roll || recovery->absent->len)
+    if (broker->registering || recovery->absent->len)
         timer_set_us(recovery->timer, LOOK_AGAIN_MS * INT64_C(1000));
 }
 
@@ -134,11 +134,11 @@ void recovery_look_soon(struct broker *broker)
     timer_set_us(recovery->timer, MAX(0, recovery->looked_at + gap - clock_ms()) * 1000);
 }
 
-void recovery_excuse(struct broker *broker, const struct member *member)
+void recovery_note_registered(struct broker *broker, const struct member *member)
 {
-    if (!broker->calling_roll)
+    if (!broker->registering)
         return;
-    roll_excuse(&broker->roll, member->id);
+    registration_complete(&broker->registration, member->id);
     recovery_look_soon(broker);
 }
 
@@ -154,10 +154,10 @@ void recovery_open(struct broker *broker)
     broker->recovery = g_new0(struct recovery, 1);
     broker->recovery->absent = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     broker->recovery->timer = evtimer_new(broker->base, look, broker);
-    roll_open(&broker->roll, &broker->cards);
-    broker->jobs.last_job = broker->roll.last_job;
-    broker->jobs.last_member = broker->roll.last_member;
-    broker->calling_roll = true;
+    registration_open(&broker->registration, &broker->cards);
+    broker->jobs.last_job = broker->registration.last_job;
+    broker->jobs.last_member = broker->registration.last_member;
+    broker->registering = true;
 }
 
 /* Returns whether any of it has lived to see this broker. */
@@ -168,15 +168,15 @@ static bool list_members(struct broker *broker, const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         g_array_append_val(broker->recovery->absent, member->id);
-        lives |= member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING ||
+        lives |= member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING ||
                  is_alive(broker, member, false);
         if (!may_have_a_place(member) && !resizes_is_sizer(broker, member))
-            roll_excuse(&broker->roll, member->id);
+            registration_complete(&broker->registration, member->id);
     }
     return lives;
 }
 
-void recovery_call_roll(struct broker *broker)
+void recovery_begin(struct broker *broker)
 {
     struct recovery *recovery = broker->recovery;
     struct job *job;
@@ -187,14 +187,14 @@ void recovery_call_roll(struct broker *broker)
             job->outcome.unseen_at = -1;
     }
     look_for_absent(broker);
-    broker->calling_roll = roll_call_goes_on(broker);
-    if (broker->calling_roll || recovery->absent->len)
+    broker->registering = registration_goes_on(broker);
+    if (broker->registering || recovery->absent->len)
         recovery_look_soon(broker);
 }
 
 void recovery_close(struct broker *broker)
 {
-    roll_close(&broker->roll);
+    registration_close(&broker->registration);
     if (!broker->recovery)
         return;
     event_free(broker->recovery->timer);
@@ -210,24 +210,25 @@ struct audit {
 /* A mark that is of no member is an MPS server's, which the last job to use it will wait for. */
 static bool is_explained(const struct broker *broker, uint64_t id, int gpu)
 {
-    const struct member *member = id ? jobs_find_member(&broker->jobs, id)
-                                     : census_mps_member(&broker->jobs, broker->sched, gpu, NULL);
+    const struct member *member =
+        id ? jobs_find_member(&broker->jobs, id)
+           : processes_mps_member(&broker->jobs, broker->sched, gpu, NULL);
 
-    return member && (member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING) &&
+    return member && (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING) &&
            gpu_set_has(sched_ticket(broker->sched, member->job->id).gpus, gpu);
 }
 
 /* Those that can speak for themselves have had the roll call to do it in. */
 static void presume(struct broker *broker, uint64_t id)
 {
-    const struct roll_entry *entry = roll_entry_of(&broker->roll, id);
-    struct member *member = entry && !broker->calling_roll ? returns_presume(broker, entry) : NULL;
+    const struct registration_entry *entry = registration_entry_of(&broker->registration, id);
+    struct member *member = entry && !broker->registering ? reconnect_presume(broker, entry) : NULL;
 
     if (member && !member->absent)
         recovery_expect(broker, member);
 }
 
-static void explain_mark(uint64_t id, int gpu, void *context)
+static void explain_holder(uint64_t id, int gpu, void *context)
 {
     struct audit *audit = context;
     struct broker *broker = audit->broker;
@@ -239,12 +240,12 @@ static void explain_mark(uint64_t id, int gpu, void *context)
         audit->unexplained |= gpu_set_of(gpu);
 }
 
-void recovery_audit_marks(struct broker *broker)
+void recovery_audit_holders(struct broker *broker)
 {
     int64_t *clear_since = broker->recovery->clear_since;
     struct audit audit = {.broker = broker};
 
-    roll_visit_marks(&broker->cards, explain_mark, &audit);
+    registration_visit_holders(&broker->cards, explain_holder, &audit);
     GPU_SET_FOREACH (index, broker->cards.inherited) {
         if (gpu_set_has(audit.unexplained, index))
             clear_since[index] = 0;
@@ -254,12 +255,13 @@ void recovery_audit_marks(struct broker *broker)
 }
 
 /* A process that is ending loses its mark before /proc shows it, and its memory later still. */
-static bool may_have_a_leaver(const struct broker *broker, int index)
+static bool may_have_ending_process(const struct broker *broker, int index)
 {
     int64_t clear_ms = (clock_ns() - broker->recovery->clear_since[index]) / 1000000;
 
-    return clear_ms < ASSUMED_RELEASE_MS && census_residents(&broker->census, index, 0).largest >
-                                                cards_reserve(&broker->cards, index);
+    return clear_ms < ASSUMED_RELEASE_MS &&
+           processes_residents(&broker->processes, index, 0).largest >
+               cards_reserve(&broker->cards, index);
 }
 
 void recovery_review(struct broker *broker, gpu_set quiet, int64_t asked_at)
@@ -267,19 +269,19 @@ void recovery_review(struct broker *broker, gpu_set quiet, int64_t asked_at)
     quiet &= broker->cards.inherited;
     if (!quiet)
         return;
-    recovery_audit_marks(broker);
+    recovery_audit_holders(broker);
     GPU_SET_FOREACH (index, quiet) {
         int64_t clear_since = broker->recovery->clear_since[index];
 
         /* An earlier survey may have missed what the last mark's holder has left. */
         if (clear_since > asked_at && !broker->watch.stalled)
             watch_request(&broker->watch, gpu_set_of(index));
-        else if (clear_since && !may_have_a_leaver(broker, index))
+        else if (clear_since && !may_have_ending_process(broker, index))
             cards_take_over(&broker->cards, gpu_set_of(index));
     }
 }
 
-bool recovery_is_calling_roll(const struct broker *broker)
+bool recovery_is_registering(const struct broker *broker)
 {
-    return broker->calling_roll;
+    return broker->registering;
 }

@@ -10,11 +10,11 @@
 
 /* The first comes before the books are read, and the second after. */
 void recovery_open(struct broker *broker);
-void recovery_call_roll(struct broker *broker);
+void recovery_begin(struct broker *broker);
 void recovery_close(struct broker *broker);
 
 /* Notes which inherited GPUs have only holders that are known. */
-void recovery_audit_marks(struct broker *broker);
+void recovery_audit_holders(struct broker *broker);
 
 /* Takes over those among `quiet` of which that was so before the survey was asked for. */
 void recovery_review(struct broker *broker, gpu_set quiet, int64_t asked_at);
@@ -23,11 +23,11 @@ void recovery_review(struct broker *broker, gpu_set quiet, int64_t asked_at);
 void recovery_look_soon(struct broker *broker);
 
 /* The member has said all that the roll call was waiting for. */
-void recovery_excuse(struct broker *broker, const struct member *member);
+void recovery_note_registered(struct broker *broker, const struct member *member);
 
 /* Keeps the member, which has no connection, until it comes back or is seen to have ended. */
 void recovery_expect(struct broker *broker, struct member *member);
 
-bool recovery_is_calling_roll(const struct broker *broker);
+bool recovery_is_registering(const struct broker *broker);
 
 #endif

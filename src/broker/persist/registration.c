@@ -6,33 +6,34 @@
 
 struct search {
     const struct cards *cards;
-    struct roll *roll;
+    struct registration *registration;
     void (*found)(uint64_t member, int gpu, void *context);
     void *context;
 };
 
-static void note_presence(struct roll *roll, const struct sighting *sighting)
+static void note_live_member(struct registration *registration, const struct sighting *sighting)
 {
     if (sighting->job > LARGEST_ID || sighting->member > LARGEST_ID ||
-        g_hash_table_contains(roll->entries, &sighting->member))
+        g_hash_table_contains(registration->entries, &sighting->member))
         return;
 
-    struct roll_entry *entry = g_new(struct roll_entry, 1);
-    *entry = (struct roll_entry){.member = sighting->member, .job = sighting->job, .awaited = true};
-    g_hash_table_add(roll->entries, entry);
-    roll->awaited++;
-    roll->last_job = MAX(roll->last_job, entry->job);
-    roll->last_member = MAX(roll->last_member, entry->member);
+    struct registration_entry *entry = g_new(struct registration_entry, 1);
+    *entry = (struct registration_entry){
+        .member = sighting->member, .job = sighting->job, .awaited = true};
+    g_hash_table_add(registration->entries, entry);
+    registration->awaited++;
+    registration->last_job = MAX(registration->last_job, entry->job);
+    registration->last_member = MAX(registration->last_member, entry->member);
 }
 
-static void note_sighting(const struct sighting *sighting, void *context)
+static void note_socket(const struct sighting *sighting, void *context)
 {
     const struct search *search = context;
 
     if (sighting->port != search->cards->port)
         return;
-    if (sighting->kind == SIGHTED_PRESENCE && search->roll)
-        note_presence(search->roll, sighting);
+    if (sighting->kind == SIGHTED_PRESENCE && search->registration)
+        note_live_member(search->registration, sighting);
 
     int gpu =
         sighting->kind == SIGHTED_MARK ? survey_index(search->cards->machine, sighting->uuid) : -1;
@@ -43,57 +44,60 @@ static void note_sighting(const struct sighting *sighting, void *context)
 /* Twice, since a listing can skip a socket while others come and go. */
 static void search_names(struct search search)
 {
-    names_survey(note_sighting, &search);
-    names_survey(note_sighting, &search);
+    names_survey(note_socket, &search);
+    names_survey(note_socket, &search);
 }
 
-void roll_visit_marks(const struct cards *cards,
-                      void (*found)(uint64_t member, int gpu, void *context), void *context)
+void registration_visit_holders(const struct cards *cards,
+                                void (*found)(uint64_t member, int gpu, void *context),
+                                void *context)
 {
     search_names((struct search){.cards = cards, .found = found, .context = context});
 }
 
-static void note_mark(uint64_t member, int gpu, void *entries)
+static void note_holder(uint64_t member, int gpu, void *entries)
 {
-    struct roll_entry *entry = g_hash_table_lookup(entries, &member);
+    struct registration_entry *entry = g_hash_table_lookup(entries, &member);
 
     if (entry)
-        entry->marked |= gpu_set_of(gpu);
+        entry->held |= gpu_set_of(gpu);
 }
 
-void roll_open(struct roll *roll, const struct cards *cards)
+void registration_open(struct registration *registration, const struct cards *cards)
 {
-    *roll =
-        (struct roll){.entries = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL)};
-    search_names((struct search){.cards = cards, .roll = roll});
-    if (roll->awaited)
-        roll_visit_marks(cards, note_mark, roll->entries);
+    *registration = (struct registration){
+        .entries = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL)};
+    search_names((struct search){.cards = cards, .registration = registration});
+    if (registration->awaited)
+        registration_visit_holders(cards, note_holder, registration->entries);
 }
 
-void roll_close(struct roll *roll)
+void registration_close(struct registration *registration)
 {
-    if (roll->entries)
-        g_hash_table_destroy(roll->entries);
+    if (registration->entries)
+        g_hash_table_destroy(registration->entries);
 }
 
-const struct roll_entry *roll_entry_of(const struct roll *roll, uint64_t member)
+const struct registration_entry *registration_entry_of(const struct registration *registration,
+                                                       uint64_t member)
 {
-    return g_hash_table_lookup(roll->entries, &member);
+    return g_hash_table_lookup(registration->entries, &member);
 }
 
-const struct roll_entry *roll_find(const struct roll *roll, uint64_t job, uint64_t member)
+const struct registration_entry *registration_find(const struct registration *registration,
+                                                   uint64_t job, uint64_t member)
 {
-    const struct roll_entry *entry = roll_entry_of(roll, member);
+    const struct registration_entry *entry = registration_entry_of(registration, member);
 
     return entry && entry->job == job ? entry : NULL;
 }
 
-void roll_excuse(struct roll *roll, uint64_t member)
+void registration_complete(struct registration *registration, uint64_t member)
 {
-    struct roll_entry *entry = g_hash_table_lookup(roll->entries, &member);
+    struct registration_entry *entry = g_hash_table_lookup(registration->entries, &member);
 
     if (!entry || !entry->awaited)
         return;
     entry->awaited = false;
-    roll->awaited--;
+    registration->awaited--;
 }

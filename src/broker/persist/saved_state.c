@@ -28,7 +28,7 @@ static const struct field job_fields[] = {
     {"id", FIELD(job, id)},
     {"key", FIELD(job, key)},
     {"uid", FIELD(job, uid)},
-    {"founder", FIELD(job, founder)},
+    {"founder", FIELD(job, leader)},
     {"begun", FIELD(job, begun)},
     {"command", FIELD(job, command)},
     {"priority", FIELD(job, priority)},
@@ -71,9 +71,9 @@ static const struct field member_fields[] = {
 
 /* These count only while the job has a home. */
 static const struct field agent_fields[] = {
-    {"swaps", FIELD(agent, swaps)},   {"known", FIELD(agent, known)},
-    {"parked", FIELD(agent, parked)}, {"memory", FIELD(agent, memory)},
-    {"fixed", FIELD(agent, fixed)},   {0},
+    {"swaps", FIELD(agent, swaps)},      {"known", FIELD(agent, known)},
+    {"parked", FIELD(agent, suspended)}, {"memory", FIELD(agent, memory)},
+    {"fixed", FIELD(agent, fixed)},      {0},
 };
 
 static const struct field grant_fields[] = {
@@ -152,34 +152,34 @@ static json_t *write_member(const struct member *member)
 {
     json_t *object = write_fields(member_fields, member);
 
-    if (member->state == MEMBER_HOLDING || member->state == MEMBER_LEAVING)
+    if (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING)
         json_object_set_new(object, "holds", json_true());
-    if (member->state == MEMBER_RIDING)
+    if (member->state == MEMBER_DELEGATED)
         json_object_set_new(object, "rides", json_true());
     if (member->agent.swaps)
         json_object_set_new(object, "agent", write_fields(agent_fields, &member->agent));
     return object;
 }
 
-char *books_write(const struct broker *broker, const struct job *job)
+char *saved_state_write(const struct broker *broker, const struct job *job)
 {
-    json_t *books = write_fields(job_fields, job);
+    json_t *saved = write_fields(job_fields, job);
     json_t *members = json_array();
     const struct member *member;
 
     QUEUE_FOREACH (member, &job->members)
         json_array_append_new(members, write_member(member));
-    json_object_set_new(books, "boot", json_string(boot_id()));
-    json_object_set_new(books, "name", json_string(job->name));
-    json_object_set_new(books, "line", json_string(job->line));
-    json_object_set_new(books, "batch", json_string(job->batch));
-    json_object_set_new(books, "state", json_string(job_phase_names[standing_phase(broker, job)]));
-    json_object_set_new(books, "grant", write_grant(broker, job));
-    json_object_set_new(books, "home", write_gpus(broker, job_home(job)));
-    json_object_set_new(books, "members", members);
+    json_object_set_new(saved, "boot", json_string(boot_id()));
+    json_object_set_new(saved, "name", json_string(job->name));
+    json_object_set_new(saved, "line", json_string(job->line));
+    json_object_set_new(saved, "batch", json_string(job->batch));
+    json_object_set_new(saved, "state", json_string(job_phase_names[job_phase(broker, job)]));
+    json_object_set_new(saved, "grant", write_grant(broker, job));
+    json_object_set_new(saved, "home", write_gpus(broker, job_assigned_gpu(job)));
+    json_object_set_new(saved, "members", members);
 
-    char *text = json_dumps(books, JSON_COMPACT);
-    json_decref(books);
+    char *text = json_dumps(saved, JSON_COMPACT);
+    json_decref(saved);
     return text;
 }
 
@@ -200,10 +200,10 @@ static gpu_set gpus_in(const struct broker *broker, const json_t *object, const 
     return selection_by_uuids(broker->cards.machine, text_in(object, name)) & broker->cards.managed;
 }
 
-static bool can_take_up(const struct jobs *jobs, const json_t *books)
+static bool can_take_up(const struct jobs *jobs, const json_t *saved)
 {
-    const json_t *members = json_object_get(books, "members");
-    uint64_t key = number_in(books, "key");
+    const json_t *members = json_object_get(saved, "members");
+    uint64_t key = number_in(saved, "key");
     const json_t *member;
     size_t i;
 
@@ -211,29 +211,29 @@ static bool can_take_up(const struct jobs *jobs, const json_t *books)
         if (jobs_find_member(jobs, number_in(member, "id")))
             return false;
     }
-    return i && strcmp(text_in(books, "boot"), boot_id()) == 0 &&
-           number_in(books, "priority") <= WIRE_HIGH && !jobs_find(jobs, number_in(books, "id")) &&
+    return i && strcmp(text_in(saved, "boot"), boot_id()) == 0 &&
+           number_in(saved, "priority") <= WIRE_HIGH && !jobs_find(jobs, number_in(saved, "id")) &&
            !g_hash_table_contains(jobs->by_key, &key);
 }
 
-static struct job *read_job(struct broker *broker, const json_t *books)
+static struct job *read_job(struct broker *broker, const json_t *saved)
 {
-    struct wire_message hello = {.job = number_in(books, "id"),
-                                 .key = number_in(books, "key"),
-                                 .name = text_in(books, "name"),
-                                 .line = text_in(books, "line"),
-                                 .batch = text_in(books, "batch")};
-    struct job *job = jobs_revive(&broker->jobs, (uid_t)number_in(books, "uid"), &hello);
+    struct wire_message hello = {.job = number_in(saved, "id"),
+                                 .key = number_in(saved, "key"),
+                                 .name = text_in(saved, "name"),
+                                 .line = text_in(saved, "line"),
+                                 .batch = text_in(saved, "batch")};
+    struct job *job = jobs_revive(&broker->jobs, (uid_t)number_in(saved, "uid"), &hello);
 
-    read_fields(job_fields, books, job);
-    job->home = gpus_in(broker, books, "home");
+    read_fields(job_fields, saved, job);
+    job->assigned = gpus_in(broker, saved, "home");
     for (int phase = 0; phase < JOB_PHASES; phase++) {
-        if (phase != JOB_ON_GPU && strcmp(text_in(books, "state"), job_phase_names[phase]) == 0)
-            job->booked_phase = (enum job_phase)phase;
+        if (phase != JOB_ON_GPU && strcmp(text_in(saved, "state"), job_phase_names[phase]) == 0)
+            job->saved_phase = (enum job_phase)phase;
     }
     /* It has had no GPU meanwhile, so that time does not count towards its --time. */
     job->paused =
-        job->has_asked && (job->booked_phase == JOB_WAITING || job->booked_phase == JOB_ON_CPU);
+        job->has_asked && (job->saved_phase == JOB_WAITING || job->saved_phase == JOB_ON_CPU);
     return job;
 }
 
@@ -247,12 +247,12 @@ static struct member *read_member(struct broker *broker, struct job *job, const 
     member->role = role;
     member->absent = true;
     jobs_set_keeper(&broker->jobs, member, member->keeper);
-    if (job->home)
+    if (job->assigned)
         read_fields(agent_fields, json_object_get(object, "agent"), &member->agent);
     if (member->agent.known)
-        job->visited |= job->home;
-    if (job->home && json_is_true(json_object_get(object, "rides")))
-        jobs_set_state(&broker->jobs, member, MEMBER_RIDING);
+        job->visited |= job->assigned;
+    if (job->assigned && json_is_true(json_object_get(object, "rides")))
+        jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
     return member;
 }
 
@@ -260,14 +260,15 @@ static struct member *read_member(struct broker *broker, struct job *job, const 
 static enum member_state judge_holder(const struct broker *broker, const struct member *member,
                                       gpu_set gpus)
 {
-    const struct roll_entry *entry = roll_find(&broker->roll, member->job->id, member->id);
+    const struct registration_entry *entry =
+        registration_find(&broker->registration, member->job->id, member->id);
 
-    if (entry ? entry->marked && !(entry->marked & ~gpus) : member->uid == CONNECTION_NO_UID)
+    if (entry ? entry->held && !(entry->held & ~gpus) : member->uid == CONNECTION_NO_UID)
         return MEMBER_HOLDING;
     if (member->launcher)
-        return process_is_running(member->program) ? MEMBER_LEAVING : MEMBER_IDLE;
-    return returns_is_pinned(member) && process_is_running(member->peer) ? MEMBER_LEAVING
-                                                                         : MEMBER_IDLE;
+        return process_is_running(member->program) ? MEMBER_RELEASING : MEMBER_IDLE;
+    return reconnect_is_pinned(member) && process_is_running(member->peer) ? MEMBER_RELEASING
+                                                                           : MEMBER_IDLE;
 }
 
 static void give_back_grant(struct broker *broker, struct member *member, const json_t *object)
@@ -284,16 +285,16 @@ static void give_back_grant(struct broker *broker, struct member *member, const 
         return;
     member->request = grant.request;
     member->request.movable = movable;
-    if (state == MEMBER_LEAVING)
-        departures_begin(broker, member);
+    if (state == MEMBER_RELEASING)
+        release_begin(broker, member);
     else
         jobs_set_state(&broker->jobs, member, state);
 }
 
-static struct job *take_up(struct broker *broker, const json_t *books)
+static struct job *take_up(struct broker *broker, const json_t *saved)
 {
-    const json_t *members = json_object_get(books, "members");
-    struct job *job = read_job(broker, books);
+    const json_t *members = json_object_get(saved, "members");
+    struct job *job = read_job(broker, saved);
     struct sched_event begin = {.type = SCHED_BEGIN, .job = job->id};
     const json_t *object;
     size_t i;
@@ -306,16 +307,16 @@ static struct job *take_up(struct broker *broker, const json_t *books)
     json_array_foreach (members, i, object) {
         if (json_is_true(json_object_get(object, "holds")))
             give_back_grant(broker, jobs_find_member(&broker->jobs, number_in(object, "id")),
-                            json_object_get(books, "grant"));
+                            json_object_get(saved, "grant"));
     }
     return job;
 }
 
-struct job *books_read(struct broker *broker, const char *text)
+struct job *saved_state_read(struct broker *broker, const char *text)
 {
-    json_t *books = json_loads(text, 0, NULL);
-    struct job *job = can_take_up(&broker->jobs, books) ? take_up(broker, books) : NULL;
+    json_t *saved = json_loads(text, 0, NULL);
+    struct job *job = can_take_up(&broker->jobs, saved) ? take_up(broker, saved) : NULL;
 
-    json_decref(books);
+    json_decref(saved);
     return job;
 }

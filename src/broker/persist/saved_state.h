@@ -8,9 +8,9 @@
 #include "broker/state.h"
 
 /* The caller frees it. */
-char *books_write(const struct broker *broker, const struct job *job);
+char *saved_state_write(const struct broker *broker, const struct job *job);
 
 /* Returns the job, with every member absent, or NULL if the machine has started again since. */
-struct job *books_read(struct broker *broker, const char *text);
+struct job *saved_state_read(struct broker *broker, const char *text);
 
 #endif

@@ -7,7 +7,7 @@
 #include "broker/jobs/notify.h"
 
 struct metrics {
-    struct server *server;
+    struct http *http;
     struct counts *counts;
 };
 
@@ -32,12 +32,12 @@ int metrics_open(struct broker *broker, struct problem *problem)
     if (!broker->settings->metrics)
         return 0;
 
-    struct server *server =
-        server_open(broker->base, broker->settings->metrics, write_page, broker, problem);
-    if (!server)
+    struct http *http =
+        http_open(broker->base, broker->settings->metrics, write_page, broker, problem);
+    if (!http)
         return -1;
     broker->metrics = g_new(struct metrics, 1);
-    *broker->metrics = (struct metrics){.server = server, .counts = counts_new()};
+    *broker->metrics = (struct metrics){.http = http, .counts = counts_new()};
     return 0;
 }
 
@@ -45,7 +45,7 @@ void metrics_close(struct broker *broker)
 {
     if (!broker->metrics)
         return;
-    server_close(broker->metrics->server);
+    http_close(broker->metrics->http);
     counts_free(broker->metrics->counts);
     g_clear_pointer(&broker->metrics, g_free);
 }
@@ -53,7 +53,7 @@ void metrics_close(struct broker *broker)
 void metrics_note(struct broker *broker, const struct job *job)
 {
     if (broker->metrics)
-        counts_note(broker->metrics->counts, job, standing_phase(broker, job));
+        counts_note(broker->metrics->counts, job, job_phase(broker, job));
 }
 
 void metrics_end(struct broker *broker, const struct job *job)

@@ -9,15 +9,14 @@
 #include "broker/api/rpc/service.h"
 #include "common/array.h"
 
-static const struct order *find(const char *verb)
+static const struct rpc *find(const char *verb)
 {
-    static const struct order *const tables[] = {control_orders, queries_orders, reload_orders,
-                                                 service_orders};
+    static const struct rpc *const tables[] = {jobs_rpcs, queries_rpcs, reload_rpcs, service_rpcs};
 
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        for (const struct order *order = tables[i]; order->verb; order++) {
-            if (strcmp(order->verb, verb) == 0)
-                return order;
+        for (const struct rpc *rpc = tables[i]; rpc->verb; rpc++) {
+            if (strcmp(rpc->verb, verb) == 0)
+                return rpc;
         }
     }
     return NULL;
@@ -26,20 +25,20 @@ static const struct order *find(const char *verb)
 static int carry_out(struct connection *connection, const char *verb, const json_t *arguments,
                      struct problem *problem)
 {
-    const struct order *order = find(verb);
+    const struct rpc *rpc = find(verb);
 
-    if (!order)
+    if (!rpc)
         return problem_set(problem, "the broker does not know this order; upgrade it");
     if (!json_is_object(arguments))
         return problem_set(problem, "the order's arguments are not a JSON object");
     if (connection->abandoned)
         return problem_set(problem, "the broker is still at this client's last order");
-    if (order->deed && access_check_administrator(connection, order->deed, problem) < 0)
+    if (rpc->action && access_check_administrator(connection, rpc->action, problem) < 0)
         return -1;
-    return order->carry_out(connection, arguments, problem);
+    return rpc->carry_out(connection, arguments, problem);
 }
 
-void orders_dispatch(struct connection *connection, const struct wire_message *message)
+void rpc_dispatch(struct connection *connection, const struct wire_message *message)
 {
     json_t *arguments = json_loads(*message->text ? message->text : "{}", 0, NULL);
     struct problem problem;

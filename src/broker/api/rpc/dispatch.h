@@ -4,6 +4,6 @@
 
 #include "broker/state.h"
 
-void orders_dispatch(struct connection *connection, const struct wire_message *message);
+void rpc_dispatch(struct connection *connection, const struct wire_message *message);
 
 #endif

@@ -37,15 +37,15 @@ static void add_processes(json_t *object, const struct broker *broker, const str
 
     QUEUE_FOREACH (member, &job->members) {
         add_member(member, helpers, programs);
-        if (member->launcher && member->id == job->founder)
+        if (member->launcher && member->id == job->leader)
             json_object_set_new(object, "keeper",
                                 process_json(member->keeper.pid ? member->keeper : member->peer));
     }
-    for (size_t i = 0; i < broker->census.count; i++) {
-        const struct occupant *occupant = &broker->census.occupants[i];
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        const struct gpu_process *process = &broker->processes.entries[i];
 
-        if (occupant->job == job->id && !occupant->mps_server)
-            add_process(programs, occupant->id);
+        if (process->job == job->id && !process->mps_server)
+            add_process(programs, process->id);
     }
     json_object_set_new(object, "helpers", helpers);
     json_object_set_new(object, "programs", programs);
@@ -55,7 +55,7 @@ static json_t *describe(const struct connection *connection, uint64_t id)
 {
     const struct job *job = jobs_find(&connection->broker->jobs, id);
     json_t *object = job ? json_pack("{s:I, s:s, s:o}", "id", (json_int_t)id, "name", job->name,
-                                     "uid", order_uid(job->uid))
+                                     "uid", to_json_uid(job->uid))
                          : outcomes_find(connection, id);
 
     if (job && access_speaks_for(connection, job->uid)) {
@@ -73,8 +73,8 @@ static int read_id(const json_t *arguments, uint64_t *id, struct problem *proble
     return number > 0 ? 0 : problem_set(problem, "the order names no job; give its 'id'");
 }
 
-static int order_match(struct connection *connection, const json_t *arguments,
-                       struct problem *problem)
+static int rpc_match(struct connection *connection, const json_t *arguments,
+                     struct problem *problem)
 {
     const char *pattern = json_string_value(json_object_get(arguments, "name"));
     const json_t *given = json_object_get(arguments, "uid");
@@ -82,31 +82,30 @@ static int order_match(struct connection *connection, const json_t *arguments,
 
     if (!pattern || strlen(pattern) > WIRE_NAME_MAX)
         return problem_set(problem, "give a pattern of at most %d bytes", WIRE_NAME_MAX);
-    order_answer(connection,
-                 json_pack("{s:o}", "ids", matches_find(connection->broker, uid, pattern)));
+    rpc_answer(connection,
+               json_pack("{s:o}", "ids", matches_find(connection->broker, uid, pattern)));
     return 0;
 }
 
-static int order_job(struct connection *connection, const json_t *arguments,
+static int rpc_job(struct connection *connection, const json_t *arguments, struct problem *problem)
+{
+    uint64_t id;
+
+    if (read_id(arguments, &id, problem) < 0)
+        return -1;
+    rpc_answer(connection, describe(connection, id));
+    return 0;
+}
+
+static int rpc_await(struct connection *connection, const json_t *arguments,
                      struct problem *problem)
 {
     uint64_t id;
 
     if (read_id(arguments, &id, problem) < 0)
         return -1;
-    order_answer(connection, describe(connection, id));
-    return 0;
-}
-
-static int order_await(struct connection *connection, const json_t *arguments,
-                       struct problem *problem)
-{
-    uint64_t id;
-
-    if (read_id(arguments, &id, problem) < 0)
-        return -1;
     if (!outcomes_await(connection, id))
-        order_answer(connection, json_object());
+        rpc_answer(connection, json_object());
     return 0;
 }
 
@@ -116,7 +115,7 @@ static void kill_job(struct connection *connection, struct job *job, json_t *ans
     struct problem refusal;
 
     if (access_check_owner(connection, job, "kill it", &refusal) < 0) {
-        json_object_set_new(answer, "refused", order_text(refusal.text));
+        json_object_set_new(answer, "refused", to_json_text(refusal.text));
         return;
     }
 
@@ -124,13 +123,12 @@ static void kill_job(struct connection *connection, struct job *job, json_t *ans
         connection->uid == job->uid
             ? g_strdup("the job was killed by its owner")
             : g_strdup_printf("the job was killed by an administrator (uid %u)", connection->uid);
-    bool told = endings_order(connection->broker, job, WIRE_KILLED, words);
+    bool told = outcome_end_job(connection->broker, job, WIRE_KILLED, words);
 
     json_object_set_new(answer, "told", json_boolean(told));
 }
 
-static int order_kill(struct connection *connection, const json_t *arguments,
-                      struct problem *problem)
+static int rpc_kill(struct connection *connection, const json_t *arguments, struct problem *problem)
 {
     uint64_t id;
 
@@ -142,14 +140,14 @@ static int order_kill(struct connection *connection, const json_t *arguments,
 
     if (job)
         kill_job(connection, job, answer);
-    order_answer(connection, answer);
+    rpc_answer(connection, answer);
     return 0;
 }
 
-const struct order control_orders[] = {
-    {"match", order_match, NULL},
-    {"job", order_job, NULL},
-    {"await", order_await, NULL},
-    {"kill", order_kill, NULL},
+const struct rpc jobs_rpcs[] = {
+    {"match", rpc_match, NULL},
+    {"job", rpc_job, NULL},
+    {"await", rpc_await, NULL},
+    {"kill", rpc_kill, NULL},
     {0},
 };

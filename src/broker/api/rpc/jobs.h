@@ -9,6 +9,6 @@
 
 #include "broker/api/rpc/rpc.h"
 
-extern const struct order control_orders[];
+extern const struct rpc jobs_rpcs[];
 
 #endif

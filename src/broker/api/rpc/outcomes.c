@@ -13,11 +13,11 @@
 struct outcomes {
     GQueue all;
     GHashTable *by_id;
-    GHashTable *audiences; /* by their jobs' ids */
+    GHashTable *by_job; /* by their jobs' ids */
 };
 
 /* The clients that wait for one job. */
-struct audience {
+struct waiters {
     uint64_t job;
     GQueue connections;
 };
@@ -34,7 +34,7 @@ void outcomes_open(struct broker *broker)
 {
     broker->outcomes = g_new0(struct outcomes, 1);
     broker->outcomes->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
-    broker->outcomes->audiences = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    broker->outcomes->by_job = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 }
 
 void outcomes_close(struct broker *broker)
@@ -45,7 +45,7 @@ void outcomes_close(struct broker *broker)
         return;
     g_queue_clear_full(&outcomes->all, outcome_free);
     g_hash_table_destroy(outcomes->by_id);
-    g_hash_table_destroy(outcomes->audiences);
+    g_hash_table_destroy(outcomes->by_job);
     g_clear_pointer(&broker->outcomes, g_free);
 }
 
@@ -77,7 +77,7 @@ static json_t *outcome_json(const struct outcome *outcome)
     bool signalled = outcome->status > 0 && WIFSIGNALED(outcome->status);
 
     return json_pack("{s:I, s:s, s:o, s:s, s:o, s:o, s:b, s:I}", "id", (json_int_t)outcome->id,
-                     "name", outcome->name, "uid", order_uid(outcome->uid), "ending",
+                     "name", outcome->name, "uid", to_json_uid(outcome->uid), "ending",
                      endings[outcome->ending], "status", status_json(outcome->status), "signal",
                      signalled ? json_integer(WTERMSIG(outcome->status)) : json_null(), "failed",
                      has_failed(outcome), "seconds",
@@ -98,33 +98,33 @@ static void tell(struct connection *connection, struct outcome *outcome)
 {
     if (connection->uid == outcome->uid && !outcome->heard_before)
         outcome->heard_before = connection->broker->jobs.last_job + 1;
-    order_answer(connection, outcomes_find(connection, outcome->id));
+    rpc_answer(connection, outcomes_find(connection, outcome->id));
 }
 
 static void stop_awaiting(struct connection *connection)
 {
-    struct audience *audience = connection->pending;
+    struct waiters *waiters = connection->pending;
 
     connection->abandoned = NULL;
     connection->pending = NULL;
-    g_queue_remove(&audience->connections, connection);
-    if (!audience->connections.length)
-        g_hash_table_remove(connection->broker->outcomes->audiences, &audience->job);
+    g_queue_remove(&waiters->connections, connection);
+    if (!waiters->connections.length)
+        g_hash_table_remove(connection->broker->outcomes->by_job, &waiters->job);
 }
 
-static void join_audience(struct connection *connection, uint64_t job)
+static void join_waiters(struct connection *connection, uint64_t job)
 {
-    GHashTable *audiences = connection->broker->outcomes->audiences;
-    struct audience *audience = g_hash_table_lookup(audiences, &job);
+    GHashTable *by_job = connection->broker->outcomes->by_job;
+    struct waiters *waiters = g_hash_table_lookup(by_job, &job);
 
-    if (!audience) {
-        audience = g_new0(struct audience, 1);
-        audience->job = job;
-        g_hash_table_insert(audiences, &audience->job, audience);
+    if (!waiters) {
+        waiters = g_new0(struct waiters, 1);
+        waiters->job = job;
+        g_hash_table_insert(by_job, &waiters->job, waiters);
     }
-    g_queue_push_tail(&audience->connections, connection);
+    g_queue_push_tail(&waiters->connections, connection);
     connection->abandoned = stop_awaiting;
-    connection->pending = audience;
+    connection->pending = waiters;
 }
 
 bool outcomes_await(struct connection *connection, uint64_t id)
@@ -134,7 +134,7 @@ bool outcomes_await(struct connection *connection, uint64_t id)
     if (outcome)
         tell(connection, outcome);
     else if (jobs_find(&connection->broker->jobs, id))
-        join_audience(connection, id);
+        join_waiters(connection, id);
     else
         return false;
     return true;
@@ -155,7 +155,7 @@ static void remember(struct outcomes *outcomes, struct outcome *outcome)
 void outcomes_note(struct broker *broker, const struct job *job)
 {
     struct outcome *outcome = g_new(struct outcome, 1);
-    struct audience *audience;
+    struct waiters *waiters;
 
     *outcome = (struct outcome){
         .id = job->id,
@@ -169,8 +169,8 @@ void outcomes_note(struct broker *broker, const struct job *job)
         .launched = job->outcome.started || *job->line,
     };
     remember(broker->outcomes, outcome);
-    while ((audience = g_hash_table_lookup(broker->outcomes->audiences, &job->id))) {
-        struct connection *connection = g_queue_peek_head(&audience->connections);
+    while ((waiters = g_hash_table_lookup(broker->outcomes->by_job, &job->id))) {
+        struct connection *connection = g_queue_peek_head(&waiters->connections);
 
         stop_awaiting(connection);
         tell(connection, outcome);

@@ -236,28 +236,28 @@ static int ask(struct connection *connection, const json_t *arguments, inquiry_r
     return 0;
 }
 
-static int order_report(struct connection *connection, const json_t *arguments,
-                        struct problem *problem)
+static int rpc_report(struct connection *connection, const json_t *arguments,
+                      struct problem *problem)
 {
     return ask(connection, arguments, inquiry_read_report, LANE_SLOW, problem);
 }
 
-static int order_spans(struct connection *connection, const json_t *arguments,
-                       struct problem *problem)
+static int rpc_spans(struct connection *connection, const json_t *arguments,
+                     struct problem *problem)
 {
     return ask(connection, arguments, inquiry_read_spans, LANE_SLOW, problem);
 }
 
-static int order_recorded(struct connection *connection, const json_t *arguments,
-                          struct problem *problem)
+static int rpc_recorded(struct connection *connection, const json_t *arguments,
+                        struct problem *problem)
 {
     return ask(connection, arguments, inquiry_read_endings, LANE_QUICK, problem);
 }
 
-const struct order queries_orders[] = {
-    {"report", order_report, NULL},
-    {"spans", order_spans, NULL},
-    {"recorded", order_recorded, NULL},
+const struct rpc queries_rpcs[] = {
+    {"report", rpc_report, NULL},
+    {"spans", rpc_spans, NULL},
+    {"recorded", rpc_recorded, NULL},
     {0},
 };
 

@@ -4,7 +4,7 @@
 
 #include "broker/api/rpc/rpc.h"
 
-extern const struct order queries_orders[];
+extern const struct rpc queries_rpcs[];
 
 void queries_open(struct broker *broker);
 void queries_close(struct broker *broker);

@@ -81,7 +81,7 @@ static json_t *reject(const struct broker *broker, const char *why)
 {
     if (!broker->reload->only_check)
         log_line(LOG_EVENT, "the policy stays as it was: %s", why);
-    return json_pack("{so}", "problem", order_text(why));
+    return json_pack("{so}", "problem", to_json_text(why));
 }
 
 static json_t *adopt(struct broker *broker, const struct reading *reading)
@@ -101,7 +101,7 @@ static json_t *adopt(struct broker *broker, const struct reading *reading)
         rules_replace(broker, &found->policy);
         rules_review_queue(broker, refused, stuck);
     }
-    return json_pack("{so si ss ss so so}", "file", order_text(reading->source.file), "settings",
+    return json_pack("{so si ss ss so so}", "file", to_json_text(reading->source.file), "settings",
                      (int)found->count, "postponed", found->postponed, "overridden",
                      found->overridden, "refused", list_jobs(refused), "stuck", list_jobs(stuck));
 }
@@ -136,7 +136,7 @@ static void on_read(evutil_socket_t fd, short what, void *context)
     (void)fd;
     if (asker) {
         forget_asker(asker);
-        order_answer(asker, answer);
+        rpc_answer(asker, answer);
     } else {
         json_decref(answer);
     }
@@ -169,15 +169,15 @@ static int begin(struct connection *connection, const json_t *arguments, struct 
 }
 
 /* Only a want of rights is a refusal, so that the command can tell the two apart. */
-static int order_reload(struct connection *connection, const json_t *arguments,
-                        struct problem *problem)
+static int rpc_reload(struct connection *connection, const json_t *arguments,
+                      struct problem *problem)
 {
     if (begin(connection, arguments, problem) < 0)
-        order_answer(connection, json_pack("{so}", "problem", order_text(problem->text)));
+        rpc_answer(connection, json_pack("{so}", "problem", to_json_text(problem->text)));
     return 0;
 }
 
-const struct order reload_orders[] = {{"reload", order_reload, "reload its config"}, {0}};
+const struct rpc reload_rpcs[] = {{"reload", rpc_reload, "reload its config"}, {0}};
 
 void reload_close(struct broker *broker)
 {

@@ -4,7 +4,7 @@
 
 #include "broker/api/rpc/rpc.h"
 
-extern const struct order reload_orders[];
+extern const struct rpc reload_rpcs[];
 
 void reload_close(struct broker *broker);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-void order_answer(struct connection *connection, json_t *answer)
+void rpc_answer(struct connection *connection, json_t *answer)
 {
     char *text = json_dumps(answer, JSON_COMPACT);
 
@@ -11,14 +11,14 @@ void order_answer(struct connection *connection, json_t *answer)
     free(text);
 }
 
-json_t *order_text(const char *text)
+json_t *to_json_text(const char *text)
 {
     g_autofree char *valid = g_utf8_make_valid(text, -1);
 
     return json_string(valid);
 }
 
-json_t *order_uid(uid_t uid)
+json_t *to_json_uid(uid_t uid)
 {
     return uid == CONNECTION_NO_UID ? json_null() : json_integer(uid);
 }

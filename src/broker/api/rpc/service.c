@@ -95,12 +95,12 @@ static json_t *describe(const struct broker *broker, int index)
 {
     json_t *pids = json_array();
 
-    for (size_t i = 0; i < broker->census.count; i++) {
-        if (broker->census.occupants[i].gpu == index)
-            json_array_append_new(pids, json_integer(broker->census.occupants[i].id.pid));
+    for (size_t i = 0; i < broker->processes.count; i++) {
+        if (broker->processes.entries[i].gpu == index)
+            json_array_append_new(pids, json_integer(broker->processes.entries[i].id.pid));
     }
     return json_pack("{s:i, s:o, s:b, s:o}", "index", index, "uuid",
-                     order_text(broker->cards.machine->gpus[index].uuid), "busy",
+                     to_json_text(broker->cards.machine->gpus[index].uuid), "busy",
                      gpu_set_has(supply_busy(broker), index), "pids", pids);
 }
 
@@ -111,14 +111,14 @@ static void answer_states(const struct broker *broker, const struct task *task)
 
     GPU_SET_FOREACH (index, task->gpus)
         json_array_append_new(gpus, describe(broker, index));
-    order_answer(task->connection,
-                 json_pack("{s:o, s:b}", "gpus", gpus, "saved",
-                           service_file_is_settled(file) && !service_file_has_failed(file)));
+    rpc_answer(task->connection,
+               json_pack("{s:o, s:b}", "gpus", gpus, "saved",
+                         service_file_is_settled(file) && !service_file_has_failed(file)));
 }
 
 static void give_up(struct task *task, const char *why)
 {
-    order_answer(task->connection, json_pack("{s:s}", "failed", why));
+    rpc_answer(task->connection, json_pack("{s:s}", "failed", why));
     end_task(task->connection);
 }
 
@@ -270,12 +270,12 @@ static int check_resettable(const struct cards *cards, gpu_set gpus, struct prob
 
 static int answer_mistake(struct connection *connection, const struct problem *problem)
 {
-    order_answer(connection, json_pack("{s:o}", "mistake", order_text(problem->text)));
+    rpc_answer(connection, json_pack("{s:o}", "mistake", to_json_text(problem->text)));
     return 0;
 }
 
-static int order_drain(struct connection *connection, const json_t *arguments,
-                       struct problem *problem)
+static int rpc_drain(struct connection *connection, const json_t *arguments,
+                     struct problem *problem)
 {
     gpu_set gpus;
 
@@ -288,8 +288,8 @@ static int order_drain(struct connection *connection, const json_t *arguments,
     return 0;
 }
 
-static int order_vacancy(struct connection *connection, const json_t *arguments,
-                         struct problem *problem)
+static int rpc_vacancy(struct connection *connection, const json_t *arguments,
+                       struct problem *problem)
 {
     gpu_set gpus;
 
@@ -299,8 +299,8 @@ static int order_vacancy(struct connection *connection, const json_t *arguments,
     return 0;
 }
 
-static int order_release(struct connection *connection, const json_t *arguments,
-                         struct problem *problem)
+static int rpc_release(struct connection *connection, const json_t *arguments,
+                       struct problem *problem)
 {
     gpu_set gpus;
 
@@ -311,8 +311,8 @@ static int order_release(struct connection *connection, const json_t *arguments,
     return 0;
 }
 
-static int order_resume(struct connection *connection, const json_t *arguments,
-                        struct problem *problem)
+static int rpc_resume(struct connection *connection, const json_t *arguments,
+                      struct problem *problem)
 {
     struct broker *broker = connection->broker;
     gpu_set gpus;
@@ -329,11 +329,11 @@ static int order_resume(struct connection *connection, const json_t *arguments,
     return 0;
 }
 
-const struct order service_orders[] = {
-    {"drain", order_drain, "drain or reset a GPU"},
-    {"vacancy", order_vacancy, "drain a GPU"},
-    {"release", order_release, "reset a GPU"},
-    {"resume", order_resume, "resume a GPU"},
+const struct rpc service_rpcs[] = {
+    {"drain", rpc_drain, "drain or reset a GPU"},
+    {"vacancy", rpc_vacancy, "drain a GPU"},
+    {"release", rpc_release, "reset a GPU"},
+    {"resume", rpc_resume, "resume a GPU"},
     {0},
 };
 

@@ -4,7 +4,7 @@
 
 #include "broker/api/rpc/rpc.h"
 
-extern const struct order service_orders[];
+extern const struct rpc service_rpcs[];
 
 int service_open(struct broker *broker, struct problem *problem);
 void service_close(struct broker *broker);

@@ -19,31 +19,30 @@ static json_t *uuids_json(const struct broker *broker, gpu_set gpus)
     json_t *list = json_array();
 
     GPU_SET_FOREACH (index, gpus)
-        json_array_append_new(list, order_text(broker->cards.machine->gpus[index].uuid));
+        json_array_append_new(list, to_json_text(broker->cards.machine->gpus[index].uuid));
     return list;
 }
 
 static json_t *reason_json(const struct broker *broker, const struct job *job,
                            enum sched_state state)
 {
-    const struct member *leaving = job_member(job, MEMBER_LEAVING);
+    const struct member *releasing = job_member(job, MEMBER_RELEASING);
 
-    if (job_wanted_seat(job))
-        return json_string(standing_seat_reason(job_wanted_seat(job)));
+    if (job_pending_admission(job))
+        return json_string(notify_admission_reason(job_pending_admission(job)));
     if (state == SCHED_QUEUED)
-        return json_string(standing_reason(broker, job));
-    if (state == SCHED_ABSENT && job->in_lobby && job_member(job, MEMBER_WAITING))
-        return json_string(STANDING_IN_LOBBY);
-    if (state == SCHED_GRANTED && job->stays_because && job_home(job))
+        return json_string(job_reason(broker, job));
+    if (state == SCHED_ABSENT && job->awaits_context && job_member(job, MEMBER_WAITING))
+        return json_string(NOTIFY_CONTEXT_WAIT);
+    if (state == SCHED_GRANTED && job->stays_because && job_assigned_gpu(job))
         return json_sprintf("not swapped, since %s", job->stays_because);
     if (state == SCHED_OFFERED)
-        return json_sprintf("it can move at its next chance, since %s",
-                            standing_reason(broker, job));
-    if (leaving && leaving->blocker.pid && !job_member(job, MEMBER_HOLDING))
-        return json_sprintf("until process %d lets go", leaving->blocker.pid);
-    if (standing_why_asked(broker, job))
-        return json_sprintf("asked to move off, since %s", standing_why_asked(broker, job));
-    return state == SCHED_GRANTED ? json_string(standing_reason(broker, job)) : json_null();
+        return json_sprintf("it can move at its next chance, since %s", job_reason(broker, job));
+    if (releasing && releasing->blocker.pid && !job_member(job, MEMBER_HOLDING))
+        return json_sprintf("until process %d lets go", releasing->blocker.pid);
+    if (job_why_asked(broker, job))
+        return json_sprintf("asked to move off, since %s", job_why_asked(broker, job));
+    return state == SCHED_GRANTED ? json_string(job_reason(broker, job)) : json_null();
 }
 
 static json_t *pid_json(const struct job *job)
@@ -99,10 +98,10 @@ static void add_job(struct rows *rows, const struct broker *broker, const struct
 
     rows_put(rows, "id", json_integer((json_int_t)job->id));
     rows_put(rows, "name", json_string(job->name));
-    rows_put(rows, "uid", order_uid(job->uid));
+    rows_put(rows, "uid", to_json_uid(job->uid));
     rows_put(rows, "batch", *job->batch ? json_string(job->batch) : json_null());
     rows_put(rows, "pid", pid_json(job));
-    rows_put(rows, "state", json_string(job_phase_names[standing_phase(broker, job)]));
+    rows_put(rows, "state", json_string(job_phase_names[job_phase(broker, job)]));
     rows_put(rows, "seconds", json_integer((clock_ns() - job->changed_at) / 1000000000));
     rows_put(rows, "request",
              ticket.state == SCHED_ABSENT
@@ -111,9 +110,9 @@ static void add_job(struct rows *rows, const struct broker *broker, const struct
     rows_put(rows, "gpus", uuids_json(broker, granted ? ticket.gpus : 0));
     rows_put(rows, "offered", uuids_json(broker, granted ? 0 : ticket.gpus));
     rows_put(rows, "memory_granted", json_integer(granted ? (json_int_t)ticket.memory : 0));
-    rows_put(rows, "home", uuids_json(broker, job_home(job)));
+    rows_put(rows, "home", uuids_json(broker, job_assigned_gpu(job)));
     rows_put(rows, "memory_parked",
-             json_integer(footprint.parked ? (json_int_t)footprint.memory : 0));
+             json_integer(footprint.suspended ? (json_int_t)footprint.memory : 0));
     rows_put(rows, "place",
              ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->place) : json_null());
     rows_put(rows, "reason", reason_json(broker, job, ticket.state));
@@ -134,7 +133,7 @@ static void append_jobs(GString *text, const struct broker *broker)
         rows_begin(&rows);
         add_job(&rows, broker, job);
         rows_put(&rows, "starts_in", seconds_json((int64_t)wait));
-        rows_put(&rows, "flags", conduct_flags(broker, job));
+        rows_put(&rows, "flags", enforcement_flags(broker, job));
         rows_end(&rows);
     }
     rows_close(&rows);
@@ -147,7 +146,7 @@ static json_t *heading_json(struct broker *broker)
 
     accounts_add_notes(broker, notes);
     json_object_set_new(root, "version", json_string(AGA_VERSION));
-    json_object_set_new(root, "address", order_text(broker->settings->address));
+    json_object_set_new(root, "address", to_json_text(broker->settings->address));
     json_object_set_new(root, "port", json_integer(broker->settings->port));
     json_object_set_new(root, "pid", json_integer(getpid()));
     json_object_set_new(root, "simulated", json_boolean(broker->machine));
@@ -155,7 +154,7 @@ static json_t *heading_json(struct broker *broker)
                         json_string(sched_policy_names[broker->policy.scheduler]));
     json_object_set_new(root, "swap_memory", json_integer((json_int_t)broker->swap_budget));
     json_object_set_new(root, "swap_memory_used",
-                        json_integer((json_int_t)swaps_host_memory(broker)));
+                        json_integer((json_int_t)suspend_host_memory(broker)));
     json_object_set_new(root, "notes", notes);
     json_object_set_new(root, "gpus", report_gpus(broker));
     return root;
@@ -166,7 +165,7 @@ char *report_status(struct broker *broker)
     GString *text = g_string_new("{");
     json_t *outcomes = json_object();
 
-    standing_recount(broker);
+    notify_recount(broker);
     outcomes_describe(broker, outcomes);
     rows_append(text, heading_json(broker), JSON_EMBED);
     append_jobs(g_string_append(text, ",\"jobs\":"), broker);

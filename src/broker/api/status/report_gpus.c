@@ -19,7 +19,7 @@ static const char *gpu_state(const struct broker *broker, int index)
         return "prohibited";
     if (sched_tenants(broker->sched, index))
         return "granted";
-    return foreigners_block(broker, index) ? "foreign" : "free";
+    return foreign_blocks(broker, index) ? "foreign" : "free";
 }
 
 static json_t *reason_json(const struct cards *cards, int index)
@@ -59,8 +59,8 @@ static json_t *gpu_json(const struct broker *broker, int index)
     json_t *object = json_object();
 
     json_object_set_new(object, "index", json_integer(index));
-    json_object_set_new(object, "uuid", order_text(gpu->uuid));
-    json_object_set_new(object, "name", order_text(gpu->name));
+    json_object_set_new(object, "uuid", to_json_text(gpu->uuid));
+    json_object_set_new(object, "name", to_json_text(gpu->name));
     json_object_set_new(object, "state", json_string(gpu_state(broker, index)));
     json_object_set_new(object, "reason", reason_json(&broker->cards, index));
     json_object_set_new(object, "mig", mig_json(gpu));
@@ -69,7 +69,7 @@ static json_t *gpu_json(const struct broker *broker, int index)
     json_object_set_new(object, "memory_granted",
                         json_integer((json_int_t)sched_memory_granted(broker->sched, index)));
     add_gauge(object, &broker->cards.gauges[index]);
-    json_object_set_new(object, "foreign", foreigners_describe(broker, index));
+    json_object_set_new(object, "foreign", foreign_describe(broker, index));
     return object;
 }
 
@@ -87,7 +87,7 @@ json_t *report_gpu_notes(const struct broker *broker)
     json_t *list = json_array();
 
     for (unsigned i = 0; i < broker->cards.notes->len; i++)
-        json_array_append_new(list, order_text(broker->cards.notes->pdata[i]));
+        json_array_append_new(list, to_json_text(broker->cards.notes->pdata[i]));
     if (broker->watch.stalled)
         json_array_append_new(list, json_string("NVML is not answering, so GPUs are granted again "
                                                 "without waiting for the driver to let go"));
