@@ -75,13 +75,31 @@ def anchors_of(page: Path) -> set[str]:
 
 
 def test_every_link_leads_somewhere() -> None:
-    for page in (README, *DOCS.rglob("*.md")):
+    for page in (*CHECKOUT.glob("*.md"), *DOCS.rglob("*.md")):
         for target, anchor in links_of(page):
-            assert target.exists(), page
-            assert not anchor or anchor in anchors_of(target), page
+            assert target.exists(), (page, target)
+            assert not anchor or anchor in anchors_of(target), (page, anchor)
 
 
 def test_the_readme_links_to_every_page() -> None:
     pages = {path for path in DOCS.rglob("*") if path.is_file()}
     assert DOCS / "internals/testing.md" in pages
     assert pages <= {target for target, _ in links_of(README)}
+
+
+def test_the_contents_link_to_every_page() -> None:
+    contents = DOCS / "README.md"
+    assert set(DOCS.rglob("*.md")) <= {contents, *(target for target, _ in links_of(contents))}
+
+
+def test_every_page_that_the_source_or_a_man_page_names_exists() -> None:
+    folders = ("bench", "docs/man", "include", "python", "share", "src")
+    files = [path for name in folders for path in (CHECKOUT / name).rglob("*") if path.is_file()]
+    named = {
+        (page.decode(), path)
+        for path in files
+        if path.suffix != ".pyc"
+        for page in re.findall(rb"\bdocs/[-\w/]+\.md", path.read_bytes())
+    }
+    assert named
+    assert not [(page, path) for page, path in named if not (CHECKOUT / page).exists()]
