@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ._ray import wrappers
 from ._ray.node import JobError
-from ._ray.terms import agarun_options
+from ._ray.options import agarun_options
 
 __all__ = ["JobError", "with_adaptive_gpu"]
 

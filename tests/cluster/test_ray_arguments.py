@@ -3,7 +3,7 @@
 import pytest
 import ray
 
-from adaptive_gpu_allocator._ray.terms import agarun_options
+from adaptive_gpu_allocator._ray.options import agarun_options
 from adaptive_gpu_allocator.ray import with_adaptive_gpu
 
 

@@ -1,5 +1,8 @@
-"""The program that agarun runs. It answers its worker's calls in its main thread, where PyTorch
-has to be imported for the job to migrate."""
+"""The program that agarun runs.
+
+It answers the worker's calls in its main thread, because a job migrates only if PyTorch is imported
+there.
+"""
 
 import contextlib
 import fcntl
@@ -13,9 +16,9 @@ DESCRIPTORS = "AGA_RAY_DESCRIPTORS"
 
 
 def _end_with_worker(lifeline: int) -> None:
-    """Has the kernel kill this process, and those it starts, when the pipe's other end closes.
+    """Has the kernel kill this process group when the worker's end of the pipe closes.
 
-    That needs no thread, and so works whatever the program is stuck in.
+    This needs no thread, so it works even if the program is stuck.
     """
     os.setpgid(0, 0)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
@@ -39,13 +42,13 @@ def main() -> None:
     workers_path = connection.recv()
     sys.path[:] = dict.fromkeys(workers_path + sys.path[1:])
 
-    from . import proxies  # which imports Ray, from where the worker has it
+    from . import proxies  # only now, since this imports Ray from the worker's sys.path
 
     proxies.connect(Connection(requests))
-    line = proxies.BorrowingLine(connection)
+    channel = proxies.JobChannel(connection)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            line.answer(line.receive())
+            channel.answer(channel.receive())
 
 
 if __name__ == "__main__":

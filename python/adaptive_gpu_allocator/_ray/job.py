@@ -1,4 +1,4 @@
-"""A worker's hold on its job: starts it, calls into it, and ends it."""
+"""A worker's side of its job: starts the job, calls into it, and ends it."""
 
 import codecs
 import contextlib
@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from . import child, node
-from .loans import LendingLine, Loans
+from .handle_table import HandleTable, WorkerChannel
 from .node import JobError
-from .parcels import Parcel, pack
-from .terms import Options
+from .options import Options
+from .payloads import Payload, pack
 
 _LONGEST_NAME = 255  # bytes
 _EXIT_SECONDS = 30  # for the program's threads and exit handlers
@@ -28,7 +28,7 @@ _TAIL = 1000
 
 
 class _Relay(threading.Thread):
-    """Copies the job's output to where the worker's goes now, which Tune's log_to_file changes."""
+    """Copies the job's output to the worker's current stream, which log_to_file may replace."""
 
     def __init__(self, pipe: IO[bytes] | None, stream: str) -> None:
         super().__init__(name=f"aga-{stream}", daemon=True)
@@ -49,10 +49,10 @@ class _Relay(threading.Thread):
 
 def _command(name: str, options: Options) -> list[str]:
     if not node.await_broker() and options["--device"] == "any":
-        options = {"--device": "cpu"}  # or agarun would refuse a share of no GPU
+        options = {"--device": "cpu"}  # agarun would refuse a share, as there is no GPU
     short_name = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
     words = [word for option in options.items() for word in option]
-    # The broker learns for each command line, which is why that ends with the name.
+    # The broker keeps its measurements by command line, so the name must be part of that line.
     program = [sys.executable, "-u", "-m", child.__name__, name]
     return [node.command("agarun"), "--own-job", "--name", short_name, *words, "--", *program]
 
@@ -60,27 +60,28 @@ def _command(name: str, options: Options) -> list[str]:
 class Job:
     def __init__(self, name: str, options: Options) -> None:
         self._name = name
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._pid = 0
         self._start(_command(name, options))
         self._relays = (
             _Relay(self._agarun.stdout, "stdout"),
             _Relay(self._agarun.stderr, "stderr"),
         )
-        with contextlib.suppress(ConnectionError):  # the call will say why
+        with contextlib.suppress(ConnectionError):  # the call below reports the failure
             self._calls.connection.send(sys.path)
-        # The job may be in a queue, and a call too large for the line could not be cancelled there.
+        # Wait with a small call until the job leaves the queue. A large call would block in send(),
+        # where it could not be cancelled.
         self._pid = self.call(os.getpid)
 
     def _start(self, command: list[str]) -> None:
-        calls, its_calls = connection.Pipe()
-        requests, its_requests = connection.Pipe()
-        # Its end is kept open here too, so that the lifeline also ends what the job leaves behind.
-        self._its_lifeline, self._lifeline = connection.Pipe(duplex=False)
-        loans = Loans()
-        self._calls, self._requests = LendingLine(calls, loans), LendingLine(requests, loans)
-        with its_calls, its_requests:
-            descriptors = [end.fileno() for end in (its_calls, its_requests, self._its_lifeline)]
+        calls, job_calls = connection.Pipe()
+        requests, job_requests = connection.Pipe()
+        # The job's end stays open here too, so that closing ours also kills leftover processes.
+        self._job_lifeline, self._lifeline = connection.Pipe(duplex=False)
+        table = HandleTable()
+        self._calls, self._requests = WorkerChannel(calls, table), WorkerChannel(requests, table)
+        with job_calls, job_requests:
+            descriptors = [end.fileno() for end in (job_calls, job_requests, self._job_lifeline)]
             self._agarun = subprocess.Popen(
                 command,
                 env={**node.environment(), child.DESCRIPTORS: " ".join(map(str, descriptors))},
@@ -101,14 +102,14 @@ class Job:
         return self._agarun.returncode == -signal.SIGKILL and Path(f"/proc/{self._pid}").exists()
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Runs it in the job. Meanwhile this thread runs what the job asks of Ray."""
-        with self._turn:
+        """Runs `function` in the job. Meanwhile this thread runs the job's calls of Ray."""
+        with self._lock:
             if self.has_ended:
                 raise self._explain_end()
             answer = self._exchange(pack((function, arguments, keywords)))
         return self._calls.result_in(answer)
 
-    def _exchange(self, call: Parcel) -> Parcel:
+    def _exchange(self, call: Payload) -> Payload:
         try:
             self._calls.send(call)
             return self._await_answer()
@@ -116,18 +117,18 @@ class Job:
             self.close()
             raise self._explain_end() from None
         except BaseException:
-            # The call was cancelled. Its answer would be taken for the next one's.
+            # The call was cancelled. Kill the job, or its late answer would go to the next call.
             self._agarun.terminate()
             self._kill()
             raise
 
-    def _await_answer(self) -> Parcel:
+    def _await_answer(self) -> Payload:
         ends = (self._calls.connection, self._requests.connection)
         while self._calls.connection not in (ready := connection.wait(ends, _POLL_SECONDS)):
             if ready:
                 self._requests.answer(self._requests.receive())
             elif not self._is_running() and not self._calls.connection.poll():
-                raise EOFError  # a process that it forked has kept the line open
+                raise EOFError  # a fork of the job has kept the channel open
         return self._calls.receive()
 
     def close(self) -> None:
@@ -143,7 +144,7 @@ class Job:
 
     def _kill(self) -> None:
         self._lifeline.close()
-        self._its_lifeline.close()
+        self._job_lifeline.close()
         self._agarun.wait()
         for relay in self._relays:
             relay.join(1)  # a daemon that the job has left may keep the pipe open
@@ -155,5 +156,5 @@ class Job:
         else:
             how = f"ended with status {status}"
         last_line = self._relays[1].tail.rstrip().rpartition("\n")[2]
-        words = f"; its last words were: {last_line}" if last_line else ""
+        words = f"; the last line on its stderr was: {last_line}" if last_line else ""
         return JobError(f"the job of {self._name} {how}{words}")

@@ -23,7 +23,7 @@ class JobError(RuntimeError):
 
 
 def command(name: str) -> str:
-    """That of this Python's environment, or else the one on the PATH."""
+    """Finds a command in this Python's environment, or else on the PATH."""
     found = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
     if not found:
         raise JobError(f"this node has no {name}; install AGA there, or put it on Ray's PATH")
@@ -32,7 +32,7 @@ def command(name: str) -> str:
 
 @functools.cache
 def _raylet() -> int | None:
-    """Its process id. There may be launchers between it and the worker."""
+    """The raylet's process id. There may be launchers between the raylet and the worker."""
     pid = os.getppid()
     while pid > 0:
         try:
@@ -54,7 +54,7 @@ def _raylets_gpus() -> str | None:
 
 
 def environment() -> dict[str, str]:
-    """For agarun. If Ray has assigned GPUs, the job keeps to them."""
+    """The environment for agarun. If Ray has assigned GPUs, the job uses only those."""
     variables = dict(os.environ)
     variables.pop("AGA_USE_RESTART", None)  # a call cannot be run again
     if not _raylet():
@@ -69,12 +69,12 @@ def environment() -> dict[str, str]:
 
 
 def _reserved_cores() -> int:
-    """Ray tells a worker in OMP_NUM_THREADS."""
+    """The cores that Ray has reserved for the worker, which Ray puts in OMP_NUM_THREADS."""
     threads = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, int(threads)) if threads.isdecimal() else 1
 
 
-def _assigner(*words: str) -> subprocess.CompletedProcess[str]:
+def _run_gpu_assigner(*words: str) -> subprocess.CompletedProcess[str]:
     variables = environment()
     # The broker is for the whole node, whatever Ray has assigned to this worker.
     if _raylet():
@@ -93,7 +93,9 @@ def _assigner(*words: str) -> subprocess.CompletedProcess[str]:
 
 def _start_private_broker() -> subprocess.CompletedProcess[str]:
     options = shlex.split(os.environ.get(BROKER_OPTIONS, ""))
-    return _assigner("start", "--private", "--while", str(_raylet() or os.getpid()), *options)
+    return _run_gpu_assigner(
+        "start", "--private", "--while", str(_raylet() or os.getpid()), *options
+    )
 
 
 def _finds_no_broker(status: subprocess.CompletedProcess[str]) -> bool:
@@ -102,9 +104,9 @@ def _finds_no_broker(status: subprocess.CompletedProcess[str]) -> bool:
 
 
 def await_broker() -> bool:
-    """Starts one if the node has none. Returns whether the broker has GPUs."""
+    """Starts a broker if the node has none. Returns whether the broker has GPUs."""
     tries = 0
-    while _finds_no_broker(status := _assigner("status", "--json")):
+    while _finds_no_broker(status := _run_gpu_assigner("status", "--json")):
         start = _start_private_broker()
         if start.returncode not in (os.EX_OK, os.EX_TEMPFAIL):
             raise JobError(f"cannot start a broker on this node: {start.stderr.strip()}")

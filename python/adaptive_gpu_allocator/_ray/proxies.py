@@ -1,4 +1,4 @@
-"""The job's side of its lines. The job is no part of Ray, and has its worker call Ray for it."""
+"""The job's end of its channels. The job is no part of Ray, so its worker calls Ray for it."""
 
 import functools
 import os
@@ -11,9 +11,9 @@ import ray
 from ray.actor import ActorClass
 from ray.remote_function import RemoteFunction
 
-from . import loans, parcels, trials
-from .lines import Line
-from .parcels import Handle, Parcel, pack, unpack
+from . import handle_table, payloads, trials
+from .channels import Channel
+from .payloads import Handle, Payload, pack, unpack
 
 _FORWARDED = (
     "actor.exit_actor",
@@ -31,7 +31,7 @@ _FORWARDED = (
     "wait",
 )
 
-_dropped: list[int] = []  # the loans that the worker has yet to hear the end of
+_dropped: list[int] = []  # the numbers of deleted proxies, until the worker is told
 _worker: "_Worker"
 
 
@@ -39,7 +39,7 @@ class Proxy(Handle):
     """Stands for an object in the worker."""
 
     def __init__(self, number: int, kind: type, identity: object) -> None:
-        self._loan = number
+        self._number = number
         self._kind = kind
         self._identity = identity
 
@@ -48,7 +48,7 @@ class Proxy(Handle):
         """For isinstance()."""
         return self._kind
 
-    # Each copy would end the one loan when it is dropped.
+    # A proxy is never copied: deleting either copy would free the worker's handle.
 
     def __copy__(self) -> "Proxy":
         return self
@@ -62,10 +62,10 @@ class Proxy(Handle):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and not name.startswith("__ray"):
             raise AttributeError(name)
-        return _worker.call(loans.attribute, self, name)
+        return _worker.call(handle_table.attribute, self, name)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return _worker.call(loans.invoke, self, *arguments, **keywords)
+        return _worker.call(handle_table.invoke, self, *arguments, **keywords)
 
     def __iter__(self) -> Any:
         return self
@@ -80,20 +80,20 @@ class Proxy(Handle):
         return hash(self._identity)
 
     def __del__(self, drop: Callable[[int], None] = _dropped.append) -> None:
-        drop(self._loan)
+        drop(self._number)
 
 
-class BorrowingLine(Line):
-    def send(self, parcel: Parcel) -> None:
-        self.connection.send(([proxy._loan for proxy in parcel.handles], _take_dropped()))
-        self.connection.send_bytes(parcel.data)
+class JobChannel(Channel):
+    def send(self, payload: Payload) -> None:
+        self.connection.send(([proxy._number for proxy in payload.handles], _take_dropped()))
+        self.connection.send_bytes(payload.data)
 
-    def receive(self) -> Parcel:
-        proxies = [Proxy(*loan) for loan in self.connection.recv()]
-        return Parcel(self.connection.recv_bytes(), proxies)
+    def receive(self) -> Payload:
+        proxies = [Proxy(*entry) for entry in self.connection.recv()]
+        return Payload(self.connection.recv_bytes(), proxies)
 
-    def open(self, parcel: Parcel) -> Any:
-        return unpack(parcel)
+    def open(self, payload: Payload) -> Any:
+        return unpack(payload)
 
 
 def _take_dropped() -> list[int]:
@@ -108,17 +108,17 @@ def _take_dropped() -> list[int]:
 
 class _Worker:
     def __init__(self, connection: Connection) -> None:
-        self._line = BorrowingLine(connection)
-        self._turn = threading.Lock()
+        self._channel = JobChannel(connection)
+        self._lock = threading.Lock()
         self._pid = os.getpid()
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if os.getpid() != self._pid:
             raise RuntimeError("a forked process cannot call Ray; call it before the fork")
-        with self._turn:
-            self._line.send(pack((function, arguments, keywords)))
-            answer = self._line.receive()
-        return self._line.result_in(answer)
+        with self._lock:
+            self._channel.send(pack((function, arguments, keywords)))
+            answer = self._channel.receive()
+        return self._channel.result_in(answer)
 
 
 def _call_ray(path: str, /, *arguments: Any, **keywords: Any) -> Any:
@@ -145,7 +145,7 @@ def _launch(remote: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def connect(connection: Connection) -> None:
     global _worker
     _worker = _Worker(connection)
-    parcels.ray_is_here = False
+    payloads.is_in_worker = False
     for path in _FORWARDED:
         _forward(path)
     vars(ray).setdefault("tune", trials.Tune())  # until it is imported

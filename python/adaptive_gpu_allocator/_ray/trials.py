@@ -1,7 +1,7 @@
 """Makes a job part of its worker's trial.
 
-Importing Tune takes seconds, which the worker has spent already. A function that only reports
-does not spend them again: it is given `Tune` in place of the module.
+Importing Tune takes seconds. To save them, a job gets the `Tune` object below in place of the
+module, and a function that only reports never imports Tune.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 TUNE = "ray.tune"
-# cloudpickle adds the second to any function that names the first, which imports it anyway.
+# cloudpickle imports the second module for any function that names the first.
 DEFERRED = (TUNE, "ray.tune.tune")
 # tune.report, get_checkpoint and get_context all go through the one object that this module has.
 _SESSIONS = "ray.train._internal.session"
@@ -19,7 +19,7 @@ _session: Any = None  # in a job, a proxy
 
 
 def find_session() -> Any:
-    """The worker's, or None outside a trial."""
+    """The worker's Tune session, or None outside a trial."""
     return sys.modules[_SESSIONS].get_session() if _SESSIONS in sys.modules else None
 
 

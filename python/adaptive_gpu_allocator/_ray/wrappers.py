@@ -13,12 +13,12 @@ from ray.actor import ActorClass
 from ray.remote_function import RemoteFunction
 
 from .._notices import say
-from . import resident, trials
+from . import in_job, trials
+from .handle_table import ByReference
 from .job import Job
-from .loans import Lent
 from .node import JobError
-from .parcels import Sealed
-from .terms import Options
+from .options import Options
+from .payloads import Pickled
 
 _JOB = "_aga_job"
 _SHUTDOWN = "__ray_shutdown__"
@@ -44,7 +44,7 @@ def _name_of(target: Any) -> str:
     return str(getattr(target, "__name__", None) or type(target).__name__)
 
 
-def _disguise(wrapper: Any, original: Any, lacks_self: bool = False) -> Any:
+def _copy_metadata(wrapper: Any, original: Any, lacks_self: bool = False) -> Any:
     """As functools.wraps, but keeps no reference to the original, or to its annotations."""
     if inspect.iscoroutinefunction(original) or inspect.isasyncgenfunction(original):
         raise TypeError(f"{_name_of(original)} is async, which with_adaptive_gpu cannot run")
@@ -62,33 +62,33 @@ def _disguise(wrapper: Any, original: Any, lacks_self: bool = False) -> Any:
 
 def _generate(job: Job, method: str, /, *arguments: Any, **keywords: Any) -> Iterator[Any]:
     key = uuid.uuid4()
-    job.call(resident.begin, key, method, *arguments, **keywords)
-    while values := job.call(resident.advance, key):
+    job.call(in_job.begin, key, method, *arguments, **keywords)
+    while values := job.call(in_job.advance, key):
         yield values[0]
 
 
 @contextlib.contextmanager
-def _job_for(sealed: Sealed, name: str, options: Options) -> Iterator[Job]:
+def _job_for(pickled: Pickled, name: str, options: Options) -> Iterator[Job]:
     """For one call of a function, which may be a trial."""
     with contextlib.closing(Job(name, options)) as job:
         if session := trials.find_session():
-            job.call(trials.join, Lent(session))
-        job.call(resident.load, sealed)
+            job.call(trials.join, ByReference(session))
+        job.call(in_job.load, pickled)
         yield job
 
 
 def _wrap_function(function: Callable[..., Any], options: Options) -> Any:
-    sealed, name = Sealed(function), _name_of(function)
+    pickled, name = Pickled(function), _name_of(function)
 
     def run(*arguments: Any, **keywords: Any) -> Any:
-        with _job_for(sealed, name, options) as job:
-            return job.call(resident.call, "__call__", *arguments, **keywords)
+        with _job_for(pickled, name, options) as job:
+            return job.call(in_job.call, "__call__", *arguments, **keywords)
 
     def generate(*arguments: Any, **keywords: Any) -> Iterator[Any]:
-        with _job_for(sealed, name, options) as job:
+        with _job_for(pickled, name, options) as job:
             yield from _generate(job, "__call__", *arguments, **keywords)
 
-    return _disguise(generate if inspect.isgeneratorfunction(function) else run, function)
+    return _copy_metadata(generate if inspect.isgeneratorfunction(function) else run, function)
 
 
 @contextlib.contextmanager
@@ -107,7 +107,7 @@ def _job_of(instance: Any) -> Iterator[Job]:
 def _wrap_method(actor: type, name: str) -> Any:
     def run(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         with _job_of(self) as job:
-            return job.call(resident.call, name, *arguments, **keywords)
+            return job.call(in_job.call, name, *arguments, **keywords)
 
     def generate(self: Any, /, *arguments: Any, **keywords: Any) -> Iterator[Any]:
         with _job_of(self) as job:
@@ -115,32 +115,34 @@ def _wrap_method(actor: type, name: str) -> Any:
 
     method = getattr(actor, name)
     lacks_self = isinstance(inspect.getattr_static(actor, name), (staticmethod, classmethod))
-    return _disguise(generate if inspect.isgeneratorfunction(method) else run, method, lacks_self)
+    return _copy_metadata(
+        generate if inspect.isgeneratorfunction(method) else run, method, lacks_self
+    )
 
 
 def _wrap_actor(actor: Any, options: Options) -> type:
-    sealed, name, has_shutdown = Sealed(actor), _name_of(actor), hasattr(actor, _SHUTDOWN)
+    pickled, name, has_shutdown = Pickled(actor), _name_of(actor), hasattr(actor, _SHUTDOWN)
 
     def construct(self: Any, /, *arguments: Any, **keywords: Any) -> None:
         job = Job(name, options)
         try:
-            job.call(resident.construct, sealed, *arguments, **keywords)
+            job.call(in_job.construct, pickled, *arguments, **keywords)
         except BaseException:
             job.close()
             raise
         setattr(self, _JOB, job)
 
     def shut_down(self: Any) -> None:
-        """Lets the job exit by itself, where the worker's end would kill it."""
+        """Lets the job exit normally. Otherwise the worker's exit would kill it."""
         if job := getattr(self, _JOB, None):
             with contextlib.closing(job):
                 if has_shutdown and not job.has_ended:
-                    job.call(resident.call, _SHUTDOWN)
+                    job.call(in_job.call, _SHUTDOWN)
 
     members = {"__module__": actor.__module__, "__doc__": actor.__doc__}
     members |= {"__init__": construct, _SHUTDOWN: shut_down}
     if inspect.isfunction(actor.__init__):
-        _disguise(construct, actor.__init__)
+        _copy_metadata(construct, actor.__init__)
     for method, value in inspect.getmembers(actor):
         is_ordinary = not method.startswith("__") or method == "__call__"
         if is_ordinary and (inspect.isfunction(value) or inspect.ismethod(value)):

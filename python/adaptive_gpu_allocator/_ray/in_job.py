@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .parcels import Sealed
+from .payloads import Pickled
 
 _instance: Any = None
 _generators: dict[object, Iterator[Any]] = {}
 
 
-def adopt(instance: Any) -> None:
+def set_instance(instance: Any) -> None:
     global _instance
     _instance = instance
 
 
-def load(sealed: Sealed) -> None:
-    adopt(sealed.open())
+def load(pickled: Pickled) -> None:
+    set_instance(pickled.open())
 
 
-def construct(sealed: Sealed, /, *arguments: Any, **keywords: Any) -> None:
-    adopt(sealed.open()(*arguments, **keywords))
+def construct(pickled: Pickled, /, *arguments: Any, **keywords: Any) -> None:
+    set_instance(pickled.open()(*arguments, **keywords))
 
 
 def call(method: str, /, *arguments: Any, **keywords: Any) -> Any:

@@ -1,5 +1,7 @@
-"""Pickles for the way to and from a job. Ray's own handles are set aside, not pickled: they mean
-something only in a worker."""
+"""Pickles what goes to and from a job.
+
+Ray's handles are listed beside the pickled data, not inside it, because they work only in a worker.
+"""
 
 import functools
 import io
@@ -19,7 +21,7 @@ from . import trials
 
 
 class Handle:
-    """The base of what AGA itself wants set aside."""
+    """The base of AGA's own classes that are treated like Ray's handles."""
 
 
 _HANDLES = (
@@ -34,18 +36,18 @@ _HANDLES = (
 )
 
 
-# False in a job. It has only proxies for handles, and sends a remote function of its own whole.
-ray_is_here = True
+# False in a job. A job has only proxies for handles, and pickles its own remote functions whole.
+is_in_worker = True
 
 
-class Parcel(NamedTuple):
+class Payload(NamedTuple):
     data: bytes
     handles: Sequence[Any]
 
 
 @functools.lru_cache(1024)
 def _is_handle(kind: type) -> bool:
-    if not ray_is_here:
+    if not is_in_worker:
         return issubclass(kind, Handle)
     # What `.options()` returns has a class with no public name.
     is_rays = str(kind.__module__).startswith("ray.")
@@ -67,18 +69,18 @@ class _Packer(_Pickler):  # type: ignore[misc]
         return len(self.handles) - 1
 
     def reducer_override(self, value: Any) -> Any:
-        # A function that refers to its own wrapper would otherwise be sealed without end.
-        if type(value) is Sealed and value.parcel is None:
-            return Sealed, (None,), {"content": value.content}
+        # A function that refers to its own wrapper would otherwise be pickled without end.
+        if type(value) is Pickled and value.payload is None:
+            return Pickled, (None,), {"content": value.content}
         if type(value) is ModuleType and value.__name__ in trials.DEFERRED:
             return trials.Tune, ()
         return super().reducer_override(value)
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, parcel: Parcel) -> None:
-        super().__init__(io.BytesIO(parcel.data))
-        self._handles = parcel.handles
+    def __init__(self, payload: Payload) -> None:
+        super().__init__(io.BytesIO(payload.data))
+        self._handles = payload.handles
 
     def persistent_load(self, index: int) -> Any:
         return self._handles[index]
@@ -97,38 +99,38 @@ def _load_storage_on_cpu(data: bytes) -> Any:
     return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False)
 
 
-def pack(value: Any) -> Parcel:
+def pack(value: Any) -> Payload:
     file = io.BytesIO()
     packer = _Packer(file)
     packer.dump(value)
-    return Parcel(file.getvalue(), packer.handles)
+    return Payload(file.getvalue(), packer.handles)
 
 
-def unpack(parcel: Parcel) -> Any:
-    return _Unpacker(parcel).load()
+def unpack(payload: Payload) -> Any:
+    return _Unpacker(payload).load()
 
 
-def unpack_on_host(parcel: Parcel) -> Any:
+def unpack_on_host(payload: Payload) -> Any:
     """PyTorch's tensors arrive on the CPU, since the receiver has no right to a GPU."""
-    return _HostUnpacker(parcel).load()
+    return _HostUnpacker(payload).load()
 
 
-class Sealed:
+class Pickled:
     """The user's function or class, which stays pickled on its way through a worker.
 
-    The worker so never imports PyTorch for it. Like Ray, this pickles no sooner than it must, when
-    the globals that a function uses have been defined.
+    The worker therefore never imports PyTorch for it. Like Ray, this class pickles as late as it
+    can, so that the function's globals have been defined by then.
     """
 
     def __init__(self, content: Any) -> None:
         self.content = content
-        self.parcel: Parcel | None = None
+        self.payload: Payload | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sealed, (None,), {"parcel": self.parcel or pack(self.content)}
+        return Pickled, (None,), {"payload": self.payload or pack(self.content)}
 
     def open(self) -> Any:
-        return unpack(self.parcel) if self.parcel else self.content
+        return unpack(self.payload) if self.payload else self.content
 
 
 class OriginalError(Exception):
@@ -142,13 +144,13 @@ class Failure:
         self._summary = f"{type(error).__name__}: {error}"
         self._traceback = "".join(traceback.format_exception(error)).rstrip()
         try:
-            self._parcel = pack(error)
+            self._payload = pack(error)
         except Exception:
-            self._parcel = pack(RuntimeError(self._summary))
+            self._payload = pack(RuntimeError(self._summary))
 
-    def rebuild(self, opener: Callable[[Parcel], Any]) -> BaseException:
+    def rebuild(self, opener: Callable[[Payload], Any]) -> BaseException:
         try:
-            error: BaseException = opener(self._parcel)
+            error: BaseException = opener(self._payload)
         except Exception:
             error = RuntimeError(self._summary)
         error.__cause__ = OriginalError(f"\n{self._traceback}")

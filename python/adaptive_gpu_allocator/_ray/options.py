@@ -1,4 +1,4 @@
-"""Checks a job's terms where the user wrote them, since agarun sees them only on a worker."""
+"""Checks a job's options where the user wrote them, since agarun sees them only on a worker."""
 
 import numbers
 import re
@@ -25,23 +25,23 @@ def agarun_options(gpus: object, mem: object, device: object) -> Options:
 def _gpus(gpus: object) -> str:
     if gpus == "auto":
         return "auto"
-    complaint = f'gpus is {gpus!r}; use "auto", a fraction such as 0.25, or a whole number'
+    message = f'gpus is {gpus!r}; use "auto", a fraction such as 0.25, or a whole number'
     if isinstance(gpus, bool) or not isinstance(gpus, (numbers.Real, str)):
-        raise TypeError(complaint)
+        raise TypeError(message)
     if gpus == 0:
         raise ValueError('gpus is 0; for no GPU, use device="cpu"')
     count = 0 if isinstance(gpus, str) else float(gpus)
     if not (_SMALLEST_FRACTION <= count < 1 or (count >= 1 and count % 1 == 0)):
-        raise ValueError(complaint)
+        raise ValueError(message)
     # Rounded down, so that six sixths fit on one GPU.
     return f"{count:.9f}"[:-3].rstrip("0").rstrip(".")
 
 
 def _mem(mem: object) -> str:
-    complaint = f'mem is {mem!r}; use a number of bytes, or a size such as "10G"'
+    message = f'mem is {mem!r}; use a number of bytes, or a size such as "10G"'
     if isinstance(mem, bool) or not isinstance(mem, (numbers.Real, str)):
-        raise TypeError(complaint)
+        raise TypeError(message)
     text = mem if isinstance(mem, str) else f"{float(mem):.0f}"
     if not (size := _SIZE.fullmatch(text)) or not float(size[1]):
-        raise ValueError(complaint)
+        raise ValueError(message)
     return text

@@ -1,39 +1,39 @@
-"""Calls between a worker and its job. A line carries calls one way, and their answers back."""
+"""Calls between a worker and its job. A channel carries calls one way, and answers back."""
 
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .parcels import Failure, Parcel, pack
+from .payloads import Failure, Payload, pack
 
 
-class Line:
-    """One end. Its subclasses say how a parcel's handles cross.
+class Channel:
+    """One end of a channel. Each subclass says how a payload's handles cross.
 
-    A call is a parcel of a function, its arguments and its keywords.
+    A call is a payload that holds a function, its arguments and its keywords.
     """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
 
-    def send(self, parcel: Parcel) -> None:
+    def send(self, payload: Payload) -> None:
         raise NotImplementedError
 
-    def receive(self) -> Parcel:
+    def receive(self) -> Payload:
         raise NotImplementedError
 
-    def open(self, parcel: Parcel) -> Any:
+    def open(self, payload: Payload) -> Any:
         raise NotImplementedError
 
-    def result_in(self, answer: Parcel) -> Any:
+    def result_in(self, answer: Payload) -> Any:
         result = self.open(answer)
         if type(result) is Failure:
             raise result.rebuild(self.open)
         return result
 
-    def answer(self, call: Parcel) -> None:
+    def answer(self, call: Payload) -> None:
         try:
             function, arguments, keywords = self.open(call)
             answer = pack(function(*arguments, **keywords))
-        except BaseException as error:  # Tune ends a trial with SystemExit, for one
+        except BaseException as error:  # such as the SystemExit by which Tune ends a trial
             answer = pack(Failure(error))
         self.send(answer)
