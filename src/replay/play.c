@@ -7,7 +7,7 @@
 #define STEP_US 100000.0 /* on a GPU; only the ratio to the CPU's counts */
 
 enum phase {
-    UNBORN,
+    NOT_ARRIVED,
     OFF_GPU,
     MOVING_ON,
     ON_GPU,
@@ -15,8 +15,8 @@ enum phase {
     DONE
 };
 
-struct actor {
-    const struct workload_job *job;
+struct sim_job {
+    const struct workload_job *row;
     struct play_outcome *outcome;
     enum phase phase;
     double left; /* of its duration, at `since` */
@@ -24,7 +24,7 @@ struct actor {
     double weight; /* of its grant */
     int64_t held;  /* the time for which it has had one, which is what its limit counts */
     int64_t since;
-    int64_t chore_at;
+    int64_t task_at;
     unsigned reports; /* since it last moved */
     int shares;       /* the GPU that it shares by memory, or -1 */
     bool began;
@@ -32,10 +32,10 @@ struct actor {
     GSequenceIter *place;
 };
 
-struct stage {
+struct simulation {
     const struct play_machine *machine;
     struct sched *sched;
-    struct actor *actors;
+    struct sim_job *jobs;
     GSequence *alarms;
     GArray *actions; /* still to be carried out */
     GSList *sharers[GPU_MAX];
@@ -43,250 +43,249 @@ struct stage {
     int64_t now;
 };
 
-static void send(struct stage *stage, const struct actor *actor, struct sched_event event)
+static void send(struct simulation *sim, const struct sim_job *job, struct sched_event event)
 {
     const struct sched_action *actions;
 
-    event.now = stage->now;
-    event.job = actor ? (uint64_t)(actor - stage->actors) : 0;
+    event.now = sim->now;
+    event.job = job ? (uint64_t)(job - sim->jobs) : 0;
 
-    size_t count = sched_step(stage->sched, &event, &actions);
-    g_array_append_vals(stage->actions, actions, (guint)count);
+    size_t count = sched_step(sim->sched, &event, &actions);
+    g_array_append_vals(sim->actions, actions, (guint)count);
 }
 
-static struct sched_request request_of(const struct stage *stage, const struct actor *actor)
+static struct sched_request request_of(const struct simulation *sim, const struct sim_job *job)
 {
-    struct sched_request request = actor->job->request;
+    struct sched_request request = job->row->request;
 
-    request.eligible = stage->gpus;
-    request.movable |= stage->machine->movable;
+    request.eligible = sim->gpus;
+    request.movable |= sim->machine->movable;
     if (request.limit > 0)
-        request.limit = MAX(request.limit - actor->held, 1);
+        request.limit = MAX(request.limit - job->held, 1);
     return request;
 }
 
 static int compare_alarms(const void *first, const void *second, void *unused)
 {
-    const struct actor *a = first;
-    const struct actor *b = second;
+    const struct sim_job *a = first;
+    const struct sim_job *b = second;
 
     (void)unused;
     return a->alarm != b->alarm ? (a->alarm > b->alarm) - (a->alarm < b->alarm) : (a > b) - (a < b);
 }
 
-static double speed_up_of(const struct actor *actor)
+static double speed_up_of(const struct sim_job *job)
 {
-    return (double)actor->job->speed_up / QUANTITY_MILLION;
+    return (double)job->row->speed_up / QUANTITY_MILLION;
 }
 
-static double rate_of(const struct stage *stage, const struct actor *actor)
+static double rate_of(const struct simulation *sim, const struct sim_job *job)
 {
-    if (actor->phase == OFF_GPU && actor->job->speed_up)
-        return 1 / speed_up_of(actor);
-    if (actor->phase != ON_GPU)
+    if (job->phase == OFF_GPU && job->row->speed_up)
+        return 1 / speed_up_of(job);
+    if (job->phase != ON_GPU)
         return 0;
 
-    unsigned sharers = actor->shares < 0 ? 1 : g_slist_length(stage->sharers[actor->shares]);
-    return sharers < 2 ? 1 : MIN(1, (double)stage->machine->sharing / QUANTITY_MILLION / sharers);
+    unsigned sharers = job->shares < 0 ? 1 : g_slist_length(sim->sharers[job->shares]);
+    return sharers < 2 ? 1 : MIN(1, (double)sim->machine->sharing / QUANTITY_MILLION / sharers);
 }
 
 /* Books the job's progress so far, and sets its alarm for the way things now stand. */
-static void catch_up(struct stage *stage, struct actor *actor)
+static void catch_up(struct simulation *sim, struct sim_job *job)
 {
-    double passed = (double)(stage->now - actor->since);
+    double passed = (double)(sim->now - job->since);
 
-    actor->left -= actor->rate * passed;
-    actor->outcome->gpu_time += actor->weight * passed;
-    actor->held += actor->weight > 0 ? stage->now - actor->since : 0;
-    actor->since = stage->now;
-    actor->rate = rate_of(stage, actor);
-    actor->alarm = actor->chore_at;
-    if (actor->rate > 0) {
-        int64_t end = stage->now + (int64_t)ceil(CLAMP(actor->left / actor->rate, 0, 0x1p56));
+    job->left -= job->rate * passed;
+    job->outcome->gpu_time += job->weight * passed;
+    job->held += job->weight > 0 ? sim->now - job->since : 0;
+    job->since = sim->now;
+    job->rate = rate_of(sim, job);
+    job->alarm = job->task_at;
+    if (job->rate > 0) {
+        int64_t end = sim->now + (int64_t)ceil(CLAMP(job->left / job->rate, 0, 0x1p56));
 
-        actor->alarm = MIN(actor->alarm, end);
+        job->alarm = MIN(job->alarm, end);
     }
-    if (actor->place)
-        g_sequence_remove(g_steal_pointer(&actor->place));
-    if (actor->alarm < INT64_MAX)
-        actor->place = g_sequence_insert_sorted(stage->alarms, actor, compare_alarms, NULL);
+    if (job->place)
+        g_sequence_remove(g_steal_pointer(&job->place));
+    if (job->alarm < INT64_MAX)
+        job->place = g_sequence_insert_sorted(sim->alarms, job, compare_alarms, NULL);
 }
 
-static void enter(struct stage *stage, struct actor *actor, enum phase phase)
+static void enter(struct simulation *sim, struct sim_job *job, enum phase phase)
 {
     bool moves = phase == MOVING_ON || phase == MOVING_OFF;
 
-    actor->phase = phase;
-    actor->reports = 0;
-    actor->outcome->moves += moves;
-    actor->chore_at =
-        phase == DONE ? INT64_MAX : stage->now + (moves ? stage->machine->move_cost : REPORT_MS);
-    catch_up(stage, actor);
+    job->phase = phase;
+    job->reports = 0;
+    job->outcome->moves += moves;
+    job->task_at =
+        phase == DONE ? INT64_MAX : sim->now + (moves ? sim->machine->move_cost : REPORT_MS);
+    catch_up(sim, job);
 }
 
 /* Takes note of what the job holds now, which may change its neighbours' speed. */
-static void follow_grant(struct stage *stage, struct actor *actor)
+static void follow_grant(struct simulation *sim, struct sim_job *job)
 {
-    struct sched_ticket ticket = sched_ticket(stage->sched, (uint64_t)(actor - stage->actors));
+    struct sched_ticket ticket = sched_ticket(sim->sched, (uint64_t)(job - sim->jobs));
     bool by_memory = ticket.gpus && !ticket.whole && !demand_fraction(ticket.request.demand);
-    int index = by_memory ? gpu_set_next(ticket.gpus, -1) : actor->shares;
+    int index = by_memory ? gpu_set_next(ticket.gpus, -1) : job->shares;
 
-    catch_up(stage, actor);
-    actor->weight = (double)ticket.memory / (double)stage->machine->memory;
-    actor->shares = by_memory ? index : -1;
+    catch_up(sim, job);
+    job->weight = (double)ticket.memory / (double)sim->machine->memory;
+    job->shares = by_memory ? index : -1;
     if (index < 0)
         return;
-    stage->sharers[index] = g_slist_remove(stage->sharers[index], actor);
+    sim->sharers[index] = g_slist_remove(sim->sharers[index], job);
     if (by_memory)
-        stage->sharers[index] = g_slist_prepend(stage->sharers[index], actor);
-    catch_up(stage, actor);
-    for (GSList *other = stage->sharers[index]; other; other = other->next)
-        catch_up(stage, other->data);
+        sim->sharers[index] = g_slist_prepend(sim->sharers[index], job);
+    catch_up(sim, job);
+    for (GSList *other = sim->sharers[index]; other; other = other->next)
+        catch_up(sim, other->data);
 }
 
-static void queue_up(struct stage *stage, struct actor *actor)
+static void queue_up(struct simulation *sim, struct sim_job *job)
 {
-    enter(stage, actor, OFF_GPU);
-    send(stage, actor,
-         (struct sched_event){.type = actor->job->speed_up ? SCHED_STANDBY : SCHED_WAIT,
-                              .request = request_of(stage, actor)});
+    enter(sim, job, OFF_GPU);
+    send(sim, job,
+         (struct sched_event){.type = job->row->speed_up ? SCHED_STANDBY : SCHED_WAIT,
+                              .request = request_of(sim, job)});
 }
 
-static void take_grant(struct stage *stage, struct actor *actor)
+static void take_grant(struct simulation *sim, struct sim_job *job)
 {
-    bool has_state = actor->began || (actor->job->speed_up && stage->now > actor->job->arrival);
+    bool has_state = job->began || (job->row->speed_up && sim->now > job->row->arrival);
 
-    if (!actor->began)
-        actor->outcome->wait = stage->now - actor->job->arrival;
-    actor->began = true;
-    follow_grant(stage, actor);
-    enter(stage, actor, has_state ? MOVING_ON : ON_GPU);
+    if (!job->began)
+        job->outcome->wait = sim->now - job->row->arrival;
+    job->began = true;
+    follow_grant(sim, job);
+    enter(sim, job, has_state ? MOVING_ON : ON_GPU);
 }
 
-static void carry_out(struct stage *stage, struct sched_action action)
+static void carry_out(struct simulation *sim, struct sched_action action)
 {
-    struct actor *actor = &stage->actors[action.job];
+    struct sim_job *job = &sim->jobs[action.job];
 
-    if (actor->phase == DONE)
+    if (job->phase == DONE)
         return;
     if (action.verb == SCHED_ENTER && action.state == SCHED_OFFERED)
-        send(stage, actor, (struct sched_event){.type = SCHED_TRY});
+        send(sim, job, (struct sched_event){.type = SCHED_TRY});
     else if (action.verb == SCHED_ENTER && action.state == SCHED_GRANTED)
-        take_grant(stage, actor);
-    else if (action.verb == SCHED_MOVE_OFF && actor->phase != MOVING_OFF)
-        enter(stage, actor, MOVING_OFF);
+        take_grant(sim, job);
+    else if (action.verb == SCHED_MOVE_OFF && job->phase != MOVING_OFF)
+        enter(sim, job, MOVING_OFF);
     else if (action.verb == SCHED_SHRINK)
-        send(stage, actor, (struct sched_event){.type = SCHED_RESIZE, .memory = action.memory});
+        send(sim, job, (struct sched_event){.type = SCHED_RESIZE, .memory = action.memory});
     else if (action.verb == SCHED_RESIZED)
-        follow_grant(stage, actor);
+        follow_grant(sim, job);
 }
 
 /* A job's figures never change here, so it stops reporting once they have had time to settle. */
-static void report(struct stage *stage, struct actor *actor)
+static void report(struct simulation *sim, struct sim_job *job)
 {
-    bool on_gpu = actor->phase == ON_GPU;
-    double step = STEP_US * (on_gpu ? 1 : speed_up_of(actor));
+    bool on_gpu = job->phase == ON_GPU;
+    double step = STEP_US * (on_gpu ? 1 : speed_up_of(job));
 
-    if (actor->job->speed_up && !actor->reports)
-        send(stage, actor,
+    if (job->row->speed_up && !job->reports)
+        send(sim, job,
              (struct sched_event){
                  .type = SCHED_STEP, .on_gpu = on_gpu, .microseconds = (int64_t)step});
-    if (on_gpu && actor->job->peak)
-        send(stage, actor, (struct sched_event){.type = SCHED_PEAK, .memory = actor->job->peak});
-    actor->chore_at =
-        ++actor->reports < 4 && on_gpu && actor->job->peak ? stage->now + REPORT_MS : INT64_MAX;
-    catch_up(stage, actor);
+    if (on_gpu && job->row->peak)
+        send(sim, job, (struct sched_event){.type = SCHED_PEAK, .memory = job->row->peak});
+    job->task_at =
+        ++job->reports < 4 && on_gpu && job->row->peak ? sim->now + REPORT_MS : INT64_MAX;
+    catch_up(sim, job);
 }
 
-static void finish_move(struct stage *stage, struct actor *actor)
+static void finish_move(struct simulation *sim, struct sim_job *job)
 {
-    send(stage, actor,
+    send(sim, job,
          (struct sched_event){.type = SCHED_MOVED,
-                              .microseconds = MAX(stage->machine->move_cost * 1000, 1)});
-    if (actor->phase == MOVING_ON) {
-        enter(stage, actor, ON_GPU);
+                              .microseconds = MAX(sim->machine->move_cost * 1000, 1)});
+    if (job->phase == MOVING_ON) {
+        enter(sim, job, ON_GPU);
         return;
     }
-    send(stage, actor, (struct sched_event){.type = SCHED_LEAVE});
-    follow_grant(stage, actor);
-    queue_up(stage, actor);
+    send(sim, job, (struct sched_event){.type = SCHED_LEAVE});
+    follow_grant(sim, job);
+    queue_up(sim, job);
 }
 
-static void finish(struct stage *stage, struct actor *actor)
+static void finish(struct simulation *sim, struct sim_job *job)
 {
-    actor->outcome->completion = stage->now - actor->job->arrival;
-    enter(stage, actor, DONE);
-    send(stage, actor, (struct sched_event){.type = SCHED_END, .completed = true});
-    follow_grant(stage, actor);
+    job->outcome->completion = sim->now - job->row->arrival;
+    enter(sim, job, DONE);
+    send(sim, job, (struct sched_event){.type = SCHED_END, .completed = true});
+    follow_grant(sim, job);
 }
 
-static void wake(struct stage *stage, struct actor *actor)
+static void wake(struct simulation *sim, struct sim_job *job)
 {
-    catch_up(stage, actor);
-    if (actor->phase == UNBORN) {
-        send(stage, actor,
-             (struct sched_event){.type = SCHED_BEGIN, .request = request_of(stage, actor)});
-        queue_up(stage, actor);
-    } else if (actor->rate > 0 && actor->left < 1e-3) {
-        finish(stage, actor);
-    } else if (stage->now < actor->chore_at) {
+    catch_up(sim, job);
+    if (job->phase == NOT_ARRIVED) {
+        send(sim, job, (struct sched_event){.type = SCHED_BEGIN, .request = request_of(sim, job)});
+        queue_up(sim, job);
+    } else if (job->rate > 0 && job->left < 1e-3) {
+        finish(sim, job);
+    } else if (sim->now < job->task_at) {
         return;
-    } else if (actor->phase == MOVING_ON || actor->phase == MOVING_OFF) {
-        finish_move(stage, actor);
+    } else if (job->phase == MOVING_ON || job->phase == MOVING_OFF) {
+        finish_move(sim, job);
     } else {
-        report(stage, actor);
+        report(sim, job);
     }
 }
 
-static void run(struct stage *stage)
+static void run(struct simulation *sim)
 {
-    while (!g_sequence_is_empty(stage->alarms)) {
-        struct actor *actor = g_sequence_get(g_sequence_get_begin_iter(stage->alarms));
-        int64_t deadline = sched_deadline(stage->sched);
+    while (!g_sequence_is_empty(sim->alarms)) {
+        struct sim_job *job = g_sequence_get(g_sequence_get_begin_iter(sim->alarms));
+        int64_t deadline = sched_deadline(sim->sched);
 
-        stage->now = MAX(stage->now, MIN(deadline, actor->alarm));
-        if (deadline < actor->alarm)
-            send(stage, NULL, (struct sched_event){.type = SCHED_TICK});
+        sim->now = MAX(sim->now, MIN(deadline, job->alarm));
+        if (deadline < job->alarm)
+            send(sim, NULL, (struct sched_event){.type = SCHED_TICK});
         else
-            wake(stage, actor);
-        for (unsigned i = 0; i < stage->actions->len; i++)
-            carry_out(stage, g_array_index(stage->actions, struct sched_action, i));
-        g_array_set_size(stage->actions, 0);
+            wake(sim, job);
+        for (unsigned i = 0; i < sim->actions->len; i++)
+            carry_out(sim, g_array_index(sim->actions, struct sched_action, i));
+        g_array_set_size(sim->actions, 0);
     }
 }
 
-static void build_machine(struct stage *stage)
+static void build_machine(struct simulation *sim)
 {
-    struct sched_settings settings = sched_settings_for(stage->machine->policy);
-    struct sched_event update = {.type = SCHED_UPDATE, .gpu.memory = stage->machine->memory};
+    struct sched_settings settings = sched_settings_for(sim->machine->policy);
+    struct sched_event update = {.type = SCHED_UPDATE, .gpu.memory = sim->machine->memory};
 
-    send(stage, NULL, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
-    for (; update.index < (int)stage->machine->gpus; update.index++) {
-        stage->gpus |= gpu_set_of(update.index);
-        send(stage, NULL, update);
+    send(sim, NULL, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
+    for (; update.index < (int)sim->machine->gpus; update.index++) {
+        sim->gpus |= gpu_set_of(update.index);
+        send(sim, NULL, update);
     }
 }
 
-static int cast(struct stage *stage, const struct workload *workload, struct play_outcome *outcomes,
-                struct problem *problem)
+static int add_jobs(struct simulation *sim, const struct workload *workload,
+                    struct play_outcome *outcomes, struct problem *problem)
 {
     for (unsigned i = 0; i < workload->jobs->len; i++) {
-        const struct workload_job *job = &g_array_index(workload->jobs, struct workload_job, i);
-        struct actor *actor = &stage->actors[i];
+        const struct workload_job *row = &g_array_index(workload->jobs, struct workload_job, i);
+        struct sim_job *job = &sim->jobs[i];
 
         outcomes[i] = (struct play_outcome){0};
-        *actor = (struct actor){.job = job,
+        *job = (struct sim_job){.row = row,
                                 .outcome = &outcomes[i],
-                                .left = (double)job->duration,
-                                .chore_at = job->arrival,
+                                .left = (double)row->duration,
+                                .task_at = row->arrival,
                                 .shares = -1};
 
-        struct sched_request request = request_of(stage, actor);
-        if (!sched_could_fit(stage->sched, &request))
+        struct sched_request request = request_of(sim, job);
+        if (!sched_could_fit(sim->sched, &request))
             return problem_set(problem, "line %u: %s is more than the machine has; raise %s",
-                               job->line, demand_describe(request.demand).text,
+                               row->line, demand_describe(request.demand).text,
                                request.demand.memory ? "--gpu-memory" : "--gpus");
-        catch_up(stage, actor);
+        catch_up(sim, job);
     }
     return 0;
 }
@@ -294,18 +293,18 @@ static int cast(struct stage *stage, const struct workload *workload, struct pla
 int play(const struct workload *workload, const struct play_machine *machine,
          struct play_outcome *outcomes, struct problem *problem)
 {
-    struct actor *actors = g_new(struct actor, workload->jobs->len);
+    struct sim_job *jobs = g_new(struct sim_job, workload->jobs->len);
     g_autoptr(GSequence) alarms = g_sequence_new(NULL);
     g_autoptr(GArray) actions = g_array_new(FALSE, FALSE, sizeof(struct sched_action));
-    struct stage stage = {machine, sched_new(), actors, alarms, actions, {0}, 0, 0};
+    struct simulation sim = {machine, sched_new(), jobs, alarms, actions, {0}, 0, 0};
 
-    build_machine(&stage);
+    build_machine(&sim);
 
-    int result = cast(&stage, workload, outcomes, problem);
+    int result = add_jobs(&sim, workload, outcomes, problem);
     if (result == 0)
-        run(&stage);
-    g_assert(sched_queue_length(stage.sched) == 0);
-    sched_free(stage.sched);
-    g_free(actors);
+        run(&sim);
+    g_assert(sched_queue_length(sim.sched) == 0);
+    sched_free(sim.sched);
+    g_free(jobs);
     return result;
 }

@@ -19,8 +19,8 @@ void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus,
         struct ticket *holder = holders[i].holder;
 
         ticket->lender = holder->job;
-        holder->tenure.asked_for = ticket;
-        holder->tenure.answer_by =
+        holder->preemption.asked_for = ticket;
+        holder->preemption.answer_by =
             sched->now + SCHED_ANSWER_MS + 2 * learn_move_cost(sched, holder);
         holder->user->promised -= holder->weight;
         ticket_tell(sched, holder,
@@ -31,7 +31,7 @@ void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus,
 
 void claims_release(struct ticket *holder)
 {
-    struct ticket *ticket = g_steal_pointer(&holder->tenure.asked_for);
+    struct ticket *ticket = g_steal_pointer(&holder->preemption.asked_for);
 
     if (!ticket)
         return;
@@ -46,7 +46,7 @@ void claims_drop(struct sched *sched, struct ticket *ticket)
     if (!ticket->claim.gpus)
         return;
     QUEUE_FOREACH (holder, &sched->holders) {
-        if (holder->tenure.asked_for != ticket)
+        if (holder->preemption.asked_for != ticket)
             continue;
         claims_release(holder);
         ticket_tell(sched, holder,
@@ -59,11 +59,11 @@ void claims_drop(struct sched *sched, struct ticket *ticket)
 
 void claims_refuse(struct sched *sched, struct ticket *holder)
 {
-    struct ticket *ticket = holder->tenure.asked_for;
+    struct ticket *ticket = holder->preemption.asked_for;
 
     if (!ticket)
         return;
-    holder->tenure.safe_until = sched->now + REST_AFTER_REFUSAL;
+    holder->preemption.safe_until = sched->now + REST_AFTER_REFUSAL;
     claims_release(holder);
     claims_drop(sched, ticket);
 }
@@ -75,7 +75,7 @@ void claims_expire(struct sched *sched)
     if (!sched->claims.length)
         return;
     QUEUE_FOREACH (holder, &sched->holders) {
-        if (!holder->tenure.asked_for || holder->tenure.answer_by > sched->now)
+        if (!holder->preemption.asked_for || holder->preemption.answer_by > sched->now)
             continue;
         claims_refuse(sched, holder);
         ticket_tell(sched, holder,
@@ -101,8 +101,8 @@ int64_t claims_deadline(const struct sched *sched)
     if (!sched->claims.length)
         return deadline;
     QUEUE_FOREACH (holder, &sched->holders) {
-        if (holder->tenure.asked_for)
-            deadline = MIN(deadline, holder->tenure.answer_by);
+        if (holder->preemption.asked_for)
+            deadline = MIN(deadline, holder->preemption.answer_by);
     }
     return deadline;
 }

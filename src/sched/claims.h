@@ -11,7 +11,7 @@ struct candidate {
     double loss; /* what it would give up */
 };
 
-/* Earmarks `gpus` for a queued job, and asks the holders, at least one, to leave. */
+/* Nominates `gpus` for a queued job, and asks the holders, at least one, to leave. */
 void claims_make(struct sched *sched, struct ticket *ticket, gpu_set gpus,
                  const struct candidate *holders, unsigned count);
 

@@ -2,10 +2,10 @@
 
 #include "common/queue.h"
 #include "sched/claims.h"
-#include "sched/grounds.h"
 #include "sched/learn.h"
 #include "sched/needs.h"
 #include "sched/plan.h"
+#include "sched/preemption.h"
 #include "sched/queue.h"
 
 #define REVIEWED_MAX 32
@@ -24,40 +24,41 @@ void displace_note_news(struct sched *sched, struct ticket *ticket)
     sched->review_gap = SHORTEST_GAP;
 }
 
-void displace_begin_tenure(struct sched *sched, struct ticket *ticket)
+void displace_note_grant(struct sched *sched, struct ticket *ticket)
 {
     int64_t move = learn_move_cost(sched, ticket);
-    int64_t stay = (int64_t)((double)sched->settings.tenure * MAX(1, (double)move / SLOW_MOVE_MS));
+    int64_t stay =
+        (int64_t)((double)sched->settings.move_after * MAX(1, (double)move / SLOW_MOVE_MS));
     /* One whose grant is restored has never been queued. */
     int64_t waited = sched->now - MAX(ticket->queued_at, ticket->born);
     /* A job that stood still is owed time in proportion, or newcomers could starve it. */
     int64_t owed = ticket->figures.cpu_time ? 0 : waited / 4;
 
-    ticket->tenure = (struct tenure){
+    ticket->preemption = (struct preemption_state){
         .movable = ticket->request.movable && gpu_set_count(ticket->gpus) == 1,
         .safe_until = sched->now + MAX(stay, MIN(owed, sched->settings.ageing)),
     };
     if (ticket->reason == SCHED_TRIAL) {
         ticket->tried = true;
-        ticket->tenure.trial_ends = sched->now + 2 * move + TRIAL_MS;
+        ticket->preemption.trial_ends = sched->now + 2 * move + TRIAL_MS;
     }
-    sched->movable += ticket->tenure.movable;
+    sched->movable += ticket->preemption.movable;
 }
 
 void displace_exempt(struct sched *sched, struct ticket *ticket)
 {
-    sched->movable -= ticket->tenure.movable;
-    ticket->tenure.movable = false;
+    sched->movable -= ticket->preemption.movable;
+    ticket->preemption.movable = false;
 }
 
 /* Estimates decide whether a holder is disturbed, but never keep a job from an idle GPU. */
 static bool may_claim(const struct sched *sched, const struct ticket *ticket)
 {
-    return ticket->line && !ticket->claim.gpus && !ticket->drowsy &&
+    return ticket->line && !ticket->claim.gpus && !ticket->unresponsive &&
            (!ticket->standby || learn_move_repays(sched, ticket));
 }
 
-static gpu_set earmarked(const struct sched *sched)
+static gpu_set nominated(const struct sched *sched)
 {
     const struct ticket *ticket;
     gpu_set gpus = 0;
@@ -72,14 +73,14 @@ static void end_trial(struct sched *sched, struct ticket *holder)
 {
     struct ticket *lender = ticket_find(sched, holder->lender);
 
-    holder->tenure.trial_ends = 0;
-    if (!lender || !may_claim(sched, lender) || !holder->tenure.movable ||
-        holder->tenure.asked_for ||
-        (holder->gpus & (earmarked(sched) | ~needs_usable(sched, &lender->need))))
+    holder->preemption.trial_ends = 0;
+    if (!lender || !may_claim(sched, lender) || !holder->preemption.movable ||
+        holder->preemption.asked_for ||
+        (holder->gpus & (nominated(sched) | ~needs_usable(sched, &lender->need))))
         return;
     if (holder->request.priority > lender->request.priority)
         holder->reason = SCHED_BY_PRIORITY;
-    else if (learn_speed_up(holder) > 0 && grounds_gains_more(holder, lender))
+    else if (learn_speed_up(holder) > 0 && preemption_gains_more(holder, lender))
         holder->reason = SCHED_BY_GAIN;
     else
         claims_make(sched, lender, holder->gpus, &(struct candidate){holder, SCHED_TRIAL_OVER, 0},
@@ -109,11 +110,12 @@ static GArray *find_candidates(const struct sched *sched, const struct ticket *t
     QUEUE_FOREACH (holder, &sched->holders) {
         struct candidate candidate = {.holder = holder};
 
-        if (!holder->tenure.movable || holder->tenure.safe_until > sched->now ||
-            !(holder->gpus & among) || !grounds_for(sched, ticket, holder, &candidate.reason))
+        if (!holder->preemption.movable || holder->preemption.safe_until > sched->now ||
+            !(holder->gpus & among) ||
+            !preemption_allowed(sched, ticket, holder, &candidate.reason))
             continue;
         candidate.loss =
-            candidate.reason == SCHED_TRIAL ? learn_speed_up(holder) : grounds_worth(holder);
+            candidate.reason == SCHED_TRIAL ? learn_speed_up(holder) : preemption_speed_up(holder);
         g_array_append_val(found, candidate);
     }
     g_array_sort(found, compare_candidates);
@@ -190,7 +192,7 @@ static void review_queue(struct sched *sched)
     }
     qsort(ranks, count, sizeof *ranks, queue_compare);
     for (unsigned i = 0; i < count; i++)
-        make_room(sched, ranks[i].ticket, earmarked(sched) | barred_to(plan, ranks[i].ticket));
+        make_room(sched, ranks[i].ticket, nominated(sched) | barred_to(plan, ranks[i].ticket));
 }
 
 int64_t displace_deadline(const struct sched *sched)
@@ -208,12 +210,12 @@ void displace_review(struct sched *sched)
     if (sched->now < displace_deadline(sched))
         return;
     QUEUE_FOREACH (holder, &sched->holders) {
-        if (holder->tenure.trial_ends > sched->now)
-            gap = MIN(gap, holder->tenure.trial_ends - sched->now);
-        else if (holder->tenure.trial_ends)
+        if (holder->preemption.trial_ends > sched->now)
+            gap = MIN(gap, holder->preemption.trial_ends - sched->now);
+        else if (holder->preemption.trial_ends)
             end_trial(sched, holder);
-        if (holder->tenure.movable && holder->tenure.safe_until > sched->now)
-            gap = MIN(gap, holder->tenure.safe_until - sched->now);
+        if (holder->preemption.movable && holder->preemption.safe_until > sched->now)
+            gap = MIN(gap, holder->preemption.safe_until - sched->now);
     }
     review_queue(sched);
     sched->review_gap = MAX(gap, SHORTEST_GAP);

@@ -11,7 +11,7 @@
 void displace_note_news(struct sched *sched, struct ticket *ticket);
 
 /* For a job that has just been granted its GPUs, and for one that leaves or is pinned. */
-void displace_begin_tenure(struct sched *sched, struct ticket *ticket);
+void displace_note_grant(struct sched *sched, struct ticket *ticket);
 void displace_exempt(struct sched *sched, struct ticket *ticket);
 
 int64_t displace_deadline(const struct sched *sched);

@@ -79,19 +79,19 @@ static int64_t work_done(const struct sched *sched, const struct ticket *ticket)
 void learn_from_grant(struct sched *sched, const struct ticket *ticket)
 {
     /* A grant that was cut short says nothing of the next one's length. */
-    int64_t length = ticket->tenure.asked_for ? 0 : sched->now - ticket->granted_at;
+    int64_t length = ticket->preemption.asked_for ? 0 : sched->now - ticket->granted_at;
 
-    sched->lesson = (struct lesson){ticket->figures.history, length, ticket->figures.peak};
+    sched->sample = (struct grant_sample){ticket->figures.history, length, ticket->figures.peak};
 }
 
-void learn_lesson(struct sched *sched)
+void learn_record_sample(struct sched *sched)
 {
-    struct history *history = g_steal_pointer(&sched->lesson.history);
+    struct history *history = g_steal_pointer(&sched->sample.history);
 
-    if (history && sched->lesson.length)
-        series_add(&history->grant, &sched->settings.run_time, sched->lesson.length);
-    if (history && sched->lesson.peak)
-        series_add(&history->memory, &sched->settings.memory, (int64_t)sched->lesson.peak);
+    if (history && sched->sample.length)
+        series_add(&history->grant, &sched->settings.run_time, sched->sample.length);
+    if (history && sched->sample.peak)
+        series_add(&history->memory, &sched->settings.memory, (int64_t)sched->sample.peak);
 }
 
 void learn_from_completion(const struct sched *sched, struct ticket *ticket)

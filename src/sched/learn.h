@@ -12,10 +12,10 @@ void learn_report(struct ticket *ticket, const struct sched_event *event);
 
 /* Books the time since the last call. To be called before the state or `standby` changes. */
 void learn_count_time(const struct sched *sched, struct ticket *ticket);
-/* A grant's figures reach history only with learn_lesson(), once its GPUs have been handed on, so
- * that what happens is what was forecast. */
+/* A grant's figures reach history only with learn_record_sample(), once its GPUs have been handed
+ * on, so that what happens is what was forecast. */
 void learn_from_grant(struct sched *sched, const struct ticket *ticket);
-void learn_lesson(struct sched *sched);
+void learn_record_sample(struct sched *sched);
 void learn_from_completion(const struct sched *sched, struct ticket *ticket);
 
 /* These return 0 for unknown. */

@@ -20,7 +20,7 @@ gpu_set needs_usable(const struct sched *sched, const struct sched_request *need
 {
     gpu_set open = pool_large_enough(&sched->pool, need->eligible & sched->pool.open, need->demand);
 
-    open = pool_spared(&sched->pool, open, need);
+    open = pool_beside_foreign(&sched->pool, open, need);
     return gpu_set_count(open) >= demand_count(need->demand) ? open : 0;
 }
 
@@ -65,13 +65,13 @@ static uint64_t measured_size(const struct sched *sched, struct ticket *ticket)
     return sched->settings.memory_takes_max ? MAX(size, demand.memory) : MIN(size, demand.memory);
 }
 
-static gpu_set home_of(const struct sched *sched, const struct sched_request *need)
+static gpu_set affinity_gpus(const struct sched *sched, const struct sched_request *need)
 {
-    if (!sched->settings.homing || !need->preferred)
+    if (!sched->settings.affinity || !need->preferred)
         return need->eligible;
     if (demand_count(need->demand) > 1)
         return need->eligible & need->preferred;
-    return need->eligible & (need->preferred | ~sched->crowded);
+    return need->eligible & (need->preferred | ~sched->context_heavy);
 }
 
 /* Neither an estimate nor a home may turn a request into one that cannot be met. */
@@ -85,7 +85,7 @@ void needs_assess(const struct sched *sched, struct ticket *ticket)
     if (narrower.demand.memory && needs_usable(sched, &narrower))
         need = narrower;
     narrower = need;
-    narrower.eligible = home_of(sched, &need);
+    narrower.eligible = affinity_gpus(sched, &need);
     if (narrower.eligible != need.eligible && needs_usable(sched, &narrower))
         need = narrower;
     ticket->need = need;

@@ -12,7 +12,7 @@
 
 void offers_reset(struct ticket *ticket)
 {
-    ticket->drowsy = ticket->pinged = ticket->lost_place = false;
+    ticket->unresponsive = ticket->pinged = ticket->lost_place = false;
     ticket->long_answer = 0;
 }
 
@@ -32,9 +32,9 @@ static int64_t answer_time(const struct ticket *ticket)
     return ticket->long_answer ? ticket->long_answer : PING_MS;
 }
 
-static void make_drowsy(struct ticket *ticket)
+static void make_unresponsive(struct ticket *ticket)
 {
-    ticket->drowsy = true;
+    ticket->unresponsive = true;
     ticket->long_answer = 0;
 }
 
@@ -113,7 +113,7 @@ void offers_expire_pings(struct sched *sched)
             continue;
         }
         ticket->ping_due = INT64_MAX;
-        make_drowsy(ticket);
+        make_unresponsive(ticket);
         queue_refile(sched, ticket);
     }
 }
@@ -138,12 +138,12 @@ static void pass_over_rivals(struct sched *sched, gpu_set gpus, bool all)
     struct ticket *ticket;
 
     QUEUE_FOREACH (ticket, &sched->queue) {
-        if ((all || ticket->drowsy) && stands_by_for(sched, ticket, gpus))
+        if ((all || ticket->unresponsive) && stands_by_for(sched, ticket, gpus))
             g_ptr_array_add(passed, ticket);
     }
     for (unsigned i = 0; i < passed->len; i++) {
         ticket = passed->pdata[i];
-        make_drowsy(ticket);
+        make_unresponsive(ticket);
         ping(sched, ticket);
         if (all)
             send_back(sched, ticket);
@@ -160,14 +160,14 @@ static bool is_old(const struct sched *sched, const struct ticket *ticket)
 /* An offer is part of a run if it was wanted by the time that the last one lapsed. */
 static bool is_in_run(const struct sched *sched, const struct ticket *ticket)
 {
-    return ticket->offer.stage != OFFER_STANDING && !ticket->offer.overdue &&
+    return ticket->offer.stage != OFFER_UNCONTESTED && !ticket->offer.overdue &&
            ticket->offer.wanted_at <= sched->lapsed_at;
 }
 
 /* Whether the job has its offer only because no other job could take it. */
 static bool is_last_resort(const struct ticket *ticket)
 {
-    return ticket->drowsy && ticket->reason != SCHED_OVERDUE;
+    return ticket->unresponsive && ticket->reason != SCHED_OVERDUE;
 }
 
 /* When the offer must give way to a job that waits, however little time it has had. */
@@ -186,9 +186,9 @@ static void lapse(struct sched *sched, struct ticket *ticket, enum readiness riv
         send_back(sched, ticket);
     else
         count_miss(sched, ticket);
-    if (rival >= READINESS_AWAKE)
+    if (rival >= READINESS_RESPONSIVE)
         pass_over_rivals(sched, ticket->gpus, is_cut_off);
-    make_drowsy(ticket);
+    make_unresponsive(ticket);
     ticket->pinged = true;
     ticket->pinged_at = sched->now;
     ticket->ping_due = INT64_MAX;
@@ -196,7 +196,7 @@ static void lapse(struct sched *sched, struct ticket *ticket, enum readiness riv
 
 static void extend_run(struct sched *sched, const struct ticket *ticket)
 {
-    if (is_last_resort(ticket) || ticket->offer.stage == OFFER_STANDING)
+    if (is_last_resort(ticket) || ticket->offer.stage == OFFER_UNCONTESTED)
         return;
     if (!is_in_run(sched, ticket))
         sched->lapsing_since = MAX(ticket->offer.wanted_at, sched->now - SCHED_OFFER_MS);
@@ -221,8 +221,8 @@ static bool has_lapsed(struct sched *sched, struct ticket *ticket, enum readines
 
     if ((rival && is_old(sched, ticket)) || (offer->overdue && rival == READINESS_WAITING))
         return true;
-    if (offer->stage == OFFER_STANDING) {
-        if (rival >= (offer->overdue ? READINESS_AWAKE : READINESS_DROWSY))
+    if (offer->stage == OFFER_UNCONTESTED) {
+        if (rival >= (offer->overdue ? READINESS_RESPONSIVE : READINESS_UNRESPONSIVE))
             enter_stage(sched, ticket, offer->overdue ? OFFER_PINGING : OFFER_WANTED);
         return false;
     }
@@ -232,9 +232,9 @@ static bool has_lapsed(struct sched *sched, struct ticket *ticket, enum readines
         enter_stage(sched, ticket, OFFER_PINGING);
         return false;
     }
-    if (rival >= READINESS_AWAKE)
+    if (rival >= READINESS_RESPONSIVE)
         return true;
-    offer->stage = OFFER_STANDING;
+    offer->stage = OFFER_UNCONTESTED;
     offer->overdue = true;
     return false;
 }
@@ -257,7 +257,7 @@ int64_t offers_deadline(const struct sched *sched)
     const struct ticket *ticket;
 
     QUEUE_FOREACH (ticket, &sched->offers) {
-        if (ticket->offer.stage != OFFER_STANDING)
+        if (ticket->offer.stage != OFFER_UNCONTESTED)
             deadline = MIN(deadline, ticket->offer.due);
         if (cut_off(sched, ticket) > sched->now)
             deadline = MIN(deadline, cut_off(sched, ticket));

@@ -2,7 +2,8 @@
  *
  * Offering a GPU to one silent job after another would cost a job behind them time for each. So
  * when an offer is not taken at once, all the others on the CPU are pinged together. By the time
- * that the offer lapses, those that have not answered are drowsy, and rank last until they do. */
+ * that the offer lapses, those that have not answered are unresponsive, and rank last until they
+ * do. */
 #ifndef SCHED_OFFERS_H
 #define SCHED_OFFERS_H
 
@@ -17,7 +18,7 @@ void offers_note_pong(const struct sched *sched, struct ticket *ticket, int64_t 
 /* The job has just been offered its GPUs. */
 void offers_begin(struct ticket *ticket);
 
-/* Makes the jobs drowsy whose pings have gone unanswered. */
+/* Makes the jobs unresponsive whose pings have gone unanswered. */
 void offers_expire_pings(struct sched *sched);
 
 /* Brings an offer up to date. Returns true if it has lapsed, and the caller must then put the job

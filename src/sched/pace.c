@@ -8,14 +8,14 @@
 #define CONTENDED_BATCH_MS 20
 #define EASY_BATCH_MS 250
 
-struct field {
-    struct pace_runner *const *runners;
+struct runners {
+    struct pace_runner *const *items;
     size_t count;
 };
 
-#define EACH(runner, field)                                          \
-    for (struct pace_runner *const *at = (field).runners, *(runner); \
-         at < (field).runners + (field).count && ((runner) = *at); at++)
+#define EACH(runner, all)                                        \
+    for (struct pace_runner *const *at = (all).items, *(runner); \
+         at < (all).items + (all).count && ((runner) = *at); at++)
 
 static bool is_active(const struct pace_runner *runner)
 {
@@ -24,17 +24,17 @@ static bool is_active(const struct pace_runner *runner)
 
 static bool is_draining(const struct pace_runner *runner)
 {
-    return runner->order == PACE_HOLD && runner->work == PACE_WORKING;
+    return runner->command == PACE_HOLD && runner->work == PACE_WORKING;
 }
 
 /* Runners that have work in flight together are taken to get equal parts. */
-static void charge(struct field field, int64_t elapsed)
+static void charge(struct runners all, int64_t elapsed)
 {
     unsigned sharers = 0;
 
-    EACH (runner, field)
+    EACH (runner, all)
         sharers += runner->is_charged;
-    EACH (runner, field) {
+    EACH (runner, all) {
         if (runner->is_charged)
             runner->used += (double)elapsed / sharers / runner->weight;
     }
@@ -42,18 +42,18 @@ static void charge(struct field field, int64_t elapsed)
 
 /* Keeps the counts near each other, so that resting saves up no more than one turn. Returns whether
  * a runner has woken. */
-static bool level(struct field field)
+static bool rebase_usage(struct runners all)
 {
     const struct pace_runner *least = NULL;
     bool woken = false;
 
-    EACH (runner, field) {
+    EACH (runner, all) {
         if (runner->was_active && (!least || runner->used < least->used))
             least = runner;
     }
 
     double floor = least ? least->used : 0;
-    EACH (runner, field) {
+    EACH (runner, all) {
         double lead = least ? (runner->used - floor) * runner->weight : 0;
 
         if (!runner->was_active && lead < -TURN_US)
@@ -65,31 +65,31 @@ static bool level(struct field field)
     return woken;
 }
 
-static struct pace_runner *find_owner(struct field field)
+static struct pace_runner *find_owner(struct runners all)
 {
-    EACH (runner, field) {
+    EACH (runner, all) {
         if (runner->has_turn)
             return runner;
     }
     return NULL;
 }
 
-static struct pace_runner *choose(struct field field)
+static struct pace_runner *choose(struct runners all)
 {
     struct pace_runner *next = NULL;
 
-    EACH (runner, field) {
+    EACH (runner, all) {
         if (is_active(runner) && !is_draining(runner) && (!next || runner->used < next->used))
             next = runner;
     }
     return next;
 }
 
-static void hand_over(struct pace *pace, struct field field, struct pace_runner *next, int64_t now)
+static void hand_over(struct pace *pace, struct runners all, struct pace_runner *next, int64_t now)
 {
     bool was_draining = false;
 
-    EACH (runner, field) {
+    EACH (runner, all) {
         was_draining |= is_draining(runner);
         runner->has_turn = runner == next;
     }
@@ -101,14 +101,14 @@ static void hand_over(struct pace *pace, struct field field, struct pace_runner 
     pace->due = was_draining ? now : now + SWITCH_US;
 }
 
-static void give_orders(struct pace *pace, struct field field, struct pace_runner *owner,
-                        int64_t now)
+static void give_commands(struct pace *pace, struct runners all, struct pace_runner *owner,
+                          int64_t now)
 {
     bool draining = false;
 
-    EACH (runner, field) {
+    EACH (runner, all) {
         if (runner != owner)
-            runner->order = runner->light && !pace->measuring ? PACE_GO : PACE_HOLD;
+            runner->command = runner->light && !pace->measuring ? PACE_GO : PACE_HOLD;
         draining |= runner != owner && is_draining(runner);
         runner->batch_ms = runner->light ? EASY_BATCH_MS : CONTENDED_BATCH_MS;
     }
@@ -117,15 +117,15 @@ static void give_orders(struct pace *pace, struct field field, struct pace_runne
         pace->due = now + TURN_US;
     }
     if (!pace->switching)
-        owner->order = pace->measuring ? PACE_MEASURE : PACE_GO;
-    EACH (runner, field)
+        owner->command = pace->measuring ? PACE_MEASURE : PACE_GO;
+    EACH (runner, all)
         runner->is_charged = is_draining(runner) || (runner == owner && !pace->switching);
 }
 
-static void let_all_go(struct field field)
+static void let_all_go(struct runners all)
 {
-    EACH (runner, field) {
-        runner->order = field.count > 1 ? PACE_GO : PACE_FREE;
+    EACH (runner, all) {
+        runner->command = all.count > 1 ? PACE_GO : PACE_FREE;
         runner->batch_ms = EASY_BATCH_MS;
         runner->has_turn = false;
         runner->is_charged = runner->work == PACE_WORKING;
@@ -134,27 +134,27 @@ static void let_all_go(struct field field)
 
 int64_t pace_step(struct pace *pace, struct pace_runner *const *runners, size_t count, int64_t now)
 {
-    struct field field = {runners, count};
+    struct runners all = {runners, count};
     unsigned active = 0;
 
-    charge(field, now - pace->stepped_at);
+    charge(all, now - pace->stepped_at);
     pace->stepped_at = now;
 
-    bool woken = level(field);
-    struct pace_runner *owner = find_owner(field);
-    struct pace_runner *next = choose(field);
+    bool woken = rebase_usage(all);
+    struct pace_runner *owner = find_owner(all);
+    struct pace_runner *next = choose(all);
 
-    EACH (runner, field)
+    EACH (runner, all)
         active += is_active(runner);
     if (active < 2 || !next) {
-        let_all_go(field);
+        let_all_go(all);
         return INT64_MAX;
     }
     if (!owner || !is_active(owner) ||
         (!pace->switching && (now >= pace->due || (woken && next != owner)))) {
-        hand_over(pace, field, next, now);
+        hand_over(pace, all, next, now);
         owner = next;
     }
-    give_orders(pace, field, owner, now);
+    give_commands(pace, all, owner, now);
     return pace->due;
 }

@@ -20,7 +20,7 @@ enum pace_work {
     PACE_HELD, /* has kernels to launch, and none in flight */
 };
 
-enum pace_order {
+enum pace_command {
     PACE_FREE,
     PACE_GO,
     PACE_MEASURE,
@@ -35,7 +35,7 @@ struct pace_runner {
     bool light;
 
     /* What the runner is to do. */
-    enum pace_order order;
+    enum pace_command command;
     int batch_ms; /* how much work it may have in flight */
 
     double used; /* time over weight */

@@ -19,14 +19,14 @@ struct plan *plan_new(void)
 {
     struct plan *plan = g_new0(struct plan, 1);
 
-    plan->placements = g_array_new(FALSE, FALSE, sizeof(struct placement));
+    plan->grants = g_array_new(FALSE, FALSE, sizeof(struct planned_grant));
     plan->heads = g_array_new(FALSE, FALSE, sizeof(struct rank));
     return plan;
 }
 
 void plan_free(struct plan *plan)
 {
-    g_array_unref(plan->placements);
+    g_array_unref(plan->grants);
     g_array_unref(plan->heads);
     g_free(plan);
 }
@@ -166,10 +166,10 @@ static bool place(struct plan *plan, struct ticket *ticket, gpu_set among, enum 
     ticket->planned_in = plan->number;
     ticket->user->planned += weight;
 
-    struct placement placement = {ticket, gpus, need.demand,
+    struct planned_grant grant = {ticket, gpus, need.demand,
                                   gpus & plan->reserved & ~ticket->claim.gpus ? SCHED_BACKFILL
                                                                               : reason};
-    g_array_append_val(plan->placements, placement);
+    g_array_append_val(plan->grants, grant);
     return true;
 }
 
@@ -191,14 +191,14 @@ static bool awaits_holder(const struct plan *plan, const struct ticket *ticket)
     const struct ticket *holder;
 
     QUEUE_FOREACH (holder, &plan->sched->holders) {
-        if (holder->tenure.asked_for == ticket && !is_dealt_with(plan, holder))
+        if (holder->preemption.asked_for == ticket && !is_dealt_with(plan, holder))
             return true;
     }
     return false;
 }
 
-/* An earmark whose job has found room elsewhere is void. Returns whether there was one. */
-static bool lift_earmarks(struct plan *plan)
+/* A nomination whose job has found room elsewhere is void. Returns whether there was one. */
+static bool lift_nominations(struct plan *plan)
 {
     gpu_set before = plan->reserved;
 
@@ -293,18 +293,18 @@ static void rerank(struct plan *plan, unsigned from, const struct user *user)
 }
 
 /* Names what put a job before the one that has waited longest. */
-static enum sched_reason merit_of(const struct plan *plan, const struct ticket *ticket)
+static enum sched_reason reason_to_serve(const struct plan *plan, const struct ticket *ticket)
 {
-    const struct ticket *eldest = plan->sched->queue.head->data;
+    const struct ticket *oldest = plan->sched->queue.head->data;
 
-    if (!plan->sched->settings.adapts || eldest == ticket || is_dealt_with(plan, eldest))
+    if (!plan->sched->settings.adapts || oldest == ticket || is_dealt_with(plan, oldest))
         return SCHED_ITS_TURN;
-    if (ticket->request.priority > eldest->request.priority)
+    if (ticket->request.priority > oldest->request.priority)
         return SCHED_BY_PRIORITY;
-    if (ticket->user == eldest->user)
-        return ticket->due < eldest->due ? SCHED_BY_GAIN : SCHED_ITS_TURN;
+    if (ticket->user == oldest->user)
+        return ticket->due < oldest->due ? SCHED_BY_GAIN : SCHED_ITS_TURN;
     return (double)ticket->user->planned + ticket->user->average <
-                   (double)eldest->user->planned + eldest->user->average
+                   (double)oldest->user->planned + oldest->user->average
                ? SCHED_BY_FAIR_SHARE
                : SCHED_ITS_TURN;
 }
@@ -321,7 +321,7 @@ static void serve_by_rank(struct plan *plan, const struct ticket *waiting)
     for (unsigned at = 0; at < plan->heads->len && has_anything_left(plan);) {
         struct ticket *ticket = g_array_index(plan->heads, struct rank, at).ticket;
 
-        if (ticket == waiting || serve(plan, ticket, merit_of(plan, ticket)) == BLOCKED)
+        if (ticket == waiting || serve(plan, ticket, reason_to_serve(plan, ticket)) == BLOCKED)
             at++;
         else
             rerank(plan, at, ticket->user);
@@ -335,7 +335,7 @@ static void begin(struct plan *plan, const struct sched *sched)
     plan->pool = sched->pool;
     plan->reserved = plan->gathering = 0;
     plan->knows_ends = false;
-    g_array_set_size(plan->placements, 0);
+    g_array_set_size(plan->grants, 0);
     for (int index = 0; index < GPU_MAX; index++)
         plan->ends[index] = sched->now;
     for (unsigned i = 0; i < sched->user_list->len; i++) {
@@ -346,30 +346,30 @@ static void begin(struct plan *plan, const struct sched *sched)
     }
 }
 
-const struct plan *plan_make(const struct sched *sched, const uint64_t *leavers, size_t count)
+const struct plan *plan_make(const struct sched *sched, const uint64_t *victims, size_t count)
 {
     struct plan *plan = sched->plan;
     struct ticket *overdue = queue_overdue(sched);
 
     begin(plan, sched);
     for (size_t i = 0; i < count; i++) {
-        struct ticket *leaver = ticket_find(sched, leavers[i]);
+        struct ticket *victim = ticket_find(sched, victims[i]);
 
-        if (!leaver || !leaver->gpus || is_dealt_with(plan, leaver))
+        if (!victim || !victim->gpus || is_dealt_with(plan, victim))
             continue;
-        pool_give_back_all(&plan->pool, leaver->gpus, leaver->portions);
-        leaver->user->planned -= leaver->weight;
-        leaver->planned_in = plan->number;
+        pool_give_back_all(&plan->pool, victim->gpus, victim->portions);
+        victim->user->planned -= victim->weight;
+        victim->planned_in = plan->number;
     }
     serve_claims(plan);
 
-    gpu_set earmarked = plan->reserved;
+    gpu_set nominated = plan->reserved;
 
     do {
-        plan->reserved &= earmarked;
+        plan->reserved &= nominated;
         if (overdue && !is_dealt_with(plan, overdue))
             serve(plan, overdue, SCHED_OVERDUE);
         serve_by_rank(plan, overdue);
-    } while (lift_earmarks(plan));
+    } while (lift_nominations(plan));
     return plan;
 }

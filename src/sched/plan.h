@@ -5,7 +5,7 @@
 
 #include "sched/state.h"
 
-struct placement {
+struct planned_grant {
     struct ticket *ticket;
     gpu_set gpus;
     struct demand demand;
@@ -21,7 +21,7 @@ struct plan {
     const struct sched *sched;
     uint64_t number;
     struct pool pool;
-    GArray *placements;
+    GArray *grants;
     gpu_set reserved;
     gpu_set gathering; /* the part of that for jobs of several GPUs */
     struct reservation reservations[GPU_MAX];
@@ -37,6 +37,6 @@ void plan_free(struct plan *plan);
 bool plan_is_needed(const struct sched *sched);
 
 /* Plans as if these holders had left. The result lasts until the next call. */
-const struct plan *plan_make(const struct sched *sched, const uint64_t *leavers, size_t count);
+const struct plan *plan_make(const struct sched *sched, const uint64_t *victims, size_t count);
 
 #endif

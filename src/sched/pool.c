@@ -28,7 +28,7 @@ void pool_update(struct pool *pool, int index, const struct sched_gpu *spec)
     if (own->foreign > own->memory)
         own->foreign = own->memory;
     pool->open = with_gpu(pool->open, index, !own->closed && !own->blocked);
-    pool->burdened = with_gpu(pool->burdened, index, own->foreign);
+    pool->with_foreign = with_gpu(pool->with_foreign, index, own->foreign);
 }
 
 /* Only a whole grant shrinks for foreign processes. A share's cap is worked out in its job. */
@@ -46,8 +46,8 @@ struct portion pool_portion(const struct pool *pool, int index, const struct sch
     const struct sched_gpu *spec = &pool->gpus[index].spec;
     uint64_t grantable = spec->memory - spec->reserve;
     struct demand demand = request->demand;
-    struct portion share = {.fraction = demand_fraction(demand), .club = request->club};
-    bool divisible = !spec->indivisible || request->club;
+    struct portion share = {.fraction = demand_fraction(demand), .mps_group = request->mps_group};
+    bool divisible = !spec->indivisible || request->mps_group;
 
     share.memory = demand_memory(demand, grantable);
     if (!demand_is_share(demand) || !divisible || share.memory >= grantable)
@@ -79,14 +79,15 @@ gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand 
     return found;
 }
 
-gpu_set pool_spared(const struct pool *pool, gpu_set among, const struct sched_request *request)
+gpu_set pool_beside_foreign(const struct pool *pool, gpu_set among,
+                            const struct sched_request *request)
 {
     gpu_set spared = among;
 
-    GPU_SET_FOREACH (index, among & pool->burdened) {
+    GPU_SET_FOREACH (index, among & pool->with_foreign) {
         const struct sched_gpu *spec = &pool->gpus[index].spec;
         struct portion portion = pool_portion(pool, index, request);
-        uint64_t least = MAX(request->demand.memory, request->brings);
+        uint64_t least = MAX(request->demand.memory, request->swapped_memory);
 
         if ((portion.whole && is_scarce(spec)) ||
             MAX(portion.memory, least) + spec->foreign > spec->memory)
@@ -98,8 +99,9 @@ gpu_set pool_spared(const struct pool *pool, gpu_set among, const struct sched_r
 /* `foreign` is memory that is to be left alone. */
 static bool fits_beside(const struct pool_gpu *gpu, struct portion portion, uint64_t foreign)
 {
-    if (portion.whole || gpu->used.whole || (gpu->tenants && portion.club != gpu->used.club))
-        return gpu->tenants == 0;
+    if (portion.whole || gpu->used.whole ||
+        (gpu->holders && portion.mps_group != gpu->used.mps_group))
+        return gpu->holders == 0;
     return gpu->used.fraction + portion.fraction <= DEMAND_ONE_GPU &&
            gpu->used.memory + gpu->spec.resident + foreign + portion.memory <= gpu->spec.memory;
 }
@@ -112,7 +114,7 @@ static bool has_room(const struct pool_gpu *gpu, struct portion portion)
 
 gpu_set pool_with_room(const struct pool *pool, gpu_set among, const struct sched_request *request)
 {
-    among = pool_spared(pool, among, request);
+    among = pool_beside_foreign(pool, among, request);
     if (!demand_is_share(request->demand))
         return among & pool_empty(pool);
 
@@ -131,8 +133,8 @@ static void add(struct pool_gpu *gpu, struct portion portion)
     gpu->used.memory += portion.memory;
     gpu->used.fraction += portion.fraction;
     gpu->used.whole = portion.whole;
-    gpu->used.club = portion.club;
-    gpu->tenants++;
+    gpu->used.mps_group = portion.mps_group;
+    gpu->holders++;
 }
 
 unsigned pool_room(const struct pool *pool, int index, const struct sched_request *request)
@@ -226,16 +228,16 @@ gpu_set pool_choose(const struct pool *pool, gpu_set among, const struct sched_r
         return gpu_set_of(fullest(pool, preferred ? preferred : left));
     if (gpu_set_count(preferred) >= count)
         return best_connected(pool, 0, preferred, count);
-    if (gpu_set_count(left & ~pool->burdened) >= count)
-        left &= ~pool->burdened;
+    if (gpu_set_count(left & ~pool->with_foreign) >= count)
+        left &= ~pool->with_foreign;
     return best_connected(pool, preferred, left, count);
 }
 
-static void mark(struct pool *pool, int index)
+static void update_sets(struct pool *pool, int index)
 {
     const struct pool_gpu *gpu = &pool->gpus[index];
 
-    pool->occupied = with_gpu(pool->occupied, index, gpu->tenants);
+    pool->occupied = with_gpu(pool->occupied, index, gpu->holders);
     pool->full = with_gpu(pool->full, index, gpu->used.whole);
 }
 
@@ -243,20 +245,20 @@ void pool_take(struct pool *pool, int index, struct portion portion)
 {
     assert(fits_beside(&pool->gpus[index], portion, 0));
     add(&pool->gpus[index], portion);
-    mark(pool, index);
+    update_sets(pool, index);
 }
 
 void pool_give_back(struct pool *pool, int index, struct portion portion)
 {
     struct pool_gpu *gpu = &pool->gpus[index];
 
-    assert(gpu->tenants > 0 && gpu->used.memory >= portion.memory);
+    assert(gpu->holders > 0 && gpu->used.memory >= portion.memory);
     gpu->used.memory -= portion.memory;
     gpu->used.fraction -= portion.fraction;
     gpu->used.whole = false;
-    if (--gpu->tenants == 0)
-        gpu->used.club = 0;
-    mark(pool, index);
+    if (--gpu->holders == 0)
+        gpu->used.mps_group = 0;
+    update_sets(pool, index);
 }
 
 void pool_give_back_all(struct pool *pool, gpu_set gpus, const struct portion *portions)
@@ -271,6 +273,6 @@ bool pool_exchange(struct pool *pool, int index, struct portion from, struct por
 
     bool fits = (!to.whole && to.memory <= from.memory) || has_room(&pool->gpus[index], to);
     add(&pool->gpus[index], fits ? to : from);
-    mark(pool, index);
+    update_sets(pool, index);
     return fits;
 }

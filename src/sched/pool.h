@@ -4,24 +4,24 @@
 
 #include "sched/sched.h"
 
-/* What a job takes on one GPU, or what all its tenants take. */
+/* What a job takes on one GPU, or what all its holders take. */
 struct portion {
     uint64_t memory;
     uint64_t fraction; /* millionths; counted apart, so that fractions never add up to over 1 */
     bool whole;
-    uint64_t club;
+    uint64_t mps_group;
 };
 
 struct pool_gpu {
     struct sched_gpu spec;
     struct portion used;
-    unsigned tenants;
+    unsigned holders;
 };
 
 struct pool {
     struct pool_gpu gpus[GPU_MAX];
     gpu_set open;
-    gpu_set burdened; /* foreign processes take memory there */
+    gpu_set with_foreign; /* foreign processes take memory there */
     gpu_set occupied;
     gpu_set full;
     uint8_t (*distances)[GPU_MAX]; /* between GPUs; may be NULL */
@@ -50,7 +50,8 @@ gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand 
 gpu_set pool_with_room(const struct pool *pool, gpu_set among, const struct sched_request *request);
 
 /* Which of the GPUs foreign processes leave enough of for the request, were they empty of jobs. */
-gpu_set pool_spared(const struct pool *pool, gpu_set among, const struct sched_request *request);
+gpu_set pool_beside_foreign(const struct pool *pool, gpu_set among,
+                            const struct sched_request *request);
 
 /* How many times the demand fits on a GPU now, up to a hundred. */
 unsigned pool_room(const struct pool *pool, int index, const struct sched_request *request);
@@ -62,7 +63,7 @@ void pool_take(struct pool *pool, int index, struct portion portion);
 void pool_give_back(struct pool *pool, int index, struct portion portion);
 void pool_give_back_all(struct pool *pool, gpu_set gpus, const struct portion *portions);
 
-/* Changes a tenant's portion, unless the new one does not fit. A closed GPU allows it too. */
+/* Changes a holder's portion, unless the new one does not fit. A closed GPU allows it too. */
 bool pool_exchange(struct pool *pool, int index, struct portion from, struct portion to);
 
 #endif

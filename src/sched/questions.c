@@ -39,7 +39,7 @@ enum sched_reason sched_why_never(const struct sched *sched, const struct sched_
     return are_enough(large_enough(sched, &need), &need) ? SCHED_USER_LIMIT : SCHED_KEPT;
 }
 
-bool sched_is_unhindered(const struct sched *sched, const struct sched_request *request)
+bool sched_has_usable_gpus(const struct sched *sched, const struct sched_request *request)
 {
     struct sched_request need = needs_of(sched, request);
 
@@ -63,14 +63,14 @@ unsigned sched_room_for(const struct sched *sched, const struct sched_request *r
     return (unsigned)MIN(room / demand_count(need.demand), allowed);
 }
 
-size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t count,
-                      uint64_t *gainers, size_t room)
+size_t sched_forecast(const struct sched *sched, const uint64_t *victims, size_t count,
+                      uint64_t *preemptors, size_t room)
 {
-    const GArray *placements = plan_make(sched, leavers, count)->placements;
-    size_t found = MIN(placements->len, room);
+    const GArray *grants = plan_make(sched, victims, count)->grants;
+    size_t found = MIN(grants->len, room);
 
     for (size_t i = 0; i < found; i++)
-        gainers[i] = g_array_index(placements, struct placement, i).ticket->job;
+        preemptors[i] = g_array_index(grants, struct planned_grant, i).ticket->job;
     return found;
 }
 
@@ -104,7 +104,7 @@ struct sched_ticket sched_ticket(const struct sched *sched, uint64_t job)
         .request = ticket->request,
         .gpus = ticket->gpus,
         .whole = ticket->gpus && ticket->portions->whole,
-        .asked = ticket->tenure.asked_for,
+        .asked = ticket->preemption.asked_for,
         .pinged = ticket->pinged,
     };
     for (unsigned i = 0; i < gpu_set_count(ticket->gpus); i++)
@@ -126,7 +126,7 @@ struct sched_estimate sched_estimate(const struct sched *sched, uint64_t job)
 }
 
 /* Whether it would have room now, or at least GPUs to wait for, but for foreign processes. */
-static bool is_foreigners_fault(const struct sched *sched, const struct sched_request *need)
+static bool waits_for_foreign(const struct sched *sched, const struct sched_request *need)
 {
     gpu_set affected = 0;
 
@@ -161,7 +161,7 @@ static enum sched_reason why_no_room(const struct sched *sched, const struct tic
     if (are_enough(with_room | pool_with_room(&sched->pool, kept & ~need->eligible, need), need) &&
         !are_enough(with_room, need))
         return SCHED_KEPT;
-    if (!are_enough(with_room, need) && is_foreigners_fault(sched, need))
+    if (!are_enough(with_room, need) && waits_for_foreign(sched, need))
         return SCHED_FOREIGN;
     if (!needs_usable(sched, need))
         return SCHED_CLOSED;
@@ -183,7 +183,7 @@ enum sched_reason sched_reason(const struct sched *sched, uint64_t job)
         return SCHED_CLEARING;
     if (ticket->user->held + ticket->weight > users_limit(sched, ticket->user))
         return SCHED_USER_LIMIT;
-    return ticket->drowsy ? SCHED_SILENT : why_no_room(sched, ticket);
+    return ticket->unresponsive ? SCHED_SILENT : why_no_room(sched, ticket);
 }
 
 uint64_t sched_memory_granted(const struct sched *sched, int index)
@@ -191,9 +191,9 @@ uint64_t sched_memory_granted(const struct sched *sched, int index)
     return sched->pool.gpus[index].used.memory;
 }
 
-unsigned sched_tenants(const struct sched *sched, int index)
+unsigned sched_holder_count(const struct sched *sched, int index)
 {
-    return sched->pool.gpus[index].tenants;
+    return sched->pool.gpus[index].holders;
 }
 
 size_t sched_queue_length(const struct sched *sched)

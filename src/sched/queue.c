@@ -8,7 +8,7 @@
 #include "sched/needs.h"
 
 #define PASSES_ALLOWED 8
-#define ELDEST_SEARCH 64
+#define OLDEST_SEARCH 64
 #define WAIT_WORTH (0.25 * DEMAND_ONE_GPU) /* the most that waiting offsets of a user's load */
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -16,8 +16,8 @@
 static guint hash_key(const void *data)
 {
     const struct shape_key *key = data;
-    uint64_t parts[] = {key->demand.gpus, key->demand.memory, key->eligible,
-                        key->club,        key->brings,        key->length_class};
+    uint64_t parts[] = {key->demand.gpus, key->demand.memory,  key->eligible,
+                        key->mps_group,   key->swapped_memory, key->length_class};
     uint64_t hash = 0;
 
     for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
@@ -64,7 +64,7 @@ static struct shape *shape_for(struct sched *sched, const struct ticket *ticket)
 {
     const struct sched_request *need = &ticket->need;
     int64_t length = learn_grant_length(sched, ticket, sched->settings.guesses);
-    struct shape_key key = {need->demand, need->eligible, need->club, need->brings,
+    struct shape_key key = {need->demand, need->eligible, need->mps_group, need->swapped_memory,
                             length ? g_bit_storage((gulong)length) : 0};
     struct shape *shape = g_hash_table_lookup(sched->shapes, &key);
 
@@ -134,7 +134,7 @@ static enum readiness readiness_of(const struct ticket *ticket)
 {
     if (!ticket->standby)
         return READINESS_WAITING;
-    return ticket->drowsy ? READINESS_DROWSY : READINESS_AWAKE;
+    return ticket->unresponsive ? READINESS_UNRESPONSIVE : READINESS_RESPONSIVE;
 }
 
 enum readiness queue_readiest(const struct line *line)
@@ -151,7 +151,7 @@ static void file(struct sched *sched, struct ticket *ticket)
     bool adapts = sched->settings.adapts;
 
     needs_assess(sched, ticket);
-    ticket->level = ticket->drowsy ? SCHED_LOW - 1 : adapts ? ticket->request.priority : 0;
+    ticket->level = ticket->unresponsive ? SCHED_LOW - 1 : adapts ? ticket->request.priority : 0;
     ticket->due = ticket->queued_at - (adapts ? head_start(sched, ticket) : 0);
 
     struct line *line = line_for(shape_for(sched, ticket), ticket->user);
@@ -261,8 +261,8 @@ struct rank queue_rank(const struct sched *sched, struct ticket *ticket, int64_t
     if (sched->settings.adapts) {
         double waited = (double)(sched->now - ticket->due);
 
-        rank.standing = (double)held + ticket->user->average -
-                        WAIT_WORTH * waited / (fabs(waited) + (double)sched->settings.ageing + 1);
+        rank.score = (double)held + ticket->user->average -
+                     WAIT_WORTH * waited / (fabs(waited) + (double)sched->settings.ageing + 1);
     }
     return rank;
 }
@@ -274,8 +274,8 @@ int queue_compare(const void *a, const void *b)
 
     if (x->level != y->level)
         return ORDER(y->level, x->level);
-    if (x->standing != y->standing)
-        return ORDER(x->standing, y->standing);
+    if (x->score != y->score)
+        return ORDER(x->score, y->score);
     return x->due != y->due ? ORDER(x->due, y->due) : ORDER(x->sequence, y->sequence);
 }
 
@@ -330,25 +330,25 @@ size_t queue_place(const struct sched *sched, struct ticket *ticket)
     return place;
 }
 
-/* A drowsy job ages too, since it may see offers and yet be unable to answer pings. But several
- * GPUs are not emptied for a job that may be stopped. */
+/* An unresponsive job ages too, since it may see offers and yet be unable to answer pings. But
+ * several GPUs are not emptied for a job that may be stopped. */
 static bool ages(const struct sched *sched, const struct ticket *ticket)
 {
     return needs_usable(sched, &ticket->need) &&
-           (!ticket->drowsy || demand_count(ticket->need.demand) == 1);
+           (!ticket->unresponsive || demand_count(ticket->need.demand) == 1);
 }
 
 /* Jobs that no order of service could help must not stop the rest from ageing. In order of arrival,
- * only a drowsy job can be passed over for ever. */
-static struct ticket *find_eldest(const struct sched *sched)
+ * only an unresponsive job can be passed over for ever. */
+static struct ticket *find_oldest(const struct sched *sched)
 {
     struct ticket *ticket;
     unsigned looked = 0;
 
     QUEUE_FOREACH (ticket, &sched->queue) {
         if (ages(sched, ticket))
-            return sched->settings.adapts || ticket->drowsy ? ticket : NULL;
-        if (++looked == ELDEST_SEARCH)
+            return sched->settings.adapts || ticket->unresponsive ? ticket : NULL;
+        if (++looked == OLDEST_SEARCH)
             break;
     }
     return NULL;
@@ -356,24 +356,24 @@ static struct ticket *find_eldest(const struct sched *sched)
 
 void queue_note_served(struct sched *sched, const struct ticket *ticket)
 {
-    const struct ticket *eldest = find_eldest(sched);
+    const struct ticket *oldest = find_oldest(sched);
 
-    if (!eldest || eldest == ticket)
+    if (!oldest || oldest == ticket)
         return;
-    if (sched->eldest != eldest->sequence) {
-        sched->eldest = eldest->sequence;
-        sched->eldest_since = sched->now;
-        sched->eldest_passed = 0;
+    if (sched->oldest != oldest->sequence) {
+        sched->oldest = oldest->sequence;
+        sched->oldest_since = sched->now;
+        sched->oldest_passed = 0;
     }
-    sched->eldest_passed += sched->eldest_passed < PASSES_ALLOWED;
+    sched->oldest_passed += sched->oldest_passed < PASSES_ALLOWED;
 }
 
 struct ticket *queue_overdue(const struct sched *sched)
 {
-    if (sched->eldest_passed < PASSES_ALLOWED ||
-        sched->now - sched->eldest_since < sched->settings.ageing)
+    if (sched->oldest_passed < PASSES_ALLOWED ||
+        sched->now - sched->oldest_since < sched->settings.ageing)
         return NULL;
 
-    struct ticket *eldest = find_eldest(sched);
-    return eldest && eldest->sequence == sched->eldest ? eldest : NULL;
+    struct ticket *oldest = find_oldest(sched);
+    return oldest && oldest->sequence == sched->oldest ? oldest : NULL;
 }

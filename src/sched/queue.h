@@ -11,8 +11,8 @@
 struct shape_key {
     struct demand demand;
     gpu_set eligible;
-    uint64_t club;
-    uint64_t brings;
+    uint64_t mps_group;
+    uint64_t swapped_memory;
     uint64_t length_class; /* run times within a factor of two, for backfill */
 };
 
@@ -35,7 +35,7 @@ struct line {
 /* A job's place in the order of service. Less comes first. */
 struct rank {
     int level;
-    double standing;
+    double score;
     int64_t due;
     uint64_t sequence;
     struct ticket *ticket;
@@ -69,7 +69,7 @@ GArray *queue_ranks(const struct sched *sched);
 /* One job's place in that order, from 1. */
 size_t queue_place(const struct sched *sched, struct ticket *ticket);
 
-/* Ageing. The eldest job is overdue once it has been passed over often and for long. */
+/* Ageing. The oldest job is overdue once it has been passed over often and for long. */
 void queue_note_served(struct sched *sched, const struct ticket *ticket);
 struct ticket *queue_overdue(const struct sched *sched);
 

@@ -14,7 +14,7 @@ static int index_of(const struct ticket *ticket)
 static struct portion portion_of(const struct sched *sched, const struct ticket *ticket,
                                  uint64_t memory)
 {
-    struct sched_request need = {.demand.memory = memory, .club = ticket->request.club};
+    struct sched_request need = {.demand.memory = memory, .mps_group = ticket->request.mps_group};
 
     return pool_portion(&sched->pool, index_of(ticket), &need);
 }
@@ -31,13 +31,13 @@ static bool exchange(struct sched *sched, struct ticket *ticket, uint64_t memory
     *ticket->portions = portion;
     ticket->weight += more;
     users_charge(sched, ticket->user, more);
-    if (ticket->tenure.asked_for)
+    if (ticket->preemption.asked_for)
         ticket->user->promised -= more;
     return true;
 }
 
 /* The rest of a sweep need not each start on an empty GPU: they are sized by this job. */
-static void teach_sweep(struct sched *sched, struct ticket *ticket)
+static void resize_sweep(struct sched *sched, struct ticket *ticket)
 {
     struct history *history = ticket->figures.history;
     struct user *user = ticket->user;
@@ -86,7 +86,7 @@ void resize_to(struct sched *sched, struct ticket *ticket, uint64_t memory)
     }
     answer(sched, ticket, !grows ? SCHED_MEASURED : done ? SCHED_OUTGROWN : SCHED_CANNOT_GROW);
     if (done && !ticket->portions->whole)
-        teach_sweep(sched, ticket);
+        resize_sweep(sched, ticket);
 }
 
 void resize_note_peak(struct sched *sched, struct ticket *ticket, uint64_t peak)

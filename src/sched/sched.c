@@ -87,7 +87,7 @@ static void set_state(struct sched *sched, struct ticket *ticket, enum sched_sta
         ticket->figures.peak = 0;
         ticket->shrinking = false;
         g_queue_push_tail_link(&sched->holders, &ticket->link);
-        displace_begin_tenure(sched, ticket);
+        displace_note_grant(sched, ticket);
     }
 }
 
@@ -99,15 +99,15 @@ static void announce(struct sched *sched, struct ticket *ticket, enum sched_stat
     ticket_tell(sched, ticket, (struct sched_action){.verb = SCHED_ENTER, .reason = reason});
 }
 
-static void take_gpus(struct sched *sched, const struct placement *placement)
+static void take_gpus(struct sched *sched, const struct planned_grant *grant)
 {
-    struct ticket *ticket = placement->ticket;
-    struct portion *portion = g_new(struct portion, gpu_set_count(placement->gpus));
+    struct ticket *ticket = grant->ticket;
+    struct portion *portion = g_new(struct portion, gpu_set_count(grant->gpus));
 
-    if (placement->demand.memory != ticket->need.demand.memory)
+    if (grant->demand.memory != ticket->need.demand.memory)
         ticket->weight = DEMAND_ONE_GPU;
-    ticket->need.demand = placement->demand;
-    ticket->gpus = placement->gpus;
+    ticket->need.demand = grant->demand;
+    ticket->gpus = grant->gpus;
     ticket->portions = portion;
     GPU_SET_FOREACH (index, ticket->gpus) {
         *portion = pool_portion(&sched->pool, index, &ticket->need);
@@ -134,13 +134,13 @@ static void serve_queue(struct sched *sched)
     const struct plan *plan = plan_make(sched, NULL, 0);
 
     sched->gathering = sched->settings.reserves ? plan->gathering : 0;
-    for (unsigned i = 0; i < plan->placements->len; i++) {
-        const struct placement *placement = &g_array_index(plan->placements, struct placement, i);
-        struct ticket *ticket = placement->ticket;
+    for (unsigned i = 0; i < plan->grants->len; i++) {
+        const struct planned_grant *grant = &g_array_index(plan->grants, struct planned_grant, i);
+        struct ticket *ticket = grant->ticket;
 
         queue_note_served(sched, ticket);
-        take_gpus(sched, placement);
-        announce(sched, ticket, ticket->standby ? SCHED_OFFERED : SCHED_GRANTED, placement->reason);
+        take_gpus(sched, grant);
+        announce(sched, ticket, ticket->standby ? SCHED_OFFERED : SCHED_GRANTED, grant->reason);
     }
 }
 
@@ -182,7 +182,7 @@ static void hand_out(struct sched *sched)
     claims_tidy(sched);
 }
 
-static struct ticket *enrol(struct sched *sched, const struct sched_event *event)
+static struct ticket *ticket_new(struct sched *sched, const struct sched_event *event)
 {
     struct ticket *ticket = g_new0(struct ticket, 1);
 
@@ -222,7 +222,7 @@ static void join(struct sched *sched, struct ticket *ticket, const struct sched_
 
 /* Only other grants count against one that is a fact: the rest of what is on its GPUs may be the
  * job itself. */
-static void bare_gpus(struct pool *pool, gpu_set gpus)
+static void clear_overheads(struct pool *pool, gpu_set gpus)
 {
     GPU_SET_FOREACH (index, gpus) {
         const struct sched_gpu *spec = &pool->gpus[index].spec;
@@ -234,25 +234,25 @@ static void bare_gpus(struct pool *pool, gpu_set gpus)
 
 static void restore(struct sched *sched, struct ticket *ticket, const struct sched_event *event)
 {
-    struct placement placement = {.ticket = ticket, .gpus = event->gpus};
+    struct planned_grant grant = {.ticket = ticket, .gpus = event->gpus};
     struct pool before = sched->pool;
 
     if (ticket->state != SCHED_ABSENT || !event->gpus)
         return;
-    placement.demand =
+    grant.demand =
         event->memory
             ? (struct demand){demand_fraction(event->request.demand), event->memory}
             : (struct demand){.gpus = (uint64_t)gpu_set_count(event->gpus) * DEMAND_ONE_GPU};
     ticket->request = ticket->need = event->request;
-    ticket->need.demand = placement.demand;
+    ticket->need.demand = grant.demand;
     ticket->need.eligible = event->gpus;
-    bare_gpus(&sched->pool, event->gpus);
+    clear_overheads(&sched->pool, event->gpus);
     if (pool_with_room(&sched->pool, event->gpus, &ticket->need) == event->gpus) {
         ticket->weight = needs_weight(sched, &ticket->need);
         ticket->user->automatic_jobs += ticket_is_automatic(ticket);
         ticket->reason = SCHED_ITS_TURN;
         ticket->standby = false;
-        take_gpus(sched, &placement);
+        take_gpus(sched, &grant);
         set_state(sched, ticket, SCHED_GRANTED);
     }
     GPU_SET_FOREACH (index, event->gpus)
@@ -260,11 +260,11 @@ static void restore(struct sched *sched, struct ticket *ticket, const struct sch
 }
 
 /* The job has been heard from. */
-static void set_manner(struct sched *sched, struct ticket *ticket, bool standby)
+static void set_standby(struct sched *sched, struct ticket *ticket, bool standby)
 {
     learn_count_time(sched, ticket);
     ticket->standby = standby;
-    ticket->drowsy = false;
+    ticket->unresponsive = false;
     queue_refile(sched, ticket);
 }
 
@@ -280,7 +280,7 @@ static void ask(struct sched *sched, struct ticket *ticket, const struct sched_e
     if (joins)
         join(sched, ticket, event);
     else
-        set_manner(sched, ticket, event->type == SCHED_STANDBY);
+        set_standby(sched, ticket, event->type == SCHED_STANDBY);
     if (ticket->state == SCHED_OFFERED && !ticket->standby)
         announce(sched, ticket, SCHED_GRANTED, ticket->reason);
     if (event->type != SCHED_TRY)
@@ -291,7 +291,7 @@ static void ask(struct sched *sched, struct ticket *ticket, const struct sched_e
     if (joins)
         leave(sched, ticket);
     else
-        set_manner(sched, ticket, was_standby);
+        set_standby(sched, ticket, was_standby);
 }
 
 static void apply_to_holder(struct sched *sched, struct ticket *ticket,
@@ -335,12 +335,12 @@ static void apply_to_job(struct sched *sched, struct ticket *ticket,
     case SCHED_MOVED:
         learn_report(ticket, event);
         /* A figure is no answer to a ping, but a job that is too late for one may have another. */
-        ticket->pinged &= !ticket->drowsy;
-        set_manner(sched, ticket, ticket->standby);
+        ticket->pinged &= !ticket->unresponsive;
+        set_standby(sched, ticket, ticket->standby);
         break;
     case SCHED_PONG:
         offers_note_pong(sched, ticket, event->microseconds / 1000);
-        set_manner(sched, ticket, ticket->standby);
+        set_standby(sched, ticket, ticket->standby);
         break;
     case SCHED_PRIORITY:
         ticket->request.priority = event->request.priority;
@@ -352,19 +352,19 @@ static void apply_to_job(struct sched *sched, struct ticket *ticket,
     }
 }
 
-static struct ticket *subject_of(struct sched *sched, const struct sched_event *event)
+static struct ticket *ticket_for(struct sched *sched, const struct sched_event *event)
 {
     struct ticket *ticket = ticket_find(sched, event->job);
-    bool enrols = event->type == SCHED_TRY || event->type == SCHED_WAIT ||
-                  event->type == SCHED_STANDBY || event->type == SCHED_BEGIN;
+    bool creates = event->type == SCHED_TRY || event->type == SCHED_WAIT ||
+                   event->type == SCHED_STANDBY || event->type == SCHED_BEGIN;
 
-    return ticket || !enrols ? ticket : enrol(sched, event);
+    return ticket || !creates ? ticket : ticket_new(sched, event);
 }
 
 static void update_gpu(struct sched *sched, const struct sched_event *event)
 {
     double threshold = (double)sched->settings.resident_threshold / QUANTITY_MILLION;
-    gpu_set crowded = sched->crowded & ~gpu_set_of(event->index);
+    gpu_set context_heavy = sched->context_heavy & ~gpu_set_of(event->index);
     gpu_set open = sched->pool.open;
 
     assert(event->index >= 0 && event->index < GPU_MAX);
@@ -375,10 +375,10 @@ static void update_gpu(struct sched *sched, const struct sched_event *event)
     if (event->distances)
         memcpy(sched->distances[event->index], event->distances, GPU_MAX);
     if ((double)event->gpu.resident >= threshold * (double)event->gpu.memory)
-        crowded |= gpu_set_of(event->index);
-    if (crowded == sched->crowded && open == sched->pool.open && !resized)
+        context_heavy |= gpu_set_of(event->index);
+    if (context_heavy == sched->context_heavy && open == sched->pool.open && !resized)
         return;
-    sched->crowded = crowded;
+    sched->context_heavy = context_heavy;
     withdraw_closed_offers(sched);
     queue_refile_all(sched);
 }
@@ -393,7 +393,7 @@ static void apply(struct sched *sched, const struct sched_event *event)
     } else if (event->type == SCHED_LIMIT_USER) {
         users_get(sched, event->request.user)->limit = (int64_t)event->request.demand.gpus;
     } else if (event->type != SCHED_TICK) {
-        struct ticket *ticket = subject_of(sched, event);
+        struct ticket *ticket = ticket_for(sched, event);
 
         displace_note_news(sched, ticket);
         if (ticket)
@@ -410,7 +410,7 @@ size_t sched_step(struct sched *sched, const struct sched_event *event,
     apply(sched, event);
     claims_expire(sched);
     hand_out(sched);
-    learn_lesson(sched);
+    learn_record_sample(sched);
     displace_review(sched);
     *actions = (const struct sched_action *)sched->actions->data;
     return sched->actions->len;

@@ -58,8 +58,9 @@ struct sched_request {
     struct demand demand;
     gpu_set eligible;
     gpu_set preferred; /* where the job has been before */
-    uint64_t club;     /* shares a GPU only within its club, and then even an indivisible one */
-    uint64_t brings;   /* bytes that it has parked, which must fit beside foreign memory */
+    uint64_t
+        mps_group; /* shares a GPU only within its MPS group, and then even an indivisible one */
+    uint64_t swapped_memory; /* bytes that it has parked, which must fit beside foreign memory */
     uint64_t user;
     /* A hash of the user and the command, under which history is kept; 0 for none. Jobs with the
      * same one count as equal until each has been timed on both the CPU and a GPU. */
@@ -231,15 +232,15 @@ bool sched_could_fit(const struct sched *sched, const struct sched_request *requ
 enum sched_reason sched_why_never(const struct sched *sched, const struct sched_request *request);
 
 /* Whether it would be granted on the GPUs as they are now, if no job had them. */
-bool sched_is_unhindered(const struct sched *sched, const struct sched_request *request);
+bool sched_has_usable_gpus(const struct sched *sched, const struct sched_request *request);
 
 /* How many such requests would be granted now, if they joined the end of the queue. */
 unsigned sched_room_for(const struct sched *sched, const struct sched_request *request);
 
 /* Says which queued jobs would be granted or offered GPUs if these holders left. Writes up to
  * `room` of them, in order, and returns how many it wrote. */
-size_t sched_forecast(const struct sched *sched, const uint64_t *leavers, size_t count,
-                      uint64_t *gainers, size_t room);
+size_t sched_forecast(const struct sched *sched, const uint64_t *victims, size_t count,
+                      uint64_t *preemptors, size_t room);
 
 /* Whether a job's grant is as large as a further request of the same job. */
 bool sched_covers(const struct sched *sched, uint64_t job, const struct sched_request *request);
@@ -257,7 +258,7 @@ const char *sched_move_off_words(enum sched_reason reason);
 
 /* What is granted or offered on a GPU, and to how many jobs. */
 uint64_t sched_memory_granted(const struct sched *sched, int index);
-unsigned sched_tenants(const struct sched *sched, int index);
+unsigned sched_holder_count(const struct sched *sched, int index);
 
 size_t sched_queue_length(const struct sched *sched);
 /* From 1, or 0 if the job is not queued. */

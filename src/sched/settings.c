@@ -22,7 +22,7 @@ struct sched_settings sched_settings_for(enum sched_policy policy)
     return (struct sched_settings){
         .shares = policy != SCHED_SIMPLE && !affinity,
         .measured = policy == SCHED_GPU_SHARING,
-        .homing = policy == SCHED_GPU_SHARING || affinity,
+        .affinity = policy == SCHED_GPU_SHARING || affinity,
         .reserves = adaptive || affinity || policy == SCHED_RESERVING,
         .guesses = affinity,
         .adapts = adaptive,
@@ -33,7 +33,7 @@ struct sched_settings sched_settings_for(enum sched_policy policy)
         .half_life = MINUTE * 60 * 24,
         .ageing = MINUTE * 60,
         .short_time = MINUTE * 15,
-        .tenure = MINUTE,
+        .move_after = MINUTE,
         .move_cost = 2000,
         .settle_time = 10000,
     };

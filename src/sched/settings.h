@@ -34,7 +34,7 @@ struct sched_estimator {
 struct sched_settings {
     bool shares;   /* or else every grant is of whole GPUs */
     bool measured; /* a one-GPU request is sized by the command's measured memory */
-    bool homing;   /* jobs are held to their `preferred` GPUs; see resident_threshold */
+    bool affinity; /* jobs are held to their `preferred` GPUs; see resident_threshold */
     bool reserves; /* a job that does not fit keeps only as many GPUs as it needs, not all */
     bool guesses;  /* backfill trusts estimated run times, and not only declared ones */
     bool adapts;   /* priority, fair share, gain and displacement */
@@ -44,16 +44,16 @@ struct sched_settings {
     struct sched_estimator memory;   /* --mem-est-*: the peak in one grant */
     uint64_t memory_ratio;           /* the margin on a measured peak */
     bool memory_takes_max;           /* of the declared and the measured memory, or else the min */
-    /* With homing, a one-GPU job goes to a GPU that is new to it only while contexts left behind
+    /* With affinity, a one-GPU job goes to a GPU that is new to it only while contexts left behind
      * take less than this share of that GPU's memory. */
     uint64_t resident_threshold;
 
     int64_t half_life;   /* of a user's past use, in fair share */
-    int64_t ageing;      /* how long the eldest job may be passed over */
+    int64_t ageing;      /* how long the oldest job may be passed over */
     uint64_t user_limit; /* what one user may hold at once; 0 for no limit */
     gpu_set short_gpus;  /* only for jobs that declare a limit of at most short_time */
     int64_t short_time;
-    int64_t tenure;      /* the least that a holder stays before it is asked to move off */
+    int64_t move_after;  /* the least that a holder stays before it is asked to move off */
     int64_t move_cost;   /* of one move, for a job that has reported none */
     int64_t settle_time; /* how long an automatic job's peak must stand before it shrinks */
 };

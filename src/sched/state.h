@@ -46,7 +46,7 @@ struct claim {
 };
 
 /* A holder's side of that. */
-struct tenure {
+struct preemption_state {
     struct ticket *asked_for;
     int64_t answer_by;
     int64_t safe_until; /* it is not asked before then */
@@ -57,14 +57,14 @@ struct tenure {
 /* How soon a queued job would take a GPU. */
 enum readiness {
     READINESS_NONE,
-    READINESS_DROWSY,
-    READINESS_AWAKE, /* it stands by, and has left nothing unanswered */
+    READINESS_UNRESPONSIVE,
+    READINESS_RESPONSIVE, /* it stands by, and has left nothing unanswered */
     READINESS_WAITING,
     READINESS_COUNT
 };
 
 enum offer_stage {
-    OFFER_STANDING,
+    OFFER_UNCONTESTED,
     OFFER_WANTED, /* by another job */
     OFFER_PINGING,
 };
@@ -82,7 +82,7 @@ struct ticket {
     enum sched_reason reason; /* for its grant */
     struct user *user;
 
-    int level;         /* its priority, or less while `drowsy` */
+    int level;         /* its priority, or less while `unresponsive` */
     int64_t due;       /* when it joined the queue, less a head start for its gain */
     uint64_t sequence; /* 0 if it is to join at the back */
     int64_t queued_at;
@@ -98,7 +98,7 @@ struct ticket {
     int64_t weight;            /* of that, in millionths of a GPU */
     bool begun;                /* outlives its place or grant */
     bool standby;              /* is offered its GPUs, not granted them */
-    bool drowsy;               /* missed an offer or a ping, and has not been heard from since */
+    bool unresponsive;         /* missed an offer or a ping, and has not been heard from since */
     bool guessed;              /* is sized like its user's other automatic jobs */
     bool tried;                /* has had its trial */
     bool shrinking;            /* has been asked to */
@@ -120,13 +120,13 @@ struct ticket {
     struct offer offer;
     struct figures figures;
     struct claim claim;
-    struct tenure tenure;
+    struct preemption_state preemption;
     GList link;        /* in the queue, or among the offers or the holders */
     GList review_link; /* while it is queued */
 };
 
 /* What the grant that has just ended showed. */
-struct lesson {
+struct grant_sample {
     struct history *history;
     int64_t length;
     uint64_t peak;
@@ -136,7 +136,7 @@ struct sched {
     struct sched_settings settings;
     struct pool pool;
     uint8_t distances[GPU_MAX][GPU_MAX];
-    gpu_set crowded; /* by contexts left behind */
+    gpu_set context_heavy; /* by contexts left behind */
     int64_t now;
     GArray *actions;
 
@@ -146,7 +146,7 @@ struct sched {
     int64_t users_aged_at;
     GHashTable *histories; /* by command */
     GQueue unused_histories;
-    struct lesson lesson;
+    struct grant_sample sample;
 
     GQueue queue;        /* in order of arrival */
     GSequence *arrivals; /* the same, for searching */
@@ -155,9 +155,9 @@ struct sched {
     GHashTable *shapes; /* see queue.h */
     GPtrArray *shape_list;
     uint64_t sequence;
-    uint64_t eldest; /* the sequence of the job that has waited longest */
-    int64_t eldest_since;
-    unsigned eldest_passed; /* how many later jobs have been served since then */
+    uint64_t oldest; /* the sequence of the job that has waited longest */
+    int64_t oldest_since;
+    unsigned oldest_passed; /* how many later jobs have been served since then */
 
     int64_t pings_due;     /* the earliest, or INT64_MAX */
     int64_t lapsed_at;     /* the latest offer */

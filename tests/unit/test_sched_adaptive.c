@@ -203,7 +203,7 @@ TEST(a_holder_is_asked_as_soon_as_it_may_be_though_nothing_happens)
     WAIT(2, .priority = SCHED_HIGH);
     while (!sched_ticket(sched, 1).asked)
         after(sched_deadline(sched) - now);
-    assert_int_equal(now, settings.tenure);
+    assert_int_equal(now, settings.move_after);
 }
 
 TEST(fair_share_displaces_only_until_users_are_level)
@@ -251,13 +251,13 @@ TEST(sets_are_well_connected_and_under_affinity_return_home)
     SAYS(LEAVE(1), "2 granted@0@2");
 }
 
-TEST(only_a_club_shares_an_indivisible_gpu)
+TEST(only_an_mps_group_shares_an_indivisible_gpu)
 {
     start(SCHED_ADAPTIVE, 1);
     SEND(SCHED_UPDATE, 0, .gpu = {.memory = 100, .indivisible = true});
-    WAIT(1, .demand.memory = 10, .club = 1);
-    SAYS(WAIT(2, .demand.memory = 10, .club = 1), "2 granted@0");
-    SAYS(WAIT(3, .demand.memory = 10, .club = 2), "");
+    WAIT(1, .demand.memory = 10, .mps_group = 1);
+    SAYS(WAIT(2, .demand.memory = 10, .mps_group = 1), "2 granted@0");
+    SAYS(WAIT(3, .demand.memory = 10, .mps_group = 2), "");
     SAYS(LEAVE(1), "");
     SAYS(LEAVE(2), "3 granted@0");
 }
@@ -313,7 +313,7 @@ int main(void)
         cmocka_unit_test(an_automatic_job_shrinks_and_grows_only_into_free_room),
         cmocka_unit_test(gpu_sharing_packs_by_measurement_after_ten_samples),
         cmocka_unit_test(sets_are_well_connected_and_under_affinity_return_home),
-        cmocka_unit_test(only_a_club_shares_an_indivisible_gpu),
+        cmocka_unit_test(only_an_mps_group_shares_an_indivisible_gpu),
         cmocka_unit_test(a_job_that_would_gain_nothing_displaces_nobody_but_takes_an_idle_gpu),
         cmocka_unit_test(affinity_backfills_a_command_once_its_run_time_is_known),
         cmocka_unit_test(affinity_keeps_a_job_from_a_new_gpu_that_is_crowded_with_contexts),

@@ -58,7 +58,7 @@ const struct option_spec start_table[] = {
      "what counts as short (15m)"},
     {"--high-priority", "USERS", policy_parse_users, FIELD(policy.high),
      "who may use it, such as ann,bob or none (all)"},
-    {"--move-after", "DURATION", policy_parse_span, SCHED(tenure),
+    {"--move-after", "DURATION", policy_parse_span, SCHED(move_after),
      "how long a job has a GPU before it may be asked off (1m)"},
     {"--foreign-idle", "DURATION", policy_parse_span, FIELD(policy.foreign_idle_ms),
      "when an idle foreign process stops blocking its GPU (10m)"},

@@ -107,7 +107,7 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
 
     /* An MPS server serves one user. */
     if (anew && message->mps)
-        request.club = (uint64_t)member->job->uid + 1;
+        request.mps_group = (uint64_t)member->job->uid + 1;
     /* Otherwise the blame would fall on the CUDA_VISIBLE_DEVICES that the grant itself set. */
     if (verdict == WIRE_REFUSED && ticket.state == SCHED_GRANTED &&
         demand_count(message->demand) > gpu_set_count(ticket.gpus)) {

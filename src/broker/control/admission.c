@@ -97,7 +97,7 @@ static struct host_load find_load(const struct broker *broker)
     const struct member *launcher;
 
     GPU_SET_FOREACH (index, broker->cards.managed)
-        load.gpus_in_use += sched_tenants(broker->sched, index) > 0;
+        load.gpus_in_use += sched_holder_count(broker->sched, index) > 0;
     QUEUE_FOREACH (launcher, &broker->admission.taken) {
         if (sched_ticket(broker->sched, launcher->job->id).state != SCHED_GRANTED)
             add_to_load(&broker->admission, &load, launcher);

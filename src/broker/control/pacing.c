@@ -57,18 +57,18 @@ static bool pass_on(struct member *member)
     struct agent *agent = &member->agent;
     enum pace_work before = agent->work;
 
-    if (agent->command == runner->order &&
-        (agent->batch_ms == runner->batch_ms || runner->order == PACE_FREE))
+    if (agent->command == runner->command &&
+        (agent->batch_ms == runner->batch_ms || runner->command == PACE_FREE))
         return false;
-    if (runner->order == PACE_FREE)
+    if (runner->command == PACE_FREE)
         agent->work = PACE_RESTING;
     else if (agent->command == PACE_FREE ||
-             (agent->work == PACE_HELD && runner->order != PACE_HOLD))
+             (agent->work == PACE_HELD && runner->command != PACE_HOLD))
         agent->work = PACE_WORKING;
-    agent->command = runner->order;
+    agent->command = runner->command;
     agent->batch_ms = runner->batch_ms;
     connection_send(member->connection, &(struct wire_message){.type = WIRE_PACE,
-                                                               .pace = on_wire[runner->order],
+                                                               .pace = on_wire[runner->command],
                                                                .span = (uint64_t)runner->batch_ms});
     return agent->work != before;
 }

@@ -60,7 +60,7 @@ static enum taint taint_of(const struct broker *broker, const struct sched_reque
         return FAILED;
     if (gpu_set_has(cards->drained, index))
         return DRAINED;
-    if (sched_is_unhindered(broker->sched, request))
+    if (sched_has_usable_gpus(broker->sched, request))
         return UNTAINTED;
     return foreign_blocks(broker, index) ||
                    !(broker->registering || gpu_set_has(cards->inherited, index))
@@ -147,7 +147,7 @@ static void queue_agent(struct broker *broker, struct member *member, struct sch
     bool has_place = job_member(job, MEMBER_WAITING) && !job->awaits_context;
 
     member->agent.swaps = true;
-    request->brings = room_to_return(broker, job);
+    request->swapped_memory = room_to_return(broker, job);
     if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED && !has_place)
         job->awaits_context = !job_footprint(job).known;
     grants_ask(broker, member, WIRE_WAIT, request);

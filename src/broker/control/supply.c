@@ -29,6 +29,6 @@ gpu_set supply_busy(const struct broker *broker)
     gpu_set busy = broker->cards.inherited;
 
     GPU_SET_FOREACH (index, broker->cards.managed)
-        busy |= sched_tenants(broker->sched, index) ? gpu_set_of(index) : 0;
+        busy |= sched_holder_count(broker->sched, index) ? gpu_set_of(index) : 0;
     return busy;
 }

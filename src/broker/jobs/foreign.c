@@ -111,7 +111,8 @@ static json_t *describe(const struct broker *broker, const struct gpu_process *p
 static bool is_shown(const struct broker *broker, const struct gpu_process *process)
 {
     return process->kind == GPU_PROCESS_FOREIGN ||
-           (is_foreign(process) && (*process->name || !sched_tenants(broker->sched, process->gpu)));
+           (is_foreign(process) &&
+            (*process->name || !sched_holder_count(broker->sched, process->gpu)));
 }
 
 json_t *foreign_describe(const struct broker *broker, int index)

@@ -18,7 +18,7 @@ static void log_gpus(const struct job *job, const char *verb, gpu_set gpus)
 static bool would_be_pinned(const struct broker *broker, const struct job *job, int index)
 {
     struct residents residents = processes_residents(&broker->processes, index, job->id);
-    uint64_t expected = sched_tenants(broker->sched, index) * residents.largest;
+    uint64_t expected = sched_holder_count(broker->sched, index) * residents.largest;
 
     if (broker->cards.machine->gpus[index].exclusive)
         return true;

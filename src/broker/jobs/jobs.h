@@ -71,7 +71,7 @@ struct agent {
     enum pace_work work;
     bool measured;
     unsigned load; /* percent */
-    enum pace_order command;
+    enum pace_command command;
     int batch_ms;
 
     GQueue *list; /* that it is in, while it is connected */

@@ -26,7 +26,7 @@ const struct member *processes_mps_member(const struct jobs *jobs, const struct 
         for (const GList *link = job->members.head; link; link = link->next) {
             const struct member *member = link->data;
 
-            if (member != except && member->request.club &&
+            if (member != except && member->request.mps_group &&
                 (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING) &&
                 gpu_set_has(sched_ticket(sched, job->id).gpus, gpu))
                 return member;
@@ -106,7 +106,7 @@ static enum gpu_process_kind kind_of_living(const struct count *count, struct gp
     if (job)
         return kind_of_member(count, job, entry);
     /* Such as doctor's, whose job does not ask for MPS. */
-    if (entry->mps_server && sched_tenants(count->sched, entry->gpu)) {
+    if (entry->mps_server && sched_holder_count(count->sched, entry->gpu)) {
         entry->entitled_at = clock_ns();
         return GPU_PROCESS_HOLDER;
     }
@@ -267,7 +267,7 @@ void processes_update(struct process_table *table, const struct survey *survey, 
     table->count = next->len;
     table->entries = (struct gpu_process *)g_array_free(next, FALSE);
     GPU_SET_FOREACH (index, gpus) {
-        if (sched_tenants(sched, index))
+        if (sched_holder_count(sched, index))
             table->gpus[index].granted_at = clock_ns();
         if (gpu_set_has(survey->sampled, index))
             note_sample(&table->gpus[index], survey, index,

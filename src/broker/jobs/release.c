@@ -38,7 +38,7 @@ static bool is_in_the_way(const struct broker *broker, const struct gpu_process 
 {
     /* It ends with the last of those that use it. */
     if (process->mps_server)
-        return member->request.club &&
+        return member->request.mps_group &&
                !processes_mps_member(&broker->jobs, broker->sched, process->gpu, member);
     if (process->kind == GPU_PROCESS_ENDED)
         return !process->job || process->job == member->job->id;

@@ -182,7 +182,7 @@ void account_sample(const struct broker *broker, struct account *account,
                     const struct survey *survey, int gpu)
 {
     struct use use = use_of(&broker->processes, survey, account->job, gpu);
-    bool alone = !use.others_work && sched_tenants(broker->sched, gpu) == 1;
+    bool alone = !use.others_work && sched_holder_count(broker->sched, gpu) == 1;
     int utilisation = alone || use.unclear ? survey->gpus[gpu].utilisation : use.utilisation;
 
     account->peak_memory = MAX(account->peak_memory, use.memory);

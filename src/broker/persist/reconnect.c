@@ -111,7 +111,7 @@ static bool is_held_by_another(const struct member *member)
 static bool can_widen(const struct broker *broker, gpu_set from, gpu_set to)
 {
     GPU_SET_FOREACH (index, to) {
-        if (sched_tenants(broker->sched, index) > gpu_set_has(from, index))
+        if (sched_holder_count(broker->sched, index) > gpu_set_has(from, index))
             return false;
     }
     return !(from & ~to) && !(to & ~broker->cards.inherited);
@@ -139,7 +139,7 @@ static void reclaim(struct broker *broker, struct member *member, const struct w
     struct sched_request claim = {
         .demand = ask->demand,
         .eligible = selection_by_uuids(broker->cards.machine, ask->gpus) & broker->cards.managed,
-        .club = ask->mps ? (uint64_t)member->job->uid + 1 : 0,
+        .mps_group = ask->mps ? (uint64_t)member->job->uid + 1 : 0,
         .movable = ask->movable,
         .automatic = ask->automatic,
     };

@@ -79,7 +79,7 @@ static const struct field agent_fields[] = {
 static const struct field grant_fields[] = {
     {"request.demand.gpus", FIELD(grant, request.demand.gpus)},
     {"request.demand.memory", FIELD(grant, request.demand.memory)},
-    {"request.club", FIELD(grant, request.club)},
+    {"request.club", FIELD(grant, request.mps_group)},
     {"request.movable", FIELD(grant, request.movable)},
     {"request.automatic", FIELD(grant, request.automatic)},
     {"share", FIELD(grant, share)},

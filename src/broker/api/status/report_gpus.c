@@ -17,7 +17,7 @@ static const char *gpu_state(const struct broker *broker, int index)
         return "inherited";
     if (gpu->prohibited)
         return "prohibited";
-    if (sched_tenants(broker->sched, index))
+    if (sched_holder_count(broker->sched, index))
         return "granted";
     return foreign_blocks(broker, index) ? "foreign" : "free";
 }

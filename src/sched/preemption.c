@@ -1,4 +1,4 @@
-#include "sched/grounds.h"
+#include "sched/preemption.h"
 
 #include <math.h>
 
@@ -10,16 +10,16 @@
 #define SENIORITY (10 * SCHED_MINUTE) /* jobs that began closer together came together */
 #define TRIAL_REPAYMENT 5             /* time on the CPU, over the cost of a trial's four moves */
 
-double grounds_worth(const struct ticket *ticket)
+double preemption_speed_up(const struct ticket *ticket)
 {
     double speed_up = learn_speed_up(ticket);
 
     return speed_up > 0 ? speed_up : LEARN_USUAL_SPEED_UP;
 }
 
-bool grounds_gains_more(const struct ticket *ticket, const struct ticket *other)
+bool preemption_gains_more(const struct ticket *ticket, const struct ticket *other)
 {
-    return grounds_worth(ticket) > GAIN_MARGIN * grounds_worth(other);
+    return preemption_speed_up(ticket) > GAIN_MARGIN * preemption_speed_up(other);
 }
 
 static bool is_timed(const struct ticket *ticket)
@@ -52,10 +52,10 @@ static int64_t time_left(const struct sched *sched, const struct ticket *ticket)
 static bool gain_repays(const struct sched *sched, const struct ticket *ticket,
                         const struct ticket *holder)
 {
-    double own = grounds_worth(ticket);
-    double other = grounds_worth(holder);
+    double own = preemption_speed_up(ticket);
+    double other = preemption_speed_up(holder);
 
-    if (!grounds_gains_more(ticket, holder) ||
+    if (!preemption_gains_more(ticket, holder) ||
         (is_same_command(ticket, holder) && !(is_timed(ticket) && is_timed(holder))))
         return false;
     /* A job on the CPU has to show its gain. One that cannot run there has the usual one. */
@@ -77,7 +77,7 @@ static bool is_much_shorter(const struct sched *sched, const struct ticket *tick
                             const struct ticket *holder)
 {
     return came_later(ticket, holder) && !is_same_command(ticket, holder) &&
-           !grounds_gains_more(holder, ticket) &&
+           !preemption_gains_more(holder, ticket) &&
            time_left(sched, holder) / LENGTH_MARGIN >
                time_left(sched, ticket) + cost_of_exchange(sched, ticket, holder);
 }
@@ -109,8 +109,8 @@ static bool is_fairer(const struct sched *sched, const struct ticket *ticket,
            other->average > 2 * own->average + MIN(hour, DEMAND_ONE_GPU / 2.0);
 }
 
-bool grounds_for(const struct sched *sched, const struct ticket *ticket,
-                 const struct ticket *holder, enum sched_reason *reason)
+bool preemption_allowed(const struct sched *sched, const struct ticket *ticket,
+                        const struct ticket *holder, enum sched_reason *reason)
 {
     const struct user *user = ticket->user;
     bool same_user = user == holder->user;

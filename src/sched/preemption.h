@@ -1,0 +1,16 @@
+/* When a queued job is entitled to a holder's place. No ground ever holds both ways between two
+ * jobs, so equal jobs never trade places. */
+#ifndef SCHED_PREEMPTION_H
+#define SCHED_PREEMPTION_H
+
+#include "sched/state.h"
+
+/* Returns false if the job has no right to the holder's place. */
+bool preemption_allowed(const struct sched *sched, const struct ticket *ticket,
+                        const struct ticket *holder, enum sched_reason *reason);
+
+/* The job's speed-up, or the usual one. */
+double preemption_speed_up(const struct ticket *ticket);
+bool preemption_gains_more(const struct ticket *ticket, const struct ticket *other);
+
+#endif
