@@ -1,9 +1,11 @@
 """How a process gets a GPU from the broker and gives it back. Knows no framework."""
 
+import _thread
 import contextlib
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +20,7 @@ WHOLE_GPU = 0
 SMALLEST_SHARE = 512 << 20
 
 _RECONNECT_SECONDS = 0.5
+_SIGNAL_CHECK_SECONDS = 0.2
 
 
 class Gpu(NamedTuple):
@@ -113,7 +116,7 @@ class Grant:
             if not self._ask(memory):
                 if left is None or left > 0:
                     say_once("waiting", self.connect().describe())
-                self.connect().acquire(left)
+                _acquire_interruptibly(self.connect(), left)
         except WaitInterruptedError:
             return False  # Python runs its signal handlers now, and Ctrl-C's raises
         except NoBrokerError as error:
@@ -158,3 +161,28 @@ class Grant:
         except BaseException:
             self.release()
             raise
+
+
+def _acquire_interruptibly(handle: _libaga.Handle, seconds: float | None) -> None:
+    """Python runs signal handlers only between its instructions. A Ctrl-C that came just before
+    libaga began to wait would be put off until the grant, so another thread does the waiting."""
+    errors: list[Exception] = []
+    done = threading.Event()
+
+    def acquire() -> None:
+        try:
+            handle.acquire(seconds)
+        except Exception as error:
+            errors.append(error)
+        done.set()
+
+    _thread.start_new_thread(acquire, ())  # which the program does not find among its threads
+    try:
+        while not done.wait(_SIGNAL_CHECK_SECONDS):
+            pass
+    finally:
+        while not done.is_set():
+            handle.release()  # which ends the thread's wait, once that has begun
+            done.wait(_SIGNAL_CHECK_SECONDS)
+    if errors:
+        raise errors[0]

@@ -95,6 +95,15 @@ def test_gpu_waits_and_ctrl_c_ends_the_wait(broker, gate, puppet):
     assert job.status()["state"] != "waiting"
     assert job("aga.on_device") is False
 
+    # A signal that comes just before the wait is only noted, as this one is.
+    job("import _thread, threading; from pathlib import Path; os.mkfifo('ctrl-c')")
+    job("press = lambda: (Path('ctrl-c').read_text(), _thread.interrupt_main())")
+    job.send("threading.Thread(target=press).start(); aga.on_device_begin('cuda')")
+    broker.wait_for("puppet", "waiting")
+    (broker.folder / "ctrl-c").write_text("")
+    assert job.answer()["error"].startswith("KeyboardInterrupt")
+    assert job.status()["state"] != "waiting"
+
     job.send("aga.on_device_begin('gpu'); aga.get_device_label()")
     broker.wait_for("puppet", "waiting")
     os.kill(job.pid, signal.SIGUSR1)
