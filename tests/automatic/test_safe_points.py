@@ -129,15 +129,18 @@ def test_a_job_moves_inside_a_forward_pass_that_never_ends(contested, start):
     job.send("""
         class Generate(nn.Module):
             def forward(self, x):
-                places = [where(x)]
+                places = []
                 while len(places) < 3:
                     x = model(x).detach().tanh()
-                    places += [where(x)] * (where(x) != places[-1])
+                    if [place := where(x)] != places[-1:]:
+                        places.append(place)
+                        print("generating on", place, file=sys.stderr, flush=True)
                 return places
         Generate()(torch.ones(4).cuda())
     """)
+    job.wait_until_said("generating on cpu")
     contested.holder.communicate()
-    job.wait_until_said("moved to GPU")
+    job.wait_until_said("generating on cuda")
     contested.hold("--priority", "high")
     assert job.value() == ["cpu", "cuda", "cpu"]
 
