@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_storage_of = torch._C.TensorBase.untyped_storage  # Tensor's own is watched for the program's calls
 
 
 class Move:
@@ -57,7 +58,7 @@ class Move:
             if _has_parts(tensor):
                 self._swap(tensor, device)
             elif is_plain(tensor):
-                tensor.data = view_like(tensor, self._twin(tensor.untyped_storage(), device))
+                tensor.data = view_like(tensor, self._twin(_storage_of(tensor), device))
             else:
                 tensor.data = tensor.to(device)
 
@@ -76,7 +77,7 @@ class Move:
         known = self._twins.get(storage)
         twin = known() if known else None
         if twin is None or twin.device != device:
-            twin = bytes_of(storage).to(device).untyped_storage()
+            twin = _storage_of(bytes_of(storage).to(device))
             self.pair(storage, twin)
         return twin
 

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -20,10 +21,8 @@ class Census:
 
     def __init__(self, objects: list[Any]) -> None:
         # isinstance() would wake lazy modules and proxies, by asking them for their class.
-        types = list(map(type, objects))
-        kinds = {kind for kind in set(types) if issubclass(kind, _WANTED)}
-        places = itertools.compress(itertools.count(), map(kinds.__contains__, types))
-        found = [objects[place] for place in places]  # so that the others are touched only once
+        is_wanted = map(_with_subclasses(_WANTED).__contains__, map(type, objects))
+        found = list(itertools.compress(objects, is_wanted))
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
         self.norms = [each for each in found if isinstance(each, _NormBase)]
         tensors = map(_unwrapped, vacating.tensors_among(found))
@@ -43,6 +42,10 @@ def take_unless_graph_waits() -> Census | None:
         return None
     census = take()
     return None if pending.any_awaits_backward(census.tensors) else census
+
+
+def _with_subclasses(kinds: Collection[type]) -> set[type]:
+    return set(kinds).union(*(_with_subclasses(type.__subclasses__(kind)) for kind in kinds))
 
 
 def _unwrapped(tensor: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks
 from ..job.job import Job
-from . import handlers
+from . import handlers, stand_in
 
 
 def choose(func: Function) -> handlers.Handler | None:
@@ -33,11 +33,22 @@ def _gradients(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> A
 
 def _node(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """The program may put hooks on it, or on any node before it."""
-    job.looks_at_nodes = True
-    return func(*args, **kwargs)
+    node = func(*args, **kwargs)
+    job.looks_at_nodes |= node is not None  # zero_grad() asks each gradient, which has none
+    return node
+
+
+def _gradient(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """An optimizer reads each one several times, so this does less than for an op."""
+    gradient = func(*args)
+    if gradient is not None and job.stands_in and not marks.has(gradient) and marks.has(args[0]):
+        marks.add(gradient)
+        stand_in.check_memory(job)
+    return gradient
 
 
 _HANDLERS: dict[Function, handlers.Handler] = {
     torch.autograd.grad: _gradients,
     vars(torch._C.TensorBase)["grad_fn"].__get__: _node,
+    vars(torch._C.TensorBase)["grad"].__get__: _gradient,
 }

@@ -123,6 +123,7 @@ def _getter(name: str) -> Function:
 _HANDLERS: dict[Function, Handler] = {
     **transfers.HANDLERS,
     **dict.fromkeys(map(_getter, ("dtype", "ndim", "requires_grad", "shape")), _as_it_is),
+    **dict.fromkeys(map(_getter, ("is_leaf", "is_sparse", "layout")), _as_it_is),
     **dict.fromkeys((Tensor.dim, Tensor.numel, Tensor.size), _as_it_is),
     Tensor._nested_tensor_size: _as_it_is,
     Tensor._nested_tensor_storage_offsets: _as_it_is,
