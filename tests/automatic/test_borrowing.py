@@ -71,6 +71,67 @@ DEFINITIONS = """
         return [loss.item(), *first.weight.grad.flatten().tolist()]
 """
 
+# The simulator captures no graph of PyTorch's. This one copies between the addresses that it noted.
+CAPTURING = """
+    class Copying(torch._C._CUDAGraph):
+        def capture_begin(self, *args, **kwargs):
+            assert torch._C._cuda_getCurrentStream(torch._C._cuda_getDevice())[0], "not the default"
+
+        def capture_end(self):
+            pass
+
+        capture_end_post = capture_end
+
+        def replay(self):
+            target, source = map(ctypes.c_uint64, self.addresses)
+            assert not ctypes.CDLL("libcuda.so.1").cuMemcpyDtoD_v2(target, source, 16)
+
+    class Graph(torch.cuda.CUDAGraph, Copying):
+        capture_end_pre = instantiate = Copying.capture_end
+
+    class Replayed(torch.autograd.Function):
+        graph = None
+
+        @staticmethod
+        def forward(context, x):
+            if Replayed.graph is None:
+                graph = Replayed.graph = Graph()
+                graph.input = torch.zeros_like(x)
+                with torch.cuda.graph(graph):
+                    graph.output = model(graph.input)
+                    assert where(graph.output) == where(graph.input) == where(x) == "cuda"
+                    graph.addresses = graph.output.data_ptr(), graph.input.data_ptr()
+                assert where(x) == where(graph.output) == "cpu" and graph.output.is_cuda
+            Replayed.graph.input.copy_(x)
+            Replayed.graph.replay()
+            return Replayed.graph.output.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+"""
+
+GROUPING = """
+    class Grouping(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            store = torch.distributed.HashStore()
+            torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+            torch.distributed.all_reduce(x := x.clone())
+            wrappers.append(nn.parallel.DistributedDataParallel(model, device_ids=[0]))
+            return x
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+
+    def halved(state, bucket):
+        (future := torch.futures.Future()).set_result(bucket.buffer() / 2)
+        return future
+
+    wrappers = []
+"""
+
 # Its one function says where its operand really is.
 EXTENSION = """
 #include <Python.h>
@@ -129,10 +190,12 @@ def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
     assert job.error("loss.backward()").startswith("RuntimeError")
     assert job("del loss; calls") == [1]
     job("kept = torch.ones(4).cuda(); address = kept.data_ptr()")
+    job("event = torch.cuda.Event(); event.record(); handle = event.cuda_event; event.record()")
     assert job("where(model.weight)") == "cpu"
     job(RELEASE)
     wait_until(lambda: job("step()") == "cuda", "the job has moved")
     assert job("kept.data_ptr() == address")
+    assert job("event.record(); event.wait(); event.cuda_event == handle")
     for found, expected in zip(borrowing, job("[outcome(call) for call in CALLS]"), strict=True):
         assert found == pytest.approx(expected) and any(found[1:])
     assert gate.ever_used() == [granted]
@@ -147,6 +210,40 @@ def test_a_custom_function_borrows_and_the_job_then_moves_with_its_graph(broker,
     gate.leave_free(gate.uuids[0])
     assert job.value() == pytest.approx(job("outcome(ByAddress.apply)"))
     job.wait_until_said("moved to GPU")
+
+
+def test_a_cuda_graph_is_captured_inside_a_custom_function_and_replayed_after_the_move(
+    broker, gate, start
+):
+    gate.close()
+    job = start(broker)
+    job.begin()
+    job(DEFINITIONS)
+    job(CAPTURING)
+    job.send("outcome(Replayed.apply)")
+    job.wait_until_said("aga: waiting")
+    gate.leave_free(job.broker.uuids()[1])
+    captured = job.value()
+    job.wait_until_moved()
+    assert captured == pytest.approx(job("outcome(lambda x: x)"))
+    assert job("Replayed.apply(torch.arange(4.0).cuda()).tolist()") == [0, 1, 2, 3]
+
+
+@pytest.mark.full
+def test_a_process_group_and_its_wrapper_are_made_inside_a_custom_function(broker, gate, start):
+    gate.close()
+    job = start(broker)
+    job.begin()
+    job(GROUPING)
+    job.send("Grouping.apply(model.bias).sum().backward()")
+    job.wait_until_said("aga: waiting")
+    gate.leave_free(gate.uuids[0])
+    job.value()
+    job("wrappers[0].register_comm_hook(None, halved); model.zero_grad()")
+    job("wrappers[0](torch.ones(1, 4).cuda()).sum().backward()")
+    assert job("model.bias.grad.tolist(), model.bias.grad.is_cuda") == [[0.5] * 4, True]
+    job("wrappers.clear(); gc.collect()")
+    job.wait_until_moved()
 
 
 @pytest.mark.full

@@ -4,14 +4,14 @@ import os
 
 from .._pytorch.patching import Patches
 from .core import loans, threads
-from .cuda import cuda_api, streams
+from .cuda import captures, cuda_api, streams
 from .draws import draws, generators
 from .job import safe_points
 from .job.job import Job
 from .job.mover import Mover
 from .mode import Mode
 from .ops import addresses, appearances, autocast, autograd, checkpoints, pinning
-from .waits import claims, compiling, determinism, distributed, exports, gpu_only, loading, tracing
+from .waits import claims, compiling, determinism, distributed, exports, loading, tracing
 
 _PARTS = (
     cuda_api,
@@ -23,7 +23,7 @@ _PARTS = (
     checkpoints,
     autograd,
     safe_points,
-    gpu_only,
+    captures,
     compiling,
     distributed,
     determinism,

@@ -38,6 +38,12 @@ def lend(tensor: Tensor, gpu: torch.device) -> Tensor:
         return view_like(tensor, _loans[storage].twin)
 
 
+def adopt(storage: UntypedStorage | None, twin: UntypedStorage | None) -> None:
+    """For a storage that has just been copied from the GPU, where its address must stay good."""
+    if storage is not None and twin is not None and storage not in _loans:
+        _loans[storage] = _Loan(twin, bytes_of(storage).clone().untyped_storage())
+
+
 def reconcile(operands: Iterable[Any]) -> None:
     """Carries a write on either side over to the other."""
     for operand in operands:

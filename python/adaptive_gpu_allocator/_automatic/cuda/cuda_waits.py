@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._pytorch.patching import Function, Patches
 from ..job.job import Job
-from . import indices, streams
+from . import captures, indices
 from .cuda_names import Name
 
 
@@ -42,8 +42,13 @@ def _call_on_granted_gpu(job: Job, original: Function, /, *args: Any, **kwargs: 
 
 def _wait_to_move(job: Job, reason: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     job.demand_move(reason)
-    streams.separate_all(job)
     return _call_on_granted_gpu(job, original, *args, **kwargs)
+
+
+def _wait_to_capture(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
+    job.demand_move(reason)
+    with captures.on_gpu(job):
+        return _call_on_granted_gpu(job, original, *args, **kw)
 
 
 def _wait_for_setting(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
@@ -83,7 +88,7 @@ _WAYS_TO_WAIT: dict[str, Function] = {
     "_snapshot": _wait_unless_on_gpu,
     "change_current_allocator": _wait_at_first_need,
     "graph": _wait_to_move,
-    "make_graphed_callables": _wait_to_move,
+    "make_graphed_callables": _wait_to_capture,
     "memory_snapshot": _wait_unless_on_gpu,
     "set_per_process_memory_fraction": _wait_for_setting,
     "set_sync_debug_mode": _set_sync_debug_mode,

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ..._pytorch.patching import Function, Patches
+from ..core import loans
 from ..job.job import Job
 from . import indices, members, streams
 
@@ -29,6 +30,7 @@ class _State:
     recorded_at: float | None = None  # by the host's clock
     real: Any = None
     gpu: torch.device | None = None  # as in streams.py
+    is_shared: bool = False  # with other code, so it is real wherever the job is
 
 
 def install(patches: Patches, job: Job) -> None:
@@ -54,11 +56,12 @@ def _new_generic(job: Job, cls: type, device: object = None, **flags: bool) -> A
 
 
 def _open(job: Job, original: Function, cls: Any, device: object, handle: bytes) -> Any:
-    job.demand_move("it shares a CUDA event with another process")
+    job.demand("it shares a CUDA event with another process")
     indices.check(job, device)
     event = cls()
-    real = _Real.from_ipc_handle(job.gpu, handle)
-    setattr(event, _ATTRIBUTE, _State({"interprocess": True}, time.perf_counter(), real, job.gpu))
+    real = _Real.from_ipc_handle(job.granted, handle)
+    state = _State({"interprocess": True}, time.perf_counter(), real, job.granted, is_shared=True)
+    setattr(event, _ATTRIBUTE, state)
     return event
 
 
@@ -72,13 +75,16 @@ def _state_of(event: Any) -> _State:
 def _pending(job: Job, event: Any) -> Any:
     """The real event, if there is one that may be yet to happen."""
     state = _state_of(event)
-    return state.real if state.gpu is job.gpu else None
+    return state.real if state.is_shared or state.gpu is job.gpu else None
 
 
 def _record(job: Job, event: Any, stream: Any = None) -> None:
     job.need()
     state, target = _state_of(event), streams.real(job, stream)
-    if state.gpu is not job.gpu:
+    if state.is_shared and job.borrowed:
+        loans.reconcile_all()  # what the CPU has written is work before the event
+        target = streams.real_default(job.borrowed)
+    elif state.gpu is not job.gpu and not state.is_shared:
         state.real, state.gpu = _Real(**state.flags) if job.gpu else None, job.gpu
     if target is not None:
         state.real.record(target)
@@ -86,7 +92,9 @@ def _record(job: Job, event: Any, stream: Any = None) -> None:
 
 
 def _wait(job: Job, event: Any, stream: Any = None) -> None:
-    if (real := _pending(job, event)) is not None:
+    if job.stands_in:
+        _synchronize(job, event)
+    elif (real := _pending(job, event)) is not None:
         real.wait(streams.real(job, stream))
 
 
@@ -119,7 +127,7 @@ def _host_time(job: Job, event: Any) -> float:
         return recorded_at
     now = _Real(enable_timing=True)
     real.synchronize()
-    now.record(streams.real(job))
+    now.record(streams.real_default(job.borrowed) if job.borrowed else streams.real(job))
     now.synchronize()
     return max(recorded_at, time.perf_counter() - float(real.elapsed_time(now)) / 1000)
 
@@ -132,7 +140,7 @@ def _hand_out(job: Job, event: Any) -> Any:
         with torch.cuda.device(gpu):
             state.real = _Real(**state.flags)
             state.real.record(streams.real_default(gpu))
-    state.gpu = gpu
+    state.gpu, state.is_shared = gpu, True
     return state.real
 
 
@@ -143,7 +151,7 @@ def _handle(job: Job, event: Any) -> int:
 def _ipc_handle(job: Job, event: Any) -> Any:
     if not isinstance(event, _Real):
         return _Generic.ipc_handle(event)  # which PyTorch has not implemented
-    job.demand_move("it shares a CUDA event with another process")
+    job.demand("it shares a CUDA event with another process")
     return _hand_out(job, event).ipc_handle()
 
 

@@ -69,7 +69,8 @@ def separate_all(job: Job) -> None:
     if not _are_separate:
         torch.cuda.synchronize()
         _are_separate = True
-        _enter_state(job, _current_state(job))
+    if _thread.current.key and _thread.real_on is not job.gpu:  # entered before it was real
+        _enter_state(job, _thread.current)
 
 
 # Between the program's streams and real ones.

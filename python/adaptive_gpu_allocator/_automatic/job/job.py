@@ -54,14 +54,9 @@ class Job(State):
             torch._C._cuda_setDevice(self.granted.index)
 
     def demand_move(self, reason: str) -> None:
-        """For what needs the job's tensors themselves on the GPU, and so cannot borrow it."""
+        """As demand(), but it waits longer for other threads, since borrowing would cost much."""
         self.demand(reason)
         self._leave_stand_in(_LONG_PATIENCE)
-        if self.stands_in:
-            raise RuntimeError(
-                f"the program must move to its GPU, since {reason}, and cannot inside a transform "
-                "or while another thread is busy; use agarun --device gpu"
-            )
 
     def demand_gpu(self, ordinal: int, reason: str) -> None:
         """For a library that has chosen its GPU. The job leaves any other for it."""

@@ -135,7 +135,7 @@ class Moves:
         `grace` seconds in all.
         """
         job = self._job
-        if stacks.is_unsafe_here():
+        if stacks.is_unsafe_here() or job.host_wrappers:  # a move would cut their C++ hooks
             return False
         with threads.others_halted(halt, patience) as halted:
             if halted and (job.gpu or job.must_stay or self.accept()):

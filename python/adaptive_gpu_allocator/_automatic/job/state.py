@@ -1,5 +1,7 @@
 """Where the process computes, and what is known of the program."""
 
+import weakref
+
 import torch
 
 from ... import _variables
@@ -37,6 +39,8 @@ class State:
         self.has_moved_custom_graph = False
         self.looks_at_nodes = False
         self.compared_addresses_at = 0.0
+        # The DistributedDataParallel wrappers that were made on the stand-in.
+        self.host_wrappers: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self.draws = DrawRecord()
         self.steps = Steps()
 

@@ -1,4 +1,4 @@
-"""Triton's kernels and CUDA graphs, which the CPU cannot stand in for."""
+"""Triton's kernels, which the CPU cannot stand in for."""
 
 from types import ModuleType
 from typing import Any
@@ -9,10 +9,6 @@ from ..._pytorch.patching import Function, Patches
 from ..core import threads
 from ..job.job import Job
 from ..ops import visits
-
-
-def install(patches: Patches, job: Job) -> None:
-    patches.wrap(torch.cuda.CUDAGraph, "__new__", _new_graph, job)
 
 
 def _watch_triton(patches: Patches, job: Job, module: ModuleType) -> None:
@@ -29,8 +25,3 @@ def _launch_kernel(job: Job, original: Function, /, *args: Any, **kwargs: Any) -
         return original(*args, **kwargs)
     with threads.calling(), torch.no_grad():  # the latter so that operands keep their strides
         return visits.call(job, original, args, kwargs)
-
-
-def _new_graph(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
-    job.demand_move("it uses a CUDA graph")
-    return original(*args, **kwargs)
