@@ -131,7 +131,6 @@ int broker_listen(const struct broker_settings *settings, struct broker **broker
 {
     struct broker *made = *broker = broker_new(settings);
 
-    connection_open_board();
     if (listener_open_local(&made->local, made->base, settings->port, problem) < 0 ||
         (settings->token &&
          listener_open_tcp(&made->tcp, made->base, settings->address, settings->port, problem) < 0))
@@ -194,7 +193,6 @@ void broker_close(struct broker *broker)
 {
     struct connection *connection;
 
-    connection_close_board();
     listener_close(&broker->tcp);
     listener_close(&broker->local);
     QUEUE_FOREACH (connection, &broker->connections) {

@@ -219,8 +219,7 @@ int handle_catch_up(aga_t *aga)
 {
     int result = 0;
 
-    while (!aga->polling && link_may_have_news(&aga->session.link) &&
-           (result = session_update(&aga->session, 0, handle_problem())) > 0)
+    while (!aga->polling && (result = session_update(&aga->session, 0, handle_problem())) > 0)
         continue;
     return result < 0 ? AGA_NO_BROKER : check_link(aga);
 }
@@ -253,7 +252,6 @@ int handle_wait(aga_t *aga, int64_t deadline)
         return AGA_INTERRUPTED;
     if (ready == 0 && clock_left(deadline) == 0)
         return AGA_TIMEOUT;
-    /* The socket has the last word, whatever the board says. */
     if (session_update(&aga->session, 0, handle_problem()) < 0)
         return AGA_NO_BROKER;
     handle_catch_up(aga);

@@ -91,7 +91,6 @@ void link_close(struct link *link)
     if (link->fd >= 0)
         close(link->fd);
     free(link->buffer);
-    board_unmap(link->board);
     *link = (struct link){.fd = -1, .port = link->port, .origin = link->origin};
 }
 
@@ -148,31 +147,6 @@ static int make_room(struct link *link, size_t needed, struct problem *problem)
     return 0;
 }
 
-/* The first bytes may bring the board. */
-static ssize_t read_some(struct link *link)
-{
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(int))];
-    } control = {.room = {0}};
-    struct iovec room = {link->buffer + link->filled, link->capacity - link->filled};
-    struct msghdr parcel = {.msg_iov = &room, .msg_iovlen = 1};
-    int fd;
-
-    if (!link->board) {
-        parcel.msg_control = &control;
-        parcel.msg_controllen = CMSG_LEN(sizeof fd);
-    }
-
-    ssize_t count = recvmsg(link->fd, &parcel, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (count > 0 && control.header.cmsg_type == SCM_RIGHTS &&
-        control.header.cmsg_len == CMSG_LEN(sizeof fd)) {
-        memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-        link->board = board_map(fd);
-    }
-    return count;
-}
-
 /* Returns 1 if it is worth looking at the buffer again, and 0 at the deadline. */
 static int fill(struct link *link, int64_t deadline, struct problem *problem)
 {
@@ -182,13 +156,13 @@ static int fill(struct link *link, int64_t deadline, struct problem *problem)
     if (timeout != 0 && poll(&readable, 1, timeout) <= 0)
         return 1;
 
-    ssize_t count = read_some(link);
+    ssize_t count =
+        recv(link->fd, link->buffer + link->filled, link->capacity - link->filled, MSG_DONTWAIT);
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         return timeout != 0;
     if (count <= 0)
         return note_loss(link, problem);
     link->filled += (size_t)count;
-    link->received += (uint32_t)count;
     return 1;
 }
 
@@ -218,8 +192,6 @@ int link_receive(struct link *link, int64_t deadline, struct wire_message *messa
     link->consumed = size_of_next_frame(link);
     if (wire_decode(link->buffer, link->consumed, message) < 0 || !vetting_accepts(message))
         return garbled(link, problem);
-    if (message->type == WIRE_WELCOME && link->board && message->slot < BOARD_SLOTS)
-        link->slot = (uint32_t)message->slot;
     return message->type == WIRE_ERROR ? problem_set(problem, "%s", message->text) : 1;
 }
 
@@ -240,17 +212,9 @@ int link_expect(struct link *link, enum wire_type type, struct wire_message *mes
     return message->type == type ? 0 : garbled(link, problem);
 }
 
-bool link_may_have_news(const struct link *link)
-{
-    return !link->slot || link->filled > link->consumed || !board_is_alive(link->board) ||
-           link->board->sent[link->slot] != link->received;
-}
-
 bool link_is_alive(const struct link *link)
 {
     struct pollfd hangup = {.fd = link->fd, .events = POLLRDHUP};
 
-    if (!link_may_have_news(link))
-        return true;
     return link->fd >= 0 && poll(&hangup, 1, 0) <= 0;
 }

@@ -6,7 +6,6 @@
 #include <sys/types.h>
 
 #include "client/endpoint.h"
-#include "wire/board.h"
 #include "wire/message.h"
 #include "wire/token.h"
 
@@ -30,10 +29,6 @@ struct link {
     size_t capacity;
     size_t filled;
     size_t consumed; /* the frame that was returned last */
-
-    const struct board *board; /* NULL if the broker has sent none */
-    uint32_t slot;
-    uint32_t received;
 };
 
 /* Connects, sends `hello` with the version and token filled in, and reads the welcome. errno is
@@ -59,9 +54,6 @@ int link_expect(struct link *link, enum wire_type type, struct wire_message *mes
 /* These fail with the sentence for a broker that has gone, or is silent. */
 int link_lost(const struct link *link, struct problem *problem);
 int link_silent(const struct link *link, struct problem *problem);
-
-/* False only if link_receive() would have nothing now. Makes no system call. */
-bool link_may_have_news(const struct link *link);
 
 /* Whether the broker still has its end open. */
 bool link_is_alive(const struct link *link);

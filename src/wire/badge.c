@@ -31,7 +31,8 @@ void badge_take_off(void *badge)
         munmap(badge, 1);
 }
 
-/* The broker names the board as it likes, but that is mapped for reading. */
+/* Only a mapping with no access counts: an older broker can make its clients map a readable file
+ * under a name of its choice. */
 static bool is_badge(const char *line, const char *path)
 {
     int path_at = 0;

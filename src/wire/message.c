@@ -18,7 +18,7 @@ enum kind {
 
 #define FIELD(kind, name) {kind, offsetof(struct wire_message, name)}
 
-/* Indexed by tag. */
+/* Indexed by tag. Never reuse 37, which older brokers send. */
 static const struct field {
     enum kind kind;
     size_t offset;
@@ -41,15 +41,14 @@ static const struct field {
     [31] = FIELD(NUMBER, parked),     [32] = FIELD(NUMBER, obstacle),
     [33] = FIELD(NUMBER, work),       [34] = FIELD(NUMBER, load),
     [35] = FIELD(NUMBER, pace),       [36] = FIELD(NUMBER, automatic),
-    [37] = FIELD(NUMBER, slot),       [40] = FIELD(NUMBER, movable),
-    [41] = FIELD(NUMBER, move_off),   [42] = FIELD(NUMBER, command),
-    [43] = FIELD(NUMBER, priority),   [44] = FIELD(NUMBER, limit),
-    [45] = FIELD(NUMBER, status),     [46] = FIELD(NUMBER, step),
-    [47] = FIELD(NUMBER, move),       [48] = FIELD(NUMBER, ending),
-    [49] = FIELD(TEXT, line),         [50] = FIELD(TEXT, batch),
-    [51] = FIELD(NUMBER, member),     [52] = FIELD(NUMBER, stamp),
-    [53] = FIELD(NUMBER, apart),      [54] = FIELD(NUMBER, ping),
-    [55] = FIELD(NUMBER, paused),
+    [40] = FIELD(NUMBER, movable),    [41] = FIELD(NUMBER, move_off),
+    [42] = FIELD(NUMBER, command),    [43] = FIELD(NUMBER, priority),
+    [44] = FIELD(NUMBER, limit),      [45] = FIELD(NUMBER, status),
+    [46] = FIELD(NUMBER, step),       [47] = FIELD(NUMBER, move),
+    [48] = FIELD(NUMBER, ending),     [49] = FIELD(TEXT, line),
+    [50] = FIELD(TEXT, batch),        [51] = FIELD(NUMBER, member),
+    [52] = FIELD(NUMBER, stamp),      [53] = FIELD(NUMBER, apart),
+    [54] = FIELD(NUMBER, ping),       [55] = FIELD(NUMBER, paused),
 };
 
 static void put_integer(uint8_t *bytes, size_t size, uint64_t value)

@@ -43,7 +43,7 @@ enum wire_type {
     WIRE_GROW = 21,     /* memory */
     WIRE_ORDER = 22,    /* name: the verb; text: its arguments, as a JSON object */
     /* To a client. */
-    WIRE_WELCOME = 64,   /* version, machine; to a job also job, member, key, joined, stay, slot */
+    WIRE_WELCOME = 64,   /* version, machine; to a job also job, member, key, joined, stay */
     WIRE_STANDING = 65,  /* sequence, standing, place, stay, gpus, indices, threads, move_off,
                           * text, stamp, ping, memory: of a share */
     WIRE_REPORT = 66,    /* text */
@@ -153,7 +153,6 @@ struct wire_message {
     uint64_t load; /* 1 more than the percentage of the time that work was queued; 0 for no news */
     uint64_t pace;
     uint64_t automatic; /* --gpus auto */
-    uint64_t slot;      /* on the board, which comes with this message; see wire/board.h */
     uint64_t movable;
     uint64_t move_off; /* the holder is asked to */
     uint64_t command;  /* a hash of the command line */

@@ -17,7 +17,7 @@ TAGS = {
     "demand_memory": 8, "standing": 9, "stay": 11, "pid": 12, "keeper": 13, "on_cpu": 14,
     "token": 15, "name": 16, "on": 17, "visible": 18, "machine": 19, "gpus": 20, "text": 22,
     "threads": 24, "mps": 25, "role": 26, "memory": 27, "fixed": 28, "span": 29, "idle": 30,
-    "parked": 31, "obstacle": 32, "work": 33, "load": 34, "automatic": 36, "slot": 37,
+    "parked": 31, "obstacle": 32, "work": 33, "load": 34, "automatic": 36,
     "movable": 40, "command": 42, "priority": 43, "limit": 44, "status": 45, "step": 46,
     "move": 47, "ending": 48, "member": 51, "stamp": 52, "apart": 53,
 }  # fmt: skip

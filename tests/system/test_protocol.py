@@ -11,11 +11,10 @@ from harness.product import CHECKOUT, require
 
 MACHINE = ("--simulate", "1x8G")
 # These differ from run to run, or are for people to read. They need only be there.
-VARYING = {
-    wire.TAGS[name] for name in ("key", "view", "pid", "keeper", "machine", "text", "slot", "stamp")
-}
+VARYING = {wire.TAGS[name] for name in ("key", "view", "pid", "keeper", "machine", "text", "stamp")}
 STRANGER = 54321
 INDICES = 21  # given only to a client with the broker's own view of the GPUs
+RETIRED = 37  # clients have always worked without this field
 
 
 def recording(title):
@@ -32,7 +31,7 @@ def assert_says_the_same(said, recorded):
     (kind, fields), (recorded_kind, recorded_fields) = wire.decode(said), wire.decode(recorded)
     assert kind == recorded_kind, fields
     for tag, value in recorded_fields.items():
-        if tag != INDICES:
+        if tag not in (INDICES, RETIRED):
             assert tag in fields if tag in VARYING else fields.get(tag) == value, (kind, tag)
 
 

@@ -44,7 +44,6 @@ static void admit_member(struct connection *connection, const struct wire_messag
     member->same_view = connection->uid != CONNECTION_NO_UID && hello->view == broker->view;
     connection->member = member;
     welcome->joined = member->job->members.length > 1;
-    welcome->slot = member->launcher ? 0 : connection_slot(connection);
     welcome->job = member->job->id;
     welcome->member = member->id;
     welcome->key = member->job->key;

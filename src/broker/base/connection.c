@@ -9,39 +9,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "wire/board.h"
-
 #define BACKLOG_MAX (1U << 20)       /* bytes unread by a client that keeps asking */
 #define USER_BACKLOG_MAX (32U << 20) /* and by all the clients of its user */
 #define LAST_WORDS_SECONDS 5
 #define USUAL_FRAME 512
 #define USUAL_READ 1024 /* a flood of small messages holds up others for as long as these take */
-
-static struct board *board;
-static int board_fd;
-
-void connection_open_board(void)
-{
-    board = board_create(&board_fd);
-}
-
-void connection_close_board(void)
-{
-    board_retire(board);
-}
-
-uint64_t connection_slot(const struct connection *connection)
-{
-    bool has_one = board && connection->uid != CONNECTION_NO_UID && connection->fd < BOARD_SLOTS;
-
-    return has_one ? (uint64_t)connection->fd : 0;
-}
-
-static void post(const struct connection *connection, size_t more)
-{
-    if (connection_slot(connection))
-        board->sent[connection->fd] += (uint32_t)more;
-}
 
 static void end(struct connection *connection)
 {
@@ -185,8 +157,6 @@ struct connection *connection_new(struct event_base *base, int fd, bool local,
     connection->writable = event_new(base, fd, EV_WRITE, on_writable, connection);
     if (!connection->readable || !connection->writable)
         g_error("out of memory");
-    if (connection_slot(connection))
-        board->sent[fd] = 0;
     event_add(connection->readable, NULL);
     /* Its hello is usually there already. */
     event_active(connection->readable, EV_READ, 0);
@@ -195,7 +165,6 @@ struct connection *connection_new(struct event_base *base, int fd, bool local,
 
 void connection_free(struct connection *connection)
 {
-    post(connection, 1);
     event_free(connection->readable);
     event_free(connection->writable);
     *connection->unread_by_user -= unsent(connection);
@@ -204,28 +173,6 @@ void connection_free(struct connection *connection)
     close(connection->fd);
     g_free(connection->input);
     g_free(connection);
-}
-
-/* Returns how many bytes have gone. */
-static size_t write_now(const struct connection *connection, struct iovec frame, bool with_board)
-{
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof board_fd)];
-    } control = {.room = {0}};
-    struct msghdr parcel = {.msg_iov = &frame, .msg_iovlen = 1};
-
-    if (with_board) {
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        control.header.cmsg_len = CMSG_LEN(sizeof board_fd);
-        memcpy(CMSG_DATA(&control.header), &board_fd, sizeof board_fd);
-        parcel.msg_control = &control;
-        parcel.msg_controllen = sizeof control;
-    }
-
-    ssize_t count = sendmsg(connection->fd, &parcel, MSG_NOSIGNAL);
-    return count > 0 ? (size_t)count : 0;
 }
 
 void connection_send(struct connection *connection, const struct wire_message *message)
@@ -237,10 +184,9 @@ void connection_send(struct connection *connection, const struct wire_message *m
 
     if (large)
         wire_encode(message, large, size);
-    post(connection, size);
 
-    size_t gone =
-        unsent(connection) ? 0 : write_now(connection, (struct iovec){frame, size}, message->slot);
+    ssize_t sent = unsent(connection) ? 0 : send(connection->fd, frame, size, MSG_NOSIGNAL);
+    size_t gone = sent > 0 ? (size_t)sent : 0;
     if (gone == size)
         return;
     if (!connection->output) {

@@ -47,13 +47,6 @@ struct connection {
     bool delayed;
 };
 
-/* See wire/board.h. It must be closed before the clients are cut off. */
-void connection_open_board(void);
-void connection_close_board(void);
-
-/* The client's slot there, or 0. The board goes with a message that names one. */
-uint64_t connection_slot(const struct connection *connection);
-
 struct connection *connection_new(struct event_base *base, int fd, bool local,
                                   const struct connection_handlers *handlers);
 void connection_free(struct connection *connection);
