@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/variables.h"
-#include "wire/badge.h"
+#include "wire/job_tag.h"
 #include "wire/names.h"
 
 static GStrv environment_of(pid_t pid)
@@ -38,5 +38,5 @@ bool evidence_of_job(pid_t pid, unsigned port, uint64_t job)
     const char *id = g_environ_getenv(environment, VAR_JOB_ID);
 
     return (id && strtoull(id, NULL, 10) == job && port_in(environment) == port) ||
-           badge_is_worn(pid, port, job);
+           job_tag_is_on(pid, port, job);
 }

@@ -11,7 +11,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/variables.h"
-#include "wire/badge.h"
+#include "wire/job_tag.h"
 #include "wire/names.h"
 
 static enum wire_role role_on_wire(enum session_role role)
@@ -26,8 +26,8 @@ static void drop_identity(struct session *session)
     if (session->presence > 0)
         close(session->presence);
     session->presence = 0;
-    badge_take_off(session->badge);
-    session->badge = NULL;
+    job_tag_remove(session->job_tag);
+    session->job_tag = NULL;
 }
 
 /* Without a presence the member is only slower to be taken back, so a failure is no matter. */
@@ -42,7 +42,7 @@ static void take_welcome(struct session *session, const struct wire_message *wel
     if (welcome->job != session->job || welcome->member != session->member) {
         drop_identity(session);
         session->presence = names_show_presence(session->link.port, welcome->job, welcome->member);
-        session->badge = badge_put_on(session->link.port, welcome->job);
+        session->job_tag = job_tag_create(session->link.port, welcome->job);
     }
     session->job = welcome->job;
     session->member = welcome->member;

@@ -72,8 +72,8 @@ struct session {
 
     int marks[GPU_MAX]; /* see wire/names.h; a rider leaves them to its agent */
     size_t mark_count;
-    int presence; /* likewise; 0 for none */
-    void *badge;  /* see wire/badge.h */
+    int presence;  /* likewise; 0 for none */
+    void *job_tag; /* see wire/job_tag.h */
 
     struct session_past past;
     bool away;        /* from the loss of a broker until the next one's welcome */

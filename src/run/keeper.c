@@ -21,9 +21,9 @@
 #include "run/command.h"
 #include "run/ending.h"
 #include "run/environment.h"
+#include "run/exit_report.h"
 #include "run/leftovers.h"
 #include "run/overtime.h"
-#include "run/receipt.h"
 
 #define KEEPER_NAME "aga-keeper"
 #define WITNESS_MS 1000
@@ -288,7 +288,7 @@ void keeper_run(const struct keeper_job *job, int channel)
         ending_finish();
     }
     if (!job->may_run_again || keeper.channel < 0)
-        receipt_hand_in(job, status, ending_cause());
+        exit_report_deliver(job, status, ending_cause());
     /* The next job's start is more urgent than this one's tidying. */
     sched_yield();
     if (!stays_on)

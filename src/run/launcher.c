@@ -15,9 +15,9 @@
 #include "common/descriptors.h"
 #include "common/text.h"
 #include "run/ending.h"
+#include "run/exit_report.h"
 #include "run/leftovers.h"
 #include "run/overtime.h"
-#include "run/receipt.h"
 
 struct launcher {
     const struct keeper_job *job;
@@ -210,7 +210,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
         launcher->news.ending = ending_cause();
         /* It may have left processes on the GPU, so the broker is to take it for vanished. */
         if (!job->may_run_again && !leftovers_exist())
-            receipt_hand_in(job, launcher->news.status, launcher->news.ending);
+            exit_report_deliver(job, launcher->news.status, launcher->news.ending);
     }
     if (launcher->warden >= 0 && !launcher->news.stays_on)
         mps_job_await_end(&job->mps);

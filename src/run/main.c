@@ -11,10 +11,10 @@
 #include "run/command.h"
 #include "run/detach.h"
 #include "run/environment.h"
+#include "run/exit_report.h"
 #include "run/history.h"
 #include "run/launcher.h"
 #include "run/ranks.h"
-#include "run/receipt.h"
 #include "run/restart.h"
 
 struct run {
@@ -141,7 +141,7 @@ static void run_with_broker(struct run *run)
         launch(run);
     }
     if (run->job.may_run_again)
-        receipt_hand_in(&run->job, run->entry.status, run->job.ending);
+        exit_report_deliver(&run->job, run->entry.status, run->job.ending);
     session_close(&run->session);
     if (run->restarts)
         restart_close(&run->restart, run->entry.status);

@@ -2,18 +2,18 @@
  *
  * It is an empty mapping with a name. A presence would not do, since any user can put a line of
  * their choosing in the list of sockets. */
-#ifndef WIRE_BADGE_H
-#define WIRE_BADGE_H
+#ifndef WIRE_JOB_TAG_H
+#define WIRE_JOB_TAG_H
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 /* Returns NULL if it cannot. The second accepts that. */
-void *badge_put_on(unsigned port, uint64_t job);
-void badge_take_off(void *badge);
+void *job_tag_create(unsigned port, uint64_t job);
+void job_tag_remove(void *tag);
 
 /* Only the process's owner can tell. */
-bool badge_is_worn(pid_t pid, unsigned port, uint64_t job);
+bool job_tag_is_on(pid_t pid, unsigned port, uint64_t job);
 
 #endif

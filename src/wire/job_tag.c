@@ -1,4 +1,4 @@
-#include "wire/badge.h"
+#include "wire/job_tag.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #define NAME "aga-badge-%u-%" PRIu64
 #define NAME_SIZE 80
 
-void *badge_put_on(unsigned port, uint64_t job)
+void *job_tag_create(unsigned port, uint64_t job)
 {
     char name[NAME_SIZE];
 
@@ -20,20 +20,20 @@ void *badge_put_on(unsigned port, uint64_t job)
     if (fd < 0)
         return NULL;
 
-    void *badge = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+    void *tag = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
     close(fd);
-    return badge == MAP_FAILED ? NULL : badge;
+    return tag == MAP_FAILED ? NULL : tag;
 }
 
-void badge_take_off(void *badge)
+void job_tag_remove(void *tag)
 {
-    if (badge)
-        munmap(badge, 1);
+    if (tag)
+        munmap(tag, 1);
 }
 
 /* Only a mapping with no access counts: an older broker can make its clients map a readable file
  * under a name of its choice. */
-static bool is_badge(const char *line, const char *path)
+static bool is_job_tag(const char *line, const char *path)
 {
     int path_at = 0;
 
@@ -41,7 +41,7 @@ static bool is_badge(const char *line, const char *path)
     return path_at && strcmp(line + path_at, path) == 0;
 }
 
-bool badge_is_worn(pid_t pid, unsigned port, uint64_t job)
+bool job_tag_is_on(pid_t pid, unsigned port, uint64_t job)
 {
     char text[NAME_SIZE];
     char *line = NULL;
@@ -55,7 +55,7 @@ bool badge_is_worn(pid_t pid, unsigned port, uint64_t job)
         return false;
     snprintf(text, sizeof text, "/memfd:" NAME " (deleted)\n", port, job);
     while (!found && getline(&line, &size, maps) > 0)
-        found = is_badge(line, text);
+        found = is_job_tag(line, text);
     free(line);
     fclose(maps);
     return found;

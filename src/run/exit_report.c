@@ -1,4 +1,4 @@
-#include "run/receipt.h"
+#include "run/exit_report.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include "common/descriptors.h"
 #include "run/command.h"
 
-#define RECEIPT_NAME "aga-receipt"
+#define EXIT_REPORT_NAME "aga-receipt"
 #define PATIENCE_MS 3600000
 
 /* It holds no GPU, terminal, pipe or directory. The welcome shows that the broker is reading. */
@@ -21,7 +21,7 @@ static _Noreturn void linger(const struct keeper_job *job)
 
     setsid();
     descriptors_close_except(keep, 2);
-    command_rename_self(job->arguments, RECEIPT_NAME);
+    command_rename_self(job->arguments, EXIT_REPORT_NAME);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     if (chdir("/") < 0)
@@ -31,7 +31,7 @@ static _Noreturn void linger(const struct keeper_job *job)
     _exit(EXIT_SUCCESS);
 }
 
-void receipt_hand_in(const struct keeper_job *job, int status, enum wire_ending ending)
+void exit_report_deliver(const struct keeper_job *job, int status, enum wire_ending ending)
 {
     struct session *session = job->session;
 
