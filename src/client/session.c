@@ -23,9 +23,9 @@ static enum wire_role role_on_wire(enum session_role role)
 
 static void drop_identity(struct session *session)
 {
-    if (session->presence > 0)
-        close(session->presence);
-    session->presence = 0;
+    if (session->liveness_socket > 0)
+        close(session->liveness_socket);
+    session->liveness_socket = 0;
     job_tag_remove(session->job_tag);
     session->job_tag = NULL;
 }
@@ -41,7 +41,8 @@ static void take_welcome(struct session *session, const struct wire_message *wel
         return;
     if (welcome->job != session->job || welcome->member != session->member) {
         drop_identity(session);
-        session->presence = names_show_presence(session->link.port, welcome->job, welcome->member);
+        session->liveness_socket =
+            names_bind_liveness(session->link.port, welcome->job, welcome->member);
         session->job_tag = job_tag_create(session->link.port, welcome->job);
     }
     session->job = welcome->job;
@@ -72,10 +73,10 @@ int session_open(struct session *session, const struct endpoint *endpoint, const
     return 0;
 }
 
-static void drop_marks(struct session *session)
+static void close_holder_sockets(struct session *session)
 {
-    while (session->mark_count)
-        close(session->marks[--session->mark_count]);
+    while (session->holder_socket_count)
+        close(session->holder_sockets[--session->holder_socket_count]);
 }
 
 static void forget_ask(struct session_past *past)
@@ -87,7 +88,7 @@ static void forget_ask(struct session_past *past)
 
 void session_close(struct session *session)
 {
-    drop_marks(session);
+    close_holder_sockets(session);
     drop_identity(session);
     link_close(&session->link);
     forget_ask(&session->past);
@@ -185,7 +186,7 @@ int session_decline(struct session *session, struct problem *problem)
 
 static void let_go(struct session *session)
 {
-    drop_marks(session);
+    close_holder_sockets(session);
     session->standing = WIRE_IDLE;
     session->move_off = session->pinged = session->past.asking = false;
     session->past.stamp = 0;
@@ -230,16 +231,16 @@ void session_end(struct session *session, int status, enum wire_ending ending)
 
 /* A grant counts only if its broker was still alive once the marks were up. Otherwise its
  * successor may have looked for marks already, and granted the GPUs again. */
-static int mark_gpus(struct session *session, const char *gpus, struct problem *problem)
+static int bind_holder_sockets(struct session *session, const char *gpus, struct problem *problem)
 {
     char uuid[GPU_UUID_SIZE];
 
-    while (session->mark_count < GPU_MAX && text_next_item(&gpus, uuid, sizeof uuid)) {
-        int mark = names_mark_held(uuid, session->link.port, session->member);
+    while (session->holder_socket_count < GPU_MAX && text_next_item(&gpus, uuid, sizeof uuid)) {
+        int fd = names_bind_holder(uuid, session->link.port, session->member);
 
-        if (mark < 0)
+        if (fd < 0)
             return problem_set(problem, "cannot mark %s as in use: %s", uuid, strerror(errno));
-        session->marks[session->mark_count++] = mark;
+        session->holder_sockets[session->holder_socket_count++] = fd;
     }
     session->link.lost |= !link_is_alive(&session->link);
     return session->link.lost ? -1 : 0;
@@ -262,8 +263,8 @@ static void remember_standing(struct session *session, const struct wire_message
 static int take_standing(struct session *session, const struct wire_message *message,
                          struct problem *problem)
 {
-    if (message->standing == WIRE_GRANTED && !session->mark_count && session->role != WIRE_RIDER &&
-        mark_gpus(session, message->gpus, problem) < 0)
+    if (message->standing == WIRE_GRANTED && !session->holder_socket_count &&
+        session->role != WIRE_RIDER && bind_holder_sockets(session, message->gpus, problem) < 0)
         return -1;
     session->answered = message->sequence;
     /* A broker that will not have a grant back cannot take it away. The marks keep it off. */
@@ -313,7 +314,7 @@ static int take_loss(struct session *session, const struct problem *problem)
     if (session->past.ended.type)
         let_go(session);
     if (session->standing != WIRE_GRANTED)
-        drop_marks(session);
+        close_holder_sockets(session);
     say_broker_is_away(session);
     if (turned_down)
         problem_format(&session->words, "waiting for another broker: %s", problem->text);

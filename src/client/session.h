@@ -70,10 +70,10 @@ struct session {
     char indices[4 * GPU_MAX];
     struct problem words; /* the broker's account of the standing */
 
-    int marks[GPU_MAX]; /* see wire/names.h; a rider leaves them to its agent */
-    size_t mark_count;
-    int presence;  /* likewise; 0 for none */
-    void *job_tag; /* see wire/job_tag.h */
+    int holder_sockets[GPU_MAX]; /* see wire/names.h; a rider leaves them to its agent */
+    size_t holder_socket_count;
+    int liveness_socket; /* likewise; 0 for none */
+    void *job_tag;       /* see wire/job_tag.h */
 
     struct session_past past;
     bool away;        /* from the loss of a broker until the next one's welcome */

@@ -15,7 +15,7 @@ static _Noreturn void linger(const struct keeper_job *job)
 {
     struct session *session = job->session;
     int64_t deadline = clock_deadline(PATIENCE_MS);
-    int keep[] = {session->presence, session->link.fd};
+    int keep[] = {session->liveness_socket, session->link.fd};
     struct problem ignored;
     sigset_t none;
 

@@ -49,10 +49,10 @@ void keeper_close_others(const struct keeper_job *job, int first, int second)
     int keep[GPU_MAX + 5] = {first, second, job->mps.fd, session ? session->link.fd : -1};
     size_t count = 4;
 
-    if (session && session->presence > 0)
-        keep[count++] = session->presence;
-    for (size_t i = 0; session && i < session->mark_count; i++)
-        keep[count++] = session->marks[i];
+    if (session && session->liveness_socket > 0)
+        keep[count++] = session->liveness_socket;
+    for (size_t i = 0; session && i < session->holder_socket_count; i++)
+        keep[count++] = session->holder_sockets[i];
     descriptors_close_except(keep, count);
 }
 

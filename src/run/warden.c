@@ -197,12 +197,12 @@ static int leave_the_job(int listener)
 }
 
 /* So that a broker that has restarted waits for the server, as well as for the jobs. */
-static void mark(const char *gpus, unsigned port)
+static void fd(const char *gpus, unsigned port)
 {
     char uuid[GPU_UUID_SIZE];
 
     while (text_next_item(&gpus, uuid, sizeof uuid))
-        names_mark_gpu(uuid, port);
+        names_bind_broker_holder(uuid, port);
 }
 
 static void close_down(struct warden *warden)
@@ -224,7 +224,7 @@ void warden_run(int listener, const char *gpus, unsigned port)
     int children = leave_the_job(listener);
 
     warden.parting = -1;
-    mark(gpus, port);
+    fd(gpus, port);
     if (mps_start(&warden.daemon, gpus, &warden.trouble) == 0)
         strays_open(&warden.strays, gpus);
     warden.group = warden.daemon.pid;

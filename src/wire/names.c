@@ -15,8 +15,8 @@
 
 #define BROKER_PREFIX "aga/broker/"
 #define LOCK_PREFIX "aga/gpu/"
-#define MARK_PREFIX "aga/use/"
-#define PRESENCE_PREFIX "aga/member/"
+#define HOLDER_PREFIX "aga/use/"
+#define LIVENESS_PREFIX "aga/member/"
 
 __attribute__((format(printf, 1, 2))) static struct socket_name name_of(const char *format, ...)
 {
@@ -55,25 +55,25 @@ int names_lock_gpu(const char *uuid)
     return names_bind(name_of(LOCK_PREFIX "%s", uuid));
 }
 
-int names_mark_gpu(const char *uuid, unsigned port)
+int names_bind_broker_holder(const char *uuid, unsigned port)
 {
-    return names_mark_held(uuid, port, 0);
+    return names_bind_holder(uuid, port, 0);
 }
 
-int names_mark_held(const char *uuid, unsigned port, uint64_t member)
+int names_bind_holder(const char *uuid, unsigned port, uint64_t member)
 {
-    return names_bind(name_of(MARK_PREFIX "%s/%u/%" PRIu64 "/%d.%" PRIx64, uuid, port, member,
+    return names_bind(name_of(HOLDER_PREFIX "%s/%u/%" PRIu64 "/%d.%" PRIx64, uuid, port, member,
                               gettid(), clock_ns()));
 }
 
-int names_show_presence(unsigned port, uint64_t job, uint64_t member)
+int names_bind_liveness(unsigned port, uint64_t job, uint64_t member)
 {
-    return names_bind(name_of(PRESENCE_PREFIX "%u/%" PRIu64 "/%" PRIu64, port, job, member));
+    return names_bind(name_of(LIVENESS_PREFIX "%u/%" PRIu64 "/%" PRIu64, port, job, member));
 }
 
-bool names_is_present(unsigned port, uint64_t job, uint64_t member)
+bool names_member_is_alive(unsigned port, uint64_t job, uint64_t member)
 {
-    int fd = names_show_presence(port, job, member);
+    int fd = names_bind_liveness(port, job, member);
 
     if (fd >= 0)
         close(fd);
@@ -95,31 +95,31 @@ static uint64_t next_number(char **rest)
     return part ? strtoull(part, NULL, 10) : 0;
 }
 
-static bool recognise(char *name, struct sighting *sighting)
+static bool recognise(char *name, struct socket_entry *entry)
 {
     char *rest = name;
 
     if (skip(&rest, BROKER_PREFIX))
-        *sighting = (struct sighting){.kind = SIGHTED_BROKER};
-    else if (skip(&rest, MARK_PREFIX))
-        *sighting = (struct sighting){.kind = SIGHTED_MARK, .uuid = strsep(&rest, "/")};
-    else if (skip(&rest, PRESENCE_PREFIX))
-        *sighting = (struct sighting){.kind = SIGHTED_PRESENCE};
+        *entry = (struct socket_entry){.kind = SOCKET_BROKER};
+    else if (skip(&rest, HOLDER_PREFIX))
+        *entry = (struct socket_entry){.kind = SOCKET_HOLDER, .uuid = strsep(&rest, "/")};
+    else if (skip(&rest, LIVENESS_PREFIX))
+        *entry = (struct socket_entry){.kind = SOCKET_LIVENESS};
     else
         return false;
     if (!rest)
         return false;
-    sighting->port = (unsigned)next_number(&rest);
-    if (sighting->kind == SIGHTED_PRESENCE)
-        sighting->job = next_number(&rest);
-    sighting->member = next_number(&rest);
+    entry->port = (unsigned)next_number(&rest);
+    if (entry->kind == SOCKET_LIVENESS)
+        entry->job = next_number(&rest);
+    entry->member = next_number(&rest);
     return true;
 }
 
-void names_survey(void (*found)(const struct sighting *sighting, void *context), void *context)
+void names_survey(void (*found)(const struct socket_entry *entry, void *context), void *context)
 {
     FILE *sockets = fopen("/proc/net/unix", "re");
-    struct sighting sighting;
+    struct socket_entry entry;
     char line[512];
 
     if (!sockets)
@@ -127,8 +127,8 @@ void names_survey(void (*found)(const struct sighting *sighting, void *context),
     while (fgets(line, sizeof line, sockets)) {
         char *name = strstr(line, " @");
 
-        if (name && recognise(name + 2, &sighting))
-            found(&sighting, context);
+        if (name && recognise(name + 2, &entry))
+            found(&entry, context);
     }
     fclose(sockets);
 }
@@ -138,12 +138,12 @@ struct scan {
     void *context;
 };
 
-static void pass_on(const struct sighting *sighting, void *data)
+static void pass_on(const struct socket_entry *entry, void *data)
 {
     const struct scan *scan = data;
 
-    if (sighting->kind != SIGHTED_PRESENCE)
-        scan->found(sighting->uuid, sighting->port, scan->context);
+    if (entry->kind != SOCKET_LIVENESS)
+        scan->found(entry->uuid, entry->port, scan->context);
 }
 
 void names_scan(void (*found)(const char *uuid, unsigned port, void *context), void *context)

@@ -31,17 +31,17 @@ struct socket_name names_broker(unsigned port);
 /* These return a descriptor that holds the name, or -1 with errno (EADDRINUSE: it is taken). */
 int names_bind(struct socket_name name);
 int names_lock_gpu(const char *uuid);
-int names_mark_gpu(const char *uuid, unsigned port);
-int names_mark_held(const char *uuid, unsigned port, uint64_t member);
-int names_show_presence(unsigned port, uint64_t job, uint64_t member);
+int names_bind_broker_holder(const char *uuid, unsigned port);
+int names_bind_holder(const char *uuid, unsigned port, uint64_t member);
+int names_bind_liveness(unsigned port, uint64_t job, uint64_t member);
 
-bool names_is_present(unsigned port, uint64_t job, uint64_t member);
+bool names_member_is_alive(unsigned port, uint64_t job, uint64_t member);
 
-struct sighting {
+struct socket_entry {
     enum {
-        SIGHTED_BROKER,
-        SIGHTED_MARK,
-        SIGHTED_PRESENCE
+        SOCKET_BROKER,
+        SOCKET_HOLDER,
+        SOCKET_LIVENESS
     } kind;
     unsigned port;
     const char *uuid; /* of a mark */
@@ -50,7 +50,7 @@ struct sighting {
 };
 
 /* A name may come more than once, or be skipped while others come and go. */
-void names_survey(void (*found)(const struct sighting *sighting, void *context), void *context);
+void names_survey(void (*found)(const struct socket_entry *entry, void *context), void *context);
 
 /* The same for each broker (with no UUID) and each mark. */
 void names_scan(void (*found)(const char *uuid, unsigned port, void *context), void *context);

@@ -31,13 +31,13 @@ struct holder {
     bool private;
 };
 
-static void note_sign(const struct sighting *sighting, void *context)
+static void note_sign(const struct socket_entry *listed, void *context)
 {
     struct signs *signs = context;
 
-    if (sighting->port != signs->port)
+    if (listed->port != signs->port)
         return;
-    if (sighting->kind == SIGHTED_BROKER)
+    if (listed->kind == SOCKET_BROKER)
         signs->of_broker = true;
     else
         signs->of_jobs = true;

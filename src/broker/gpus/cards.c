@@ -201,7 +201,7 @@ void cards_take_over(struct cards *cards, gpu_set vacated)
     vacated &= cards->inherited;
     GPU_SET_FOREACH (index, vacated)
         cards->holder_sockets[index] =
-            names_mark_gpu(cards->machine->gpus[index].uuid, cards->port);
+            names_bind_broker_holder(cards->machine->gpus[index].uuid, cards->port);
     cards->inherited &= ~vacated;
 }
 

@@ -53,7 +53,7 @@ static bool is_alive(const struct broker *broker, const struct member *member, b
 
     if (was_alive ? !sure : may_live_out_of_sight(broker, member))
         return true;
-    return names_is_present(broker->settings->port, member->job->id, member->id);
+    return names_member_is_alive(broker->settings->port, member->job->id, member->id);
 }
 
 static bool may_have_a_place(const struct member *member)

@@ -11,34 +11,34 @@ struct search {
     void *context;
 };
 
-static void note_live_member(struct registration *registration, const struct sighting *sighting)
+static void note_live_member(struct registration *registration, const struct socket_entry *listed)
 {
-    if (sighting->job > LARGEST_ID || sighting->member > LARGEST_ID ||
-        g_hash_table_contains(registration->entries, &sighting->member))
+    if (listed->job > LARGEST_ID || listed->member > LARGEST_ID ||
+        g_hash_table_contains(registration->entries, &listed->member))
         return;
 
     struct registration_entry *entry = g_new(struct registration_entry, 1);
-    *entry = (struct registration_entry){
-        .member = sighting->member, .job = sighting->job, .awaited = true};
+    *entry =
+        (struct registration_entry){.member = listed->member, .job = listed->job, .awaited = true};
     g_hash_table_add(registration->entries, entry);
     registration->awaited++;
     registration->last_job = MAX(registration->last_job, entry->job);
     registration->last_member = MAX(registration->last_member, entry->member);
 }
 
-static void note_socket(const struct sighting *sighting, void *context)
+static void note_socket(const struct socket_entry *listed, void *context)
 {
     const struct search *search = context;
 
-    if (sighting->port != search->cards->port)
+    if (listed->port != search->cards->port)
         return;
-    if (sighting->kind == SIGHTED_PRESENCE && search->registration)
-        note_live_member(search->registration, sighting);
+    if (listed->kind == SOCKET_LIVENESS && search->registration)
+        note_live_member(search->registration, listed);
 
     int gpu =
-        sighting->kind == SIGHTED_MARK ? survey_index(search->cards->machine, sighting->uuid) : -1;
+        listed->kind == SOCKET_HOLDER ? survey_index(search->cards->machine, listed->uuid) : -1;
     if (gpu >= 0 && search->found)
-        search->found(sighting->member, gpu, search->context);
+        search->found(listed->member, gpu, search->context);
 }
 
 /* Twice, since a listing can skip a socket while others come and go. */
