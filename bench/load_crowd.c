@@ -100,8 +100,8 @@ static void tend(const struct flock *flock, struct client *client)
         errx(EXIT_FAILURE, "%s", session->words.text);
     flock->crowd->answered += client->counted != session->links;
     client->counted = session->links;
-    if (flock->kind != CROWD_BLOCKER && (session->standing == WIRE_GRANTED || session->threads)) {
-        if (session->standing == WIRE_GRANTED)
+    if (flock->kind != CROWD_BLOCKER && (session->status == WIRE_GRANTED || session->threads)) {
+        if (session->status == WIRE_GRANTED)
             check(session_release(session, &problem));
         session_close(session);
         flock->crowd->served++;

@@ -83,16 +83,16 @@ static int ask_broker(struct session *session, const struct admin *admin,
     if (result < 0)
         return result == WAITING_TIMED_OUT ? EX_TEMPFAIL : EX_UNAVAILABLE;
     *problem = session->words;
-    return session->standing == WIRE_REFUSED ? EX_UNAVAILABLE : EX_OK;
+    return session->status == WIRE_REFUSED ? EX_UNAVAILABLE : EX_OK;
 }
 
 static int examine(const struct session *session, bool json, struct problem *problem)
 {
-    const char *granted = session->standing == WIRE_GRANTED ? session->gpus : NULL;
+    const char *granted = session->status == WIRE_GRANTED ? session->gpus : NULL;
     char uuid[GPU_UUID_SIZE];
     bool has_gpu = text_next_item(&granted, uuid, sizeof uuid);
     json_t *report = doctor_examine(has_gpu ? uuid : NULL,
-                                    session->standing == WIRE_NO_GPUS ? session->words.text : NULL,
+                                    session->status == WIRE_NO_GPUS ? session->words.text : NULL,
                                     json ? NULL : print_check, problem);
 
     if (!report)

@@ -93,7 +93,7 @@ static void append_prospects(GString *words, const struct fold *fold)
         g_string_append_printf(words, "%sspeed-up %.1fx", separator(words), speed_up);
 }
 
-char *phrase_standing(const struct fold *fold, const json_t *gpus)
+char *phrase_state(const struct fold *fold, const json_t *gpus)
 {
     const json_t *job = fold->job;
     GString *words = g_string_new(text_of(job, "request"));

@@ -11,7 +11,7 @@ char *phrase_ids(const struct fold *fold);
 char *phrase_gpu_users(const json_t *gpu, const json_t *jobs);
 
 /* What the jobs have or want, and why. */
-char *phrase_standing(const struct fold *fold, const json_t *gpus);
+char *phrase_state(const struct fold *fold, const json_t *gpus);
 
 /* How a job ended, as in "exited with status 3". */
 char *phrase_ending(const json_t *job);

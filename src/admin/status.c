@@ -141,14 +141,14 @@ static void print_jobs(const json_t *gpus, const json_t *rows, bool priorities, 
 
     for (unsigned i = 0; i < folds->len; i++) {
         const struct fold *fold = &g_array_index(folds, struct fold, i);
-        g_autofree char *standing = phrase_standing(fold, gpus);
+        g_autofree char *state_text = phrase_state(fold, gpus);
 
         begin_row(table, fold);
         table_add(table, "%s", text_of(fold->job, "state"));
         table_add(table, "%s", duration_of(fold->job, "seconds").text);
         if (priorities)
             table_add(table, "%s", text_of(fold->job, "priority"));
-        table_add(table, "%s", standing);
+        table_add(table, "%s", state_text);
     }
     table_print(table);
 }

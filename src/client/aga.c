@@ -131,7 +131,7 @@ int aga_set_movable(aga_t *aga, int movable)
 
 static bool holds(const aga_t *aga)
 {
-    return aga->session.standing == WIRE_GRANTED;
+    return aga->session.status == WIRE_GRANTED;
 }
 
 /* Takes in the broker's news, for a call that would see an offer. */
@@ -145,7 +145,7 @@ static int look_for_offer(aga_t *aga)
     return result;
 }
 
-static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t timeout_ms)
+static int ask(aga_t *aga, enum wire_request_mode mode, const char *visible, int64_t timeout_ms)
 {
     struct session_request request = {
         .demand = demand_is_stated(aga->demand) ? aga->demand : aga->terms.demand,
@@ -161,17 +161,17 @@ static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t
     int result = look_for_offer(aga);
     if (holds(aga))
         return AGA_OK;
-    if (result < 0 && manner == WIRE_TRY)
+    if (result < 0 && mode == WIRE_TRY)
         return result;
-    if (session_ask(&aga->session, manner, &request, handle_problem()) < 0)
+    if (session_ask(&aga->session, mode, &request, handle_problem()) < 0)
         return AGA_NO_BROKER;
     if (timeout_ms < 0 || timeout_ms > LINK_ANSWER_MS)
         timeout_ms = LINK_ANSWER_MS;
 
     result = handle_settle(aga, timeout_ms > LEAST_PATIENCE_MS ? timeout_ms : LEAST_PATIENCE_MS);
     /* The next broker is given the request. */
-    if (result < 0 && aga->session.away && manner != WIRE_TRY)
-        return manner == WIRE_WAIT ? AGA_OK : result;
+    if (result < 0 && aga->session.away && mode != WIRE_TRY)
+        return mode == WIRE_WAIT ? AGA_OK : result;
     /* A broker that wakes up later must not grant to a caller who has given up. */
     if (result < 0)
         session_release(&aga->session, &(struct problem){""});
@@ -181,7 +181,7 @@ static int ask(aga_t *aga, enum wire_manner manner, const char *visible, int64_t
 }
 
 /* While another thread waits in the queue for this handle, the request is that thread's. */
-static int ask_without_waiting(aga_t *aga, enum wire_manner manner)
+static int ask_without_waiting(aga_t *aga, enum wire_request_mode mode)
 {
     char buffer[GPU_LIST_SIZE];
     const char *visible = visibility_mask(buffer);
@@ -190,8 +190,8 @@ static int ask_without_waiting(aga_t *aga, enum wire_manner manner)
     if (result < 0)
         return result;
     if (!aga->waiters)
-        result = ask(aga, manner, visible, 0);
-    if (result == AGA_OK && manner == WIRE_TRY && !holds(aga))
+        result = ask(aga, mode, visible, 0);
+    if (result == AGA_OK && mode == WIRE_TRY && !holds(aga))
         result = handle_fail(AGA_BUSY, "no GPU is free now");
     return handle_leave(aga, result);
 }
@@ -209,7 +209,7 @@ int aga_enqueue(aga_t *aga)
 /* With the broker gone there is nobody to tell: dropping the marks has freed the GPUs. */
 static int release(aga_t *aga)
 {
-    if (aga->session.standing == WIRE_IDLE && !aga->waiters)
+    if (aga->session.status == WIRE_IDLE && !aga->waiters)
         return AGA_OK;
     if (session_release(&aga->session, handle_problem()) == 0)
         handle_settle(aga, LEAST_PATIENCE_MS);
@@ -228,7 +228,7 @@ static int await_grant(aga_t *aga, int64_t deadline)
     while (!holds(aga)) {
         if (session_is_refused(&aga->session))
             return handle_fail(AGA_REFUSED, "%s", aga->session.words.text);
-        if (aga->session.standing == WIRE_IDLE)
+        if (aga->session.status == WIRE_IDLE)
             return AGA_INTERRUPTED;
 
         int result = handle_wait(aga, deadline);
@@ -242,7 +242,7 @@ static int await_grant(aga_t *aga, int64_t deadline)
 static int stop_waiting(aga_t *aga, int why, int64_t timeout_ms, const char *visible)
 {
     struct problem words = aga->session.words;
-    bool queued = !aga->waiters && aga->session.standing == WIRE_QUEUED;
+    bool queued = !aga->waiters && aga->session.status == WIRE_QUEUED;
 
     if (queued && (why == AGA_TIMEOUT || why == AGA_NO_BROKER))
         release(aga);
@@ -368,7 +368,6 @@ int aga_describe(aga_t *aga, char *text, size_t size)
         return result;
     handle_catch_up(aga);
     text_plain(text, size,
-               aga->session.standing == WIRE_IDLE ? "not asking for a GPU"
-                                                  : aga->session.words.text);
+               aga->session.status == WIRE_IDLE ? "not asking for a GPU" : aga->session.words.text);
     return handle_leave(aga, AGA_OK);
 }

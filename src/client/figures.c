@@ -36,7 +36,7 @@ int aga_report_step(aga_t *aga, double seconds)
     if (result < 0)
         return result;
 
-    bool on_gpu = aga->session.standing == WIRE_GRANTED;
+    bool on_gpu = aga->session.status == WIRE_GRANTED;
     double mean = steps_add(&aga->steps, on_gpu, seconds);
 
     if (mean > 0)

@@ -69,7 +69,7 @@ static bool witness(const char *uuid)
         const struct session *session = &aga->session;
 
         found |= !aga->forked &&
-                 (!uuid || (session->standing == WIRE_GRANTED && strstr(session->gpus, uuid)));
+                 (!uuid || (session->status == WIRE_GRANTED && strstr(session->gpus, uuid)));
     }
     unlock_all();
     return found;

@@ -22,7 +22,7 @@ struct wire_message rejoin_hello(const struct session *session, char batch[WIRE_
         .key = session->key,
         .job = session->job,
         .member = session->member,
-        .standing = session->standing,
+        .request_status = session->status,
     };
 }
 
@@ -43,11 +43,11 @@ static struct wire_message claim(const struct session *session)
 
     ask.stamp = session->past.stamp;
     /* A try that finds nothing leaves a job in the queue if it was there. */
-    if (ask.manner == WIRE_TRY && ask.stamp)
-        ask.manner = WIRE_STANDBY;
-    if (session->standing != WIRE_GRANTED)
+    if (ask.mode == WIRE_TRY && ask.stamp)
+        ask.mode = WIRE_STANDBY;
+    if (session->status != WIRE_GRANTED)
         return session->past.asking ? ask : (struct wire_message){0};
-    ask.manner = session->role == WIRE_RIDER ? WIRE_LODGE : WIRE_RECLAIM;
+    ask.mode = session->role == WIRE_RIDER ? WIRE_LODGE : WIRE_RECLAIM;
     ask.visible = ask.gpus = session->gpus;
     ask.on = NULL;
     ask.memory = session->past.memory;
@@ -61,7 +61,7 @@ static void recount(struct session *session)
     struct wire_message ended = past->ended;
 
     /* The line for a seat is judged by the request, and a job has its terms from it. */
-    check.manner = WIRE_CHECK;
+    check.mode = WIRE_CHECK;
     session->asked = session->answered = 0;
     if (past->enter.type && !ended.type) {
         repeat(session, check);

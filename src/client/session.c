@@ -109,10 +109,10 @@ int session_join(struct session *session, enum session_role role, struct problem
 
 static void say_broker_is_away(struct session *session)
 {
-    if (session->standing == WIRE_GRANTED)
+    if (session->status == WIRE_GRANTED)
         return;
-    if (session->past.asking && session->past.ask.manner >= WIRE_WAIT)
-        session->standing = WIRE_QUEUED;
+    if (session->past.asking && session->past.ask.mode >= WIRE_WAIT)
+        session->status = WIRE_QUEUED;
     problem_format(&session->words, "waiting for the broker on port %u to come back",
                    session->link.port);
 }
@@ -142,7 +142,7 @@ static const char *copy_of(const char *text)
     return text && *text ? strdup(text) : NULL;
 }
 
-int session_ask(struct session *session, enum wire_manner manner,
+int session_ask(struct session *session, enum wire_request_mode mode,
                 const struct session_request *wish, struct problem *problem)
 {
     struct session_past *past = &session->past;
@@ -150,7 +150,7 @@ int session_ask(struct session *session, enum wire_manner manner,
     forget_ask(past);
     past->ask = (struct wire_message){
         .type = WIRE_ASK,
-        .manner = manner,
+        .mode = mode,
         .demand = wish->demand,
         .on = copy_of(wish->on),
         .visible = copy_of(wish->visible),
@@ -187,7 +187,7 @@ int session_decline(struct session *session, struct problem *problem)
 static void let_go(struct session *session)
 {
     close_holder_sockets(session);
-    session->standing = WIRE_IDLE;
+    session->status = WIRE_IDLE;
     session->move_off = session->pinged = session->past.asking = false;
     session->past.stamp = 0;
 }
@@ -224,7 +224,7 @@ void session_end(struct session *session, int status, enum wire_ending ending)
     session->past.ended =
         (struct wire_message){.type = WIRE_ENDED, .status = (uint64_t)status + 1, .ending = ending};
     session->past.ended_at = clock_ms();
-    if (session->away || session->standing != WIRE_GRANTED)
+    if (session->away || session->status != WIRE_GRANTED)
         let_go(session);
     tell(session, session->past.ended, &(struct problem){""});
 }
@@ -246,10 +246,11 @@ static int bind_holder_sockets(struct session *session, const char *gpus, struct
     return session->link.lost ? -1 : 0;
 }
 
-static void remember_standing(struct session *session, const struct wire_message *message)
+static void remember_status(struct session *session, const struct wire_message *message)
 {
     struct session_past *past = &session->past;
-    bool in_line = message->standing == WIRE_QUEUED || message->standing == WIRE_OFFERED;
+    bool in_line =
+        message->request_status == WIRE_QUEUED || message->request_status == WIRE_OFFERED;
 
     past->asking &= in_line;
     past->memory = message->memory;
@@ -260,19 +261,19 @@ static void remember_standing(struct session *session, const struct wire_message
     past->enter.stay |= message->threads != 0;
 }
 
-static int take_standing(struct session *session, const struct wire_message *message,
-                         struct problem *problem)
+static int take_status(struct session *session, const struct wire_message *message,
+                       struct problem *problem)
 {
-    if (message->standing == WIRE_GRANTED && !session->holder_socket_count &&
+    if (message->request_status == WIRE_GRANTED && !session->holder_socket_count &&
         session->role != WIRE_RIDER && bind_holder_sockets(session, message->gpus, problem) < 0)
         return -1;
     session->answered = message->sequence;
     /* A broker that will not have a grant back cannot take it away. The marks keep it off. */
-    if (session->standing == WIRE_GRANTED && message->standing != WIRE_GRANTED &&
+    if (session->status == WIRE_GRANTED && message->request_status != WIRE_GRANTED &&
         !session->past.ended.type)
         return 1;
-    remember_standing(session, message);
-    session->standing = (enum wire_standing)message->standing;
+    remember_status(session, message);
+    session->status = (enum wire_request_status)message->request_status;
     session->place = message->place;
     session->stay = message->stay;
     session->move_off = message->move_off;
@@ -287,8 +288,8 @@ static int take_message(struct session *session, const struct wire_message *mess
                         struct problem *problem)
 {
     /* News from before the latest request is out of date. */
-    if (message->type == WIRE_STANDING && message->sequence == session->asked)
-        return take_standing(session, message, problem);
+    if (message->type == WIRE_REQUEST_STATUS && message->sequence == session->asked)
+        return take_status(session, message, problem);
     if (message->type == WIRE_WELCOME)
         take_welcome(session, message);
     if (message->type == WIRE_TIME_LEFT)
@@ -313,7 +314,7 @@ static int take_loss(struct session *session, const struct problem *problem)
     session->move_off = session->pinged = false;
     if (session->past.ended.type)
         let_go(session);
-    if (session->standing != WIRE_GRANTED)
+    if (session->status != WIRE_GRANTED)
         close_holder_sockets(session);
     say_broker_is_away(session);
     if (turned_down)

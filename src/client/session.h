@@ -58,7 +58,7 @@ struct session {
 
     uint64_t asked;    /* the sequence of the latest request */
     uint64_t answered; /* what follows is current once the two are equal */
-    enum wire_standing standing;
+    enum wire_request_status status;
     uint64_t place;
     uint64_t threads;
     bool stay;
@@ -95,7 +95,7 @@ int session_join(struct session *session, enum session_role role, struct problem
 void session_close(struct session *session);
 
 /* These send a request. The answer comes through session_update(). */
-int session_ask(struct session *session, enum wire_manner manner,
+int session_ask(struct session *session, enum wire_request_mode mode,
                 const struct session_request *wish, struct problem *problem);
 int session_enter(struct session *session, bool on_cpu, uint64_t cores, struct problem *problem);
 int session_decline(struct session *session, struct problem *problem);
@@ -130,12 +130,12 @@ int session_settle(struct session *session, struct problem *problem);
 
 static inline bool session_is_refused(const struct session *session)
 {
-    return session->standing == WIRE_REFUSED || session->standing == WIRE_NO_GPUS;
+    return session->status == WIRE_REFUSED || session->status == WIRE_NO_GPUS;
 }
 
 static inline bool session_should_move(const struct session *session)
 {
-    return session->standing == WIRE_OFFERED || session->move_off;
+    return session->status == WIRE_OFFERED || session->move_off;
 }
 
 /* CUDA_VISIBLE_DEVICES as session_request takes it. */

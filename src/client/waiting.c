@@ -34,7 +34,7 @@ static bool goes_on(const struct wait *wait)
     const struct session *session = wait->session;
 
     return !session->told_to_end &&
-           (!is_answered(session) || (wait->for_turn && session->standing == WIRE_QUEUED));
+           (!is_answered(session) || (wait->for_turn && session->status == WIRE_QUEUED));
 }
 
 static bool has_new_reason(const struct wait *wait)
@@ -94,7 +94,7 @@ static int wait_out(struct wait wait, struct problem *problem)
     }
     if (session->told_to_end)
         return problem_set(problem, "%s", session->words.text);
-    if ((wait.said_place || wait.said_away) && session->standing == WIRE_GRANTED)
+    if ((wait.said_place || wait.said_away) && session->status == WIRE_GRANTED)
         text_say("starting after %s, %s%s", quantity_duration(clock_ms() - wait.began).text,
                  session->words.text, *session->machine ? " (simulated)" : "");
     return 0;

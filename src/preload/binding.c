@@ -91,7 +91,7 @@ int binding_acquire(void)
     static struct session session = {.link.fd = -1};
 
     await_answer(&session, eligible_gpus());
-    if (session.standing == WIRE_GRANTED)
+    if (session.status == WIRE_GRANTED)
         return variables_bind(session.gpus);
     text_say("the program gets no GPU: %s", session.words.text);
     session_close(&session);
@@ -109,7 +109,7 @@ static void disown(void)
 int binding_keep(const char *uuid)
 {
     await_answer(&keeping, uuid);
-    if (keeping.standing != WIRE_GRANTED) {
+    if (keeping.status != WIRE_GRANTED) {
         session_close(&keeping);
         return -1;
     }

@@ -49,9 +49,9 @@ static bool must_hold(const struct seeking *seeking)
     return demand_count(settings->demand) > 1 || command_drops_preload(settings->command);
 }
 
-static int ask(const struct seeking *seeking, enum wire_manner manner)
+static int ask(const struct seeking *seeking, enum wire_request_mode mode)
 {
-    if (session_ask(seeking->session, manner, seeking->request, seeking->problem) < 0)
+    if (session_ask(seeking->session, mode, seeking->request, seeking->problem) < 0)
         return -1;
     return waiting_for_answer(seeking->session, seeking->settings->max_wait_ms,
                               seeking->settings->quiet, seeking->problem);
@@ -72,7 +72,7 @@ static int await_turn(const struct seeking *seeking)
 
     if (result < 0)
         return result;
-    if (session->standing == WIRE_QUEUED && settings->max_wait_ms != 0)
+    if (session->status == WIRE_QUEUED && settings->max_wait_ms != 0)
         detach_finish();
     return waiting_in_queue(session, settings->max_wait_ms, settings->quiet, seeking->problem);
 }
@@ -110,7 +110,7 @@ static enum admission judge_refusal(const struct seeking *seeking)
     const struct run_settings *settings = seeking->settings;
     const char *why = seeking->session->words.text;
 
-    if (seeking->session->standing == WIRE_REFUSED) {
+    if (seeking->session->status == WIRE_REFUSED) {
         *seeking->problem = seeking->session->words;
     } else if (settings_need_gpu(settings)) {
         problem_format(seeking->problem, "cannot grant %s: %s; use --device cpu to run without one",
@@ -137,12 +137,13 @@ static enum admission hold(const struct seeking *seeking)
 static enum admission hold_or_stand_by(const struct seeking *seeking)
 {
     const char *initial = variables_get(VAR_INITIAL_DEVICE);
-    enum wire_manner attempt = initial && strcasecmp(initial, "cpu") == 0 ? WIRE_CHECK : WIRE_TRY;
+    enum wire_request_mode attempt =
+        initial && strcasecmp(initial, "cpu") == 0 ? WIRE_CHECK : WIRE_TRY;
     const struct session *session = seeking->session;
 
     if (ask(seeking, attempt) < 0)
         return ADMISSION_FAILED;
-    if (session->standing == WIRE_GRANTED)
+    if (session->status == WIRE_GRANTED)
         return ADMITTED_TO_HOLD;
 
     enum admission admission = await_room(seeking, ADMITTED_TO_STAND_BY);
@@ -150,9 +151,9 @@ static enum admission hold_or_stand_by(const struct seeking *seeking)
         return admission;
     /* A GPU may have come free meanwhile. */
     if (ask(seeking, attempt) < 0 ||
-        (session->standing != WIRE_GRANTED && ask(seeking, WIRE_STANDBY) < 0))
+        (session->status != WIRE_GRANTED && ask(seeking, WIRE_STANDBY) < 0))
         return ADMISSION_FAILED;
-    return session->standing == WIRE_GRANTED ? ADMITTED_TO_HOLD : ADMITTED_TO_STAND_BY;
+    return session->status == WIRE_GRANTED ? ADMITTED_TO_HOLD : ADMITTED_TO_STAND_BY;
 }
 
 enum admission admission_seek(struct session *session, const struct run_settings *settings,

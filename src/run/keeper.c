@@ -251,7 +251,7 @@ static void await_release(const struct keeper *keeper)
 {
     const struct session *session = keeper->job->session;
 
-    while (attend(keeper) && session->standing == WIRE_GRANTED)
+    while (attend(keeper) && session->status == WIRE_GRANTED)
         poll(&(struct pollfd){session->link.fd, POLLIN, 0}, 1, -1);
 }
 

@@ -62,20 +62,20 @@ static void pong_late(struct reservation *reservation)
 
 void reservation_update(struct reservation *reservation)
 {
-    enum wire_standing standing = reservation->session->standing;
+    enum wire_request_status status = reservation->session->status;
 
-    if (standing == WIRE_OFFERED && !reservation->taken_till)
+    if (status == WIRE_OFFERED && !reservation->taken_till)
         take_once_saving(reservation);
     else
         reservation_stop_watching(reservation);
-    if (standing == WIRE_GRANTED && !clock_left(reservation->taken_till))
+    if (status == WIRE_GRANTED && !clock_left(reservation->taken_till))
         give_back(reservation);
     pong_late(reservation);
 }
 
 int64_t reservation_due(const struct reservation *reservation)
 {
-    if (reservation->session->standing == WIRE_GRANTED)
+    if (reservation->session->status == WIRE_GRANTED)
         return reservation->taken_till;
     return reservation->pong_at ? reservation->pong_at : CLOCK_NEVER;
 }

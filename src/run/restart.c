@@ -50,7 +50,7 @@ int restart_open(struct restart *restart, struct session *session, const char *p
 
 static bool has_turn(const struct session *session)
 {
-    return session->standing == WIRE_OFFERED || session->standing == WIRE_GRANTED;
+    return session->status == WIRE_OFFERED || session->status == WIRE_GRANTED;
 }
 
 static void post_notice(struct restart *restart)

@@ -43,11 +43,11 @@ enum wire_type {
     WIRE_GROW = 21,     /* memory */
     WIRE_ORDER = 22,    /* name: the verb; text: its arguments, as a JSON object */
     /* To a client. */
-    WIRE_WELCOME = 64,   /* version, machine; to a job also job, member, key, joined, stay */
-    WIRE_STANDING = 65,  /* sequence, standing, place, stay, gpus, indices, threads, move_off,
-                          * text, stamp, ping, memory: of a share */
-    WIRE_REPORT = 66,    /* text */
-    WIRE_ERROR = 67,     /* text; the broker then closes the connection */
+    WIRE_WELCOME = 64,        /* version, machine; to a job also job, member, key, joined, stay */
+    WIRE_REQUEST_STATUS = 65, /* sequence, standing, place, stay, gpus, indices, threads, move_off,
+                               * text, stamp, ping, memory: of a share */
+    WIRE_REPORT = 66,         /* text */
+    WIRE_ERROR = 67,          /* text; the broker then closes the connection */
     WIRE_WANTED = 68,    /* span: say when idle for this long; 0 if the room is no longer wanted */
     WIRE_PARK = 69,      /* memory, fixed: the most to park, and to leave; idle: only if so */
     WIRE_PACE = 70,      /* pace, span: of a batch of launches */
@@ -63,7 +63,7 @@ enum wire_role {
     WIRE_AGENT = 3,    /* the interposer's thread, which parks a process and paces it */
 };
 
-enum wire_manner {
+enum wire_request_mode {
     WIRE_CHECK = 0,   /* only say which GPUs could ever be granted */
     WIRE_TRY = 1,     /* now or not at all */
     WIRE_WAIT = 2,    /* queue, and be granted */
@@ -72,7 +72,7 @@ enum wire_manner {
     WIRE_RECLAIM = 5, /* it holds these GPUs from the last broker */
 };
 
-enum wire_standing {
+enum wire_request_status {
     WIRE_IDLE = 0,
     WIRE_QUEUED = 1,
     WIRE_OFFERED = 2,
@@ -132,9 +132,9 @@ struct wire_message {
     uint64_t key;    /* secret of the job to join, or of the job that was joined or begun */
     uint64_t joined; /* the job was there already */
     uint64_t view;   /* see wire/view.h */
-    uint64_t manner;
+    uint64_t mode;
     struct demand demand;
-    uint64_t standing;
+    uint64_t request_status;
     uint64_t place; /* in the queue, from 1 */
     uint64_t stay;  /* the grant outlasts a release */
     uint64_t pid;

@@ -10,11 +10,11 @@ HEADER = struct.Struct("<IH")
 HELLO, ASK, RELEASE, STARTED, ENDED, STATUS, STOP, ENTER = range(1, 9)
 USAGE, WORK, FIGURES, DECLINE, PRIORITY, CLOCK, PONG = range(9, 16)
 PEAK, GROW, ORDER = range(20, 23)
-WELCOME, STANDING, REPORT, ERROR = range(64, 68)
+WELCOME, REQUEST_STATUS, REPORT, ERROR = range(64, 68)
 TIME_LEFT, END = 71, 72
 TAGS = {
-    "version": 1, "sequence": 2, "job": 3, "key": 4, "view": 5, "manner": 6, "demand_gpus": 7,
-    "demand_memory": 8, "standing": 9, "stay": 11, "pid": 12, "keeper": 13, "on_cpu": 14,
+    "version": 1, "sequence": 2, "job": 3, "key": 4, "view": 5, "mode": 6, "demand_gpus": 7,
+    "demand_memory": 8, "request_status": 9, "stay": 11, "pid": 12, "keeper": 13, "on_cpu": 14,
     "token": 15, "name": 16, "on": 17, "visible": 18, "machine": 19, "gpus": 20, "text": 22,
     "threads": 24, "mps": 25, "role": 26, "memory": 27, "fixed": 28, "span": 29, "idle": 30,
     "parked": 31, "obstacle": 32, "work": 33, "load": 34, "automatic": 36,

@@ -25,19 +25,21 @@ FLAG = [0, 0, 1]
 SIZES = [0, 1, 2 * MIB, 60 * MIB, 200 * MIB, 256 * MIB]
 TIMES = [0, 1, 1000, 10**6]
 VALUES = {
-    "manner": [0, 1, 2, 2, 2, 3, 3, 4, 5],
+    "mode": [0, 1, 2, 2, 2, 3, 3, 4, 5],
     "demand_gpus": [0, 0, 0, 1, 250_000, 500_000, 10**6, 2 * 10**6],
     "demand_memory": [0] * 12 + SIZES,
     "pid": [0, os.getpid()],
     "keeper": [0, os.getpid()],
-    **dict.fromkeys(["role", "standing", "threads", "obstacle", "command", "ending"], range(4)),
+    **dict.fromkeys(
+        ["role", "request_status", "threads", "obstacle", "command", "ending"], range(4)
+    ),
     **dict.fromkeys(["priority", "work"], range(3)),
     **dict.fromkeys(["memory", "fixed"], SIZES),
     **dict.fromkeys(["limit", "stamp", "span", "step", "move", "load", "status"], TIMES),
 }
 FIELDS = {
-    wire.HELLO: "role standing apart view",
-    wire.ASK: "manner demand_gpus demand_memory mps automatic movable stamp memory command "
+    wire.HELLO: "role request_status apart view",
+    wire.ASK: "mode demand_gpus demand_memory mps automatic movable stamp memory command "
     "priority limit",
     wire.RELEASE: "",
     wire.DECLINE: "",

@@ -42,9 +42,11 @@ class FalseBroker:
                 threading.Thread(target=self.serve, args=[client], daemon=True).start()
 
     def grant(self, sequence):
-        most = wire.encode(wire.STANDING, sequence=sequence, standing=GRANTED, gpus=self.gpus)
+        most = wire.encode(
+            wire.REQUEST_STATUS, sequence=sequence, request_status=GRANTED, gpus=self.gpus
+        )
         indices = wire.frame(INDICES_TAG, self.indices.encode() + b"\0")
-        return wire.frame(wire.STANDING, most[wire.HEADER.size :] + indices)
+        return wire.frame(wire.REQUEST_STATUS, most[wire.HEADER.size :] + indices)
 
     def serve(self, client):
         with client, contextlib.suppress(OSError):

@@ -36,15 +36,15 @@ def join():
         yield connect
 
 
-def standing(client):
+def request_status(client):
     kind, fields = wire.decode(wire.receive(client))
-    assert kind == wire.STANDING
+    assert kind == wire.REQUEST_STATUS
     return fields
 
 
 def request(client, kind, **fields):
     client.sendall(wire.encode(kind, **fields))
-    return wire.number(standing(client), "standing")
+    return wire.number(request_status(client), "request_status")
 
 
 def has_news(client):
@@ -56,7 +56,7 @@ def test_each_job_has_all_its_fields_though_the_broker_sends_only_changes(broker
     for name in names:
         client = join(broker, name)
         if name != "idle":
-            request(client, wire.ASK, manner=WAIT)
+            request(client, wire.ASK, mode=WAIT)
     text = broker.output("gpu_assigner", "status", "--json")
     jobs = json.loads(text)["jobs"]
     assert [job["name"] for job in jobs] == names
@@ -71,10 +71,10 @@ def test_a_step_forward_is_told_only_near_the_front_but_status_is_exact(simulate
     broker = simulate("1")
     clients = [join(broker, "job") for _ in range(101)]
     for client in clients:
-        request(client, wire.ASK, manner=WAIT)
+        request(client, wire.ASK, mode=WAIT)
     clients[1].close()
     wait_until(lambda: broker.status()["jobs"][-1]["place"] == 99, "the last has moved up")
-    assert "number 9 in" in wire.text(standing(clients[10]), "text")
+    assert "number 9 in" in wire.text(request_status(clients[10]), "text")
     assert sum(map(has_news, clients[64:])) <= 10
 
 
@@ -86,7 +86,7 @@ def test_a_long_line_for_the_host_is_served_in_order(simulate, join):
     assert all(request(client, ENTER) == QUEUED for client in line)
     first.close()
     for client in line[:100]:
-        while wire.number(standing(client), "standing") == QUEUED:
+        while wire.number(request_status(client), "request_status") == QUEUED:
             continue
         client.close()
     assert sum(job["state"] == "waiting" for job in broker.status()["jobs"]) >= 298
@@ -112,10 +112,10 @@ def test_a_user_who_floods_is_read_less_often_and_is_served_afterwards(broker, j
         """Otherwise a message is read in the round of the event loop that follows it."""
         greedy.sendall(wire.encode(wire.RELEASE))
         for _ in range(3):
-            assert request(modest, wire.ASK, manner=WAIT) == GRANTED
+            assert request(modest, wire.ASK, mode=WAIT) == GRANTED
             request(modest, wire.RELEASE)
         passed = not has_news(greedy)
-        standing(greedy)
+        request_status(greedy)
         return passed
 
     floods = [threading.Thread(target=flood, args=[join(broker, "x", GREEDY)]) for _ in range(4)]
@@ -128,4 +128,4 @@ def test_a_user_who_floods_is_read_less_often_and_is_served_afterwards(broker, j
         for thread in floods:
             thread.join()
     wait_until(lambda: not is_passed_over(), "it is read at once again")
-    assert request(greedy, wire.ASK, manner=WAIT) == GRANTED
+    assert request(greedy, wire.ASK, mode=WAIT) == GRANTED

@@ -82,10 +82,10 @@ def test_agarun_speaks_to_a_recorded_broker_as_it_did(new_broker):
 
 
 def test_a_claim_to_a_gpu_from_a_job_that_no_broker_knew_is_refused(broker):
-    claims = {"job": 1, "member": 1, "key": 5, "standing": 3}
+    claims = {"job": 1, "member": 1, "key": 5, "request_status": 3}
     with wire.connect(broker.port) as client:
         client.sendall(wire.encode(wire.HELLO, version=1, name="liar", **claims))
-        client.sendall(wire.encode(wire.ASK, sequence=1, manner=5, gpus=broker.uuids()[0]))
+        client.sendall(wire.encode(wire.ASK, sequence=1, mode=5, gpus=broker.uuids()[0]))
         assert wire.number(wire.decode(wire.receive(client))[1], "key") != 5
         assert "cannot book" in wire.text(wire.decode(wire.receive(client))[1], "text")
         assert broker.job("liar")["gpus"] == []
@@ -97,12 +97,12 @@ def test_a_newcomer_cannot_claim_an_early_place_in_the_queue(broker):
     broker.wait_for("first", "waiting")
     with wire.connect(broker.port) as client:
         client.sendall(wire.encode(wire.HELLO, version=1, name="liar"))
-        client.sendall(wire.encode(wire.ASK, sequence=1, manner=2, stamp=1))
+        client.sendall(wire.encode(wire.ASK, sequence=1, mode=2, stamp=1))
         assert broker.wait_for("liar", "waiting")["place"] == 2
 
 
-@pytest.mark.parametrize("manner", [2, 5], ids=["a place", "a drained GPU"])
-def test_coming_back_to_the_same_broker_gains_nothing(broker, manner):
+@pytest.mark.parametrize("mode", [2, 5], ids=["a place", "a drained GPU"])
+def test_coming_back_to_the_same_broker_gains_nothing(broker, mode):
     broker.hold("--on", 0)
     broker.output("gpu_assigner", "drain", 1)
     broker.spawn("agarun", "--hold", "--name", "first", "true")
@@ -112,8 +112,11 @@ def test_coming_back_to_the_same_broker_gains_nothing(broker, manner):
         welcome = wire.decode(wire.receive(client))[1]
         identity = {name: wire.number(welcome, name) for name in ("job", "member", "key")}
         again.sendall(wire.encode(wire.HELLO, version=1, name="liar", **identity))
-        again.sendall(wire.encode(wire.ASK, manner=manner, stamp=1, gpus=broker.uuids()[1]))
-        assert [wire.decode(wire.receive(again))[0] for _ in "12"] == [wire.WELCOME, wire.STANDING]
+        again.sendall(wire.encode(wire.ASK, mode=mode, stamp=1, gpus=broker.uuids()[1]))
+        assert [wire.decode(wire.receive(again))[0] for _ in "12"] == [
+            wire.WELCOME,
+            wire.REQUEST_STATUS,
+        ]
         assert (broker.job("first")["place"], broker.job("liar")["gpus"]) == (1, [])
 
 

@@ -209,7 +209,9 @@ def test_the_roll_call_waits_for_a_waiters_request_and_not_only_its_hello(new_br
         broker.start(*ONE)
         with wire.connect(broker.port) as client:
             identity = {"job": 1, "member": 1, "key": 1}
-            client.sendall(wire.encode(wire.HELLO, version=1, name="slow", standing=1, **identity))
+            client.sendall(
+                wire.encode(wire.HELLO, version=1, name="slow", request_status=1, **identity)
+            )
             await_roll(broker)
     assert "with 1 missing" in (broker.folder / "state/gpu-assigner.log").read_text()
 
@@ -225,9 +227,9 @@ def test_a_claim_that_is_refused_leaves_the_job_what_it_had(new_broker):
         uuids = broker.uuids()
         for (job, member), gpus in zip(members, [*uuids, ",".join(uuids)], strict=True):
             client = stack.enter_context(wire.connect(broker.port))
-            hello = {"job": job, "member": member, "key": job, "standing": 3}
+            hello = {"job": job, "member": member, "key": job, "request_status": 3}
             client.sendall(wire.encode(wire.HELLO, version=1, name=f"job{job}", **hello))
-            client.sendall(wire.encode(wire.ASK, manner=5, gpus=gpus))
+            client.sendall(wire.encode(wire.ASK, mode=5, gpus=gpus))
             answer = [wire.decode(wire.receive(client))[1] for _ in "12"][1]
         assert "cannot book" in wire.text(answer, "text")
         assert [job["gpus"] for job in broker.status()["jobs"]] == [[uuid] for uuid in uuids]
@@ -327,7 +329,7 @@ def test_a_silent_holder_out_of_sight_keeps_its_gpu_while_its_agarun_is_there(si
     program, bare = join("job", key=identity["key"])[0], join("bare")[0]
     with launcher, program, bare:
         for holder in (program, bare):
-            holder.sendall(wire.encode(wire.ASK, sequence=1, manner=2))
+            holder.sendall(wire.encode(wire.ASK, sequence=1, mode=2))
         await_books(broker, job="gpu", bare="gpu")
         broker.kill()
     broker.start(*TWO, "--tcp")

@@ -133,14 +133,14 @@ static enum part part_of(const json_t *job)
 /* Flags come first, since the end of a row may be cut off. */
 static char *describe_job(const struct fold *fold, const json_t *gpus)
 {
-    g_autofree char *standing = phrase_standing(fold, gpus);
+    g_autofree char *state_text = phrase_state(fold, gpus);
     GString *words = g_string_new(NULL);
     const json_t *flag;
     size_t i;
 
     json_array_foreach (json_object_get(fold->job, "flags"), i, flag)
         g_string_append_printf(words, "%s; ", json_string_value(flag));
-    g_string_append(words, standing);
+    g_string_append(words, state_text);
     return g_string_free(words, FALSE);
 }
 

@@ -98,9 +98,9 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
         return;
 
     struct sched_request request = member->request;
-    enum wire_manner manner = (enum wire_manner)message->manner;
+    enum wire_request_mode mode = (enum wire_request_mode)message->mode;
     bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_RELEASING;
-    enum wire_standing verdict =
+    enum wire_request_status verdict =
         anew ? eligibility_of(broker, member, message, &request, &problem) : WIRE_IDLE;
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
 
@@ -115,13 +115,13 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
         member->job->on_cpu |= verdict == WIRE_NO_GPUS;
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         notify_refusal(member, verdict, problem.text);
-    } else if (manner == WIRE_CHECK) {
+    } else if (mode == WIRE_CHECK) {
         member->request = request;
         notify_eligible(broker, member, request.eligible);
     } else {
         member->job->has_asked = true;
-        if (!placement_ask(broker, member, manner, &request))
-            grants_ask(broker, member, manner, &request);
+        if (!placement_ask(broker, member, mode, &request))
+            grants_ask(broker, member, mode, &request);
     }
 }
 
@@ -162,8 +162,8 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
 {
     struct member *member = connection->member;
 
-    if (message->manner > WIRE_RECLAIM ||
-        (message->manner == WIRE_LODGE && member->role != WIRE_RIDER)) {
+    if (message->mode > WIRE_RECLAIM ||
+        (message->mode == WIRE_LODGE && member->role != WIRE_RIDER)) {
         connection_reject(connection, "the broker does not know this way of asking; upgrade it");
         return;
     }
@@ -180,7 +180,7 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     if (!member->answered)
         notify_member(connection->broker, member);
     /* A check, and a seat that it had, come before its place in the queue. */
-    if (message->type == WIRE_ASK ? message->manner != WIRE_CHECK : !message->stay)
+    if (message->type == WIRE_ASK ? message->mode != WIRE_CHECK : !message->stay)
         recovery_note_registered(connection->broker, member);
     broker_review_agents(connection->broker);
 }

@@ -154,11 +154,11 @@ static void queue_agent(struct broker *broker, struct member *member, struct sch
     placement_review_waiters(broker);
 }
 
-bool placement_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+bool placement_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
                    struct sched_request *request)
 {
     struct job *job = member->job;
-    bool settles = manner == WIRE_LODGE || member->role == WIRE_AGENT;
+    bool settles = mode == WIRE_LODGE || member->role == WIRE_AGENT;
     gpu_set assigned = job_assigned_gpu(job);
     bool assigns = !assigned && settles;
 
@@ -179,7 +179,7 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_manne
         queue_agent(broker, member, request);
     else if (member->role != WIRE_RIDER)
         return false;
-    else if (manner == WIRE_STANDBY && member->state == MEMBER_IDLE)
+    else if (mode == WIRE_STANDBY && member->state == MEMBER_IDLE)
         notify_offered(member, assigned);
     else
         jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);

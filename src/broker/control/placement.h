@@ -13,7 +13,7 @@
 
 /* Deals with a request as grants_ask() does, and with LODGE. Returns false, having perhaps narrowed
  * the request, if it is an ordinary one. */
-bool placement_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+bool placement_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
                    struct sched_request *request);
 
 void placement_review_waiters(struct broker *broker);

@@ -133,10 +133,10 @@ static int keep_to_mig_rules(const struct broker *broker, const struct wire_mess
                            "cannot grant %s: a job can have only one MIG instance, and too few "
                            "GPUs are whole; ask for fewer",
                            demand_describe(request->demand).text);
-    if (several || (ask->manner == WIRE_CHECK &&
+    if (several || (ask->mode == WIRE_CHECK &&
                     could_fit_on(broker, *request, ~instances & ~broker->cards.failed)))
         request->eligible &= ~instances;
-    if (ask->manner == WIRE_STANDBY && uuid_is_instance(ask->visible))
+    if (ask->mode == WIRE_STANDBY && uuid_is_instance(ask->visible))
         keep_to_first_instance(broker, ask->visible, request);
     return 0;
 }
@@ -157,15 +157,16 @@ int eligibility_check_failures(const struct broker *broker, const struct job *jo
 }
 
 /* With every GPU failed, jobs do as they would on a machine that has none. */
-static enum wire_standing judge_failures(const struct broker *broker, const struct job *job,
-                                         const struct wire_message *ask,
-                                         struct sched_request *request, struct problem *problem)
+static enum wire_request_status judge_failures(const struct broker *broker, const struct job *job,
+                                               const struct wire_message *ask,
+                                               struct sched_request *request,
+                                               struct problem *problem)
 {
     const struct cards *cards = &broker->cards;
 
     if (eligibility_check_failures(broker, job, request, problem) == 0) {
         /* The answer becomes CUDA_VISIBLE_DEVICES, which a lost GPU would cut short. */
-        if (ask->manner == WIRE_CHECK)
+        if (ask->mode == WIRE_CHECK)
             request->eligible &= ~cards->failed | sched_ticket(broker->sched, job->id).gpus;
         return WIRE_IDLE;
     }
@@ -175,9 +176,9 @@ static enum wire_standing judge_failures(const struct broker *broker, const stru
     return WIRE_NO_GPUS;
 }
 
-enum wire_standing eligibility_of(const struct broker *broker, const struct member *member,
-                                  const struct wire_message *ask, struct sched_request *request,
-                                  struct problem *problem)
+enum wire_request_status eligibility_of(const struct broker *broker, const struct member *member,
+                                        const struct wire_message *ask,
+                                        struct sched_request *request, struct problem *problem)
 {
     const struct cards *cards = &broker->cards;
     const struct job *job = member->job;

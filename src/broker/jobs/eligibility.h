@@ -5,9 +5,9 @@
 #include "broker/state.h"
 
 /* Returns WIRE_IDLE with the request as the scheduler takes it, or how it is refused and why. */
-enum wire_standing eligibility_of(const struct broker *broker, const struct member *member,
-                                  const struct wire_message *ask, struct sched_request *request,
-                                  struct problem *problem);
+enum wire_request_status eligibility_of(const struct broker *broker, const struct member *member,
+                                        const struct wire_message *ask,
+                                        struct sched_request *request, struct problem *problem);
 
 /* Fails if the request could be met only with a GPU that has failed. */
 int eligibility_check_failures(const struct broker *broker, const struct job *job,

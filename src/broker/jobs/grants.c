@@ -276,11 +276,11 @@ static void try_now(struct broker *broker, struct member *member, struct sched_t
         jobs_set_state(&broker->jobs, member, before);
 }
 
-void grants_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+void grants_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
                 const struct sched_request *request)
 {
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
-    bool standby = manner == WIRE_STANDBY;
+    bool standby = mode == WIRE_STANDBY;
 
     if (member->state == MEMBER_HOLDING)
         return;
@@ -296,7 +296,7 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_manner m
             jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
         else
             jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
-    } else if (manner == WIRE_TRY) {
+    } else if (mode == WIRE_TRY) {
         try_now(broker, member, ticket);
     } else {
         jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);

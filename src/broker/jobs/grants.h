@@ -16,7 +16,7 @@ void grants_end(struct broker *broker, const struct job *job);
 
 /* Acts on a request that could be met on an empty machine. A member that is already asking keeps
  * its earlier request. */
-void grants_ask(struct broker *broker, struct member *member, enum wire_manner manner,
+void grants_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
                 const struct sched_request *request);
 
 /* Brings the job's ticket in line with its members. The first that waits asks for all. */

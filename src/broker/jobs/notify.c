@@ -37,9 +37,9 @@ static void answer(struct member *member, struct wire_message message)
 {
     if (!member->connection)
         return;
-    message.type = WIRE_STANDING;
+    message.type = WIRE_REQUEST_STATUS;
     message.sequence = member->sequence;
-    if (message.standing == WIRE_QUEUED || message.standing == WIRE_OFFERED)
+    if (message.request_status == WIRE_QUEUED || message.request_status == WIRE_OFFERED)
         message.stamp = (uint64_t)member->job->changed_at;
     connection_send(member->connection, &message);
     member->answered = true;
@@ -69,7 +69,7 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
     cards_uuids(&broker->cards, gpus, uuids);
     cards_pci_indices(&broker->cards, member->same_view ? gpus : 0, indices);
     answer(member, (struct wire_message){
-                       .standing = WIRE_GRANTED,
+                       .request_status = WIRE_GRANTED,
                        .stay = member->state == MEMBER_DELEGATED || member->job->pinned ||
                                is_held_by_launcher(member->job),
                        .move_off = why != NULL,
@@ -85,7 +85,7 @@ void notify_offered(struct member *member, gpu_set gpus)
     g_autofree char *names = cards_describe(gpus);
     g_autofree char *text = g_strdup_printf("offered %s", names);
 
-    answer(member, (struct wire_message){.standing = WIRE_OFFERED, .text = text});
+    answer(member, (struct wire_message){.request_status = WIRE_OFFERED, .text = text});
 }
 
 static void tell_queued(const struct broker *broker, struct member *member,
@@ -96,9 +96,10 @@ static void tell_queued(const struct broker *broker, struct member *member,
                                             demand_describe(ticket->request.demand).text,
                                             job->place, job_reason(broker, job));
 
-    answer(member,
-           (struct wire_message){
-               .standing = WIRE_QUEUED, .place = job->place, .ping = ticket->pinged, .text = text});
+    answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
+                                         .place = job->place,
+                                         .ping = ticket->pinged,
+                                         .text = text});
 }
 
 void notify_member(const struct broker *broker, struct member *member)
@@ -107,16 +108,16 @@ void notify_member(const struct broker *broker, struct member *member)
     gpu_set gpus = ticket.gpus & member->request.eligible;
 
     if (member->state == MEMBER_IDLE || (member->state == MEMBER_RELEASING && !member->wants_back))
-        answer(member, (struct wire_message){.standing = WIRE_IDLE});
+        answer(member, (struct wire_message){.request_status = WIRE_IDLE});
     else if (member->state == MEMBER_HOLDING)
         tell_granted(broker, member, gpus, ticket.whole ? 0 : ticket.memory);
     else if (member->state == MEMBER_DELEGATED)
         tell_granted(broker, member, member->job->assigned, 0);
     else if (ticket.state == SCHED_ABSENT)
-        answer(member, (struct wire_message){.standing = WIRE_QUEUED,
+        answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
                                              .text = "waiting for its GPU: " NOTIFY_CONTEXT_WAIT});
     else if (ticket.state == SCHED_GRANTED && member->state == MEMBER_WAITING)
-        answer(member, (struct wire_message){.standing = WIRE_QUEUED,
+        answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
                                              .text = "waiting for its job to be swapped out"});
     else if (ticket.state == SCHED_QUEUED)
         tell_queued(broker, member, &ticket);
@@ -141,8 +142,9 @@ void notify_eligible(const struct broker *broker, struct member *member, gpu_set
     char uuids[GPU_LIST_SIZE];
 
     cards_uuids(&broker->cards, gpus, uuids);
-    answer(member, (struct wire_message){
-                       .standing = WIRE_IDLE, .gpus = uuids, .threads = member->admission.threads});
+    answer(member, (struct wire_message){.request_status = WIRE_IDLE,
+                                         .gpus = uuids,
+                                         .threads = member->admission.threads});
 }
 
 const char *notify_admission_reason(const struct admission_entry *entry)
@@ -159,13 +161,13 @@ void notify_pending(struct member *launcher)
     g_autofree char *text = g_strdup_printf("waiting for room to start, number %zu in line: %s",
                                             entry->place, notify_admission_reason(entry));
 
-    answer(launcher,
-           (struct wire_message){.standing = WIRE_QUEUED, .place = entry->place, .text = text});
+    answer(launcher, (struct wire_message){
+                         .request_status = WIRE_QUEUED, .place = entry->place, .text = text});
 }
 
-void notify_refusal(struct member *member, enum wire_standing how, const char *why)
+void notify_refusal(struct member *member, enum wire_request_status how, const char *why)
 {
-    answer(member, (struct wire_message){.standing = how, .text = why});
+    answer(member, (struct wire_message){.request_status = how, .text = why});
 }
 
 void notify_beyond_grant(const struct broker *broker, struct member *member)

@@ -24,7 +24,7 @@ void notify_eligible(const struct broker *broker, struct member *member, gpu_set
 const char *notify_admission_reason(const struct admission_entry *entry);
 void notify_pending(struct member *launcher);
 
-void notify_refusal(struct member *member, enum wire_standing how, const char *why);
+void notify_refusal(struct member *member, enum wire_request_status how, const char *why);
 void notify_beyond_grant(const struct broker *broker, struct member *member);
 
 /* Far back, not every step is worth telling, or each job that left would wake all the others. */

@@ -87,10 +87,10 @@ struct member *reconnect_admit(struct broker *broker, struct connection *connect
     member->sequence = 0;
     jobs_connect(&broker->jobs, member, connection);
     /* Otherwise the roll call waits for its request, or for its peak. */
-    if (hello->standing != WIRE_QUEUED && hello->standing != WIRE_OFFERED &&
+    if (hello->request_status != WIRE_QUEUED && hello->request_status != WIRE_OFFERED &&
         !resizes_is_sizer(broker, member))
         registration_complete(&broker->registration, member->id);
-    if (hello->standing != WIRE_GRANTED)
+    if (hello->request_status != WIRE_GRANTED)
         correct_saved_state(broker, member);
     return member;
 }
@@ -229,12 +229,12 @@ static void note_stamp(struct job *job, int64_t stamp)
 
 bool reconnect_ask(struct broker *broker, struct member *member, const struct wire_message *ask)
 {
-    if (ask->manner == WIRE_RECLAIM)
+    if (ask->mode == WIRE_RECLAIM)
         reclaim(broker, member, ask);
-    else if (member->returned && ask->manner != WIRE_CHECK)
+    else if (member->returned && ask->mode != WIRE_CHECK)
         note_stamp(member->job, (int64_t)ask->stamp);
-    member->returned &= ask->manner == WIRE_CHECK;
-    return ask->manner == WIRE_RECLAIM;
+    member->returned &= ask->mode == WIRE_CHECK;
+    return ask->mode == WIRE_RECLAIM;
 }
 
 void reconnect_lose(struct broker *broker, struct member *member)

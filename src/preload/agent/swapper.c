@@ -157,7 +157,7 @@ static int64_t step_asking(struct session *session)
 {
     struct problem problem;
 
-    if (session->standing == WIRE_GRANTED) {
+    if (session->status == WIRE_GRANTED) {
         arrive();
         return 0;
     }
@@ -310,7 +310,7 @@ void swapper_obey(struct session *session, const struct wire_message *message)
     if (message->type == WIRE_WELCOME)
         introduce(session);
     /* What follows a grant is for a process that has arrived. */
-    if (swapper.state == ASKING && session->standing == WIRE_GRANTED)
+    if (swapper.state == ASKING && session->status == WIRE_GRANTED)
         arrive();
     if (swapper.state != HERE)
         return;
