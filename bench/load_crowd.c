@@ -59,7 +59,7 @@ static void open_agent(struct session *session, int number)
     struct session launcher;
     char key[32];
 
-    open_session(&launcher, SESSION_FOUNDER, number);
+    open_session(&launcher, SESSION_LEADER, number);
     snprintf(key, sizeof key, "%" PRIu64, launcher.key);
     setenv(VAR_JOB_KEY, key, 1);
     open_session(session, SESSION_AGENT, number);
@@ -73,7 +73,7 @@ static void ask(struct session *session, enum crowd_kind kind, int number)
     if (kind == CROWD_AGENTS)
         open_agent(session, number);
     else
-        open_session(session, SESSION_FOUNDER, number);
+        open_session(session, SESSION_LEADER, number);
     if (kind == CROWD_LINE) {
         check(session_ask(session, WIRE_CHECK, &request, &problem));
         check(session_settle(session, &problem));

@@ -96,7 +96,7 @@ static int match(struct inquiry *inquiry, struct choice *choice)
     json_t *arguments =
         json_pack("{s:o, s:o}", "name", to_json_text(choice->name ? choice->name : "*"), "uid",
                   choice->user ? json_integer(choice->uid) : json_null());
-    json_t *answer = inquiry_order(inquiry, "match", arguments);
+    json_t *answer = inquiry_call(inquiry, "match", arguments);
     const char *whose = choice->user ? choice->user : "yours";
 
     take_ids(choice, json_object_get(answer, "ids"));

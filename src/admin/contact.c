@@ -93,7 +93,7 @@ int contact_order(struct link *link, const char *verb, json_t *arguments, int64_
                   json_t **answer, struct problem *problem)
 {
     char *text = json_dumps(arguments, JSON_COMPACT);
-    struct wire_message message = {.type = WIRE_ORDER, .name = verb, .text = text};
+    struct wire_message message = {.type = WIRE_RPC, .name = verb, .text = text};
     struct wire_message reply;
     int result = link_send(link, &message, problem);
 

@@ -48,7 +48,7 @@ static bool is_loss(const struct link *link, const struct problem *problem)
     return strcmp(problem->text, loss.text) == 0;
 }
 
-json_t *inquiry_order(struct inquiry *inquiry, const char *verb, json_t *arguments)
+json_t *inquiry_call(struct inquiry *inquiry, const char *verb, json_t *arguments)
 {
     struct link *link = &inquiry->link;
     struct problem problem;
@@ -80,8 +80,7 @@ static void interpret_record(json_t *job)
 
 static json_t *look_up_record(struct inquiry *inquiry, uint64_t id)
 {
-    json_t *answer =
-        inquiry_order(inquiry, "recorded", json_pack("{s:[I]}", "ids", (json_int_t)id));
+    json_t *answer = inquiry_call(inquiry, "recorded", json_pack("{s:[I]}", "ids", (json_int_t)id));
     json_t *job = json_incref(json_array_get(json_object_get(answer, "jobs"), 0));
 
     json_decref(answer);
@@ -92,7 +91,7 @@ static json_t *look_up_record(struct inquiry *inquiry, uint64_t id)
 
 json_t *inquiry_about(struct inquiry *inquiry, const char *verb, uint64_t id)
 {
-    json_t *job = inquiry_order(inquiry, verb, json_pack("{s:I}", "id", (json_int_t)id));
+    json_t *job = inquiry_call(inquiry, verb, json_pack("{s:I}", "id", (json_int_t)id));
 
     if (has_number(job, "id"))
         return job;

@@ -15,7 +15,7 @@ int inquiry_open(struct inquiry *inquiry, struct admin *admin);
 void inquiry_close(struct inquiry *inquiry);
 
 /* Frees `arguments`. Ends the process if the broker refuses the order itself. */
-json_t *inquiry_order(struct inquiry *inquiry, const char *verb, json_t *arguments);
+json_t *inquiry_call(struct inquiry *inquiry, const char *verb, json_t *arguments);
 
 /* Gives the order for one job. If the broker has forgotten it, the answer is from the store, or
  * else NULL, for which nothing is printed. */

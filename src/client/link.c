@@ -14,7 +14,7 @@
 #include "common/clock.h"
 #include "common/descriptors.h"
 #include "common/variables.h"
-#include "wire/vetting.h"
+#include "wire/validate.h"
 
 #define FIRST_CAPACITY 1024
 #define REDIAL_MS 500
@@ -190,7 +190,7 @@ int link_receive(struct link *link, int64_t deadline, struct wire_message *messa
             return result;
     }
     link->consumed = size_of_next_frame(link);
-    if (wire_decode(link->buffer, link->consumed, message) < 0 || !vetting_accepts(message))
+    if (wire_decode(link->buffer, link->consumed, message) < 0 || !validate_gpu_lists(message))
         return garbled(link, problem);
     return message->type == WIRE_ERROR ? problem_set(problem, "%s", message->text) : 1;
 }

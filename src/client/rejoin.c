@@ -47,7 +47,7 @@ static struct wire_message claim(const struct session *session)
         ask.mode = WIRE_STANDBY;
     if (session->status != WIRE_GRANTED)
         return session->past.asking ? ask : (struct wire_message){0};
-    ask.mode = session->role == WIRE_RIDER ? WIRE_LODGE : WIRE_RECLAIM;
+    ask.mode = session->role == WIRE_DELEGATED ? WIRE_ASSIGN : WIRE_RECLAIM;
     ask.visible = ask.gpus = session->gpus;
     ask.on = NULL;
     ask.memory = session->past.memory;

@@ -17,7 +17,7 @@
 static enum wire_role role_on_wire(enum session_role role)
 {
     if (role == SESSION_PROGRAM)
-        return terms_from_agarun().swap ? WIRE_RIDER : WIRE_PROGRAM;
+        return terms_from_agarun().swap ? WIRE_DELEGATED : WIRE_PROGRAM;
     return role == SESSION_AGENT ? WIRE_AGENT : WIRE_LAUNCHER;
 }
 
@@ -59,7 +59,7 @@ int session_open(struct session *session, const struct endpoint *endpoint, const
 
     memset(session, 0, sizeof *session);
     session->role = role_on_wire(role);
-    session->past.apart = role == SESSION_FOUNDER;
+    session->past.apart = role == SESSION_LEADER;
     session->key = key && !session->past.apart ? strtoull(key, NULL, 10) : 0;
     session->past.line = line;
     text_copy(session->past.name, sizeof session->past.name, *name ? name : "job");
@@ -265,7 +265,7 @@ static int take_status(struct session *session, const struct wire_message *messa
                        struct problem *problem)
 {
     if (message->request_status == WIRE_GRANTED && !session->holder_socket_count &&
-        session->role != WIRE_RIDER && bind_holder_sockets(session, message->gpus, problem) < 0)
+        session->role != WIRE_DELEGATED && bind_holder_sockets(session, message->gpus, problem) < 0)
         return -1;
     session->answered = message->sequence;
     /* A broker that will not have a grant back cannot take it away. The marks keep it off. */

@@ -13,7 +13,7 @@
 enum session_role {
     SESSION_PROGRAM, /* which is a rider if its job swaps */
     SESSION_LAUNCHER,
-    SESSION_FOUNDER, /* a launcher that begins a job of its own, even inside another */
+    SESSION_LEADER, /* a launcher that begins a job of its own, even inside another */
     SESSION_AGENT,
 };
 

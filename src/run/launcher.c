@@ -258,7 +258,7 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
         job->entry = NULL;
     *status = launcher.news.status;
     job->ending = launcher.news.ending;
-    job->overtime = job->ending == WIRE_OVERTIME;
+    job->overtime = job->ending == WIRE_TIME_LIMIT;
     return 0;
 }
 

@@ -45,7 +45,7 @@ static void connect_to_broker(struct run *run)
 {
     struct run_settings *settings = &run->settings;
     struct endpoint endpoint = {0};
-    enum session_role role = settings->own_job ? SESSION_FOUNDER : SESSION_LAUNCHER;
+    enum session_role role = settings->own_job ? SESSION_LEADER : SESSION_LAUNCHER;
     struct problem problem;
 
     command_quote(settings->command, run->line, sizeof run->line);

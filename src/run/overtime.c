@@ -89,7 +89,7 @@ static void *watch(void *data)
     const struct keeper_job *job = data;
 
     await_limit(job);
-    ending_begin(job, WIRE_OVERTIME);
+    ending_begin(job, WIRE_TIME_LIMIT);
     return NULL;
 }
 
@@ -100,5 +100,5 @@ void overtime_watch(const struct keeper_job *job)
     overtime_pause(job->session && job->session->paused);
     /* The scheduler relies on the limit, so a job that cannot be timed does not run on. */
     if (job->limit_ms && pthread_create(&thread, NULL, watch, (void *)job) != 0)
-        ending_begin(job, WIRE_OVERTIME);
+        ending_begin(job, WIRE_TIME_LIMIT);
 }

@@ -21,7 +21,7 @@ enum phase {
 enum ending {
     ENDING_FINISHED = 0,
     ENDING_KILLED = 1,
-    ENDING_OVERTIME = 2,
+    ENDING_TIME_LIMIT = 2,
     ENDING_HELD_TOO_LONG = 3,
     ENDING_HELD_IDLE = 4,
     ENDING_NOT_STARTED = 5,

@@ -53,7 +53,7 @@ static const struct field {
     [28] = FIELD(NUMBER, fixed),
     [29] = FIELD(NUMBER, span),
     [30] = FIELD(NUMBER, idle),
-    [31] = FIELD(NUMBER, parked),
+    [31] = FIELD(NUMBER, swapped_out),
     [32] = FIELD(NUMBER, obstacle),
     [33] = FIELD(NUMBER, work),
     [34] = FIELD(NUMBER, load),

@@ -41,7 +41,7 @@ enum wire_type {
     WIRE_PONG = 15,     /* span: since it last looked; answers a standing that has `ping` */
     WIRE_PEAK = 20,     /* memory: the most that the job has had; fixed: the cap that is in force */
     WIRE_GROW = 21,     /* memory */
-    WIRE_ORDER = 22,    /* name: the verb; text: its arguments, as a JSON object */
+    WIRE_RPC = 22,      /* name: the verb; text: its arguments, as a JSON object */
     /* To a client. */
     WIRE_WELCOME = 64,        /* version, machine; to a job also job, member, key, joined, stay */
     WIRE_REQUEST_STATUS = 65, /* sequence, standing, place, stay, gpus, indices, threads, move_off,
@@ -49,7 +49,7 @@ enum wire_type {
     WIRE_REPORT = 66,         /* text */
     WIRE_ERROR = 67,          /* text; the broker then closes the connection */
     WIRE_WANTED = 68,    /* span: say when idle for this long; 0 if the room is no longer wanted */
-    WIRE_PARK = 69,      /* memory, fixed: the most to park, and to leave; idle: only if so */
+    WIRE_SWAP_OUT = 69,  /* memory, fixed: the most to park, and to leave; idle: only if so */
     WIRE_PACE = 70,      /* pace, span: of a batch of launches */
     WIRE_TIME_LEFT = 71, /* limit, paused; also unasked, to a launcher whose program has a limit */
     WIRE_END = 72,       /* ending, text: a launcher is to end its program, or give up waiting */
@@ -57,10 +57,10 @@ enum wire_type {
 };
 
 enum wire_role {
-    WIRE_PROGRAM = 0,  /* uses the GPUs itself */
-    WIRE_LAUNCHER = 1, /* holds them for a process tree, until that ends */
-    WIRE_RIDER = 2,    /* a program in a job that swaps, whose agent holds the GPU for it */
-    WIRE_AGENT = 3,    /* the interposer's thread, which parks a process and paces it */
+    WIRE_PROGRAM = 0,   /* uses the GPUs itself */
+    WIRE_LAUNCHER = 1,  /* holds them for a process tree, until that ends */
+    WIRE_DELEGATED = 2, /* a program in a job that swaps, whose agent holds the GPU for it */
+    WIRE_AGENT = 3,     /* the interposer's thread, which parks a process and paces it */
 };
 
 enum wire_request_mode {
@@ -68,7 +68,7 @@ enum wire_request_mode {
     WIRE_TRY = 1,     /* now or not at all */
     WIRE_WAIT = 2,    /* queue, and be granted */
     WIRE_STANDBY = 3, /* queue, and be offered */
-    WIRE_LODGE = 4,   /* as a rider: be given a GPU at once, for the agent to queue for */
+    WIRE_ASSIGN = 4,  /* as a rider: be given a GPU at once, for the agent to queue for */
     WIRE_RECLAIM = 5, /* it holds these GPUs from the last broker */
 };
 
@@ -90,8 +90,8 @@ enum wire_priority {
 /* Why a job ended. */
 enum wire_ending {
     WIRE_BY_ITSELF = 0,
-    WIRE_KILLED = 1,   /* by `gpu_assigner kill` */
-    WIRE_OVERTIME = 2, /* its own --time */
+    WIRE_KILLED = 1,     /* by `gpu_assigner kill` */
+    WIRE_TIME_LIMIT = 2, /* its own --time */
     WIRE_HELD_TOO_LONG = 3,
     WIRE_HELD_IDLE = 4,
     WIRE_NOT_STARTED = 5, /* agarun was refused, or gave up waiting */
@@ -147,7 +147,7 @@ struct wire_message {
     uint64_t fixed;  /* and that cannot */
     uint64_t span;   /* milliseconds; in a usage, to copy the memory one way */
     uint64_t idle;
-    uint64_t parked;
+    uint64_t swapped_out;
     uint64_t obstacle;
     uint64_t work;
     uint64_t load; /* 1 more than the percentage of the time that work was queued; 0 for no news */

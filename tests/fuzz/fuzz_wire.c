@@ -2,7 +2,7 @@
  * a client lets through as a list of GPUs is safe in a shell.  */
 #include "common/gpu_set.h"
 #include "fuzz.h"
-#include "wire/vetting.h"
+#include "wire/validate.h"
 
 static void check_list(const char *list)
 {
@@ -27,7 +27,7 @@ static void check_message(const struct wire_message *message, size_t most)
     assert(again.type == message->type && again.job == message->job);
     assert(strcmp(again.name, message->name) == 0 && strcmp(again.text, message->text) == 0);
     assert(wire_encode(&again, second, size) == size && memcmp(first, second, size) == 0);
-    if (vetting_accepts(message)) {
+    if (validate_gpu_lists(message)) {
         check_list(message->gpus);
         check_list(message->indices);
     }

@@ -49,7 +49,7 @@ FIELDS = {
     wire.FIGURES: "step on_cpu move memory",
     wire.GROW: "memory",
     wire.PRIORITY: "priority",
-    wire.USAGE: "memory fixed span idle parked obstacle",
+    wire.USAGE: "memory fixed span idle swapped_out obstacle",
     wire.WORK: "work load",
     wire.PEAK: "memory fixed",
 }
@@ -158,7 +158,7 @@ class Storm:
         values = [self.any_identity().get("job"), -1, 2**63 - 1, 1e300, "*", [1, None], {}]
         arguments = {name: self.random.choice(values) for name in ("id", "ids", "uid", "name")}
         arguments["gpus"] = self.gpus()
-        client.say(wire.ORDER, name=self.random.choice(VERBS), text=json.dumps(arguments))
+        client.say(wire.RPC, name=self.random.choice(VERBS), text=json.dumps(arguments))
 
     def step(self):
         if len(self.clients) < CROWD:

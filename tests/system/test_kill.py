@@ -196,7 +196,7 @@ def play_broker(listener, answers):
                 if kind == wire.HELLO:
                     # A client that comes back is told that it is of the job to be killed.
                     client.sendall(wire.encode(wire.WELCOME, version=1, job=1, member=9, key=9))
-                elif kind == wire.ORDER:
+                elif kind == wire.RPC:
                     client.sendall(wire.encode(wire.REPORT, text=json.dumps(next(answers))))
 
     with contextlib.suppress(OSError):

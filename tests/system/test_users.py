@@ -282,7 +282,7 @@ def test_the_broker_itself_refuses_each_order(lab, route):
     arguments = json.dumps({"id": lab.job("job")["id"], "gpus": "1"})
 
     def order(verb):
-        return first_answer(lab, route, hello, wire.encode(wire.ORDER, name=verb, text=arguments))
+        return first_answer(lab, route, hello, wire.encode(wire.RPC, name=verb, text=arguments))
 
     for verb in ("drain", "vacancy", "release", "resume", "reload"):
         kind, text = order(verb)

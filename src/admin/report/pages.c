@@ -11,9 +11,9 @@ static int order_page(const struct pages *pages, struct problem *problem)
         return 0;
 
     char *text = json_dumps(pages->arguments, JSON_COMPACT);
-    int result = link_send(
-        pages->link, &(struct wire_message){.type = WIRE_ORDER, .name = "report", .text = text},
-        problem);
+    int result = link_send(pages->link,
+                           &(struct wire_message){.type = WIRE_RPC, .name = "report", .text = text},
+                           problem);
     free(text);
     return result;
 }

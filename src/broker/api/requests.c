@@ -163,7 +163,7 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     struct member *member = connection->member;
 
     if (message->mode > WIRE_RECLAIM ||
-        (message->mode == WIRE_LODGE && member->role != WIRE_RIDER)) {
+        (message->mode == WIRE_ASSIGN && member->role != WIRE_DELEGATED)) {
         connection_reject(connection, "the broker does not know this way of asking; upgrade it");
         return;
     }
@@ -332,7 +332,7 @@ static const struct {
     [WIRE_FIGURES] = {handle_figures, MEMBER},   [WIRE_DECLINE] = {handle_numbered, MEMBER},
     [WIRE_PRIORITY] = {handle_priority, ANYONE}, [WIRE_CLOCK] = {handle_clock, ANYONE},
     [WIRE_PEAK] = {handle_peak, AGENT},          [WIRE_GROW] = {handle_grow, MEMBER},
-    [WIRE_ORDER] = {rpc_dispatch, INQUIRER},     [WIRE_PONG] = {handle_pong, MEMBER},
+    [WIRE_RPC] = {rpc_dispatch, INQUIRER},       [WIRE_PONG] = {handle_pong, MEMBER},
 };
 
 static bool may_send(const struct connection *connection, enum sender sender)

@@ -120,7 +120,7 @@ static void assign(struct broker *broker, struct job *job, gpu_set assigned, str
     job->assigned = assigned;
     job->demand = demand;
     QUEUE_FOREACH (member, &job->members) {
-        if (member->role != WIRE_RIDER)
+        if (member->role != WIRE_DELEGATED)
             continue;
         if (member->state == MEMBER_STANDBY) {
             jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
@@ -158,7 +158,7 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_reque
                    struct sched_request *request)
 {
     struct job *job = member->job;
-    bool settles = mode == WIRE_LODGE || member->role == WIRE_AGENT;
+    bool settles = mode == WIRE_ASSIGN || member->role == WIRE_AGENT;
     gpu_set assigned = job_assigned_gpu(job);
     bool assigns = !assigned && settles;
 
@@ -177,7 +177,7 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_reque
         assign(broker, job, assigned, request->demand);
     if (member->role == WIRE_AGENT)
         queue_agent(broker, member, request);
-    else if (member->role != WIRE_RIDER)
+    else if (member->role != WIRE_DELEGATED)
         return false;
     else if (mode == WIRE_STANDBY && member->state == MEMBER_IDLE)
         notify_offered(member, assigned);

@@ -275,7 +275,7 @@ static void ask_to_suspend(struct review *review, struct job *job, const struct 
         if (!is_holding_agent(member))
             continue;
         member->agent.suspending = true;
-        connection_send(member->connection, &(struct wire_message){.type = WIRE_PARK,
+        connection_send(member->connection, &(struct wire_message){.type = WIRE_SWAP_OUT,
                                                                    .memory = member->agent.memory,
                                                                    .fixed = member->agent.fixed,
                                                                    .idle = idle});
@@ -357,14 +357,14 @@ void suspend_note_usage(struct broker *broker, struct member *member,
                         const struct wire_message *usage)
 {
     struct agent *agent = &member->agent;
-    bool answers = usage->parked || usage->obstacle;
+    bool answers = usage->swapped_out || usage->obstacle;
 
     /* Until it answers, what was set aside for it stands. */
     if (agent->suspending && !answers)
         return;
-    if (agent->suspending && !usage->parked)
+    if (agent->suspending && !usage->swapped_out)
         note_refusal(member->job);
-    if (usage->parked)
+    if (usage->swapped_out)
         member->job->retry_ms = 0;
     jobs_list_agent(member, &broker->jobs.agents);
     agent->known = true;
@@ -372,7 +372,7 @@ void suspend_note_usage(struct broker *broker, struct member *member,
     agent->fixed = plausible(usage->fixed);
     agent->copy_ms = (int64_t)MIN(usage->span, LONGEST_COPY_MS);
     agent->idle = usage->idle;
-    agent->suspended = usage->parked;
+    agent->suspended = usage->swapped_out;
     agent->obstacle = usage->obstacle;
     /* One that has parked is parking until its release, which follows. */
     agent->suspending &= agent->suspended;

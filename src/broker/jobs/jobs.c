@@ -208,7 +208,7 @@ struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
 
     if (!job || job->uid != connection->uid)
         job = hello->apart ? NULL : job_above(jobs, connection->pid);
-    if (!job && hello->role >= WIRE_RIDER)
+    if (!job && hello->role >= WIRE_DELEGATED)
         job = job_of_process(jobs, process_identify(connection->pid));
     if (!job)
         job = job_begin(jobs, connection->uid, hello);
@@ -336,7 +336,7 @@ bool job_swaps(const struct job *job)
     const struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
-        if (member->role == WIRE_RIDER || member->agent.swaps)
+        if (member->role == WIRE_DELEGATED || member->agent.swaps)
             return true;
     }
     return false;

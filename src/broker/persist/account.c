@@ -247,8 +247,8 @@ static enum ending ending_of(const struct account *account)
     switch (outcome->ending) {
     case WIRE_KILLED:
         return ENDING_KILLED;
-    case WIRE_OVERTIME:
-        return ENDING_OVERTIME;
+    case WIRE_TIME_LIMIT:
+        return ENDING_TIME_LIMIT;
     case WIRE_HELD_TOO_LONG:
         return ENDING_HELD_TOO_LONG;
     case WIRE_HELD_IDLE:

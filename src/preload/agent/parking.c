@@ -44,7 +44,7 @@ struct wire_message parking_usage(void)
         .fixed = footprint.fixed,
         .span =
             (uint64_t)(bytes / parking.bytes_per_ms[OUT] + bytes / parking.bytes_per_ms[IN]) / 2,
-        .parked = parking.parked,
+        .swapped_out = parking.parked,
     };
 }
 
@@ -88,7 +88,7 @@ static CUresult move(enum direction direction)
     int64_t began = clock_ns();
 
     TRY(direction == OUT ? chunks_park() : chunks_restore());
-    parking.parked = direction == OUT;
+    parking.swapped_out = direction == OUT;
     if (bytes >= WORTH_TIMING)
         note_speed(direction, bytes, clock_ns() - began);
     return CUDA_SUCCESS;

@@ -314,7 +314,7 @@ void swapper_obey(struct session *session, const struct wire_message *message)
         arrive();
     if (swapper.state != HERE)
         return;
-    if (message->type == WIRE_PARK) {
+    if (message->type == WIRE_SWAP_OUT) {
         park(session, message);
     } else if (message->type == WIRE_WANTED) {
         if (!swapper.idle_ms)

@@ -71,7 +71,7 @@ static json_t *outcome_json(const struct outcome *outcome)
 {
     static const char *const endings[] = {
         [WIRE_BY_ITSELF] = "finished",  [WIRE_KILLED] = "killed",
-        [WIRE_OVERTIME] = "overtime",   [WIRE_HELD_TOO_LONG] = "held_too_long",
+        [WIRE_TIME_LIMIT] = "overtime", [WIRE_HELD_TOO_LONG] = "held_too_long",
         [WIRE_HELD_IDLE] = "held_idle", [WIRE_NOT_STARTED] = "not_started",
     };
     bool signalled = outcome->status > 0 && WIFSIGNALED(outcome->status);

@@ -1,4 +1,4 @@
-#include "wire/vetting.h"
+#include "wire/validate.h"
 
 #include <string.h>
 
@@ -21,7 +21,7 @@ static bool is_list_of(const char *list, const char *prefix, const char *letters
     return false;
 }
 
-bool vetting_accepts(const struct wire_message *message)
+bool validate_gpu_lists(const struct wire_message *message)
 {
     const char *kind = text_starts_with(message->gpus, "MIG-") ? "MIG-" : "GPU-";
 
