@@ -11,7 +11,7 @@ void entry_free(struct entry *entry)
     g_free(entry->name);
     g_free(entry->command);
     g_free(entry->batch);
-    g_free(entry->books);
+    g_free(entry->saved_state);
     g_array_unref(entry->spans);
     g_free(entry);
 }

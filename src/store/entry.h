@@ -68,8 +68,8 @@ struct entry {
     int64_t resumed;
 
     /* While it lives. */
-    char *books;   /* for the next broker */
-    int64_t epoch; /* its times, less the monotonic clock's */
+    char *saved_state; /* for the next broker */
+    int64_t epoch;     /* its times, less the monotonic clock's */
 
     /* At its end. */
     int64_t ended;

@@ -8,7 +8,7 @@
 
 static void clear_leftover(void *leftover)
 {
-    g_free(((struct leftover *)leftover)->books);
+    g_free(((struct leftover *)leftover)->saved_state);
 }
 
 void records_read_legacy(struct database *database, struct legacy *legacy)
@@ -29,7 +29,7 @@ void records_read_legacy(struct database *database, struct legacy *legacy)
     while (database_step(database, rows)) {
         struct leftover leftover = {
             .record = database_number(rows, 0),
-            .books = g_strdup(database_text(rows, 1)),
+            .saved_state = g_strdup(database_text(rows, 1)),
             .epoch = sqlite3_column_int64(rows, 2),
             .phase = (enum phase)((unsigned)sqlite3_column_int(rows, 3) % PHASES),
             .until = database_number(rows, 4),
@@ -158,7 +158,7 @@ void records_write(struct database *database, const struct records_machine *mach
 
     if (entry->ended == ENTRY_NONE) {
         database_run(database, "REPLACE INTO live VALUES (?, ?, ?)", "iis", record, entry->epoch,
-                     entry->books);
+                     entry->saved_state);
         return;
     }
     trim(database, record, entry->ended);

@@ -19,7 +19,7 @@ struct records_machine {
 /* A job that was alive when the last broker went. */
 struct leftover {
     int64_t record;
-    char *books;
+    char *saved_state;
     int64_t epoch; /* as in its last entry */
     int64_t until; /* when that was made */
     enum phase phase;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "store/scribe.h"
+#include "store/writer.h"
 
 #define OPEN_MS 5000
 #define CLOSE_MS 2000
@@ -24,7 +24,7 @@ struct store {
     GThread *thread;
 
     /* The thread's own, but for the path. */
-    struct scribe scribe;
+    struct writer writer;
     int64_t retry_at; /* 0 unless the last turn failed */
 
     GMutex lock; /* guards the rest */
@@ -56,17 +56,17 @@ static void leave_for_disk(struct store *store)
 
 static void return_from_disk(struct store *store)
 {
-    struct scribe *scribe = &store->scribe;
+    struct writer *writer = &store->writer;
     struct problem trouble = {""};
 
-    store->retry_at = scribe_end(scribe, &trouble) < 0 ? clock_ms() + RETRY_MS : 0;
-    if (strcmp(scribe->replaced.text, store->replaced.text) != 0)
-        store->say(scribe->replaced.text);
+    store->retry_at = writer_end(writer, &trouble) < 0 ? clock_ms() + RETRY_MS : 0;
+    if (strcmp(writer->replaced.text, store->replaced.text) != 0)
+        store->say(writer->replaced.text);
 
     g_mutex_lock(&store->lock);
     store->busy_since = 0;
     store->trouble = trouble;
-    store->replaced = scribe->replaced;
+    store->replaced = writer->replaced;
     g_cond_broadcast(&store->progress);
 }
 
@@ -82,11 +82,11 @@ static void take_turn(struct store *store)
 
     bool written = !store->in_hand && batch.number == store->written;
     leave_for_disk(store);
-    scribe_begin(&store->scribe, suspect);
-    written = written || scribe_write(&store->scribe, &batch);
+    writer_begin(&store->writer, suspect);
+    written = written || writer_write(&store->writer, &batch);
     if (written)
         g_hash_table_remove_all(batch.entries);
-    scribe_keep_house(&store->scribe, history_ms);
+    writer_maintain(&store->writer, history_ms);
     return_from_disk(store);
 
     if (written)
@@ -103,7 +103,7 @@ static int64_t next_turn_at(const struct store *store)
         return store->retry_at;
     if (store->waiting.number > store->written || store->suspect)
         return 0;
-    return scribe_due_at(&store->scribe, store->history_ms);
+    return writer_due_at(&store->writer, store->history_ms);
 }
 
 static void write_until_closed(struct store *store)
@@ -116,7 +116,7 @@ static void write_until_closed(struct store *store)
         else
             wait_until(store, &store->work, next_turn_at(store));
     }
-    if (!store->scribe.refused)
+    if (!store->writer.refused)
         take_turn(store);
 }
 
@@ -127,14 +127,14 @@ static void *run(void *context)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, NULL);
-    scribe_begin(&store->scribe, false);
+    writer_begin(&store->writer, false);
     return_from_disk(store);
     if (store->stage == STAGE_OPENING)
         store->stage = STAGE_INHERITING;
     write_until_closed(store);
 
     leave_for_disk(store);
-    scribe_close(&store->scribe);
+    writer_close(&store->writer);
     g_mutex_lock(&store->lock);
     store->stage = STAGE_CLOSED;
     g_cond_broadcast(&store->progress);
@@ -149,7 +149,7 @@ static struct store *store_new(const struct store_terms *terms)
     struct store *store = g_new0(struct store, 1);
 
     store->say = terms->say;
-    scribe_init(&store->scribe, terms->folder, &terms->machine);
+    writer_init(&store->writer, terms->folder, &terms->machine);
     store->busy_since = clock_ms();
     store->waiting = store_batch_after(&(struct store_batch){.alive = clock_ms(), .number = 1});
     g_mutex_init(&store->lock);
@@ -166,7 +166,7 @@ static void store_free(struct store *store)
     g_cond_clear(&store->progress);
     g_cond_clear(&store->work);
     g_mutex_clear(&store->lock);
-    g_free(store->scribe.path);
+    g_free(store->writer.path);
     g_free(store);
 }
 
@@ -199,15 +199,15 @@ struct store *store_open(const struct store_terms *terms,
 
     if (!await(store, STAGE_INHERITING, OPEN_MS, STAGE_WRITING))
         return store;
-    if (store->scribe.refused) {
+    if (store->writer.refused) {
         problem_format(problem, "cannot use %s: %s; %schoose another folder with --state-dir",
-                       store->scribe.path, store->scribe.database.cause.text,
-                       store->scribe.database.fault == DATABASE_NEWER ? "upgrade AGA, or " : "");
+                       store->writer.path, store->writer.database.cause.text,
+                       store->writer.database.fault == DATABASE_NEWER ? "upgrade AGA, or " : "");
         store_close(store);
         return NULL;
     }
-    if (store->scribe.legacy.leftovers)
-        inherit(&store->scribe.legacy, context);
+    if (store->writer.legacy.leftovers)
+        inherit(&store->writer.legacy, context);
     enter(store, STAGE_WRITING);
     return store;
 }
@@ -285,7 +285,7 @@ bool store_is_troubled(struct store *store, struct problem *trouble)
     *trouble = store->trouble;
     if (store->busy_since && clock_ms() - store->busy_since >= STUCK_MS)
         problem_format(trouble, "cannot write the accounts to %s: the disk does not answer",
-                       store->scribe.path);
+                       store->writer.path);
     return *trouble->text;
 }
 

@@ -6,14 +6,14 @@
 #include "store/records.h"
 #include "store/row.h"
 #include "store/schema.h"
-#include "store/stays.h"
+#include "store/spans.h"
 #include "unit.h"
 
 #define T0 INT64_C(1700000000000)
 #define HOUR INT64_C(3600000)
 
-static const struct stay waiting = {PHASE_WAITING, 0, 1};
-static const struct stay on_two = {PHASE_GPU, 3, 1};
+static const struct span_state waiting = {PHASE_WAITING, 0, 1};
+static const struct span_state on_two = {PHASE_GPU, 3, 1};
 static const struct records_machine machine = {.gpus = {{"GPU-a", "A"}, {"GPU-b", "B"}}};
 
 static char *folder;
@@ -47,7 +47,7 @@ static int remove_database(void **state)
     return (int)database.fault;
 }
 
-static struct entry *enter(uint64_t id, struct stays *stays, int64_t now)
+static struct entry *enter(uint64_t id, struct spans *spans, int64_t now)
 {
     struct entry entry = {
         .id = id,
@@ -55,11 +55,11 @@ static struct entry *enter(uint64_t id, struct stays *stays, int64_t now)
         .name = g_strdup("job"),
         .command = g_strdup(""),
         .batch = g_strdup(""),
-        .books = g_strdup("books"),
+        .saved_state = g_strdup("books"),
         .submitted = T0,
         .started = T0,
-        .phase = stays->now.phase,
-        .spans = stays_collect(stays, now),
+        .phase = spans->now.phase,
+        .spans = spans_collect(spans, now),
         .resumed = ENTRY_NONE,
         .epoch = T0,
         .ended = ENTRY_NONE,
@@ -74,10 +74,10 @@ static void put(struct entry *entry)
     entry_free(entry);
 }
 
-static struct entry *ended(struct entry *entry, struct stays *stays, int64_t when)
+static struct entry *ended(struct entry *entry, struct spans *spans, int64_t when)
 {
     entry->ended = when;
-    stays_clear(stays);
+    spans_clear(spans);
     return entry;
 }
 
@@ -86,25 +86,25 @@ static struct entry *ended(struct entry *entry, struct stays *stays, int64_t whe
 /* It waits for a second, and has had two GPUs for two when the broker last writes of it. */
 static void leave_a_job(void)
 {
-    struct stays stays;
+    struct spans spans;
 
-    stays_begin(&stays, waiting, T0);
-    stays_change(&stays, on_two, T0 + 1000);
-    put(enter(1, &stays, T0 + 3000));
-    stays_clear(&stays);
+    spans_begin(&spans, waiting, T0);
+    spans_change(&spans, on_two, T0 + 1000);
+    put(enter(1, &spans, T0 + 3000));
+    spans_clear(&spans);
     records_beat(&database, 1, 5000);
 }
 
 /* A new broker has it from 10 s to 12 s. */
 static struct entry *come_back(int64_t end)
 {
-    struct stays stays;
+    struct spans spans;
 
-    stays_begin(&stays, on_two, T0 + 10000);
+    spans_begin(&spans, on_two, T0 + 10000);
 
-    struct entry *entry = enter(1, &stays, T0 + 12000);
+    struct entry *entry = enter(1, &spans, T0 + 12000);
     entry->resumed = T0 + 10000;
-    return ended(entry, &stays, end);
+    return ended(entry, &spans, end);
 }
 
 static void give_up(void)
@@ -113,7 +113,7 @@ static void give_up(void)
 
     records_read_legacy(&database, &legacy);
     assert_int_equal(legacy.leftovers->len, 1);
-    assert_string_equal(g_array_index(legacy.leftovers, struct leftover, 0).books, "books");
+    assert_string_equal(g_array_index(legacy.leftovers, struct leftover, 0).saved_state, "books");
     records_close_lost(&database, &legacy);
     g_array_unref(legacy.leftovers);
 }
@@ -138,18 +138,18 @@ static double field(const json_t *answer, const char *list, size_t index, const 
 
 TEST(a_million_cycles_make_few_spans_and_exact_totals)
 {
-    struct stays stays;
+    struct spans spans;
     int64_t now = T0;
 
-    stays_begin(&stays, waiting, now);
+    spans_begin(&spans, waiting, now);
     for (int i = 1; i <= 1000000; i++) {
-        stays_change(&stays, (struct stay){PHASE_GPU, gpu_set_of(i % 2), 0.5}, now += 1);
-        stays_change(&stays, waiting, now += 2);
+        spans_change(&spans, (struct span_state){PHASE_GPU, gpu_set_of(i % 2), 0.5}, now += 1);
+        spans_change(&spans, waiting, now += 2);
         if (i % 10000 == 0)
-            put(enter(1, &stays, now));
-        assert_true(stays.count < 250);
+            put(enter(1, &spans, now));
+        assert_true(spans.count < 250);
     }
-    put(ended(enter(1, &stays, now), &stays, now));
+    put(ended(enter(1, &spans, now), &spans, now));
     assert_in_range(VALUE("SELECT count(*) FROM spans"), 200, 550);
     assert_int_equal(VALUE("SELECT wait_ms FROM jobs"), 1000000);
     assert_int_equal(VALUE("SELECT gpu_ms FROM jobs"), 2000000);
@@ -161,15 +161,15 @@ TEST(a_million_cycles_make_few_spans_and_exact_totals)
 TEST(a_job_that_comes_and_goes_is_charged_in_the_hour_when_it_did)
 {
     g_autoptr(GString) gpus = g_string_new(NULL);
-    struct stays stays;
+    struct spans spans;
 
-    stays_begin(&stays, waiting, T0);
+    spans_begin(&spans, waiting, T0);
     for (int64_t ms = 0; ms < 2 * HOUR; ms += 1000) {
-        stays_change(&stays, (struct stay){PHASE_GPU, 1, ms < HOUR ? 1 : 0.5}, T0 + ms + 1);
-        stays_change(&stays, (struct stay){PHASE_IDLE, 0, 1}, T0 + ms + 901);
+        spans_change(&spans, (struct span_state){PHASE_GPU, 1, ms < HOUR ? 1 : 0.5}, T0 + ms + 1);
+        spans_change(&spans, (struct span_state){PHASE_IDLE, 0, 1}, T0 + ms + 901);
     }
-    stays_change(&stays, waiting, T0 + 2 * HOUR);
-    put(ended(enter(1, &stays, T0 + 3 * HOUR), &stays, T0 + 3 * HOUR));
+    spans_change(&spans, waiting, T0 + 2 * HOUR);
+    put(ended(enter(1, &spans, T0 + 3 * HOUR), &spans, T0 + 3 * HOUR));
 
     struct tally first = tally_job(&database, 1, (struct range){T0, T0 + HOUR}, gpus);
     assert_in_range(tally_round(first.held_ms), HOUR * 9 / 10 - 30000, HOUR * 9 / 10 + 30000);
@@ -179,16 +179,16 @@ TEST(a_job_that_comes_and_goes_is_charged_in_the_hour_when_it_did)
 TEST(idle_time_falls_in_the_hour_and_on_the_gpu_where_it_was)
 {
     g_autoptr(GString) gpus = g_string_new(NULL);
-    struct stays stays;
+    struct spans spans;
 
-    stays_begin(&stays, on_two, T0);
+    spans_begin(&spans, on_two, T0);
     for (int64_t ms = 1000; ms <= 2 * HOUR; ms += 1000) {
-        stays_sample(&stays, 0, ms <= HOUR ? 80 : 0, T0 + ms);
-        stays_sample(&stays, 1, 40, T0 + ms);
+        spans_sample(&spans, 0, ms <= HOUR ? 80 : 0, T0 + ms);
+        spans_sample(&spans, 1, 40, T0 + ms);
         if (ms % 60000 == 0)
-            put(enter(1, &stays, T0 + ms));
+            put(enter(1, &spans, T0 + ms));
     }
-    stays_clear(&stays);
+    spans_clear(&spans);
 
     struct tally first = tally_job(&database, 1, (struct range){T0, T0 + HOUR}, gpus);
     struct tally second = tally_job(&database, 1, (struct range){T0 + HOUR, INT64_MAX}, gpus);
@@ -206,23 +206,23 @@ TEST(idle_time_falls_in_the_hour_and_on_the_gpu_where_it_was)
 
 TEST(a_step_of_the_wall_clock_is_no_time_used)
 {
-    struct stays stays;
+    struct spans spans;
 
-    stays_begin(&stays, on_two, T0);
-    stays_skip(&stays, T0 + 1000, HOUR);
-    put(ended(enter(1, &stays, T0 + HOUR + 3000), &stays, T0 + HOUR + 3000));
+    spans_begin(&spans, on_two, T0);
+    spans_skip(&spans, T0 + 1000, HOUR);
+    put(ended(enter(1, &spans, T0 + HOUR + 3000), &spans, T0 + HOUR + 3000));
     assert_int_equal(VALUE("SELECT gpu_ms FROM jobs"), 3000);
 }
 
 TEST(entries_that_wait_for_the_disk_add_up)
 {
-    struct stays stays;
+    struct spans spans;
 
-    stays_begin(&stays, waiting, T0);
-    stays_change(&stays, on_two, T0 + 1000);
+    spans_begin(&spans, waiting, T0);
+    spans_change(&spans, on_two, T0 + 1000);
 
-    struct entry *earlier = enter(1, &stays, T0 + 2000);
-    struct entry *later = ended(enter(1, &stays, T0 + 5000), &stays, T0 + 5000);
+    struct entry *earlier = enter(1, &spans, T0 + 2000);
+    struct entry *later = ended(enter(1, &spans, T0 + 5000), &spans, T0 + 5000);
     earlier->moves = later->moves = 1;
     entry_absorb(later, earlier);
     assert_int_equal(later->spans->len, 3);
@@ -274,11 +274,11 @@ TEST(the_timeline_gets_the_longest_spans_and_sums_of_the_rest)
 
     database_script(&database, "BEGIN");
     for (int i = 0; i < 25000; i++) {
-        struct stays stays;
+        struct spans spans;
 
-        stays_begin(&stays, waiting, T0 + i);
-        put(enter((uint64_t)i, &stays, T0 + i + (i % 5 < 2 ? 3000 : 1000)));
-        stays_clear(&stays);
+        spans_begin(&spans, waiting, T0 + i);
+        put(enter((uint64_t)i, &spans, T0 + i + (i % 5 < 2 ? 3000 : 1000)));
+        spans_clear(&spans);
     }
     database_script(&database, "COMMIT");
 

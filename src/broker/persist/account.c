@@ -24,7 +24,7 @@ struct account *account_new(struct job *job)
     account->submitted = now_of(account);
     account->started = ENTRY_NONE;
     account->resumed = account->submitted;
-    stays_begin(&account->stays, (struct stay){.phase = PHASE_IDLE}, account->submitted);
+    spans_begin(&account->stays, (struct span_state){.phase = PHASE_IDLE}, account->submitted);
     return account;
 }
 
@@ -37,13 +37,13 @@ struct account *account_resume(struct job *job, const struct leftover *leftover)
     account->suspended = leftover->phase == PHASE_SWAPPED;
     if (leftover->phase == PHASE_GPU || leftover->phase == PHASE_CPU)
         account->place = leftover->phase == PHASE_GPU ? PLACE_GPU : PLACE_CPU;
-    stays_begin(&account->stays, (struct stay){.phase = leftover->phase}, leftover->until);
+    spans_begin(&account->stays, (struct span_state){.phase = leftover->phase}, leftover->until);
     return account;
 }
 
 void account_free(struct account *account)
 {
-    stays_clear(&account->stays);
+    spans_clear(&account->stays);
     g_free(account);
 }
 
@@ -60,20 +60,20 @@ static double share_of(const struct broker *broker, const struct sched_ticket *t
     return MIN((double)ticket->memory / (double)memory, 1);
 }
 
-static struct stay stay_of(const struct broker *broker, const struct job *job,
-                           const struct sched_ticket *ticket)
+static struct span_state stay_of(const struct broker *broker, const struct job *job,
+                                 const struct sched_ticket *ticket)
 {
     switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : job_phase(broker, job)) {
     case JOB_ON_GPU:
-        return (struct stay){PHASE_GPU, ticket->gpus, share_of(broker, ticket)};
+        return (struct span_state){PHASE_GPU, ticket->gpus, share_of(broker, ticket)};
     case JOB_SWAPPED:
-        return (struct stay){PHASE_SWAPPED, job_assigned_gpu(job), 1};
+        return (struct span_state){PHASE_SWAPPED, job_assigned_gpu(job), 1};
     case JOB_WAITING:
-        return (struct stay){PHASE_WAITING, 0, 1};
+        return (struct span_state){PHASE_WAITING, 0, 1};
     case JOB_ON_CPU:
-        return (struct stay){PHASE_CPU, 0, 1};
+        return (struct span_state){PHASE_CPU, 0, 1};
     default:
-        return (struct stay){PHASE_IDLE, 0, 1};
+        return (struct span_state){PHASE_IDLE, 0, 1};
     }
 }
 
@@ -118,11 +118,11 @@ static bool is_attended(const struct job *job)
     return false;
 }
 
-static void come_back(struct account *account, struct stay stay)
+static void come_back(struct account *account, struct span_state stay)
 {
     account->unattended = false;
     account->resumed = now_of(account);
-    stays_begin(&account->stays, stay, account->resumed);
+    spans_begin(&account->stays, stay, account->resumed);
 }
 
 void account_update(const struct broker *broker, struct account *account)
@@ -133,13 +133,13 @@ void account_update(const struct broker *broker, struct account *account)
         return;
 
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
-    struct stay stay = stay_of(broker, job, &ticket);
-    const struct stay *last = &account->stays.now;
+    struct span_state stay = stay_of(broker, job, &ticket);
+    const struct span_state *last = &account->stays.now;
 
     if (account->unattended)
         come_back(account, stay);
     if (stay.phase != last->phase || stay.gpus != last->gpus || stay.share != last->share)
-        stays_change(&account->stays, stay, now_of(account));
+        spans_change(&account->stays, stay, now_of(account));
     if (account->started == ENTRY_NONE && has_started(job))
         account->started = now_of(account);
     count_moves(account, ticket.state);
@@ -186,7 +186,7 @@ void account_sample(const struct broker *broker, struct account *account,
     int utilisation = alone || use.unclear ? survey->gpus[gpu].utilisation : use.utilisation;
 
     account->peak_memory = MAX(account->peak_memory, use.memory);
-    stays_sample(&account->stays, gpu, MIN(utilisation, 100), now_of(account));
+    spans_sample(&account->stays, gpu, MIN(utilisation, 100), now_of(account));
 }
 
 /* A step forward, as after a suspend, leaves a gap between spans. A step back is not followed, so
@@ -197,7 +197,7 @@ static void follow_wall_clock(struct account *account)
 
     if (step < STEP_MS)
         return;
-    stays_skip(&account->stays, now_of(account), step);
+    spans_skip(&account->stays, now_of(account), step);
     account->epoch += step;
 }
 
@@ -208,7 +208,7 @@ static GArray *collect_spans(struct account *account)
         return g_array_new(false, false, sizeof(struct span));
     }
     follow_wall_clock(account);
-    return stays_collect(&account->stays, now_of(account));
+    return spans_collect(&account->stays, now_of(account));
 }
 
 struct entry *account_enter(const struct broker *broker, struct account *account)

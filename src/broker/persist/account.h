@@ -4,7 +4,7 @@
 
 #include "broker/state.h"
 #include "store/records.h"
-#include "store/stays.h"
+#include "store/spans.h"
 
 enum account_place {
     PLACE_NONE,
@@ -18,7 +18,7 @@ struct account {
     int64_t submitted;
     int64_t started;
     int64_t resumed; /* until its first entry, if it has a record from an earlier broker */
-    struct stays stays;
+    struct spans stays;
 
     /* While no member has come back to a new broker, the store's last word on the job stands. */
     bool unattended;

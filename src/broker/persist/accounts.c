@@ -77,7 +77,7 @@ static void hand_over(struct broker *broker, unsigned most)
         struct account *account = g_queue_peek_head(&accounts->dirty);
         struct entry *entry = account_enter(broker, account);
 
-        entry->books = saved_state_write(broker, account->job);
+        entry->saved_state = saved_state_write(broker, account->job);
         store_put(accounts->store, entry);
         set_queued(&accounts->dirty, &account->dirty_link, account, false);
     }
@@ -205,7 +205,7 @@ static void inherit(struct legacy *legacy, void *context)
     broker->accounts->last_alive = legacy->alive;
     for (unsigned i = 0; i < legacy->leftovers->len; i++) {
         struct leftover *leftover = &g_array_index(legacy->leftovers, struct leftover, i);
-        struct job *job = saved_state_read(broker, leftover->books);
+        struct job *job = saved_state_read(broker, leftover->saved_state);
 
         leftover->taken_up = job;
         if (job)

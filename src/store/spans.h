@@ -3,39 +3,39 @@
  * Each stay in a phase is a span of its own while the job's allowance lasts. After that a stay is
  * added to the last span like it, if that is recent. So a job that takes a GPU for every step has
  * few spans, and totals that are still exact. */
-#ifndef STORE_STAYS_H
-#define STORE_STAYS_H
+#ifndef STORE_SPANS_H
+#define STORE_SPANS_H
 
 #include "common/gpu_set.h"
 #include "store/entry.h"
 
-struct stay {
+struct span_state {
     enum phase phase;
     gpu_set gpus;
     double share;
 };
 
-struct stays {
-    struct stay now;
+struct spans {
+    struct span_state now;
     int64_t counted; /* up to when */
     int64_t spent;   /* the allowance has been used up to this time */
     bool placed;     /* this stay has its spans */
     unsigned count;
-    struct growing_span *spans;
+    struct growing_span *list;
 };
 
-void stays_begin(struct stays *stays, struct stay stay, int64_t now);
-void stays_clear(struct stays *stays);
+void spans_begin(struct spans *spans, struct span_state state, int64_t now);
+void spans_clear(struct spans *spans);
 
-void stays_change(struct stays *stays, struct stay stay, int64_t now);
+void spans_change(struct spans *spans, struct span_state state, int64_t now);
 
 /* The wall clock has been put forward by that much. */
-void stays_skip(struct stays *stays, int64_t now, int64_t ms);
+void spans_skip(struct spans *spans, int64_t now, int64_t ms);
 
 /* How busy the job has kept a GPU since the sample before, in percent. */
-void stays_sample(struct stays *stays, int gpu, int utilisation, int64_t now);
+void spans_sample(struct spans *spans, int gpu, int utilisation, int64_t now);
 
 /* Returns the spans that have changed since the last call. */
-GArray *stays_collect(struct stays *stays, int64_t now);
+GArray *spans_collect(struct spans *spans, int64_t now);
 
 #endif

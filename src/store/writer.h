@@ -1,11 +1,11 @@
-/* The store's work at the disk. Any call but the first and scribe_due_at() may hang there. */
-#ifndef STORE_SCRIBE_H
-#define STORE_SCRIBE_H
+/* The store's work at the disk. Any call but the first and writer_due_at() may hang there. */
+#ifndef STORE_WRITER_H
+#define STORE_WRITER_H
 
 #include "store/batch.h"
 #include "store/records.h"
 
-struct scribe {
+struct writer {
     char *path;
     struct records_machine machine;
     int lock_fd;
@@ -21,22 +21,22 @@ struct scribe {
     int64_t pruned_at;
 };
 
-void scribe_init(struct scribe *scribe, const char *folder, const struct records_machine *machine);
+void writer_init(struct writer *writer, const char *folder, const struct records_machine *machine);
 /* Leaves the path, for the caller to free. */
-void scribe_close(struct scribe *scribe);
+void writer_close(struct writer *writer);
 
 /* A turn is these calls, in this order, of which the middle two are optional. */
 
 /* Opens the database unless it is open, and replaces it if it is damaged or has been taken away. */
-void scribe_begin(struct scribe *scribe, bool check_all);
+void writer_begin(struct writer *writer, bool check_all);
 /* Returns whether the batch has been written. */
-bool scribe_write(struct scribe *scribe, const struct store_batch *batch);
+bool writer_write(struct writer *writer, const struct store_batch *batch);
 /* Deletes old records and syncs, if either is due. */
-void scribe_keep_house(struct scribe *scribe, int64_t history_ms);
+void writer_maintain(struct writer *writer, int64_t history_ms);
 /* Says what went wrong, if anything did. */
-int scribe_end(struct scribe *scribe, struct problem *problem);
+int writer_end(struct writer *writer, struct problem *problem);
 
 /* When there is next house to keep. */
-int64_t scribe_due_at(const struct scribe *scribe, int64_t history_ms);
+int64_t writer_due_at(const struct writer *writer, int64_t history_ms);
 
 #endif
