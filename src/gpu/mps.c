@@ -263,12 +263,12 @@ bool mps_has_nvidias_name(pid_t pid)
     return has_name(pid, SHORT_NAME);
 }
 
-bool mps_is_under_warden(struct process process)
+bool mps_is_under_supervisor(struct process process)
 {
     if (!mps_has_nvidias_name(process.id.pid))
         return false;
     while (process_ascend(&process)) {
-        if (has_name(process.id.pid, MPS_WARDEN_NAME))
+        if (has_name(process.id.pid, MPS_SUPERVISOR_NAME))
             return true;
     }
     return false;

@@ -17,7 +17,7 @@
 #define VAR_MPS_MEMORY "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 
 /* The name of the process above each instance that agarun runs, by which the broker knows them. */
-#define MPS_WARDEN_NAME "aga-mps"
+#define MPS_SUPERVISOR_NAME "aga-mps"
 
 #define MPS_CLIENT_MAX 1024
 
@@ -59,6 +59,6 @@ int mps_terminate(const struct mps_client *client, struct problem *problem);
 
 /* Whether this is a daemon or a server; and one that has a warden above it. */
 bool mps_has_nvidias_name(pid_t pid);
-bool mps_is_under_warden(struct process process);
+bool mps_is_under_supervisor(struct process process);
 
 #endif

@@ -15,7 +15,7 @@
 static inline bool kin_stands_apart(const struct process *process)
 {
     return (strcmp(process->name, KIN_DETACHED_NAME) == 0 ||
-            strcmp(process->name, MPS_WARDEN_NAME) == 0) &&
+            strcmp(process->name, MPS_SUPERVISOR_NAME) == 0) &&
            getsid(process->id.pid) == process->id.pid;
 }
 

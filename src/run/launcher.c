@@ -24,7 +24,7 @@ struct launcher {
     pid_t keeper;
     int channel; /* -1 if the keeper has been killed, which makes the program this one's child */
     int signals;
-    int warden;              /* -1 without MPS, or once the warden has gone */
+    int supervisor;          /* -1 without MPS, or once the warden has gone */
     struct keeper_news news; /* the latest */
     bool ended;
     bool passed_on; /* the broker's order to end */
@@ -126,12 +126,13 @@ static void take_signal(struct launcher *launcher)
     }
 }
 
-static void heed_warden(struct launcher *launcher)
+static void heed_supervisor(struct launcher *launcher)
 {
     if (mps_job_heed(&launcher->job->mps))
         return;
-    launcher->warden = -1;
-    text_say(MPS_WARDEN_NAME " was killed, so programs that start CUDA from now on go without MPS");
+    launcher->supervisor = -1;
+    text_say(MPS_SUPERVISOR_NAME
+             " was killed, so programs that start CUDA from now on go without MPS");
 }
 
 static int start_keeper(struct launcher *launcher, struct keeper_job *job)
@@ -193,7 +194,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
             {launcher->signals, POLLIN, 0},
             {launcher->channel, POLLIN, 0},
             {session ? session->link.fd : -1, POLLIN, 0},
-            {launcher->warden, POLLIN, 0},
+            {launcher->supervisor, POLLIN, 0},
             {duties->restart ? duties->restart->reservation.watch : -1, POLLIN, 0},
         };
 
@@ -203,7 +204,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
         else if (ready[1].revents)
             take_news(launcher);
         else if (ready[3].revents && !is_readable(launcher->channel))
-            heed_warden(launcher);
+            heed_supervisor(launcher);
     }
     if (launcher->channel < 0) {
         ending_finish();
@@ -212,7 +213,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
         if (!job->may_run_again && !leftovers_exist())
             exit_report_deliver(job, launcher->news.status, launcher->news.ending);
     }
-    if (launcher->warden >= 0 && !launcher->news.stays_on)
+    if (launcher->supervisor >= 0 && !launcher->news.stays_on)
         mps_job_await_end(&job->mps);
 }
 
@@ -233,7 +234,7 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
                  struct problem *problem)
 {
     struct launcher launcher = {
-        .job = job, .warden = job->mps.fd, .news.status = W_EXITCODE(EXIT_FAILURE, 0)};
+        .job = job, .supervisor = job->mps.fd, .news.status = W_EXITCODE(EXIT_FAILURE, 0)};
     sigset_t all;
 
     job->began = clock_ms();

@@ -30,7 +30,7 @@ struct approach {
     char **arguments;
     struct socket_name name;
     int64_t deadline;
-    bool started_warden;
+    bool started_supervisor;
 };
 
 static bool is_inside_mps_job(const struct session *session)
@@ -53,7 +53,7 @@ int mps_job_check(const struct session *session, struct problem *problem)
 }
 
 /* A list of UUIDs is too long for a name, so this has its FNV-1a hash. */
-static struct socket_name warden_name(const char *gpus)
+static struct socket_name supervisor_name(const char *gpus)
 {
     struct socket_name name = {.address.sun_family = AF_UNIX};
     uint64_t hash = hash_add(HASH_EMPTY, gpus, strlen(gpus));
@@ -69,14 +69,14 @@ static int new_socket(void)
 }
 
 /* As a grandchild, so that it is nobody's leftover. */
-static void start_warden(const struct approach *approach, int listener)
+static void start_supervisor(const struct approach *approach, int listener)
 {
     pid_t child = fork();
 
     if (child == 0) {
         if (fork() == 0) {
-            command_rename_self(approach->arguments, MPS_WARDEN_NAME);
-            warden_run(listener, approach->session->gpus, approach->session->link.port);
+            command_rename_self(approach->arguments, MPS_SUPERVISOR_NAME);
+            mps_supervisor_run(listener, approach->session->gpus, approach->session->link.port);
         }
         _exit(EXIT_SUCCESS);
     }
@@ -85,7 +85,7 @@ static void start_warden(const struct approach *approach, int listener)
 }
 
 /* Whoever gets the name starts the warden, which then finds its first guest waiting. */
-static int connect_to_warden(struct approach *approach)
+static int connect_to_supervisor(struct approach *approach)
 {
     const struct sockaddr *address = (const struct sockaddr *)&approach->name.address;
     int listener = new_socket();
@@ -97,25 +97,25 @@ static int connect_to_warden(struct approach *approach)
         close(fd);
         fd = -1;
     } else if (first) {
-        start_warden(approach, listener);
-        approach->started_warden = true;
+        start_supervisor(approach, listener);
+        approach->started_supervisor = true;
     }
     close(listener);
     return fd;
 }
 
 /* Returns the connection to a warden that has given its first news. */
-static int reach_warden(struct approach *approach, struct warden_news *news,
-                        struct problem *problem)
+static int reach_supervisor(struct approach *approach, struct supervisor_news *news,
+                            struct problem *problem)
 {
-    while (!approach->started_warden && clock_left(approach->deadline) > 0) {
-        int fd = connect_to_warden(approach);
+    while (!approach->started_supervisor && clock_left(approach->deadline) > 0) {
+        int fd = connect_to_supervisor(approach);
 
         if (fd < 0) {
             poll(NULL, 0, TRY_AGAIN_MS);
             continue;
         }
-        if (!warden_is_own_user(fd)) {
+        if (!supervisor_is_own_user(fd)) {
             close(fd);
             return problem_set(problem,
                                "another user has the socket @%s, which is for your MPS "
@@ -127,7 +127,7 @@ static int reach_warden(struct approach *approach, struct warden_news *news,
             return fd;
         close(fd);
     }
-    return problem_set(problem, "cannot start MPS: " MPS_WARDEN_NAME " does not answer; see "
+    return problem_set(problem, "cannot start MPS: " MPS_SUPERVISOR_NAME " does not answer; see "
                                 "whether an old one is stuck, or run without --mps");
 }
 
@@ -177,13 +177,13 @@ static void limit_to_share(const char *uuid, struct demand demand)
 int mps_job_join(struct mps_job *job, const struct session *session,
                  const struct run_settings *settings, char **arguments, struct problem *problem)
 {
-    struct approach approach = {session, arguments, warden_name(session->gpus),
+    struct approach approach = {session, arguments, supervisor_name(session->gpus),
                                 clock_deadline(JOIN_MS), false};
-    struct warden_news news;
+    struct supervisor_news news;
 
     if (!is_inside_mps_job(session))
         mps_job_forget();
-    job->fd = reach_warden(&approach, &news, problem);
+    job->fd = reach_supervisor(&approach, &news, problem);
     if (job->fd < 0)
         return -1;
     if (*news.trouble.text)
@@ -212,7 +212,7 @@ void mps_job_started(const struct mps_job *job, pid_t program)
     if (job->fd < 0)
         return;
 
-    struct warden_note note = {process_identify(getpid()), process_identify(program)};
+    struct supervisor_note note = {process_identify(getpid()), process_identify(program)};
     send(job->fd, &note, sizeof note, MSG_NOSIGNAL);
 }
 
@@ -224,7 +224,7 @@ void mps_job_leave(const struct mps_job *job)
 
 bool mps_job_heed(const struct mps_job *job)
 {
-    struct warden_news news;
+    struct supervisor_news news;
     ssize_t size;
 
     while ((size = recv(job->fd, &news, sizeof news, 0)) == sizeof news)

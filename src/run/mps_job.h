@@ -3,8 +3,8 @@
 #define RUN_MPS_JOB_H
 
 #include "client/session.h"
+#include "run/mps_supervisor.h"
 #include "run/settings.h"
-#include "run/warden.h"
 
 struct mps_job {
     int fd; /* to the warden; -1 in a job without MPS */

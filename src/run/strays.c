@@ -50,7 +50,7 @@ static bool is_outside(pid_t pid, const struct mps_clients *clients)
     struct process process;
 
     return !mps_find_client(clients, pid) && process_read(pid, &process) == 0 && !process.ended &&
-           !mps_is_under_warden(process);
+           !mps_is_under_supervisor(process);
 }
 
 /* A client may have ended since the survey, so a stray has to be seen in two. */

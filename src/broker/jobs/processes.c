@@ -41,7 +41,7 @@ static bool claim_mps_server(const struct count *count, struct process process,
 {
     const struct member *member = NULL;
 
-    entry->mps_server = entry->mps_server || mps_is_under_warden(process);
+    entry->mps_server = entry->mps_server || mps_is_under_supervisor(process);
     if (entry->mps_server)
         member = processes_mps_member(count->jobs, count->sched, entry->gpu, NULL);
     if (member)

@@ -6,27 +6,27 @@
  * instance's GPUs, so there is only one for each. A job is its guest while it is connected, and
  * after that while its program runs. The warden keeps the name until the server has ended, and a
  * job that comes too late finds its connection closed, and starts the next. */
-#ifndef RUN_WARDEN_H
-#define RUN_WARDEN_H
+#ifndef RUN_MPS_SUPERVISOR_H
+#define RUN_MPS_SUPERVISOR_H
 
 #include "gpu/mps.h"
 
 /* The first, to each guest, has the folder or else why not. Later ones have trouble to report. */
-struct warden_news {
+struct supervisor_news {
     struct mps_folder folder;
     struct problem trouble;
 };
 
 /* From a guest's keeper. */
-struct warden_note {
+struct supervisor_note {
     struct process_id keeper;
     struct process_id program;
 };
 
 /* Runs in a child of agarun, with the listening packet socket. `port` is the broker's. */
-_Noreturn void warden_run(int listener, const char *gpus, unsigned port);
+_Noreturn void mps_supervisor_run(int listener, const char *gpus, unsigned port);
 
 /* Whether the other end of a Unix socket is this process's user. */
-bool warden_is_own_user(int fd);
+bool supervisor_is_own_user(int fd);
 
 #endif

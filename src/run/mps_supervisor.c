@@ -1,4 +1,4 @@
-#include "run/warden.h"
+#include "run/mps_supervisor.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -21,11 +21,11 @@
 
 struct guest {
     int fd; /* -1 once it has closed */
-    struct warden_note note;
+    struct supervisor_note note;
     bool told_of_stray;
 };
 
-struct warden {
+struct supervisor {
     struct mps_daemon daemon;
     pid_t group;            /* the daemon's, which its server shares */
     struct problem trouble; /* why there is no daemon; otherwise empty */
@@ -35,7 +35,7 @@ struct warden {
     int parting; /* the last to leave, who is kept waiting if that ends the instance; or -1 */
 };
 
-bool warden_is_own_user(int fd)
+bool supervisor_is_own_user(int fd)
 {
     struct ucred peer;
     socklen_t size = sizeof peer;
@@ -43,88 +43,88 @@ bool warden_is_own_user(int fd)
     return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
-static void tell(const struct warden *warden, int fd, const char *trouble)
+static void tell(const struct supervisor *supervisor, int fd, const char *trouble)
 {
-    struct warden_news news = {.folder = warden->daemon.folder};
+    struct supervisor_news news = {.folder = supervisor->daemon.folder};
 
     problem_format(&news.trouble, "%s", trouble);
     if (fd >= 0)
         send(fd, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static void admit(struct warden *warden, int listener)
+static void admit(struct supervisor *supervisor, int listener)
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
     if (fd < 0)
         return;
-    if (warden_is_own_user(fd)) {
-        bool full = warden->count == GUEST_MAX;
+    if (supervisor_is_own_user(fd)) {
+        bool full = supervisor->count == GUEST_MAX;
 
-        tell(warden, fd, full ? "too many jobs use MPS on this GPU" : warden->trouble.text);
+        tell(supervisor, fd, full ? "too many jobs use MPS on this GPU" : supervisor->trouble.text);
         if (!full) {
-            warden->guests[warden->count++] = (struct guest){.fd = fd};
+            supervisor->guests[supervisor->count++] = (struct guest){.fd = fd};
             return;
         }
     }
     close(fd);
 }
 
-static void set_parting(struct warden *warden, int fd)
+static void set_parting(struct supervisor *supervisor, int fd)
 {
-    if (warden->parting >= 0)
-        close(warden->parting);
-    warden->parting = fd;
+    if (supervisor->parting >= 0)
+        close(supervisor->parting);
+    supervisor->parting = fd;
 }
 
-static void hear(struct warden *warden, struct guest *guest)
+static void hear(struct supervisor *supervisor, struct guest *guest)
 {
-    struct warden_note note;
+    struct supervisor_note note;
 
     if (recv(guest->fd, &note, sizeof note, MSG_DONTWAIT) == sizeof note) {
         guest->note = note;
     } else {
-        set_parting(warden, guest->fd);
+        set_parting(supervisor, guest->fd);
         guest->fd = -1;
     }
 }
 
-static void see_guests_off(struct warden *warden)
+static void see_guests_off(struct supervisor *supervisor)
 {
-    for (size_t i = warden->count; i-- > 0;) {
-        const struct guest *guest = &warden->guests[i];
+    for (size_t i = supervisor->count; i-- > 0;) {
+        const struct guest *guest = &supervisor->guests[i];
 
         if (guest->fd < 0 && !process_is_running(guest->note.program))
-            warden->guests[i] = warden->guests[--warden->count];
+            supervisor->guests[i] = supervisor->guests[--supervisor->count];
     }
 }
 
-static void reap(struct warden *warden)
+static void reap(struct supervisor *supervisor)
 {
     for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) > 0;) {
-        if (child != warden->daemon.pid)
+        if (child != supervisor->daemon.pid)
             continue;
-        warden->daemon.pid = 0;
-        problem_format(&warden->trouble,
+        supervisor->daemon.pid = 0;
+        problem_format(&supervisor->trouble,
                        "the MPS daemon has died, so programs that start CUDA from now on go "
                        "without it; see its logs in %s",
-                       warden->daemon.folder.path);
-        for (size_t i = 0; i < warden->count; i++)
-            tell(warden, warden->guests[i].fd, warden->trouble.text);
+                       supervisor->daemon.folder.path);
+        for (size_t i = 0; i < supervisor->count; i++)
+            tell(supervisor, supervisor->guests[i].fd, supervisor->trouble.text);
     }
 }
 
-static struct guest *guest_above(struct warden *warden, pid_t pid)
+static struct guest *guest_above(struct supervisor *supervisor, pid_t pid)
 {
     struct process process;
 
     for (bool known = process_read(pid, &process) == 0; known; known = process_ascend(&process)) {
-        for (size_t i = 0; i < warden->count; i++) {
-            const struct warden_note *note = &warden->guests[i].note;
+        for (size_t i = 0; i < supervisor->count; i++) {
+            const struct supervisor_note *note = &supervisor->guests[i].note;
 
             if (process_is_same(note->keeper, process.id) ||
                 process_is_same(note->program, process.id))
-                return &warden->guests[i];
+                return &supervisor->guests[i];
         }
     }
     return NULL;
@@ -132,8 +132,8 @@ static struct guest *guest_above(struct warden *warden, pid_t pid)
 
 static void report_stray(pid_t pid, void *context)
 {
-    struct warden *warden = context;
-    struct guest *guest = guest_above(warden, pid);
+    struct supervisor *supervisor = context;
+    struct guest *guest = guest_above(supervisor, pid);
     struct problem trouble;
 
     if (!guest || guest->told_of_stray)
@@ -142,38 +142,38 @@ static void report_stray(pid_t pid, void *context)
     problem_format(&trouble,
                    "process %d uses the GPU without MPS; see that it keeps " VAR_MPS_PIPES
                    " and can reach %s",
-                   pid, warden->daemon.folder.path);
-    tell(warden, guest->fd, trouble.text);
+                   pid, supervisor->daemon.folder.path);
+    tell(supervisor, guest->fd, trouble.text);
 }
 
 /* A client with no guest above it is an orphan, whose keeper was killed. */
-static bool is_needed(const struct warden *warden)
+static bool is_needed(const struct supervisor *supervisor)
 {
     struct mps_clients clients;
     struct problem ignored;
 
-    return warden->count ||
-           (warden->daemon.pid && mps_list_clients(&clients, &ignored) == 0 && clients.count);
+    return supervisor->count ||
+           (supervisor->daemon.pid && mps_list_clients(&clients, &ignored) == 0 && clients.count);
 }
 
-static void attend(struct warden *warden, int listener, int children)
+static void attend(struct supervisor *supervisor, int listener, int children)
 {
     struct pollfd ready[GUEST_MAX + 2] = {{listener, POLLIN, 0}, {children, POLLIN, 0}};
     struct signalfd_siginfo child;
 
-    for (size_t i = 0; i < warden->count; i++)
-        ready[i + 2] = (struct pollfd){warden->guests[i].fd, POLLIN, 0};
-    poll(ready, warden->count + 2, ROUND_MS);
-    for (size_t i = 0; i < warden->count; i++) {
+    for (size_t i = 0; i < supervisor->count; i++)
+        ready[i + 2] = (struct pollfd){supervisor->guests[i].fd, POLLIN, 0};
+    poll(ready, supervisor->count + 2, ROUND_MS);
+    for (size_t i = 0; i < supervisor->count; i++) {
         if (ready[i + 2].revents)
-            hear(warden, &warden->guests[i]);
+            hear(supervisor, &supervisor->guests[i]);
     }
     while (read(children, &child, sizeof child) > 0)
         continue;
-    reap(warden);
-    see_guests_off(warden);
+    reap(supervisor);
+    see_guests_off(supervisor);
     if (ready[0].revents)
-        admit(warden, listener);
+        admit(supervisor, listener);
 }
 
 /* Returns a descriptor that is readable when a child has ended. */
@@ -205,35 +205,35 @@ static void fd(const char *gpus, unsigned port)
         names_bind_broker_holder(uuid, port);
 }
 
-static void close_down(struct warden *warden)
+static void close_down(struct supervisor *supervisor)
 {
-    strays_close(&warden->strays);
-    mps_stop(&warden->daemon);
+    strays_close(&supervisor->strays);
+    mps_stop(&supervisor->daemon);
     /* A server that has outlived its daemon is a child here. */
-    if (warden->group && waitpid(-warden->group, NULL, WNOHANG) == 0)
-        kill(-warden->group, SIGKILL);
-    while (warden->group && waitpid(-warden->group, NULL, 0) > 0)
+    if (supervisor->group && waitpid(-supervisor->group, NULL, WNOHANG) == 0)
+        kill(-supervisor->group, SIGKILL);
+    while (supervisor->group && waitpid(-supervisor->group, NULL, 0) > 0)
         continue;
-    if (!*warden->trouble.text)
-        paths_remove_tree(warden->daemon.folder.path);
+    if (!*supervisor->trouble.text)
+        paths_remove_tree(supervisor->daemon.folder.path);
 }
 
-void warden_run(int listener, const char *gpus, unsigned port)
+void mps_supervisor_run(int listener, const char *gpus, unsigned port)
 {
-    static struct warden warden;
+    static struct supervisor supervisor;
     int children = leave_the_job(listener);
 
-    warden.parting = -1;
+    supervisor.parting = -1;
     fd(gpus, port);
-    if (mps_start(&warden.daemon, gpus, &warden.trouble) == 0)
-        strays_open(&warden.strays, gpus);
-    warden.group = warden.daemon.pid;
+    if (mps_start(&supervisor.daemon, gpus, &supervisor.trouble) == 0)
+        strays_open(&supervisor.strays, gpus);
+    supervisor.group = supervisor.daemon.pid;
     do {
-        set_parting(&warden, -1);
-        attend(&warden, listener, children);
-        if (warden.count && warden.daemon.pid)
-            strays_look(&warden.strays, report_stray, &warden);
-    } while (is_needed(&warden));
-    close_down(&warden);
+        set_parting(&supervisor, -1);
+        attend(&supervisor, listener, children);
+        if (supervisor.count && supervisor.daemon.pid)
+            strays_look(&supervisor.strays, report_stray, &supervisor);
+    } while (is_needed(&supervisor));
+    close_down(&supervisor);
     _exit(EXIT_SUCCESS);
 }
