@@ -3,12 +3,11 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sysexits.h>
 #include <unistd.h>
 
 #include "admin/fields.h"
 #include "broker/api/rpc/rpc.h"
-#include "broker/broker.h"
+#include "common/exit_codes.h"
 #include "common/text.h"
 #include "common/variables.h"
 
@@ -65,7 +64,7 @@ void choice_parse(const char *command, const struct option_spec *table, char **w
     choice->ids = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     if (check(words, choice, &problem) < 0) {
         choice_clear(choice);
-        exit(command_fail(BROKER_EX_USAGE, &problem));
+        exit(command_fail(EXIT_USAGE, &problem));
     }
 }
 

@@ -4,12 +4,11 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
-#include <sysexits.h>
 #include <unistd.h>
 
 #include "admin/commands.h"
 #include "admin/table.h"
-#include "broker/broker.h"
+#include "common/exit_codes.h"
 #include "common/paths.h"
 #include "common/variables.h"
 
@@ -159,7 +158,7 @@ static int install(const struct admin *admin, const struct kernel_settings *sett
     if (!python)
         return command_fail(EX_UNAVAILABLE, &problem);
     if (!is_accepted(settings, python))
-        return BROKER_EX_USAGE;
+        return EXIT_USAGE;
 
     json_auto_t *spec = make_spec(admin, settings, python);
     if (write_spec(spec, file, &problem) < 0)
@@ -211,7 +210,7 @@ int command_kernel(struct admin *admin, char **words)
     command_parse_operands("kernel", "[-- AGARUN-OPTION...]", options, words, &settings);
     if (*words) {
         problem_format(&problem, "unexpected '%s'; options for agarun come after '--'", *words);
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
     }
 
     g_autofree char *folder = spec_folder(&settings);

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "admin/commands.h"
-#include "broker/broker.h"
 #include "common/array.h"
+#include "common/exit_codes.h"
 #include "common/text.h"
 
 static const struct command {
@@ -92,7 +92,7 @@ void command_parse_operands(const char *name, const char *operands, const struct
         result = problem_set(&problem, "unexpected '%s'; '%s --help' lists the options", *words,
                              command);
     if (result < 0)
-        exit(command_fail(BROKER_EX_USAGE, &problem));
+        exit(command_fail(EXIT_USAGE, &problem));
     if (operands)
         *kept = NULL;
 }
@@ -145,6 +145,6 @@ int main(int count, char **arguments)
         return EXIT_SUCCESS;
     }
     if (result < 0 || choose_command(&admin, *words, &command, &problem) < 0)
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
     return command->run(&admin, words + 1);
 }

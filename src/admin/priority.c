@@ -1,12 +1,11 @@
 /* gpu_assigner priority JOB LEVEL. */
 #include "wire/priority.h"
+#include "common/exit_codes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sysexits.h>
 
 #include "admin/inquiry.h"
-#include "broker/broker.h"
 
 static int parse(char **words, struct wire_message *request, struct problem *problem)
 {
@@ -50,7 +49,7 @@ int command_priority(struct admin *admin, char **words)
     struct problem problem;
 
     if (parse(words, &request, &problem) < 0)
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
 
     int code = inquiry_open(&inquiry, admin);
     if (code != EX_OK)

@@ -1,13 +1,12 @@
 /* gpu_assigner reload [--check [FILE]]. */
 #include <stdio.h>
-#include <sysexits.h>
 
 #include "admin/contact.h"
 #include "admin/fields.h"
 #include "admin/start/config.h"
 #include "admin/start/config_file.h"
-#include "broker/broker.h"
 #include "common/clock.h"
+#include "common/exit_codes.h"
 #include "common/text.h"
 
 #define PATIENCE_MS 60000 /* the broker gives up sooner, and says why */
@@ -108,5 +107,5 @@ int command_reload(struct admin *admin, char **words)
         return check_file(words[0]);
     problem_format(&problem, "the broker reads only the file that it was started with; to check "
                              "another, write 'gpu_assigner reload --check FILE'");
-    return command_fail(BROKER_EX_USAGE, &problem);
+    return command_fail(EXIT_USAGE, &problem);
 }

@@ -1,10 +1,9 @@
 /* gpu_assigner replay: what the scheduler would make of a list of jobs. It needs no broker. */
 #include <stdio.h>
-#include <sysexits.h>
 
 #include "admin/commands.h"
 #include "admin/start/policy_options.h"
-#include "broker/broker.h"
+#include "common/exit_codes.h"
 #include "common/text.h"
 #include "replay/summary.h"
 
@@ -123,12 +122,12 @@ int command_replay(struct admin *admin, char **words)
     const char *path = words[0];
     if (path && words[1]) {
         problem_format(&problem, "'%s' is a second file; replay one at a time", words[1]);
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
     }
     if (!path || !options.machine.gpus) {
         problem_format(&problem, "%s is missing; write gpu_assigner replay FILE --gpus N",
                        path ? "--gpus" : "the file");
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
     }
     if (!g_file_get_contents(path, &bytes, &size, &error)) {
         problem_format(&problem, "cannot read %s: %s; name a CSV file of jobs", path,

@@ -1,12 +1,11 @@
 /* gpu_assigner report: who used what. */
-#include <sysexits.h>
 
 #include "admin/behind.h"
 #include "admin/contact.h"
 #include "admin/report/sheet.h"
 #include "admin/start/user_names.h"
 #include "admin/when.h"
-#include "broker/broker.h"
+#include "common/exit_codes.h"
 
 static const char *const format_names[] = {"table", "csv", "json", NULL};
 static int (*const printers[])(struct sheet *sheet, struct problem *problem) = {
@@ -89,7 +88,7 @@ int command_report(struct admin *admin, char **words)
     command_parse("report", table, words, &options);
     if (options.since >= options.until) {
         problem_format(&problem, "--since is not before --until; swap them");
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
     }
     if (options.state_dir)
         return print(&options, NULL);

@@ -3,10 +3,9 @@
 #include <glib.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sysexits.h>
 
-#include "broker/broker.h"
 #include "common/clock.h"
+#include "common/exit_codes.h"
 #include "common/text.h"
 
 int servicing_open(struct servicing *servicing, struct admin *admin, const char *command,
@@ -16,7 +15,7 @@ int servicing_open(struct servicing *servicing, struct admin *admin, const char 
     if (!gpus[0]) {
         problem_format(&servicing->problem, "name a GPU; write it like 'gpu_assigner %s 1'",
                        command);
-        return command_fail(BROKER_EX_USAGE, &servicing->problem);
+        return command_fail(EXIT_USAGE, &servicing->problem);
     }
 
     int code = contact_open(admin, &servicing->link, welcome);
@@ -45,7 +44,7 @@ static int take_answer(struct servicing *servicing, json_t *answer)
 {
     const char *mistake = text_of(answer, "mistake");
     const char *why = mistake ? mistake : text_of(answer, "failed");
-    int code = mistake ? BROKER_EX_USAGE : EXIT_FAILURE;
+    int code = mistake ? EXIT_USAGE : EXIT_FAILURE;
 
     if (why) {
         problem_format(&servicing->problem, "%s", why);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sysexits.h>
 
 #include "admin/behind.h"
 #include "admin/contact.h"
@@ -12,8 +11,8 @@
 #include "admin/timeline/page.h"
 #include "admin/timeline/stacking.h"
 #include "admin/when.h"
-#include "broker/broker.h"
 #include "common/clock.h"
+#include "common/exit_codes.h"
 
 #define PATIENCE_MS 300000 /* the records may be long, and on a slow disk */
 #define UNSET INT64_MIN
@@ -130,7 +129,7 @@ int command_timeline(struct admin *admin, char **words)
 
     command_parse("timeline", options, words, &chosen);
     if (check(&chosen, &problem) < 0)
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
 
     int code = contact_open(admin, &link, &welcome);
     if (code != EX_OK)

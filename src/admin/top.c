@@ -2,13 +2,12 @@
 #include <curses.h>
 #include <limits.h>
 #include <poll.h>
-#include <sysexits.h>
 #include <unistd.h>
 
 #include "admin/contact.h"
 #include "admin/top/feed.h"
 #include "admin/top/frame.h"
-#include "broker/broker.h"
+#include "common/exit_codes.h"
 
 #define REDRAW_MS 1000 /* even without news, since silence is news too */
 #define CONTROL(letter) ((letter) & 0x1f)
@@ -103,7 +102,7 @@ static int show(struct frame *frame, const struct endpoint *endpoint, struct lin
     if (!feed)
         return command_fail(EX_OSERR, &problem);
     if (screen_open(&problem) < 0)
-        return command_fail(BROKER_EX_USAGE, &problem);
+        return command_fail(EXIT_USAGE, &problem);
     list_jobs(frame);
     watch(frame, feed);
     screen_close();
@@ -120,7 +119,7 @@ int command_top(struct admin *admin, char **words)
 
     command_parse("top", (struct option_spec[]){{0}}, words, NULL);
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
-        return command_fail(BROKER_EX_USAGE, &no_terminal);
+        return command_fail(EXIT_USAGE, &no_terminal);
 
     int code = contact_open(admin, &link, &welcome);
     if (code != EX_OK)

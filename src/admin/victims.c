@@ -11,8 +11,8 @@
 #include "admin/evidence.h"
 #include "admin/fields.h"
 #include "common/process.h"
+#include "common/process_tree.h"
 #include "common/text.h"
-#include "run/kin.h"
 
 #ifndef SYS_pidfd_open /* on every architecture, since Linux 5.3 */
 #define SYS_pidfd_send_signal 424
@@ -71,7 +71,7 @@ GHashTable *victims_list_children(void)
         struct process process;
 
         if (pid > 0 && process_read(pid, &process) == 0 && !process.ended &&
-            !kin_stands_apart(&process))
+            !process_tree_is_separate(&process))
             add_child(children, &process);
     }
     return children;

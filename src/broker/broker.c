@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sysexits.h>
 
 #include "broker/api/metrics/metrics.h"
 #include "broker/api/private_broker.h"
@@ -27,6 +26,7 @@
 #include "broker/persist/recovery.h"
 #include "common/array.h"
 #include "common/clock.h"
+#include "common/exit_codes.h"
 #include "common/variables.h"
 #include "wire/view.h"
 
@@ -159,11 +159,11 @@ int broker_take_gpus(struct broker *broker, struct problem *problem)
         return EX_OSERR;
     if (cards_open(&broker->cards, broker->watch.survey, settings->gpu_list, settings->port,
                    problem) < 0)
-        return errno == EBUSY ? EX_TEMPFAIL : BROKER_EX_USAGE;
+        return errno == EBUSY ? EX_TEMPFAIL : EXIT_USAGE;
     if (rules_configure(broker, problem) < 0)
-        return BROKER_EX_USAGE;
+        return EXIT_USAGE;
     if (private_broker_open(broker, problem) < 0 || metrics_open(broker, problem) < 0)
-        return errno == EADDRINUSE || errno == EBUSY ? EX_TEMPFAIL : BROKER_EX_USAGE;
+        return errno == EADDRINUSE || errno == EBUSY ? EX_TEMPFAIL : EXIT_USAGE;
     if (service_open(broker, problem) < 0)
         return EX_CANTCREAT;
     supply_update(broker, broker->cards.managed);

@@ -9,8 +9,6 @@
 #include "broker/base/settings.h"
 #include "common/problem.h"
 
-#define BROKER_EX_USAGE 2 /* what scripts expect, in place of sysexits.h's 64 */
-
 struct broker_settings {
     unsigned port;
     const char *address;

@@ -7,7 +7,7 @@
 #define GPU_MPS_H
 
 #include "common/problem.h"
-#include "common/process.h"
+#include "common/process_tree.h"
 
 #define MPS_CONTROL "nvidia-cuda-mps-control"
 
@@ -15,9 +15,6 @@
 #define VAR_MPS_LOGS "CUDA_MPS_LOG_DIRECTORY"
 #define VAR_MPS_THREADS "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 #define VAR_MPS_MEMORY "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
-
-/* The name of the process above each instance that agarun runs, by which the broker knows them. */
-#define MPS_SUPERVISOR_NAME "aga-mps"
 
 #define MPS_CLIENT_MAX 1024
 

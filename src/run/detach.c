@@ -15,8 +15,8 @@
 #include "common/array.h"
 #include "common/descriptors.h"
 #include "common/job_log.h"
+#include "common/process_tree.h"
 #include "common/text.h"
-#include "run/kin.h"
 
 static struct {
     const struct session *session; /* NULL unless the job is still to be detached */
@@ -52,7 +52,7 @@ static int fork_away(struct problem *problem)
     if (child > 0)
         await_acceptance(child, descriptors_lift(ends[0]));
     setsid();
-    prctl(PR_SET_NAME, KIN_DETACHED_NAME);
+    prctl(PR_SET_NAME, DETACHED_JOB_NAME);
     return descriptors_lift(ends[1]);
 }
 

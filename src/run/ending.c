@@ -11,8 +11,8 @@
 
 #include "common/clock.h"
 #include "common/descriptors.h"
+#include "common/process_tree.h"
 #include "common/text.h"
-#include "run/kin.h"
 #include "run/leftovers.h"
 #include "run/overtime.h"
 
@@ -33,7 +33,7 @@ static void signal_descendants(const struct keeper_job *job, int number)
         struct process process;
 
         if (pid <= 0 || pid == self || process_read(pid, &process) < 0 ||
-            !kin_is_of_job(process, self))
+            !process_tree_is_in_job(process, self))
             continue;
         keeper_prepare_signal(job, pid, number, false);
         kill(pid, number);

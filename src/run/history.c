@@ -9,10 +9,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/errand.h"
 #include "common/gpu_set.h"
 #include "common/paths.h"
 #include "common/text.h"
+#include "common/timed_child.h"
 
 #define USUAL_NAME "job-history.log"
 
@@ -137,7 +137,7 @@ void history_record(const char *path, const struct history_entry *entry)
     struct appending appending = {path ? path : usual.text, entry, 0};
 
     if (*appending.path &&
-        errand_run(append_entry, &appending, sizeof appending, HISTORY_PATIENCE_MS) == 0 && path &&
-        appending.error)
+        timed_child_run(append_entry, &appending, sizeof appending, HISTORY_PATIENCE_MS) == 0 &&
+        path && appending.error)
         text_say("the run is not recorded in %s: %s", path, strerror(appending.error));
 }

@@ -15,8 +15,8 @@
 #include "common/array.h"
 #include "common/clock.h"
 #include "common/descriptors.h"
-#include "common/errand.h"
 #include "common/text.h"
+#include "common/timed_child.h"
 #include "run/casualties.h"
 #include "run/command.h"
 #include "run/ending.h"
@@ -298,7 +298,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     if (stays_on)
         await_release(&keeper);
     if (keeper.records) {
-        errand_become(keeper.channel);
+        timed_child_become(keeper.channel);
         history_append_line(history_line, clock_ms() - job->began, status);
     }
     _exit(EXIT_SUCCESS);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "run/kin.h"
+#include "common/process_tree.h"
 
 #define QUIET_MS 1500 /* with no CPU time used, after which a leftover is not starting up */
 #define START_UP_MS 60000
@@ -44,7 +44,7 @@ static bool children_stand_apart(void)
 
         if (pid <= 0 || process_read(pid, &process) < 0 || process.parent != self)
             continue;
-        apart = kin_stands_apart(&process);
+        apart = process_tree_is_separate(&process);
         if (!apart)
             break;
     }
@@ -69,7 +69,7 @@ static struct search search_descendants(void)
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct process process;
 
-        if (pid <= 0 || process_read(pid, &process) < 0 || !kin_is_of_job(process, self))
+        if (pid <= 0 || process_read(pid, &process) < 0 || !process_tree_is_in_job(process, self))
             continue;
         search.activity += process.cpu_ticks + (uint64_t)pid;
         if (process_has_loaded_driver(pid))

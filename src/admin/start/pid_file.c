@@ -9,9 +9,9 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#include "common/errand.h"
 #include "common/quantity.h"
 #include "common/text.h"
+#include "common/timed_child.h"
 #include "wire/names.h"
 
 #define PATIENCE_MS 2000
@@ -100,7 +100,7 @@ void pid_file_read(const char *path, struct pid_file *file)
     *file = (struct pid_file){.path = locate(path)};
 
     struct access access = {.path = file->path.text};
-    if (errand_run(read_pid, &access, sizeof access, PATIENCE_MS) < 0 || !access.pid)
+    if (timed_child_run(read_pid, &access, sizeof access, PATIENCE_MS) < 0 || !access.pid)
         return;
     file->pid = access.pid;
     if (file->pid > 0 && is_named_like_broker(file->pid))
@@ -136,7 +136,7 @@ int pid_file_create(const char *path, struct problem *problem)
     }
 
     struct access access = {.path = file.path.text, .pid = getpid()};
-    if (errand_run(write_pid, &access, sizeof access, PATIENCE_MS) < 0)
+    if (timed_child_run(write_pid, &access, sizeof access, PATIENCE_MS) < 0)
         access.error = ETIMEDOUT;
     if (access.error && path) {
         problem_format(problem, "cannot write %s: %s; name another with --pid-file-path",
@@ -154,5 +154,5 @@ void pid_file_remove(const char *path)
     struct path located = locate(path);
     struct access access = {.path = located.text, .pid = getpid()};
 
-    errand_run(remove_own, &access, sizeof access, PATIENCE_MS);
+    timed_child_run(remove_own, &access, sizeof access, PATIENCE_MS);
 }

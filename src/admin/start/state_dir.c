@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "client/dial.h"
-#include "common/errand.h"
 #include "common/text.h"
+#include "common/timed_child.h"
 
 #define PATIENCE_MS 1000
 #define KEPT_SECONDS (7L * 24 * 3600)
@@ -81,5 +81,5 @@ static void link_log(void *state)
 
 void state_dir_link_log(const char *log_path)
 {
-    errand_run(link_log, (void *)&log_path, sizeof log_path, PATIENCE_MS);
+    timed_child_run(link_log, (void *)&log_path, sizeof log_path, PATIENCE_MS);
 }

@@ -1,11 +1,11 @@
 #include "admin/start/tenant.h"
 
 #include <limits.h>
-#include <sysexits.h>
 
 #include "broker/base/port_guard.h"
 #include "client/dial.h"
 #include "common/batch.h"
+#include "common/exit_codes.h"
 #include "common/quantity.h"
 
 static int find_patron(const char *text, struct process_id *patron, struct problem *problem)
@@ -49,7 +49,7 @@ int tenant_settle(const struct start_options *options, unsigned named_port,
         .private = options->private || own, .of_batch_job = own, .leader = batch_leader()};
     if ((options->patron && find_patron(options->patron, &terms->parent, problem) < 0) ||
         (own && check_job_options(options, problem) < 0))
-        return BROKER_EX_USAGE;
+        return EXIT_USAGE;
     if (own)
         return check_job_place(own, named_port, problem) < 0 ? EX_TEMPFAIL : EX_OK;
     return terms->private && port_guard_check(named_port, problem) < 0 ? EX_TEMPFAIL : EX_OK;

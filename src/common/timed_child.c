@@ -1,4 +1,4 @@
-#include "common/errand.h"
+#include "common/timed_child.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 
 #define GIVE_UP_SECONDS 60 /* so that a dead server does not collect children for ever */
 
-void errand_become(int keep)
+void timed_child_become(int keep)
 {
     sigset_t alarm_only;
 
@@ -25,7 +25,7 @@ void errand_become(int keep)
     alarm(GIVE_UP_SECONDS);
 }
 
-int errand_run(void (*work)(void *state), void *state, size_t size, int timeout_ms)
+int timed_child_run(void (*work)(void *state), void *state, size_t size, int timeout_ms)
 {
     int64_t deadline = clock_deadline(timeout_ms);
     int ends[2];
@@ -35,7 +35,7 @@ int errand_run(void (*work)(void *state), void *state, size_t size, int timeout_
 
     pid_t child = fork();
     if (child == 0) {
-        errand_become(ends[1]);
+        timed_child_become(ends[1]);
         work(state);
         _exit(write(ends[1], state, size) < 0);
     }

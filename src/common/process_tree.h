@@ -1,0 +1,34 @@
+/* Which of the processes below a keeper belong to its job. Not all do: a keeper inherits every
+ * orphan, including detached jobs that its own job submitted, and their MPS servers. */
+#ifndef COMMON_PROCESS_TREE_H
+#define COMMON_PROCESS_TREE_H
+
+#include <string.h>
+#include <unistd.h>
+
+#include "common/process.h"
+
+/* Process names. The broker knows an MPS server by the supervisor above it. */
+#define DETACHED_JOB_NAME "agarun-detached"
+#define MPS_SUPERVISOR_NAME "aga-mps"
+
+/* Whether the process and its descendants belong to no job above them. */
+static inline bool process_tree_is_separate(const struct process *process)
+{
+    return (strcmp(process->name, DETACHED_JOB_NAME) == 0 ||
+            strcmp(process->name, MPS_SUPERVISOR_NAME) == 0) &&
+           getsid(process->id.pid) == process->id.pid;
+}
+
+static inline bool process_tree_is_in_job(struct process process, pid_t keeper)
+{
+    while (!process_tree_is_separate(&process)) {
+        if (process.parent == keeper)
+            return true;
+        if (!process_ascend(&process))
+            break;
+    }
+    return false;
+}
+
+#endif
