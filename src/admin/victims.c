@@ -1,11 +1,9 @@
 #include "admin/victims.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "admin/evidence.h"
@@ -13,11 +11,6 @@
 #include "common/process.h"
 #include "common/process_tree.h"
 #include "common/text.h"
-
-#ifndef SYS_pidfd_open /* on every architecture, since Linux 5.3 */
-#define SYS_pidfd_send_signal 424
-#define SYS_pidfd_open 434
-#endif
 
 struct victim {
     struct process_id id;
@@ -50,30 +43,25 @@ void victims_free(struct victims *victims)
     g_free(victims);
 }
 
-static void add_child(GHashTable *children, const struct process *process)
+static bool add_child(const struct process *process, void *children)
 {
-    GArray *siblings = g_hash_table_lookup(children, GINT_TO_POINTER(process->parent));
+    if (process->ended || process_tree_is_separate(process))
+        return true;
 
+    GArray *siblings = g_hash_table_lookup(children, GINT_TO_POINTER(process->parent));
     if (!siblings) {
         siblings = g_array_new(FALSE, FALSE, sizeof process->id);
         g_hash_table_insert(children, GINT_TO_POINTER(process->parent), siblings);
     }
     g_array_append_val(siblings, process->id);
+    return true;
 }
 
 GHashTable *victims_list_children(void)
 {
     GHashTable *children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-    g_autoptr(GDir) all = g_dir_open("/proc", 0, NULL);
 
-    for (const char *name; all && (name = g_dir_read_name(all));) {
-        pid_t pid = (pid_t)strtol(name, NULL, 10);
-        struct process process;
-
-        if (pid > 0 && process_read(pid, &process) == 0 && !process.ended &&
-            !process_tree_is_separate(&process))
-            add_child(children, &process);
-    }
+    process_scan(add_child, children);
     return children;
 }
 
@@ -180,18 +168,10 @@ void victims_gather(struct victims *victims, const json_t *job, GHashTable *chil
         add_children(victims, *at(victims, i), children);
 }
 
-/* The pidfd is opened first, so that the process which is checked is the one that is signalled.
- * Returns false if it lives, and may not be. */
+/* Returns false if the process is still running and could not be signalled. */
 static bool send_signal(struct process_id id, uid_t owner, int number)
 {
-    int handle = (int)syscall(SYS_pidfd_open, id.pid, 0);
-    bool sent = belongs_to(id.pid, owner) && process_is_running(id) &&
-                (handle >= 0 ? syscall(SYS_pidfd_send_signal, handle, number, NULL, 0)
-                             : kill(id.pid, number)) == 0;
-
-    if (handle >= 0)
-        close(handle);
-    return sent || !process_is_running(id);
+    return belongs_to(id.pid, owner) ? process_signal(id, number) : !process_is_running(id);
 }
 
 void victims_signal(struct victims *victims, int number, bool all)

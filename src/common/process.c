@@ -1,5 +1,6 @@
 #include "common/process.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -7,7 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#ifndef SYS_pidfd_open /* on every architecture, since Linux 5.3 */
+#define SYS_pidfd_send_signal 424
+#define SYS_pidfd_open 434
+#endif
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
@@ -67,6 +74,22 @@ int process_read(pid_t pid, struct process *process)
     return 0;
 }
 
+void process_scan(bool (*visit)(const struct process *process, void *context), void *context)
+{
+    DIR *all = opendir("/proc");
+
+    if (!all)
+        return;
+    for (const struct dirent *entry; (entry = readdir(all));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct process process;
+
+        if (pid > 0 && process_read(pid, &process) == 0 && !visit(&process, context))
+            break;
+    }
+    closedir(all);
+}
+
 bool process_ascend(struct process *process)
 {
     uint64_t child_started = process->id.started;
@@ -105,6 +128,19 @@ bool process_is_running(struct process_id id)
     if (process_read(id.pid, &process) < 0)
         return process_exists(id.pid);
     return !process.ended && process.id.started == id.started;
+}
+
+/* The pidfd is opened before the check, so the process that is checked is the one signalled. */
+bool process_signal(struct process_id id, int number)
+{
+    int handle = (int)syscall(SYS_pidfd_open, id.pid, 0);
+    bool sent = process_is_running(id) &&
+                (handle >= 0 ? syscall(SYS_pidfd_send_signal, handle, number, NULL, 0)
+                             : kill(id.pid, number)) == 0;
+
+    if (handle >= 0)
+        close(handle);
+    return sent || !process_is_running(id);
 }
 
 unsigned process_namespace_depth(pid_t pid)

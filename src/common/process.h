@@ -32,6 +32,9 @@ static inline bool process_is_same(struct process_id a, struct process_id b)
 /* Fails for a process that is gone, and for one that /proc hides. */
 int process_read(pid_t pid, struct process *process);
 
+/* Calls `visit` for each process that /proc shows, until `visit` returns false. */
+void process_scan(bool (*visit)(const struct process *process, void *context), void *context);
+
 /* Moves on to the parent. Returns false at the top of the tree. */
 bool process_ascend(struct process *process);
 bool process_is_below(struct process process, pid_t ancestor);
@@ -41,6 +44,10 @@ bool process_exists(pid_t pid);
 
 struct process_id process_identify(pid_t pid);
 bool process_is_running(struct process_id id);
+
+/* Never signals a later process with the same pid. Returns false if the process is still running
+ * and could not be signalled. */
+bool process_signal(struct process_id id, int number);
 
 /* How many pid namespaces give it a number, counting from that of /proc; 0 if that is hidden. */
 unsigned process_namespace_depth(pid_t pid);

@@ -1,11 +1,9 @@
 #include "run/ending.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,24 +19,25 @@
 
 static _Atomic enum wire_ending cause;
 
+struct delivery {
+    const struct keeper_job *job;
+    int signal;
+};
+
+static bool signal_if_in_job(const struct process *process, void *context)
+{
+    const struct delivery *delivery = context;
+
+    if (process_tree_is_in_job(*process, getpid())) {
+        keeper_prepare_signal(delivery->job, process->id.pid, delivery->signal, false);
+        process_signal(process->id, delivery->signal);
+    }
+    return true;
+}
+
 static void signal_descendants(const struct keeper_job *job, int number)
 {
-    DIR *all = opendir("/proc");
-    pid_t self = getpid();
-
-    if (!all)
-        return;
-    for (const struct dirent *entry; (entry = readdir(all));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct process process;
-
-        if (pid <= 0 || pid == self || process_read(pid, &process) < 0 ||
-            !process_tree_is_in_job(process, self))
-            continue;
-        keeper_prepare_signal(job, pid, number, false);
-        kill(pid, number);
-    }
-    closedir(all);
+    process_scan(signal_if_in_job, &(struct delivery){job, number});
 }
 
 /* It ends with its process. */

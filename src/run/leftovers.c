@@ -1,8 +1,6 @@
 #include "run/leftovers.h"
 
-#include <dirent.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,54 +27,37 @@ static bool reap(void)
     return reaped == 0;
 }
 
-/* No child can go before it is reaped, so none is missed, unless /proc hides it. */
-static bool children_stand_apart(void)
+static bool check_child(const struct process *process, void *context)
 {
-    DIR *all = opendir("/proc");
-    pid_t self = getpid();
-    bool apart = false;
+    bool *all_separate = context;
 
-    if (!all)
-        return false;
-    for (const struct dirent *entry; (entry = readdir(all));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct process process;
-
-        if (pid <= 0 || process_read(pid, &process) < 0 || process.parent != self)
-            continue;
-        apart = process_tree_is_separate(&process);
-        if (!apart)
-            break;
-    }
-    closedir(all);
-    return apart;
+    if (process->parent != getpid())
+        return true;
+    *all_separate = process_tree_is_separate(process);
+    return *all_separate;
 }
 
+/* A child stays in /proc until it is reaped, so the scan misses only those that /proc hides. */
 bool leftovers_exist(void)
 {
-    return reap() && !children_stand_apart();
+    bool all_separate = false;
+
+    if (!reap())
+        return false;
+    process_scan(check_child, &all_separate);
+    return !all_separate;
 }
 
-static struct search search_descendants(void)
+static bool look_for_gpu_user(const struct process *process, void *context)
 {
-    struct search search = {0};
-    DIR *all = opendir("/proc");
-    pid_t self = getpid();
+    struct search *search = context;
 
-    if (!all)
-        return search;
-    for (const struct dirent *entry; !search.gpu_user.pid && (entry = readdir(all));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct process process;
-
-        if (pid <= 0 || process_read(pid, &process) < 0 || !process_tree_is_in_job(process, self))
-            continue;
-        search.activity += process.cpu_ticks + (uint64_t)pid;
-        if (process_has_loaded_driver(pid))
-            search.gpu_user = process.id;
-    }
-    closedir(all);
-    return search;
+    if (!process_tree_is_in_job(*process, getpid()))
+        return true;
+    search->activity += process->cpu_ticks + (uint64_t)process->id.pid;
+    if (process_has_loaded_driver(process->id.pid))
+        search->gpu_user = process->id;
+    return !search->gpu_user.pid;
 }
 
 /* Returns whether any children are left. */
@@ -97,8 +78,9 @@ void leftovers_await(void (*meanwhile)(void *context), void *context)
     uint64_t activity = 0;
 
     while (leftovers_exist()) {
-        struct search search = search_descendants();
+        struct search search = {0};
 
+        process_scan(look_for_gpu_user, &search);
         if (search.gpu_user.pid) {
             /* It may be a grandchild, whose end sends no signal here. */
             while (process_is_running(search.gpu_user) && doze(LOOK_AGAIN_MS))
