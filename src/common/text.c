@@ -52,6 +52,18 @@ void text_append_quoted(char *to, size_t size, const char *word)
     text_append(to, size, "%s'", word);
 }
 
+char *text_put_number(char *to, int64_t number, int width)
+{
+    char digits[TEXT_DIGITS_MAX];
+    int count = 0;
+
+    for (uint64_t rest = (uint64_t)number; rest || count < width; rest /= 10)
+        digits[count++] = (char)('0' + rest % 10);
+    while (count)
+        *to++ = digits[--count];
+    return to;
+}
+
 bool text_next_item(const char **list, char *item, size_t size)
 {
     if (!*list)

@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+#define TEXT_DIGITS_MAX 19 /* of an int64_t */
 
 /* These cut short what does not fit. */
 void text_copy(char *to, size_t size, const char *from);
@@ -13,6 +16,10 @@ void text_append(char *to, size_t size, const char *format, ...)
 void text_append_item(char *list, size_t size, const char *item);
 /* Appends a word as it would be typed at a shell. */
 void text_append_quoted(char *to, size_t size, const char *word);
+
+/* Writes a number that is not negative, padded with zeros to `width` digits and with no NUL, and
+ * returns the end. A report can hold thirty million numbers, too many for sprintf(). */
+char *text_put_number(char *to, int64_t number, int width);
 
 /* Copies the next item of a comma-separated list, without its spaces, and moves *list past it.
  * Returns false at the end, where *list is NULL. An empty list has one empty item. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "store/digits.h"
+#include "common/text.h"
 
 /* No real figure is near this, which keeps a wrong one from overflowing. */
 #define NUMBER_MAX (INT64_MAX / 2)
@@ -43,7 +43,7 @@ static char *put_text(char *to, const char *text)
 static char *make_room(GString *page, const struct row *row)
 {
     size_t length = page->len;
-    size_t most = (size_t)ROW_NUMBERS * (DIGITS_MAX + 1) + ROW_TEXTS;
+    size_t most = (size_t)ROW_NUMBERS * (TEXT_DIGITS_MAX + 1) + ROW_TEXTS;
 
     for (int i = 0; i < ROW_TEXTS; i++)
         most += row->texts[i] ? 2 * strlen(row->texts[i]) : 0;
@@ -56,7 +56,7 @@ void row_write(GString *page, const struct row *row)
 
     for (int i = 0; i < ROW_NUMBERS; i++) {
         if (row->numbers[i] >= 0)
-            end = digits_put(end, row->numbers[i]);
+            end = text_put_number(end, row->numbers[i], 1);
         *end++ = '\t';
     }
     for (int i = 0; i < ROW_TEXTS; i++) {

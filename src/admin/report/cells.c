@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "common/text.h"
-#include "store/digits.h"
 
 #define DAY_MS 86400000
 #define YEAR_10000_MS INT64_C(253402300800000)
@@ -17,12 +16,12 @@ static char *put_missing(const struct cells *cells, char *to)
 
 char *cells_number(const struct cells *cells, char *to, int64_t number)
 {
-    return number < 0 ? put_missing(cells, to) : digits_put(to, number);
+    return number < 0 ? put_missing(cells, to) : text_put_number(to, number, 1);
 }
 
 static char *put_fraction(char *to, unsigned thousandths)
 {
-    char *end = digits_four(to, thousandths);
+    char *end = text_put_number(to, thousandths, 4);
 
     *to = '.';
     return end;
@@ -32,7 +31,7 @@ char *cells_thousandths(const struct cells *cells, char *to, int64_t thousandths
 {
     if (thousandths < 0)
         return put_missing(cells, to);
-    to = digits_put(to, thousandths / 1000);
+    to = text_put_number(to, thousandths / 1000, 1);
     if (thousandths % 1000 == 0)
         return to;
     to = put_fraction(to, (unsigned)(thousandths % 1000));
@@ -52,9 +51,9 @@ static void set_date(struct cells *cells, int64_t day)
 
 static char *put_time_of_day(char *to, unsigned ms)
 {
-    to = cells_raw(digits_pair(to, ms / 3600000), ":");
-    to = cells_raw(digits_pair(to, ms / 60000 % 60), ":");
-    return cells_raw(put_fraction(digits_pair(to, ms / 1000 % 60), ms % 1000), "Z");
+    to = cells_raw(text_put_number(to, ms / 3600000, 2), ":");
+    to = cells_raw(text_put_number(to, ms / 60000 % 60, 2), ":");
+    return cells_raw(put_fraction(text_put_number(to, ms / 1000 % 60, 2), ms % 1000), "Z");
 }
 
 static char *put_quote(char *to, bool wanted)

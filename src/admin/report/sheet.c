@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 
 #include "admin/contact.h"
-#include "store/digits.h"
+#include "common/text.h"
 #include "store/entry.h"
 
 const char *const grouping_names[] = {"user", "job", "gpu", NULL};
@@ -37,7 +37,7 @@ const char *sheet_user(struct sheet *sheet, const struct row *row)
 const json_t *sheet_next_gpu(const struct sheet *sheet, const char **keys)
 {
     size_t length = strcspn(*keys, ",");
-    char key[DIGITS_MAX + 1] = "";
+    char key[TEXT_DIGITS_MAX + 1] = "";
 
     memcpy(key, *keys, MIN(length, sizeof key - 1));
     *keys += length + ((*keys)[length] == ',');
