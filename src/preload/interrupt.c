@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "preload/bell.h"
+#include "preload/wakeup.h"
 
 static atomic_bool interactive;
 static atomic_bool has_come;
@@ -35,7 +35,7 @@ static void overhear(int number, siginfo_t *info, void *context)
     else
         programs.sa_handler(number);
     has_come = true;
-    bell_ring();
+    wakeup_signal();
     errno = kept;
 }
 

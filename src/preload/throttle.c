@@ -1,8 +1,8 @@
 #include "preload/throttle.h"
 
 #include "common/clock.h"
-#include "preload/bell.h"
 #include "preload/locked.h"
+#include "preload/wakeup.h"
 
 _Atomic int64_t throttle_allowance = THROTTLE_OPEN;
 
@@ -16,7 +16,7 @@ void throttle_wait(void)
     LOCKED(lock);
     callers++;
     while (throttle_allowance-- <= 0) {
-        bell_ring();
+        wakeup_signal();
         pthread_cond_wait(&refilled, &lock);
     }
     callers--;

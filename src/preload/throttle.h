@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "preload/regime.h"
+#include "preload/features.h"
 
 #define THROTTLE_OPEN (INT64_C(1) << 62)
 
@@ -14,7 +14,7 @@ void throttle_wait(void);
 
 static inline void throttle_pass(void)
 {
-    if (regime.paced && throttle_allowance-- <= 0)
+    if (features.paced && throttle_allowance-- <= 0)
         throttle_wait();
 }
 

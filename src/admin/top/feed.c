@@ -17,7 +17,7 @@
 struct feed {
     struct endpoint endpoint;
     struct link link;
-    int bell;
+    int wakeup_fd;
 
     GMutex lock; /* for the rest */
     struct news news;
@@ -48,7 +48,7 @@ static void publish(struct feed *feed, const struct news *news)
     feed->news = *news;
     feed->asked_at = 0;
     g_mutex_unlock(&feed->lock);
-    eventfd_write(feed->bell, 1);
+    eventfd_write(feed->wakeup_fd, 1);
 }
 
 /* With thousands of jobs a status is work for the broker, so a slow one earns it a longer rest. */
@@ -76,17 +76,17 @@ static void *run(void *data)
 
 struct feed *feed_start(const struct endpoint *endpoint, struct link link, struct problem *problem)
 {
-    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     sigset_t all;
     sigset_t before;
 
-    if (bell < 0) {
+    if (wakeup_fd < 0) {
         problem_format(problem, "cannot make an eventfd: %s", strerror(errno));
         return NULL;
     }
 
     struct feed *feed = g_new(struct feed, 1);
-    *feed = (struct feed){.endpoint = *endpoint, .link = link, .bell = bell};
+    *feed = (struct feed){.endpoint = *endpoint, .link = link, .wakeup_fd = wakeup_fd};
     g_mutex_init(&feed->lock);
 
     /* ncurses' handlers must interrupt the thread that draws. */
@@ -99,14 +99,14 @@ struct feed *feed_start(const struct endpoint *endpoint, struct link link, struc
 
 int feed_fd(const struct feed *feed)
 {
-    return feed->bell;
+    return feed->wakeup_fd;
 }
 
 struct news feed_take(struct feed *feed)
 {
-    eventfd_t rings;
+    eventfd_t count;
 
-    eventfd_read(feed->bell, &rings);
+    eventfd_read(feed->wakeup_fd, &count);
     g_mutex_lock(&feed->lock);
     struct news news = feed->news;
     int64_t silence = feed->asked_at ? clock_ms() - feed->asked_at : 0;

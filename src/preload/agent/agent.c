@@ -7,17 +7,17 @@
 #include "preload/agent/pacer.h"
 #include "preload/agent/sizer.h"
 #include "preload/agent/swapper.h"
-#include "preload/bell.h"
-#include "preload/door.h"
+#include "preload/features.h"
 #include "preload/locked.h"
 #include "preload/memory/account.h"
-#include "preload/regime.h"
+#include "preload/residency.h"
 #include "preload/thread.h"
+#include "preload/wakeup.h"
 
 #define JOIN_AGAIN_NS INT64_C(2000000000)
 
 static struct session session = {.link.fd = -1};
-static int bell;
+static int wakeup_fd;
 
 static void take_messages(void)
 {
@@ -33,14 +33,14 @@ static void take_messages(void)
             pacer_obey(&message);
         else if (message.type == WIRE_CAP)
             sizer_obey(&message);
-        else if (regime.swaps)
+        else if (features.swaps)
             swapper_obey(&session, &message);
     }
 }
 
 static void sleep_until(int64_t deadline_ns)
 {
-    struct pollfd ready[] = {{bell, POLLIN, 0}, {session.link.fd, POLLIN, 0}};
+    struct pollfd ready[] = {{wakeup_fd, POLLIN, 0}, {session.link.fd, POLLIN, 0}};
     int64_t left = deadline_ns - clock_ns();
     struct timespec timeout = {0};
 
@@ -48,7 +48,7 @@ static void sleep_until(int64_t deadline_ns)
         timeout = (struct timespec){left / 1000000000, left % 1000000000};
     ppoll(ready, 2, deadline_ns == CLOCK_NEVER ? NULL : &timeout, NULL);
     if (ready[0].revents)
-        bell_silence();
+        wakeup_clear();
 }
 
 static int64_t earlier(int64_t a, int64_t b)
@@ -71,7 +71,7 @@ static int64_t next_look(void)
         return CLOCK_NEVER;
     if (session.away)
         return session_due(&session) * 1000000;
-    return regime.swaps ? CLOCK_NEVER : clock_ns() + JOIN_AGAIN_NS;
+    return features.swaps ? CLOCK_NEVER : clock_ns() + JOIN_AGAIN_NS;
 }
 
 static void *run(void *unused)
@@ -85,11 +85,11 @@ static void *run(void *unused)
         take_messages();
 
         int64_t due = pacer_step(&session);
-        if (regime.swaps)
+        if (features.swaps)
             due = earlier(due, swapper_step(&session));
         else if (session.link.fd < 0 && !session.away)
             join();
-        if (regime.terms.automatic)
+        if (features.terms.automatic)
             due = earlier(due, sizer_step(&session));
         sleep_until(earlier(due, next_look()));
     }
@@ -112,16 +112,16 @@ static CUresult launch(CUdevice device)
 {
     pthread_t thread;
 
-    bell = bell_open();
-    if (regime.swaps)
+    wakeup_fd = wakeup_open();
+    if (features.swaps)
         swapper_begin(device);
     else
         join();
     pthread_atfork(NULL, NULL, disown);
-    if (bell < 0 || thread_start(&thread, run) < 0) {
+    if (wakeup_fd < 0 || thread_start(&thread, run) < 0) {
         text_say(
             "cannot start a thread to share the GPU with; raise the limits on threads and files");
-        door_refuse(CUDA_ERROR_OPERATING_SYSTEM);
+        residency_refuse(CUDA_ERROR_OPERATING_SYSTEM);
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
     pthread_detach(thread);
@@ -134,7 +134,7 @@ CUresult agent_start(CUdevice device)
     static CUresult result;
     static bool started;
 
-    if (!regime.swaps && !regime.paced)
+    if (!features.swaps && !features.paced)
         return CUDA_SUCCESS;
 
     LOCKED(lock);

@@ -16,7 +16,7 @@
 #define BACKLOG_NS (10 * US) /* with less work than this in the queue, the CPU sets the pace */
 
 static struct {
-    enum wire_pace order;
+    enum wire_pace command;
     int64_t batch_ns;
     enum wire_work work; /* as the broker was last told */
 
@@ -36,19 +36,19 @@ static struct {
 } pacer = {.size = 1};
 
 /* The broker takes a process that is let go, or is newly paced, to be working until it says not. */
-void pacer_obey(const struct wire_message *order)
+void pacer_obey(const struct wire_message *command)
 {
-    if (pacer.order == WIRE_FREE) {
+    if (pacer.command == WIRE_FREE) {
         /* What was launched freely makes a batch of unknown size. */
         throttle_set(0);
         pacer.granted = 0;
         pacer.drain_from = clock_ns();
         contexts_place_fence();
     }
-    if (pacer.order == WIRE_FREE || (pacer.work == WIRE_HELD && order->pace != WIRE_HOLD))
+    if (pacer.command == WIRE_FREE || (pacer.work == WIRE_HELD && command->pace != WIRE_HOLD))
         pacer.work = WIRE_WORKING;
-    pacer.order = (enum wire_pace)order->pace;
-    pacer.batch_ns = (int64_t)order->span * MS;
+    pacer.command = (enum wire_pace)command->pace;
+    pacer.batch_ns = (int64_t)command->span * MS;
     if (pacer.measured)
         pacer.samples = pacer.backlogs = 0;
     pacer.measured = false;
@@ -60,7 +60,7 @@ static bool place_fence(void)
 {
     int64_t began = clock_ns();
     bool placed = contexts_place_fence();
-    int64_t missed = pacer.order == WIRE_MEASURE ? (clock_ns() - began) / SAMPLE_EVERY_NS : 0;
+    int64_t missed = pacer.command == WIRE_MEASURE ? (clock_ns() - began) / SAMPLE_EVERY_NS : 0;
 
     pacer.samples += missed;
     pacer.backlogs += missed;
@@ -135,7 +135,7 @@ static int64_t drain(int64_t now)
     }
     pacer.stuck = !done;
     size_next_batch(now);
-    if (done && (!pacer.bare_fence_ns || pacer.order == WIRE_MEASURE))
+    if (done && (!pacer.bare_fence_ns || pacer.command == WIRE_MEASURE))
         calibrate();
     pacer.granted = pacer.drain_from = 0;
     pacer.active_at = now;
@@ -163,7 +163,7 @@ static int64_t watch_batch(int64_t now)
 {
     int64_t left = throttle_allowance;
 
-    if (pacer.order == WIRE_HOLD || throttle_has_callers() ||
+    if (pacer.command == WIRE_HOLD || throttle_has_callers() ||
         now - pacer.began_at > 2 * pacer.batch_ns)
         return 0;
     if (left != pacer.left_seen)
@@ -176,7 +176,7 @@ static int64_t between_batches(struct session *session, int64_t now)
 {
     bool calls = throttle_has_callers();
 
-    if (calls && pacer.order != WIRE_HOLD) {
+    if (calls && pacer.command != WIRE_HOLD) {
         report(session, WIRE_WORKING, 0);
         open_batch(now);
         return now;
@@ -185,7 +185,7 @@ static int64_t between_batches(struct session *session, int64_t now)
         report(session, WIRE_RESTING, 0);
         return CLOCK_NEVER;
     }
-    if (pacer.order == WIRE_HOLD)
+    if (pacer.command == WIRE_HOLD)
         report(session, WIRE_HELD, 0);
     return calls ? CLOCK_NEVER : pacer.active_at + REST_NS / 2;
 }
@@ -203,7 +203,7 @@ static int64_t advance(struct session *session, int64_t now)
 
 void pacer_reset(void)
 {
-    pacer.order = WIRE_FREE;
+    pacer.command = WIRE_FREE;
     pacer.work = WIRE_RESTING;
 }
 
@@ -212,15 +212,15 @@ int64_t pacer_step(struct session *session)
     static int64_t sample_due;
     int64_t now = clock_ns();
 
-    if (pacer.order == WIRE_FREE || session->link.fd < 0) {
+    if (pacer.command == WIRE_FREE || session->link.fd < 0) {
         if (throttle_allowance < THROTTLE_OPEN / 2)
             throttle_set(THROTTLE_OPEN);
-        pacer.order = WIRE_FREE;
+        pacer.command = WIRE_FREE;
         return CLOCK_NEVER;
     }
 
     int64_t due = advance(session, now);
-    if (pacer.order != WIRE_MEASURE || pacer.measured || pacer.work != WIRE_WORKING)
+    if (pacer.command != WIRE_MEASURE || pacer.measured || pacer.work != WIRE_WORKING)
         return due;
     if (now >= sample_due) {
         sample(session);

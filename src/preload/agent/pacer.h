@@ -7,7 +7,7 @@
 
 #include "client/session.h"
 
-void pacer_obey(const struct wire_message *order);
+void pacer_obey(const struct wire_message *command);
 
 /* Does what is due, and returns when more will be, by clock_ns(). */
 int64_t pacer_step(struct session *session);

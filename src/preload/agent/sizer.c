@@ -3,7 +3,7 @@
 #include "common/clock.h"
 #include "preload/locked.h"
 #include "preload/memory/account.h"
-#include "preload/memory/ceiling.h"
+#include "preload/memory/auto_limit.h"
 
 #define REPORT_EVERY_NS INT64_C(2000000000)
 
@@ -17,7 +17,7 @@ void sizer_report_soon(void)
 void sizer_obey(const struct wire_message *cap)
 {
     LOCKED(account_lock);
-    ceiling.cap = cap->memory;
+    auto_limit.cap = cap->memory;
     sizer_report_soon();
 }
 
@@ -26,7 +26,8 @@ static struct wire_message measure(void)
 {
     LOCKED(account_lock);
     account_note_peak();
-    return (struct wire_message){.type = WIRE_PEAK, .memory = ceiling.peak, .fixed = ceiling.cap};
+    return (struct wire_message){
+        .type = WIRE_PEAK, .memory = auto_limit.peak, .fixed = auto_limit.cap};
 }
 
 int64_t sizer_step(struct session *session)

@@ -7,12 +7,12 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "gpu/driver.h"
-#include "preload/agent/parking.h"
-#include "preload/bell.h"
+#include "preload/agent/transfer.h"
 #include "preload/contexts.h"
-#include "preload/door.h"
 #include "preload/interrupt.h"
+#include "preload/residency.h"
 #include "preload/throttle.h"
+#include "preload/wakeup.h"
 
 #define RECONNECT_MS 500
 #define REPORT_MS 1000   /* between usages, while somebody wants the room */
@@ -55,20 +55,20 @@ void swapper_begin(CUdevice device)
 
     REAL(cuDeviceGetUuid_v2)(&uuid, device);
     driver_format_uuid(&uuid, swapper.uuid);
-    parking_begin(device);
-    door_shut();
-    door.left_at = 0; /* a runtime loads its libraries before it makes a context */
+    transfer_begin(device);
+    residency_close();
+    residency.left_at = 0; /* a runtime loads its libraries before it makes a context */
 }
 
 void swapper_stay(enum wire_obstacle why)
 {
-    if (regime.swaps && atomic_exchange(&obstacle, why) != why)
-        bell_ring();
+    if (features.swaps && atomic_exchange(&obstacle, why) != why)
+        wakeup_signal();
 }
 
 static void send_usage(struct session *session, bool declined)
 {
-    struct wire_message usage = parking_usage();
+    struct wire_message usage = transfer_usage();
     struct problem ignored;
 
     swapper.said_obstacle = obstacle;
@@ -86,7 +86,7 @@ static bool has_joined(const struct session *session)
 /* The process's memory must not be lost for want of a broker, so that is waited for. */
 static int ask(struct session *session, struct problem *problem)
 {
-    struct session_request request = {.demand = regime.terms.demand, .visible = swapper.uuid};
+    struct session_request request = {.demand = features.terms.demand, .visible = swapper.uuid};
 
     if (!has_joined(session) && session_join(session, SESSION_AGENT, problem) < 0)
         return -1;
@@ -95,7 +95,7 @@ static int ask(struct session *session, struct problem *problem)
 
 static void announce(const char *prefix, const char *words)
 {
-    if (!swapper.announced && !regime.terms.quiet)
+    if (!swapper.announced && !features.terms.quiet)
         text_say("%s%s", prefix, words);
     swapper.announced = true;
 }
@@ -103,8 +103,8 @@ static void announce(const char *prefix, const char *words)
 static void arrive(void)
 {
     interrupt_restore(&swapper.interrupt);
-    if (parking_restore() != CUDA_SUCCESS) {
-        door_refuse(CUDA_ERROR_UNKNOWN);
+    if (transfer_in() != CUDA_SUCCESS) {
+        residency_refuse(CUDA_ERROR_UNKNOWN);
         swapper.state = REFUSED;
         return;
     }
@@ -114,13 +114,13 @@ static void arrive(void)
     swapper.said_idle = false;
     swapper.idle_ms = swapper.fenced_for = swapper.usage_due = 0;
     swapper.busy_until = clock_ms();
-    door_open();
+    residency_open();
 }
 
 /* Only the first wait is the one that --max-wait limits. Returns when to look again. */
 static int64_t go_on_waiting(const struct session *session)
 {
-    int64_t limit = regime.terms.max_wait_ms;
+    int64_t limit = features.terms.max_wait_ms;
     int64_t waited = clock_ms() - swapper.asked_at;
     int64_t patience = interrupt_is_interactive() ? CELL_PATIENCE_MS : PATIENCE_MS;
 
@@ -147,7 +147,7 @@ static int64_t stop_asking(struct session *session)
     struct problem ignored;
 
     interrupt_restore(&swapper.interrupt);
-    door_turn_away();
+    residency_turn_away();
     session_release(session, &ignored);
     swapper.state = AWAY;
     return 0;
@@ -182,7 +182,7 @@ static int64_t step_asking(struct session *session)
         return go_on_waiting(session);
     text_say("the program gets no GPU: %s", session->words.text);
     interrupt_restore(&swapper.interrupt);
-    door_refuse(CUDA_ERROR_DEVICE_UNAVAILABLE);
+    residency_refuse(CUDA_ERROR_DEVICE_UNAVAILABLE);
     swapper.state = REFUSED;
     return CLOCK_NEVER;
 }
@@ -191,7 +191,7 @@ static int64_t step_away(struct session *session)
 {
     struct problem ignored;
 
-    if (!door_has_callers())
+    if (!residency_has_callers())
         return CLOCK_NEVER;
     swapper.state = ASKING;
     swapper.asked_at = clock_ms();
@@ -205,9 +205,9 @@ static int64_t step_away(struct session *session)
 static int64_t last_call(void)
 {
     int64_t at_throttle = throttle_quiet_since();
-    int64_t at_door = door_quiet_since();
+    int64_t at_residency_lock = residency_quiet_since();
 
-    return at_throttle > at_door ? at_throttle : at_door;
+    return at_throttle > at_residency_lock ? at_throttle : at_residency_lock;
 }
 
 /* Returns 0 if the process has been idle for long enough, and otherwise when to look again. A fence
@@ -244,7 +244,7 @@ static int64_t step_here(struct session *session)
     if (session->away)
         return CLOCK_NEVER;
     /* The first usage tells the size of the context, so it waits for the call that makes that. */
-    if (!door.left_at)
+    if (!residency.left_at)
         return clock_ms() + LOOK_MS;
 
     int64_t due = swapper.idle_ms && !obstacle ? await_idleness() : CLOCK_NEVER;
@@ -269,18 +269,18 @@ int64_t swapper_step(struct session *session)
     return due == CLOCK_NEVER ? due : due * 1000000;
 }
 
-static CUresult try_to_park(const struct wire_message *order)
+static CUresult try_to_swap_out(const struct wire_message *command)
 {
-    if (order->idle && last_call() != swapper.fenced_for)
+    if (command->idle && last_call() != swapper.fenced_for)
         return CUDA_ERROR_NOT_READY;
-    door_shut();
-    TRY(parking_drain());
-    return obstacle ? CUDA_ERROR_NOT_READY : parking_park(order);
+    residency_close();
+    TRY(transfer_drain());
+    return obstacle ? CUDA_ERROR_NOT_READY : transfer_out(command);
 }
 
-static void park(struct session *session, const struct wire_message *order)
+static void swap_out(struct session *session, const struct wire_message *command)
 {
-    CUresult result = try_to_park(order);
+    CUresult result = try_to_swap_out(command);
     struct problem ignored;
 
     swapper.said_idle = false;
@@ -292,7 +292,7 @@ static void park(struct session *session, const struct wire_message *order)
     }
     if (result != CUDA_ERROR_NOT_READY)
         obstacle = WIRE_FAILED;
-    door_open();
+    residency_open();
     send_usage(session, true);
 }
 
@@ -315,7 +315,7 @@ void swapper_obey(struct session *session, const struct wire_message *message)
     if (swapper.state != HERE)
         return;
     if (message->type == WIRE_SWAP_OUT) {
-        park(session, message);
+        swap_out(session, message);
     } else if (message->type == WIRE_WANTED) {
         if (!swapper.idle_ms)
             swapper.usage_due = 0;

@@ -4,11 +4,11 @@
 #include "common/text.h"
 #include "gpu/assumptions.h"
 #include "gpu/driver.h"
+#include "preload/features.h"
+#include "preload/memory/auto_limit.h"
 #include "preload/memory/caches.h"
-#include "preload/memory/ceiling.h"
 #include "preload/memory/ledger.h"
 #include "preload/memory/meter.h"
-#include "preload/regime.h"
 
 #define FRESH_MS 250                 /* launches can load code and grow the stack at any time */
 #define ROUNDING (UINT64_C(2) << 20) /* the most that the driver adds to an allocation */
@@ -56,7 +56,7 @@ bool account_open(CUdevice device)
         return false;
     driver_format_uuid(&uuid, account->uuid);
     account->card = card;
-    account->cap = terms_cap(&regime.terms, card);
+    account->cap = terms_cap(&features.terms, card);
     return true;
 }
 
@@ -73,18 +73,19 @@ static uint64_t fixed_part(const struct account *account)
 
 static uint64_t cap_of(const struct account *account)
 {
-    return regime.terms.automatic && ceiling.cap < account->cap ? ceiling.cap : account->cap;
+    return features.terms.automatic && auto_limit.cap < account->cap ? auto_limit.cap
+                                                                     : account->cap;
 }
 
 static void note_total(uint64_t total)
 {
-    if (total > ceiling.peak)
-        ceiling.peak = total;
+    if (total > auto_limit.peak)
+        auto_limit.peak = total;
 }
 
 static void post_with(const struct account *account, uint64_t more)
 {
-    if (regime.capped)
+    if (features.capped)
         ledger_post(account->uuid, fixed_part(account) + account->charged[CHARGE_MOVABLE] + more);
 }
 
@@ -159,7 +160,7 @@ static CUresult make_sure_of_room(CUdevice device, uint64_t bytes)
 {
     const struct account *account = &accounts[device];
 
-    if (!regime.capped)
+    if (!features.capped)
         return CUDA_SUCCESS;
     if (bytes > account->cap)
         return refuse(account, bytes);
@@ -167,8 +168,8 @@ static CUresult make_sure_of_room(CUdevice device, uint64_t bytes)
         is_within_cap(account, bytes + account->drift))
         return CUDA_SUCCESS;
     measure(device);
-    if (regime.terms.automatic && !is_within_cap(account, bytes))
-        ceiling_raise(ledger_total(account->uuid) + bytes);
+    if (features.terms.automatic && !is_within_cap(account, bytes))
+        auto_limit_raise(ledger_total(account->uuid) + bytes);
     if (!is_within_cap(account, bytes) && account->cached) {
         caches_trim(device);
         measure(device);
@@ -235,7 +236,7 @@ CUresult account_settle(CUdevice device, uint64_t advance)
 /* A synchronisation must not wait for the lock, which is held for as long as a swap takes. */
 void account_review_caches(void)
 {
-    if (!regime.capped || !has_had_caches || pthread_mutex_trylock(&account_lock) != 0)
+    if (!features.capped || !has_had_caches || pthread_mutex_trylock(&account_lock) != 0)
         return;
     for (CUdevice device = 0; device < GPU_MAX; device++) {
         if (accounts[device].cached) {

@@ -147,7 +147,7 @@ static CUresult copy_out(void)
     size_t size = 0;
 
     LIST_FOREACH (chunk, &chunks, link) {
-        chunk->parked_at = size;
+        chunk->swapped_out_at = size;
         size += chunk->size;
     }
     if (!is_within_limits(size))
@@ -156,12 +156,13 @@ static CUresult copy_out(void)
     claim_host_copy(size);
     LIST_FOREACH (chunk, &chunks, link) {
         TRY(REAL(cuCtxSetCurrent)(chunk->context));
-        TRY(REAL(cuMemcpyDtoH_v2)(host_copy.bytes + chunk->parked_at, chunk->start, chunk->size));
+        TRY(REAL(cuMemcpyDtoH_v2)(host_copy.bytes + chunk->swapped_out_at, chunk->start,
+                                  chunk->size));
     }
     return CUDA_SUCCESS;
 }
 
-CUresult chunks_park(void)
+CUresult chunks_swap_out(void)
 {
     CUresult result = copy_out();
     struct chunk *chunk;
@@ -187,7 +188,8 @@ CUresult chunks_restore(void)
     }
     LIST_FOREACH (chunk, &chunks, link) {
         TRY(REAL(cuCtxSetCurrent)(chunk->context));
-        TRY(REAL(cuMemcpyHtoD_v2)(chunk->start, host_copy.bytes + chunk->parked_at, chunk->size));
+        TRY(REAL(cuMemcpyHtoD_v2)(chunk->start, host_copy.bytes + chunk->swapped_out_at,
+                                  chunk->size));
         /* A copy from pageable memory may return before it has arrived. */
         TRY(REAL(cuStreamSynchronize)(CU_STREAM_LEGACY));
     }

@@ -13,7 +13,7 @@ struct chunk {
     CUdevice device;
     CUcontext context;
     bool mapped;
-    size_t parked_at; /* in the host's copy */
+    size_t swapped_out_at; /* in the host's copy */
     LIST_ENTRY(chunk) link;
 
     struct slab *slab; /* the heap's */
@@ -27,7 +27,7 @@ CUresult chunks_new(size_t size, struct chunk **chunk);
 void chunks_free(struct chunk *chunk);
 
 /* Moves every chunk to the host, or none. No work may be in flight. */
-CUresult chunks_park(void);
+CUresult chunks_swap_out(void);
 
 /* Moves them back. After a failure, such as for lack of memory, it can be called again. */
 CUresult chunks_restore(void);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "preload/contexts.h"
+#include "preload/features.h"
 #include "preload/locked.h"
 #include "preload/memory/chunks.h"
-#include "preload/regime.h"
 
 struct slab {
     struct chunk *chunk;
@@ -38,7 +38,7 @@ bool heap_is_in_use(void)
 {
     size_t granularity;
 
-    return regime.swaps && current_granularity(&granularity) == CUDA_SUCCESS;
+    return features.swaps && current_granularity(&granularity) == CUDA_SUCCESS;
 }
 
 /* First fit. Returns the unit at which the run begins, or slab->units. */
@@ -171,7 +171,7 @@ CUresult heap_allocate(CUdeviceptr *pointer, size_t size)
 
 bool heap_find(CUdeviceptr address, struct block *block)
 {
-    if (!regime.swaps)
+    if (!features.swaps)
         return false;
 
     LOCKED(account_lock);

@@ -58,7 +58,7 @@ static CUresult keep(struct block *block, uint64_t handle, CUresult (*destroy)(u
 /* The body of a wrapper that puts an array in *pHandle. */
 #define CREATE(symbol, shape, destroy)                                         \
     struct block block;                                                        \
-    THROUGH_DOOR();                                                            \
+    KEEP_RESIDENT();                                                           \
     LOCKED(account_lock);                                                      \
     TRY(allocations_begin(&block, CHARGE_FIXED, least_size(shape)));           \
     CUresult result = FORWARD(symbol);                                         \
@@ -68,7 +68,7 @@ static CUresult keep(struct block *block, uint64_t handle, CUresult (*destroy)(u
 WRAPPER(cuArrayCreate_v2)
 {
     TRY(claims_make_here(CLAIM_RESOURCE));
-    if (!regime.counted || !pAllocateArray)
+    if (!features.counted || !pAllocateArray)
         return FORWARD(cuArrayCreate_v2);
 
     CUDA_ARRAY3D_DESCRIPTOR shape = {
@@ -83,7 +83,7 @@ WRAPPER(cuArrayCreate_v2)
 WRAPPER(cuArray3DCreate_v2)
 {
     TRY(claims_make_here(CLAIM_RESOURCE));
-    if (!regime.counted || !pAllocateArray)
+    if (!features.counted || !pAllocateArray)
         return FORWARD(cuArray3DCreate_v2);
     CREATE(cuArray3DCreate_v2, pAllocateArray, destroy_array);
 }
@@ -91,19 +91,19 @@ WRAPPER(cuArray3DCreate_v2)
 WRAPPER(cuMipmappedArrayCreate)
 {
     TRY(claims_make_here(CLAIM_RESOURCE));
-    if (!regime.counted || !pMipmappedArrayDesc)
+    if (!features.counted || !pMipmappedArrayDesc)
         return FORWARD(cuMipmappedArrayCreate);
     CREATE(cuMipmappedArrayCreate, pMipmappedArrayDesc, destroy_mipmap);
 }
 
 WRAPPER(cuArrayDestroy)
 {
-    return regime.counted ? allocations_free((uintptr_t)hArray, destroy_array)
-                          : FORWARD(cuArrayDestroy);
+    return features.counted ? allocations_free((uintptr_t)hArray, destroy_array)
+                            : FORWARD(cuArrayDestroy);
 }
 
 WRAPPER(cuMipmappedArrayDestroy)
 {
-    return regime.counted ? allocations_free((uintptr_t)hMipmappedArray, destroy_mipmap)
-                          : FORWARD(cuMipmappedArrayDestroy);
+    return features.counted ? allocations_free((uintptr_t)hMipmappedArray, destroy_mipmap)
+                            : FORWARD(cuMipmappedArrayDestroy);
 }

@@ -6,9 +6,9 @@
     WRAPPER(symbol)                   \
     {                                 \
         TRY(claims_supply_context()); \
-        if (!regime.counted)          \
+        if (!features.counted)        \
             return FORWARD(symbol);   \
-        THROUGH_DOOR();               \
+        KEEP_RESIDENT();              \
         LOCKED(contexts_lock);        \
         TRY(FORWARD(symbol));         \
         contexts_captures++;          \
@@ -34,7 +34,7 @@ static CUresult note_end(CUstream stream, bool was_capturing, CUresult result)
     WRAPPER(symbol)                                              \
     {                                                            \
         CUstream stream = hStream ? hStream : (null_stream);     \
-        if (!regime.counted)                                     \
+        if (!features.counted)                                   \
             return FORWARD(symbol);                              \
         LOCKED(contexts_lock);                                   \
         bool was_capturing = stream_is_capturing(stream);        \

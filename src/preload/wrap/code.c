@@ -6,7 +6,7 @@ static CUresult verify_current(void)
 {
     CUdevice device;
 
-    if (!regime.counted || account_current(&device) != CUDA_SUCCESS)
+    if (!features.counted || account_current(&device) != CUDA_SUCCESS)
         return CUDA_SUCCESS;
 
     LOCKED(account_lock);
@@ -28,7 +28,7 @@ static CUresult keep_module(CUmodule module)
     WRAPPER(symbol)                        \
     {                                      \
         TRY(claims_make_here(CLAIM_CODE)); \
-        THROUGH_DOOR();                    \
+        KEEP_RESIDENT();                   \
         TRY(FORWARD(symbol));              \
         return keep_module(*module);       \
     }
@@ -43,9 +43,9 @@ WRAPPER(cuCtxSetLimit)
     size_t before;
 
     TRY(claims_make_here(CLAIM_REFERENCE));
-    if (!regime.counted || REAL(cuCtxGetLimit)(&before, limit) != CUDA_SUCCESS)
+    if (!features.counted || REAL(cuCtxGetLimit)(&before, limit) != CUDA_SUCCESS)
         return FORWARD(cuCtxSetLimit);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(FORWARD(cuCtxSetLimit));
 
     CUresult result = verify_current();

@@ -3,10 +3,10 @@
 
 #include "common/text.h"
 #include "preload/agent/swapper.h"
-#include "preload/bell.h"
 #include "preload/contexts.h"
 #include "preload/memory/allocations.h"
 #include "preload/memory/heap.h"
+#include "preload/wakeup.h"
 #include "preload/wrap/hooks.h"
 #include "preload/wrap/wrap.h"
 
@@ -16,7 +16,7 @@ static void decide(void)
 {
     text_speaker = "agarun";
     verdict = gate_decide();
-    regime_begin();
+    features_begin();
     if (hooks_were_bypassed())
         swapper_stay(WIRE_UNKNOWN_CALL);
 }
@@ -76,16 +76,16 @@ static CUresult enrol(struct context context, uint64_t card_used)
 /* The body of a wrapper that makes a context in *pctx on `dev`. */
 #define MAKE_CONTEXT(symbol, is_primary)                                                    \
     TRY(admit_to(&dev));                                                                    \
-    if (!regime.counted)                                                                    \
+    if (!features.counted)                                                                  \
         return FORWARD(symbol);                                                             \
-    THROUGH_DOOR();                                                                         \
+    KEEP_RESIDENT();                                                                        \
     LOCKED(contexts_lock);                                                                  \
     LOCKED(account_lock);                                                                   \
     if (!account_open(dev) || ((is_primary) && contexts_find_primary(dev)))                 \
         return FORWARD(symbol);                                                             \
     uint64_t card_used = account_card_used(dev);                                            \
     TRY(FORWARD(symbol));                                                                   \
-    bell_ring();                                                                            \
+    wakeup_signal();                                                                        \
     return enrol((struct context){.handle = *pctx, .device = dev, .primary = (is_primary)}, \
                  card_used)
 
@@ -120,7 +120,7 @@ static CUresult retain_primary(CUcontext *pctx, CUdevice dev)
 {
     if (has_primary_context(dev))
         TRY(claims_make(&dev, CLAIM_REFERENCE));
-    if (has_primary_context(dev) && (!regime.counted || is_enrolled(dev)))
+    if (has_primary_context(dev) && (!features.counted || is_enrolled(dev)))
         return FORWARD(cuDevicePrimaryCtxRetain);
     MAKE_CONTEXT(cuDevicePrimaryCtxRetain, true);
 }
@@ -136,9 +136,9 @@ WRAPPER(cuGreenCtxCreate)
     CUcontext primary;
 
     TRY(admit_to(&dev));
-    if (regime.counted)
+    if (features.counted)
         TRY(retain_primary(&primary, dev));
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(FORWARD(cuGreenCtxCreate));
     account_doubt();
     return CUDA_SUCCESS;
@@ -146,7 +146,7 @@ WRAPPER(cuGreenCtxCreate)
 
 static CUresult destroy(CUcontext handle, __typeof__(cuCtxDestroy_v2) *real)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return real(handle);
 
     LOCKED(contexts_lock);
@@ -172,7 +172,7 @@ WRAPPER(cuCtxDetach)
 {
     CUcontext current = ctx;
 
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuCtxDetach);
 
     LOCKED(contexts_lock);
@@ -187,7 +187,7 @@ WRAPPER(cuCtxDetach)
 /* Serves for a release and for a reset, after which the context may live on with nothing in it. */
 static CUresult let_go(CUdevice device, __typeof__(cuDevicePrimaryCtxRelease_v2) *real, bool resets)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return real(device);
 
     LOCKED(contexts_lock);

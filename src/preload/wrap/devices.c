@@ -65,7 +65,7 @@ WRAPPER(cuMemAdvise_v2)
     WRAPPER(symbol)                              \
     {                                            \
         dstDevice = claims_translate(dstDevice); \
-        THROUGH_DOOR();                          \
+        KEEP_RESIDENT();                         \
         return FORWARD(symbol);                  \
     }
 
@@ -73,7 +73,7 @@ WRAPPER(cuMemAdvise_v2)
     WRAPPER(symbol)                      \
     {                                    \
         location = translate(location);  \
-        THROUGH_DOOR();                  \
+        KEEP_RESIDENT();                 \
         return FORWARD(symbol);          \
     }
 
@@ -88,7 +88,7 @@ static void free_locations(CUmemLocation **locations)
 #define PREFETCH_BATCH(symbol, null_stream)                              \
     WRAPPER(symbol)                                                      \
     {                                                                    \
-        THROUGH_DOOR();                                                  \
+        KEEP_RESIDENT();                                                 \
         if (!claims_are_possible() || !prefetchLocs || !numPrefetchLocs) \
             return FORWARD(symbol);                                      \
         __attribute__((cleanup(free_locations))) CUmemLocation *copy =   \

@@ -68,7 +68,7 @@ static void tally_graph(CUgraph graph, struct tally *tally)
 /* Returns whether the graph was one that allocates. */
 static bool find_instance(CUgraphExec instance, bool forget)
 {
-    if (!regime.counted || !any_allocates)
+    if (!features.counted || !any_allocates)
         return false;
 
     LOCKED(account_lock);
@@ -105,9 +105,9 @@ static void note_instance(CUgraphExec instance, CUgraph graph)
     WRAPPER(symbol)                              \
     {                                            \
         TRY(claims_supply_context());            \
-        THROUGH_DOOR();                          \
+        KEEP_RESIDENT();                         \
         TRY(FORWARD(symbol));                    \
-        if (regime.counted)                      \
+        if (features.counted)                    \
             note_instance(*phGraphExec, hGraph); \
         return CUDA_SUCCESS;                     \
     }
@@ -162,7 +162,7 @@ static CUresult take_memory(struct block *block, CUstream stream, __typeof__(cuG
 static CUresult submit(CUgraphExec instance, CUstream stream, __typeof__(cuGraphLaunch) *real,
                        __typeof__(cuGraphUpload) *upload)
 {
-    if (!regime.capped || !find_instance(instance, false))
+    if (!features.capped || !find_instance(instance, false))
         return real(instance, stream);
 
     LOCKED(account_lock);
@@ -179,9 +179,9 @@ static CUresult instantiate(CUgraphExec *instance, CUgraph graph,
                             __typeof__(cuGraphInstantiateWithParams) *real,
                             __typeof__(cuGraphUpload) *upload)
 {
-    if (!regime.counted || !parameters)
+    if (!features.counted || !parameters)
         return real(instance, graph, parameters);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
 
     cuuint64_t flags = parameters->flags;
     parameters->flags &= ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
@@ -208,14 +208,14 @@ static CUresult instantiate(CUgraphExec *instance, CUgraph graph,
                                                                                                    \
     CUresult cuGraphUpload##suffix(CUgraphExec instance, CUstream stream)                          \
     {                                                                                              \
-        THROUGH_DOOR();                                                                            \
+        KEEP_RESIDENT();                                                                           \
         return submit(instance, stream, REAL(cuGraphUpload##suffix), REAL(cuGraphUpload##suffix)); \
     }                                                                                              \
                                                                                                    \
     CUresult cuGraphLaunch##suffix(CUgraphExec instance, CUstream stream)                          \
     {                                                                                              \
         throttle_pass();                                                                           \
-        THROUGH_DOOR();                                                                            \
+        KEEP_RESIDENT();                                                                           \
         return submit(instance, stream, REAL(cuGraphLaunch##suffix), REAL(cuGraphUpload##suffix)); \
     }
 

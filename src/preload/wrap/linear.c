@@ -16,9 +16,9 @@
 WRAPPER(cuMemAlloc_v2)
 {
     TRY(claims_make_here(CLAIM_RESOURCE));
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemAlloc_v2);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     if (heap_is_in_use())
         return heap_allocate(dptr, bytesize);
     ALLOCATE(cuMemAlloc_v2, CHARGE_FIXED, bytesize);
@@ -30,9 +30,9 @@ WRAPPER(cuMemAllocPitch_v2)
     size_t size;
 
     TRY(claims_make_here(CLAIM_RESOURCE));
-    if (!regime.counted || pitch < WidthInBytes || __builtin_mul_overflow(pitch, Height, &size))
+    if (!features.counted || pitch < WidthInBytes || __builtin_mul_overflow(pitch, Height, &size))
         return FORWARD(cuMemAllocPitch_v2);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     if (heap_is_in_use()) {
         if (!pPitch || (ElementSizeBytes != 4 && ElementSizeBytes != 8 && ElementSizeBytes != 16))
             return CUDA_ERROR_INVALID_VALUE;
@@ -46,9 +46,9 @@ WRAPPER(cuMemAllocPitch_v2)
 WRAPPER(cuMemAllocManaged)
 {
     TRY(claims_make_here(CLAIM_RESOURCE));
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemAllocManaged);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     ALLOCATE(cuMemAllocManaged, CHARGE_MANAGED, bytesize);
 }
 
@@ -67,7 +67,7 @@ WRAPPER(cuMemFree_v2)
 {
     struct block block;
 
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemFree_v2);
     return begins_heap_block(dptr, &block) ? heap_free(&block) : allocations_free(dptr, free_now);
 }
@@ -79,14 +79,14 @@ static CUresult do_nothing(uint64_t address)
 }
 
 /* It also takes memory that is not from a pool. */
-#define FREE_ASYNC(symbol, null_stream)                                            \
-    WRAPPER(symbol)                                                                \
-    {                                                                              \
-        struct block block;                                                        \
-        if (begins_heap_block(dptr, &block))                                       \
-            return heap_free(&block);                                              \
-        TRY(FORWARD(symbol));                                                      \
-        return regime.counted ? allocations_free(dptr, do_nothing) : CUDA_SUCCESS; \
+#define FREE_ASYNC(symbol, null_stream)                                              \
+    WRAPPER(symbol)                                                                  \
+    {                                                                                \
+        struct block block;                                                          \
+        if (begins_heap_block(dptr, &block))                                         \
+            return heap_free(&block);                                                \
+        TRY(FORWARD(symbol));                                                        \
+        return features.counted ? allocations_free(dptr, do_nothing) : CUDA_SUCCESS; \
     }
 
 BOTH_FLAVOURS(FREE_ASYNC, cuMemFreeAsync)
@@ -103,7 +103,7 @@ WRAPPER(cuIpcGetMemHandle)
                 "job without --swap and AGA_ENABLE_AUTO");
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(FORWARD(cuIpcGetMemHandle));
     swapper_stay(WIRE_SHARES_MEMORY);
     return CUDA_SUCCESS;

@@ -26,9 +26,9 @@ WRAPPER(cuMemCreate)
 
     struct block physical = {
         .size = 1, .device = prop->location.id, .charged = size, .references.handles = 1};
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemCreate);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     LOCKED(account_lock);
     TRY(account_charge(physical.device, CHARGE_FIXED, size));
 
@@ -41,7 +41,7 @@ WRAPPER(cuMemCreate)
 
 WRAPPER(cuMemRelease)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemRelease);
 
     LOCKED(account_lock);
@@ -60,11 +60,11 @@ WRAPPER(cuMemRetainAllocationHandle)
 {
     struct block block;
 
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemRetainAllocationHandle);
     if (heap_find((uintptr_t)addr, &block))
         return CUDA_ERROR_INVALID_VALUE;
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     LOCKED(account_lock);
     TRY(FORWARD(cuMemRetainAllocationHandle));
 
@@ -76,7 +76,7 @@ WRAPPER(cuMemRetainAllocationHandle)
 
 WRAPPER(cuMemMap)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemMap);
 
     LOCKED(account_lock);
@@ -91,7 +91,7 @@ WRAPPER(cuMemMap)
 /* One call may end several mappings. */
 WRAPPER(cuMemUnmap)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemUnmap);
 
     LOCKED(account_lock);

@@ -13,7 +13,7 @@
     {                                 \
         TRY(claims_supply_context()); \
         throttle_pass();              \
-        THROUGH_DOOR();               \
+        KEEP_RESIDENT();              \
         return FORWARD(symbol);       \
     }
 
@@ -21,7 +21,7 @@
     WRAPPER(symbol)                   \
     {                                 \
         TRY(claims_supply_context()); \
-        THROUGH_DOOR();               \
+        KEEP_RESIDENT();              \
         return FORWARD(symbol);       \
     }
 
@@ -29,7 +29,7 @@
     WRAPPER(symbol)                   \
     {                                 \
         TRY(claims_supply_context()); \
-        THROUGH_DOOR();               \
+        KEEP_RESIDENT();              \
         TRY(FORWARD(symbol));         \
         account_doubt();              \
         return CUDA_SUCCESS;          \
@@ -48,7 +48,7 @@
     WRAPPER(symbol)                       \
     {                                     \
         TRY(claims_supply_context());     \
-        THROUGH_DOOR();                   \
+        KEEP_RESIDENT();                  \
         TRY(FORWARD(symbol));             \
         swapper_stay(WIRE_SHARES_MEMORY); \
         return CUDA_SUCCESS;              \

@@ -33,7 +33,7 @@ WRAPPER(cuPointerGetAttribute)
 
     if (!heap_find(ptr, &block))
         return FORWARD(cuPointerGetAttribute);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(FORWARD(cuPointerGetAttribute));
     correct(&block, attribute, data);
     return CUDA_SUCCESS;
@@ -45,7 +45,7 @@ WRAPPER(cuPointerGetAttributes)
 
     if (!heap_find(ptr, &block))
         return FORWARD(cuPointerGetAttributes);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(FORWARD(cuPointerGetAttributes));
     for (unsigned i = 0; i < numAttributes; i++)
         correct(&block, attributes[i], data[i]);

@@ -5,7 +5,7 @@
 
 static CUresult note(CUmemoryPool pool, const CUmemLocation *location, CUmemAllocationType type)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return CUDA_SUCCESS;
 
     LOCKED(account_lock);
@@ -46,14 +46,14 @@ GET_POOL(cuMemGetMemPool, pool)
 /* What is still allocated from it shows in NVML's figure. */
 WRAPPER(cuMemPoolDestroy)
 {
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemPoolDestroy);
 
     LOCKED(account_lock);
     TRY(FORWARD(cuMemPoolDestroy));
 
     CUdevice device = caches_forget_pool(pool);
-    if (regime.capped && account_open(device))
+    if (features.capped && account_open(device))
         account_job_used(device);
     return CUDA_SUCCESS;
 }
@@ -120,7 +120,7 @@ static CUresult allocate(CUdeviceptr *pointer, size_t size, CUmemoryPool pool, C
 {
     CUdevice device;
 
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(stream_device(stream, &device));
     if (!pool)
         TRY(REAL(cuDeviceGetMemPool)(&pool, device));
@@ -133,14 +133,14 @@ static CUresult allocate(CUdeviceptr *pointer, size_t size, CUmemoryPool pool, C
 }
 
 /* A captured allocation is a node of a graph, and is charged with that. */
-#define ALLOCATE(symbol, null_stream, pool, is_valid)                      \
-    WRAPPER(symbol)                                                        \
-    {                                                                      \
-        CUstream stream = hStream ? hStream : (null_stream);               \
-        TRY(claims_make_here(CLAIM_RESOURCE));                             \
-        if (!regime.counted || !(is_valid) || stream_is_capturing(stream)) \
-            return FORWARD(symbol);                                        \
-        return allocate(dptr, bytesize, pool, stream);                     \
+#define ALLOCATE(symbol, null_stream, pool, is_valid)                        \
+    WRAPPER(symbol)                                                          \
+    {                                                                        \
+        CUstream stream = hStream ? hStream : (null_stream);                 \
+        TRY(claims_make_here(CLAIM_RESOURCE));                               \
+        if (!features.counted || !(is_valid) || stream_is_capturing(stream)) \
+            return FORWARD(symbol);                                          \
+        return allocate(dptr, bytesize, pool, stream);                       \
     }
 #define FROM_CURRENT_POOL(symbol, null_stream) ALLOCATE(symbol, null_stream, NULL, true)
 #define FROM_POOL(symbol, null_stream) ALLOCATE(symbol, null_stream, pool, pool)

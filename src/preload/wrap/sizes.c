@@ -25,8 +25,8 @@ WRAPPER(cuDeviceTotalMem_v2)
 {
     dev = claims_translate(dev);
     TRY(FORWARD(cuDeviceTotalMem_v2));
-    if (regime.capped)
-        *bytes = terms_cap(&regime.terms, *bytes);
+    if (features.capped)
+        *bytes = terms_cap(&features.terms, *bytes);
     return CUDA_SUCCESS;
 }
 
@@ -37,16 +37,16 @@ WRAPPER(cuMemGetInfo_v2)
     CUdevice device;
 
     TRY(claims_supply_context());
-    if (!regime.counted)
+    if (!features.counted)
         return FORWARD(cuMemGetInfo_v2);
-    THROUGH_DOOR();
+    KEEP_RESIDENT();
     TRY(REAL(cuMemGetInfo_v2)(&sizes.free, &sizes.total));
     TRY(account_current(&device));
 
     LOCKED(account_lock);
-    if (regime.capped && account_open(device))
-        sizes = within_cap(&regime.terms, sizes, account_job_used(device));
-    if (regime.swaps && chunks_granularity(device, &granularity) == CUDA_SUCCESS)
+    if (features.capped && account_open(device))
+        sizes = within_cap(&features.terms, sizes, account_job_used(device));
+    if (features.swaps && chunks_granularity(device, &granularity) == CUDA_SUCCESS)
         sizes.free -= sizes.free % granularity;
     if (free)
         *free = sizes.free;

@@ -5,9 +5,9 @@
 #include "driver_signatures.h"
 #include "preload/agent/agent.h"
 #include "preload/claims.h"
-#include "preload/door.h"
 #include "preload/gate.h"
 #include "preload/locked.h"
+#include "preload/residency.h"
 
 /* Begins a wrapper. Its parameters have the names that cuda.h gives them. */
 #define WRAPPER(symbol) CUresult symbol PARAMETERS_##symbol

@@ -1,8 +1,8 @@
-#include "preload/memory/ceiling.h"
+#include "preload/memory/auto_limit.h"
 
 #include "client/session.h"
 
-struct ceiling ceiling;
+struct auto_limit auto_limit;
 
 /* On a connection of its own, since the agent may be waiting for a lock that the caller holds. */
 static uint64_t ask(uint64_t need)
@@ -21,10 +21,10 @@ static uint64_t ask(uint64_t need)
 }
 
 /* A job that has lost its broker before it knew its cap must not fail for that. */
-void ceiling_raise(uint64_t need)
+void auto_limit_raise(uint64_t need)
 {
     uint64_t granted = ask(need);
 
-    if (granted || !ceiling.cap)
-        ceiling.cap = granted ? granted : UINT64_MAX;
+    if (granted || !auto_limit.cap)
+        auto_limit.cap = granted ? granted : UINT64_MAX;
 }

@@ -1,13 +1,13 @@
 /* Which of the interposer's measures apply to this process. None does before cuInit, nor in a child
  * that was forked after it, where the driver refuses every call. */
-#ifndef PRELOAD_REGIME_H
-#define PRELOAD_REGIME_H
+#ifndef PRELOAD_FEATURES_H
+#define PRELOAD_FEATURES_H
 
 #include <stdatomic.h>
 
 #include "client/terms.h"
 
-struct regime {
+struct features {
     atomic_bool capped;  /* its job has a share of the memory */
     atomic_bool paced;   /* and of the time */
     atomic_bool swaps;   /* its memory may be parked */
@@ -15,8 +15,8 @@ struct regime {
     struct terms terms;
 };
 
-extern struct regime regime;
+extern struct features features;
 
-void regime_begin(void);
+void features_begin(void);
 
 #endif

@@ -1,13 +1,13 @@
-#include "preload/agent/parking.h"
+#include "preload/agent/transfer.h"
 
 #include <poll.h>
 
 #include "common/clock.h"
 #include "common/text.h"
 #include "preload/contexts.h"
-#include "preload/door.h"
 #include "preload/locked.h"
 #include "preload/memory/chunks.h"
+#include "preload/residency.h"
 
 #define DRAIN_MS 10000 /* work in flight may be waiting for a call that is waiting at the door */
 #define DRAIN_LOOK_NS 200000
@@ -23,19 +23,19 @@ enum direction {
 
 static struct {
     CUdevice device;
-    bool parked;
+    bool swapped_out;
     double bytes_per_ms[2];
-} parking = {.bytes_per_ms = {UNTRIED_BYTES_PER_MS, UNTRIED_BYTES_PER_MS}};
+} transfer = {.bytes_per_ms = {UNTRIED_BYTES_PER_MS, UNTRIED_BYTES_PER_MS}};
 
-void parking_begin(CUdevice device)
+void transfer_begin(CUdevice device)
 {
-    parking.device = device;
+    transfer.device = device;
 }
 
-struct wire_message parking_usage(void)
+struct wire_message transfer_usage(void)
 {
     LOCKED(account_lock);
-    struct footprint footprint = account_footprint(parking.device, !parking.parked);
+    struct footprint footprint = account_footprint(transfer.device, !transfer.swapped_out);
     double bytes = (double)footprint.movable;
 
     return (struct wire_message){
@@ -43,14 +43,14 @@ struct wire_message parking_usage(void)
         .memory = footprint.movable,
         .fixed = footprint.fixed,
         .span =
-            (uint64_t)(bytes / parking.bytes_per_ms[OUT] + bytes / parking.bytes_per_ms[IN]) / 2,
-        .swapped_out = parking.parked,
+            (uint64_t)(bytes / transfer.bytes_per_ms[OUT] + bytes / transfer.bytes_per_ms[IN]) / 2,
+        .swapped_out = transfer.swapped_out,
     };
 }
 
 static bool is_empty_inside(void)
 {
-    return !door.inside;
+    return !residency.inside;
 }
 
 static CUresult await(bool (*condition)(void), int64_t deadline)
@@ -63,7 +63,7 @@ static CUresult await(bool (*condition)(void), int64_t deadline)
     return CUDA_SUCCESS;
 }
 
-CUresult parking_drain(void)
+CUresult transfer_drain(void)
 {
     int64_t deadline = clock_deadline(DRAIN_MS);
 
@@ -75,31 +75,31 @@ CUresult parking_drain(void)
 
 static void note_speed(enum direction direction, uint64_t bytes, int64_t took_ns)
 {
-    double least = parking.bytes_per_ms[direction] / MOST_SLOWING;
+    double least = transfer.bytes_per_ms[direction] / MOST_SLOWING;
     double speed = (double)bytes * 1e6 / (double)took_ns;
 
-    parking.bytes_per_ms[direction] = speed > least ? speed : least;
+    transfer.bytes_per_ms[direction] = speed > least ? speed : least;
 }
 
 /* Needs the account's lock. */
 static CUresult move(enum direction direction)
 {
-    uint64_t bytes = account_footprint(parking.device, false).movable;
+    uint64_t bytes = account_footprint(transfer.device, false).movable;
     int64_t began = clock_ns();
 
-    TRY(direction == OUT ? chunks_park() : chunks_restore());
-    parking.swapped_out = direction == OUT;
+    TRY(direction == OUT ? chunks_swap_out() : chunks_restore());
+    transfer.swapped_out = direction == OUT;
     if (bytes >= WORTH_TIMING)
         note_speed(direction, bytes, clock_ns() - began);
     return CUDA_SUCCESS;
 }
 
-CUresult parking_park(const struct wire_message *order)
+CUresult transfer_out(const struct wire_message *command)
 {
     LOCKED(account_lock);
-    struct footprint footprint = account_footprint(parking.device, true);
+    struct footprint footprint = account_footprint(transfer.device, true);
 
-    if (footprint.movable > order->memory || footprint.fixed > order->fixed)
+    if (footprint.movable > command->memory || footprint.fixed > command->fixed)
         return CUDA_ERROR_NOT_READY;
     return move(OUT);
 }
@@ -110,11 +110,11 @@ static CUresult try_to_restore(void)
     return move(IN);
 }
 
-CUresult parking_restore(void)
+CUresult transfer_in(void)
 {
     CUresult result = CUDA_SUCCESS;
 
-    for (int tries = 0; parking.parked; tries++) {
+    for (int tries = 0; transfer.swapped_out; tries++) {
         result = try_to_restore();
         if (result != CUDA_ERROR_OUT_OF_MEMORY)
             break;

@@ -1,0 +1,20 @@
+#include "preload/features.h"
+
+#include <pthread.h>
+
+struct features features;
+
+static void end(void)
+{
+    features.capped = features.paced = features.swaps = features.counted = false;
+}
+
+void features_begin(void)
+{
+    features.terms = terms_from_agarun();
+    features.capped = features.terms.capped || features.terms.automatic;
+    features.paced = features.capped && !features.terms.mps;
+    features.swaps = features.terms.swap;
+    features.counted = features.capped || features.swaps;
+    pthread_atfork(NULL, NULL, end);
+}

@@ -1,0 +1,59 @@
+/* The door, through which goes every call that needs the process's memory to be on the GPU. It is
+ * shut while that memory is parked. Passing an open door takes no lock and no system call. */
+#ifndef PRELOAD_RESIDENCY_H
+#define PRELOAD_RESIDENCY_H
+
+#include <stdint.h>
+#include <time.h>
+
+#include "preload/features.h"
+#include "preload/real.h"
+
+struct residency_lock {
+    atomic_uint inside;
+    atomic_bool closed;
+    _Atomic int64_t left_at; /* by clock_coarse_ms(); 0 until a call has been through */
+};
+
+extern struct residency_lock residency;
+
+struct residency_hold {
+    bool inside;
+    CUresult refusal;
+};
+
+struct residency_hold residency_wait(void);
+void residency_stamp(void);
+
+static inline struct residency_hold residency_enter(void)
+{
+    if (!features.swaps)
+        return (struct residency_hold){0};
+    /* In this order, so that whoever shuts the door then sees every call that got in. */
+    residency.inside++;
+    return residency.closed ? residency_wait() : (struct residency_hold){.inside = true};
+}
+
+static inline void residency_leave(const struct residency_hold *hold)
+{
+    if (hold->inside)
+        residency_stamp();
+}
+
+/* Keeps the memory on the GPU until the calling function returns. */
+#define KEEP_RESIDENT()                                                          \
+    __attribute__((cleanup(residency_leave))) const struct residency_hold hold = \
+        residency_enter();                                                       \
+    TRY(hold.refusal)
+
+/* For the agent. */
+void residency_close(void);
+void residency_open(void);
+void residency_refuse(CUresult why); /* fails the calls that wait now, and all later ones */
+void residency_turn_away(void);      /* fails only those that wait now, which may come again */
+bool residency_has_callers(void);
+
+/* No call has been inside since this time, which is now if one is. */
+int64_t residency_quiet_since(void);
+
+#endif
