@@ -95,7 +95,7 @@ bool dial_may_trust(int fd, unsigned port)
     return !private || dial_peer_user(fd) == geteuid();
 }
 
-static int refuse_stranger(int fd, unsigned port, struct problem *problem)
+static int refuse_untrusted(int fd, unsigned port, struct problem *problem)
 {
     uid_t user = dial_peer_user(fd);
 
@@ -114,7 +114,7 @@ int dial_local(const struct endpoint *endpoint, struct problem *problem)
 
     if (fd >= 0)
         return dial_may_trust(fd, endpoint->port) ? fd
-                                                  : refuse_stranger(fd, endpoint->port, problem);
+                                                  : refuse_untrusted(fd, endpoint->port, problem);
     if (errno == ECONNREFUSED)
         return explain_absence(endpoint, problem);
     return problem_set(problem, "cannot reach the broker on port %u: %s", endpoint->port,

@@ -82,7 +82,7 @@ int link_reopen(struct link *link, struct wire_message hello)
         return -1;
 
     uid_t user = dial_peer_user(link->fd);
-    link->stranger = user != link->origin.uid && user != geteuid() && user != 0;
+    link->untrusted = user != link->origin.uid && user != geteuid() && user != 0;
     return greet(link, hello, &ignored);
 }
 

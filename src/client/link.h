@@ -23,8 +23,8 @@ struct link {
     int fd; /* -1 when closed */
     unsigned port;
     struct link_origin origin;
-    bool lost;     /* the other end has closed */
-    bool stranger; /* it is neither the first broker's user, nor this one, nor root */
+    bool lost;      /* the other end has closed */
+    bool untrusted; /* it is neither the first broker's user, nor this one, nor root */
     uint8_t *buffer;
     size_t capacity;
     size_t filled;

@@ -37,7 +37,7 @@ static void take_welcome(struct session *session, const struct wire_message *wel
     session->retry_ms = 0;
     session->paused = false;
     /* The real broker may yet come back, and `kill` goes by the badge. */
-    if (session->link.stranger)
+    if (session->link.untrusted)
         return;
     if (welcome->job != session->job || welcome->member != session->member) {
         drop_identity(session);
@@ -297,7 +297,7 @@ static int take_message(struct session *session, const struct wire_message *mess
     if (message->type == WIRE_CAP)
         session->past.memory = message->memory == UINT64_MAX ? 0 : message->memory;
     /* Anyone can take the port of a broker that has died. */
-    if (message->type == WIRE_END && !session->link.stranger) {
+    if (message->type == WIRE_END && !session->link.untrusted) {
         session->told_to_end = message->ending ? (enum wire_ending)message->ending : WIRE_KILLED;
         problem_format(&session->words, "%s", message->text);
     }

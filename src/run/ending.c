@@ -12,7 +12,7 @@
 #include "common/process_tree.h"
 #include "common/text.h"
 #include "run/leftovers.h"
-#include "run/overtime.h"
+#include "run/time_limit.h"
 
 #define GRACE_MS 10000
 #define AGAIN_MS 200
@@ -85,7 +85,7 @@ static void say_through(pid_t program, const char *words)
     close(fd);
 }
 
-void ending_heed_broker(const struct keeper_job *job, pid_t program)
+void ending_handle_broker(const struct keeper_job *job, pid_t program)
 {
     struct session *session = job->session;
     char words[sizeof session->words.text];
@@ -93,7 +93,7 @@ void ending_heed_broker(const struct keeper_job *job, pid_t program)
     if (!session)
         return;
     session_catch_up(session);
-    overtime_pause(session->paused);
+    time_limit_pause(session->paused);
     if (!session->told_to_end || cause)
         return;
     text_plain(words, sizeof words, session->words.text);

@@ -12,7 +12,7 @@
 void ending_begin(const struct keeper_job *job, enum wire_ending why);
 
 /* Takes in the broker's news, and begins if that says so. */
-void ending_heed_broker(const struct keeper_job *job, pid_t program);
+void ending_handle_broker(const struct keeper_job *job, pid_t program);
 
 /* Once it has begun, waits for the last of them to end. */
 void ending_finish(void);

@@ -17,13 +17,13 @@
 #include "common/descriptors.h"
 #include "common/text.h"
 #include "common/timed_child.h"
-#include "run/casualties.h"
 #include "run/command.h"
 #include "run/ending.h"
 #include "run/environment.h"
 #include "run/exit_report.h"
 #include "run/leftovers.h"
-#include "run/overtime.h"
+#include "run/mps_termination.h"
+#include "run/time_limit.h"
 
 #define KEEPER_NAME "aga-keeper"
 #define WITNESS_MS 1000
@@ -59,7 +59,7 @@ void keeper_close_others(const struct keeper_job *job, int first, int second)
 void keeper_prepare_signal(const struct keeper_job *job, pid_t program, int number, bool to_group)
 {
     if (job->mps.fd >= 0)
-        casualties_detach((struct blow){number, program, to_group, job->is_mpi});
+        mps_termination_prepare((struct job_signal){number, program, to_group, job->is_mpi});
 }
 
 static int open_ledger(const struct keeper_job *job)
@@ -198,7 +198,7 @@ static const struct session *attend(const struct keeper *keeper)
 {
     if (keeper->job->may_run_again && keeper->channel >= 0)
         return NULL;
-    ending_heed_broker(keeper->job, keeper->program);
+    ending_handle_broker(keeper->job, keeper->program);
     return keeper->job->session;
 }
 
@@ -275,7 +275,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     command_rename_self(job->arguments, KEEPER_NAME);
     /* Holding the program's pipes would keep their other ends from seeing it close them. */
     keeper_close_others(job, channel, ledger);
-    overtime_watch(job);
+    time_limit_watch(job);
 
     int status = await_program(&keeper);
     ending_finish();

@@ -50,7 +50,7 @@ struct keeper_job {
     int64_t began;      /* milliseconds */
     uint64_t clock_key; /* of the job whose clock the broker keeps, or 0 */
     enum wire_ending ending;
-    bool overtime;
+    bool reached_time_limit;
 };
 
 /* Closes every descriptor but the job's connections and these two, of which one may be -1. */

@@ -17,7 +17,7 @@
 #include "run/ending.h"
 #include "run/exit_report.h"
 #include "run/leftovers.h"
-#include "run/overtime.h"
+#include "run/time_limit.h"
 
 struct launcher {
     const struct keeper_job *job;
@@ -91,7 +91,7 @@ static void take_over(struct launcher *launcher)
     close(launcher->channel);
     launcher->channel = -1;
     waitpid(launcher->keeper, NULL, 0);
-    overtime_watch(job);
+    time_limit_watch(job);
     follow_own_child(launcher);
 }
 
@@ -126,9 +126,9 @@ static void take_signal(struct launcher *launcher)
     }
 }
 
-static void heed_supervisor(struct launcher *launcher)
+static void handle_supervisor(struct launcher *launcher)
 {
-    if (mps_job_heed(&launcher->job->mps))
+    if (mps_job_handle_news(&launcher->job->mps))
         return;
     launcher->supervisor = -1;
     text_say(MPS_SUPERVISOR_NAME
@@ -151,14 +151,14 @@ static int start_keeper(struct launcher *launcher, struct keeper_job *job)
     return launcher->keeper < 0 ? -1 : 0;
 }
 
-static void pass_order_on(struct launcher *launcher, const struct session *session)
+static void forward_ending(struct launcher *launcher, const struct session *session)
 {
-    struct keeper_signal order;
+    struct keeper_signal request;
 
-    memset(&order, 0, sizeof order);
-    order.ending = session->told_to_end;
+    memset(&request, 0, sizeof request);
+    request.ending = session->told_to_end;
     text_say("%s", session->words.text);
-    send(launcher->channel, &order, sizeof order, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(launcher->channel, &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT);
     launcher->passed_on = true;
 }
 
@@ -168,13 +168,13 @@ static const struct session *attend(struct launcher *launcher, const struct laun
     const struct session *session = launcher->job->session;
 
     if (duties->restart)
-        restart_heed_broker(duties->restart);
+        restart_handle_broker(duties->restart);
     if (launcher->channel < 0)
-        ending_heed_broker(launcher->job, launcher->news.program);
+        ending_handle_broker(launcher->job, launcher->news.program);
     else if (!duties->restart)
         return NULL;
     else if (session->told_to_end && !launcher->passed_on)
-        pass_order_on(launcher, session);
+        forward_ending(launcher, session);
     return session;
 }
 
@@ -195,7 +195,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
             {launcher->channel, POLLIN, 0},
             {session ? session->link.fd : -1, POLLIN, 0},
             {launcher->supervisor, POLLIN, 0},
-            {duties->restart ? duties->restart->reservation.watch : -1, POLLIN, 0},
+            {duties->restart ? duties->restart->offer.watch : -1, POLLIN, 0},
         };
 
         poll(ready, COUNT_OF(ready), clock_left(next_due(session, duties)));
@@ -204,7 +204,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
         else if (ready[1].revents)
             take_news(launcher);
         else if (ready[3].revents && !is_readable(launcher->channel))
-            heed_supervisor(launcher);
+            handle_supervisor(launcher);
     }
     if (launcher->channel < 0) {
         ending_finish();
@@ -259,7 +259,7 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
         job->entry = NULL;
     *status = launcher.news.status;
     job->ending = launcher.news.ending;
-    job->overtime = job->ending == WIRE_TIME_LIMIT;
+    job->reached_time_limit = job->ending == WIRE_TIME_LIMIT;
     return 0;
 }
 

@@ -112,7 +112,7 @@ static void launch(struct run *run)
     if (launcher_run(&run->job, &duties, &run->entry.status, &problem) < 0)
         fail(run, EXIT_FAILURE, &problem);
     run->entry.ran_ms += clock_ms() - began;
-    if (run->job.overtime)
+    if (run->job.reached_time_limit)
         text_say("the job was ended after its --time of %s; raise that to let it finish",
                  quantity_duration(limit).text);
 }
@@ -127,7 +127,7 @@ static void run_with_broker(struct run *run)
     struct session_request request = admission_request(&run->session, settings);
     enum admission admission = enter(run, &request);
 
-    run->restart.reservation.request = &request;
+    run->restart.offer.request = &request;
     if (!settings->history_path && !run->restarts && !settings->mps)
         run->job.entry = &run->entry;
     launch(run);

@@ -222,7 +222,7 @@ void mps_job_leave(const struct mps_job *job)
         shutdown(job->fd, SHUT_WR);
 }
 
-bool mps_job_heed(const struct mps_job *job)
+bool mps_job_handle_news(const struct mps_job *job)
 {
     struct supervisor_news news;
     ssize_t size;
@@ -239,7 +239,7 @@ void mps_job_await_end(const struct mps_job *job)
     if (job->fd < 0)
         return;
     mps_job_leave(job);
-    while (mps_job_heed(job) &&
+    while (mps_job_handle_news(job) &&
            poll(&(struct pollfd){job->fd, POLLIN, 0}, 1, clock_left(deadline)) > 0)
         continue;
 }

@@ -33,6 +33,6 @@ void mps_job_leave(const struct mps_job *job);
 void mps_job_await_end(const struct mps_job *job);
 
 /* Passes on the warden's news, without waiting. Returns false if the connection has ended. */
-bool mps_job_heed(const struct mps_job *job);
+bool mps_job_handle_news(const struct mps_job *job);
 
 #endif

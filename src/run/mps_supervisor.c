@@ -13,24 +13,24 @@
 #include "common/descriptors.h"
 #include "common/paths.h"
 #include "common/text.h"
-#include "run/strays.h"
+#include "run/unmanaged.h"
 #include "wire/names.h"
 
-#define GUEST_MAX 256 /* far more than a server has room for clients */
+#define JOBS_MAX 256 /* far more than a server has room for clients */
 #define ROUND_MS 250
 
-struct guest {
+struct attached_job {
     int fd; /* -1 once it has closed */
     struct supervisor_note note;
-    bool told_of_stray;
+    bool told_of_unmanaged;
 };
 
 struct supervisor {
     struct mps_daemon daemon;
     pid_t group;            /* the daemon's, which its server shares */
     struct problem trouble; /* why there is no daemon; otherwise empty */
-    struct strays strays;
-    struct guest guests[GUEST_MAX];
+    struct unmanaged unmanaged;
+    struct attached_job jobs[JOBS_MAX];
     size_t count;
     int parting; /* the last to leave, who is kept waiting if that ends the instance; or -1 */
 };
@@ -59,11 +59,11 @@ static void admit(struct supervisor *supervisor, int listener)
     if (fd < 0)
         return;
     if (supervisor_is_own_user(fd)) {
-        bool full = supervisor->count == GUEST_MAX;
+        bool full = supervisor->count == JOBS_MAX;
 
         tell(supervisor, fd, full ? "too many jobs use MPS on this GPU" : supervisor->trouble.text);
         if (!full) {
-            supervisor->guests[supervisor->count++] = (struct guest){.fd = fd};
+            supervisor->jobs[supervisor->count++] = (struct attached_job){.fd = fd};
             return;
         }
     }
@@ -77,25 +77,25 @@ static void set_parting(struct supervisor *supervisor, int fd)
     supervisor->parting = fd;
 }
 
-static void hear(struct supervisor *supervisor, struct guest *guest)
+static void hear(struct supervisor *supervisor, struct attached_job *job)
 {
     struct supervisor_note note;
 
-    if (recv(guest->fd, &note, sizeof note, MSG_DONTWAIT) == sizeof note) {
-        guest->note = note;
+    if (recv(job->fd, &note, sizeof note, MSG_DONTWAIT) == sizeof note) {
+        job->note = note;
     } else {
-        set_parting(supervisor, guest->fd);
-        guest->fd = -1;
+        set_parting(supervisor, job->fd);
+        job->fd = -1;
     }
 }
 
-static void see_guests_off(struct supervisor *supervisor)
+static void drop_ended_jobs(struct supervisor *supervisor)
 {
     for (size_t i = supervisor->count; i-- > 0;) {
-        const struct guest *guest = &supervisor->guests[i];
+        const struct attached_job *job = &supervisor->jobs[i];
 
-        if (guest->fd < 0 && !process_is_running(guest->note.program))
-            supervisor->guests[i] = supervisor->guests[--supervisor->count];
+        if (job->fd < 0 && !process_is_running(job->note.program))
+            supervisor->jobs[i] = supervisor->jobs[--supervisor->count];
     }
 }
 
@@ -110,40 +110,40 @@ static void reap(struct supervisor *supervisor)
                        "without it; see its logs in %s",
                        supervisor->daemon.folder.path);
         for (size_t i = 0; i < supervisor->count; i++)
-            tell(supervisor, supervisor->guests[i].fd, supervisor->trouble.text);
+            tell(supervisor, supervisor->jobs[i].fd, supervisor->trouble.text);
     }
 }
 
-static struct guest *guest_above(struct supervisor *supervisor, pid_t pid)
+static struct attached_job *job_above(struct supervisor *supervisor, pid_t pid)
 {
     struct process process;
 
     for (bool known = process_read(pid, &process) == 0; known; known = process_ascend(&process)) {
         for (size_t i = 0; i < supervisor->count; i++) {
-            const struct supervisor_note *note = &supervisor->guests[i].note;
+            const struct supervisor_note *note = &supervisor->jobs[i].note;
 
             if (process_is_same(note->keeper, process.id) ||
                 process_is_same(note->program, process.id))
-                return &supervisor->guests[i];
+                return &supervisor->jobs[i];
         }
     }
     return NULL;
 }
 
-static void report_stray(pid_t pid, void *context)
+static void report_unmanaged(pid_t pid, void *context)
 {
     struct supervisor *supervisor = context;
-    struct guest *guest = guest_above(supervisor, pid);
+    struct attached_job *job = job_above(supervisor, pid);
     struct problem trouble;
 
-    if (!guest || guest->told_of_stray)
+    if (!job || job->told_of_unmanaged)
         return;
-    guest->told_of_stray = true;
+    job->told_of_unmanaged = true;
     problem_format(&trouble,
                    "process %d uses the GPU without MPS; see that it keeps " VAR_MPS_PIPES
                    " and can reach %s",
                    pid, supervisor->daemon.folder.path);
-    tell(supervisor, guest->fd, trouble.text);
+    tell(supervisor, job->fd, trouble.text);
 }
 
 /* A client with no guest above it is an orphan, whose keeper was killed. */
@@ -158,20 +158,20 @@ static bool is_needed(const struct supervisor *supervisor)
 
 static void attend(struct supervisor *supervisor, int listener, int children)
 {
-    struct pollfd ready[GUEST_MAX + 2] = {{listener, POLLIN, 0}, {children, POLLIN, 0}};
+    struct pollfd ready[JOBS_MAX + 2] = {{listener, POLLIN, 0}, {children, POLLIN, 0}};
     struct signalfd_siginfo child;
 
     for (size_t i = 0; i < supervisor->count; i++)
-        ready[i + 2] = (struct pollfd){supervisor->guests[i].fd, POLLIN, 0};
+        ready[i + 2] = (struct pollfd){supervisor->jobs[i].fd, POLLIN, 0};
     poll(ready, supervisor->count + 2, ROUND_MS);
     for (size_t i = 0; i < supervisor->count; i++) {
         if (ready[i + 2].revents)
-            hear(supervisor, &supervisor->guests[i]);
+            hear(supervisor, &supervisor->jobs[i]);
     }
     while (read(children, &child, sizeof child) > 0)
         continue;
     reap(supervisor);
-    see_guests_off(supervisor);
+    drop_ended_jobs(supervisor);
     if (ready[0].revents)
         admit(supervisor, listener);
 }
@@ -207,7 +207,7 @@ static void fd(const char *gpus, unsigned port)
 
 static void close_down(struct supervisor *supervisor)
 {
-    strays_close(&supervisor->strays);
+    unmanaged_close(&supervisor->unmanaged);
     mps_stop(&supervisor->daemon);
     /* A server that has outlived its daemon is a child here. */
     if (supervisor->group && waitpid(-supervisor->group, NULL, WNOHANG) == 0)
@@ -226,13 +226,13 @@ void mps_supervisor_run(int listener, const char *gpus, unsigned port)
     supervisor.parting = -1;
     fd(gpus, port);
     if (mps_start(&supervisor.daemon, gpus, &supervisor.trouble) == 0)
-        strays_open(&supervisor.strays, gpus);
+        unmanaged_open(&supervisor.unmanaged, gpus);
     supervisor.group = supervisor.daemon.pid;
     do {
         set_parting(&supervisor, -1);
         attend(&supervisor, listener, children);
         if (supervisor.count && supervisor.daemon.pid)
-            strays_look(&supervisor.strays, report_stray, &supervisor);
+            unmanaged_look(&supervisor.unmanaged, report_unmanaged, &supervisor);
     } while (is_needed(&supervisor));
     close_down(&supervisor);
     _exit(EXIT_SUCCESS);

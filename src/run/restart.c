@@ -40,7 +40,7 @@ int restart_open(struct restart *restart, struct session *session, const char *p
                            "cannot make a folder in %s: %s; choose another with "
                            "--checkpoints-topdir",
                            parent ? parent : USUAL_PARENT, strerror(errno));
-    restart->reservation = (struct reservation){
+    restart->offer = (struct restart_offer){
         .session = session, .checkpoints = restart->checkpoints.text, .watch = -1};
     setenv(VAR_USE_RESTART, "1", 1);
     setenv(VAR_CHECKPOINT_DIR, restart->checkpoints.text, 1);
@@ -67,10 +67,10 @@ static void post_notice(struct restart *restart)
 
 /* The notice outlasts a lapsed offer. A program that looks too seldom for any offer then still
  * saves and leaves, and waits at its place for the next GPU. */
-void restart_heed_broker(struct restart *restart)
+void restart_handle_broker(struct restart *restart)
 {
     session_catch_up(restart->session);
-    reservation_update(&restart->reservation);
+    restart_offer_update(&restart->offer);
     if (has_turn(restart->session)) {
         post_notice(restart);
     } else if (restart->session->away || !clock_left(restart->notice_till)) {
@@ -81,7 +81,7 @@ void restart_heed_broker(struct restart *restart)
 
 int64_t restart_due(const struct restart *restart)
 {
-    int64_t due = MIN(session_due(restart->session), reservation_due(&restart->reservation));
+    int64_t due = MIN(session_due(restart->session), restart_offer_due(&restart->offer));
 
     return restart->notice_till && !has_turn(restart->session) ? MIN(due, restart->notice_till)
                                                                : due;
@@ -89,7 +89,7 @@ int64_t restart_due(const struct restart *restart)
 
 bool restart_is_wanted(struct restart *restart, int status)
 {
-    reservation_stop_watching(&restart->reservation);
+    restart_offer_stop_watching(&restart->offer);
     unlink(restart->notice.text);
     return restart->told && WIFEXITED(status) && WEXITSTATUS(status) == EX_TEMPFAIL;
 }

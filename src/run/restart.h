@@ -8,7 +8,7 @@
 
 #include "client/session.h"
 #include "common/paths.h"
-#include "run/reservation.h"
+#include "run/restart_offer.h"
 
 struct restart {
     struct session *session;
@@ -16,8 +16,8 @@ struct restart {
     struct path checkpoints;
     struct path notice;
     bool told;
-    int64_t notice_till;            /* the earliest that it may be removed; 0 while there is none */
-    struct reservation reservation; /* whose request the caller sets */
+    int64_t notice_till;        /* the earliest that it may be removed; 0 while there is none */
+    struct restart_offer offer; /* whose request the caller sets */
 };
 
 /* Makes the folder under `parent` (NULL: the usual place), and names it in the environment. */
@@ -25,7 +25,7 @@ int restart_open(struct restart *restart, struct session *session, const char *p
                  struct problem *problem);
 
 /* Takes in the broker's news, and updates the notice. */
-void restart_heed_broker(struct restart *restart);
+void restart_handle_broker(struct restart *restart);
 
 /* When that is next due though no descriptor is readable, or CLOCK_NEVER. */
 int64_t restart_due(const struct restart *restart);

@@ -2,12 +2,12 @@
  *
  * An offer that another job wants lapses before most programs could save and exit. So the first
  * write to the checkpoint folder counts as the program's answer, and the GPU is taken for it. */
-#ifndef RUN_RESERVATION_H
-#define RUN_RESERVATION_H
+#ifndef RUN_RESTART_OFFER_H
+#define RUN_RESTART_OFFER_H
 
 #include "client/session.h"
 
-struct reservation {
+struct restart_offer {
     struct session *session;
     const struct session_request *request;
     const char *checkpoints;
@@ -16,11 +16,11 @@ struct reservation {
     int64_t pong_at;    /* 0 for none */
 };
 
-/* Call it when the session has caught up, and when reservation_due() has passed. */
-void reservation_update(struct reservation *reservation);
+/* Call it when the session has caught up, and when restart_offer_due() has passed. */
+void restart_offer_update(struct restart_offer *offer);
 
-int64_t reservation_due(const struct reservation *reservation);
+int64_t restart_offer_due(const struct restart_offer *offer);
 
-void reservation_stop_watching(struct reservation *reservation);
+void restart_offer_stop_watching(struct restart_offer *offer);
 
 #endif

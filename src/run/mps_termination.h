@@ -3,13 +3,13 @@
  * A client that dies with work on the GPU can hang or corrupt the server's other clients, so the
  * server has to end that work first. That leaves the client without a GPU for good. One that
  * handles the signal, as to save a checkpoint, is therefore left alone. */
-#ifndef RUN_CASUALTIES_H
-#define RUN_CASUALTIES_H
+#ifndef RUN_MPS_TERMINATION_H
+#define RUN_MPS_TERMINATION_H
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-struct blow {
+struct job_signal {
     int signal;
     pid_t program;
     bool to_group;       /* the program's */
@@ -17,6 +17,6 @@ struct blow {
 };
 
 /* Looks among the caller's descendants. */
-void casualties_detach(struct blow blow);
+void mps_termination_prepare(struct job_signal sent);
 
 #endif

@@ -1,4 +1,4 @@
-#include "run/casualties.h"
+#include "run/mps_termination.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -54,36 +54,36 @@ static enum response response_of(pid_t pid, int number)
 
 /* The signal that the program can be expected to send its clients in turn, or 0. One that handles
  * a request to end, and is no client itself, is taken for a launcher such as torchrun. */
-static int relayed_signal(struct blow blow, const struct mps_clients *clients)
+static int relayed_signal(struct job_signal sent, const struct mps_clients *clients)
 {
-    if (!asks_to_end(blow.signal) || mps_find_client(clients, blow.program) ||
-        response_of(blow.program, blow.signal) != HANDLES)
+    if (!asks_to_end(sent.signal) || mps_find_client(clients, sent.program) ||
+        response_of(sent.program, sent.signal) != HANDLES)
         return 0;
-    return blow.program_is_mpi ? SIGTERM : blow.signal;
+    return sent.program_is_mpi ? SIGTERM : sent.signal;
 }
 
-static bool is_casualty(pid_t pid, struct blow blow, int relayed)
+static bool will_die(pid_t pid, struct job_signal sent, int relayed)
 {
-    bool hit = pid == blow.program || (blow.to_group && getpgid(pid) == getpgid(blow.program));
+    bool hit = pid == sent.program || (sent.to_group && getpgid(pid) == getpgid(sent.program));
     struct process process;
 
     if (process_read(pid, &process) < 0 || !process_is_below(process, getpid()))
         return false;
-    return (hit && response_of(pid, blow.signal) == DIES) ||
+    return (hit && response_of(pid, sent.signal) == DIES) ||
            (relayed && response_of(pid, relayed) == DIES);
 }
 
-void casualties_detach(struct blow blow)
+void mps_termination_prepare(struct job_signal sent)
 {
     struct mps_clients clients;
     struct problem ignored; /* the signal has to go all the same */
 
-    if (!is_fatal_by_default(blow.signal) || mps_list_clients(&clients, &ignored) < 0)
+    if (!is_fatal_by_default(sent.signal) || mps_list_clients(&clients, &ignored) < 0)
         return;
 
-    int relayed = relayed_signal(blow, &clients);
+    int relayed = relayed_signal(sent, &clients);
     for (int i = 0; i < clients.count; i++) {
-        if (is_casualty(clients.list[i].pid, blow, relayed))
+        if (will_die(clients.list[i].pid, sent, relayed))
             mps_terminate(&clients.list[i], &ignored);
     }
 }

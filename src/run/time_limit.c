@@ -1,4 +1,4 @@
-#include "run/overtime.h"
+#include "run/time_limit.h"
 
 #include <pthread.h>
 
@@ -15,7 +15,7 @@ static struct {
     int64_t earlier;
 } pauses = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-void overtime_pause(bool paused)
+void time_limit_pause(bool paused)
 {
     pthread_mutex_lock(&pauses.lock);
 
@@ -93,11 +93,11 @@ static void *watch(void *data)
     return NULL;
 }
 
-void overtime_watch(const struct keeper_job *job)
+void time_limit_watch(const struct keeper_job *job)
 {
     pthread_t thread;
 
-    overtime_pause(job->session && job->session->paused);
+    time_limit_pause(job->session && job->session->paused);
     /* The scheduler relies on the limit, so a job that cannot be timed does not run on. */
     if (job->limit_ms && pthread_create(&thread, NULL, watch, (void *)job) != 0)
         ending_begin(job, WIRE_TIME_LIMIT);
