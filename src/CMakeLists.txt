@@ -112,13 +112,13 @@ aga_library(aga_broker)
 target_link_libraries(aga_broker
   PUBLIC aga_sched aga_store aga_gpu aga_wire PkgConfig::libevent PkgConfig::jansson)
 
-aga_sources(subject_sources doctor/subject)
+aga_sources(test_process_sources doctor/test_process)
 aga_sources(doctor_sources doctor)
-list(REMOVE_ITEM doctor_sources ${subject_sources})
+list(REMOVE_ITEM doctor_sources ${test_process_sources})
 aga_library(aga_doctor ${doctor_sources})
 target_link_libraries(aga_doctor PUBLIC aga_gpu aga_wire PkgConfig::glib PkgConfig::jansson)
 
-add_executable(aga-subject doctor/subject_main.c ${subject_sources})
+add_executable(aga-subject doctor/test_process_main.c ${test_process_sources})
 target_link_libraries(aga-subject PRIVATE aga_gpu)
 
 aga_sources(admin_sources admin)

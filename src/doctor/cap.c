@@ -12,9 +12,9 @@
 #define SLACK (INT64_C(2) << 20) /* by which the driver may round an allocation up */
 #define STEP (INT64_C(32) << 20)
 
-static uint64_t cap_of(const struct exam *exam)
+static uint64_t cap_of(const struct checker *checker)
 {
-    return exam_gpu(exam)->memory / 4 / SLACK * SLACK;
+    return checker_gpu(checker)->memory / 4 / SLACK * SLACK;
 }
 
 static void set(const char *name, const char *value)
@@ -27,9 +27,9 @@ static void set(const char *name, const char *value)
 
 /* It is of no job, so it asks no broker for a grant; as an MPS client would, it takes no turns; and
  * with no ledger it counts itself alone. */
-static int start_capped(struct exam *exam)
+static int start_capped(struct checker *checker)
 {
-    g_autofree char *cap = g_strdup_printf("%" G_GUINT64_FORMAT, cap_of(exam));
+    g_autofree char *cap = g_strdup_printf("%" G_GUINT64_FORMAT, cap_of(checker));
     const char *path = variables_get("LD_LIBRARY_PATH");
     g_autofree char *libraries = g_strjoin(":", paths_installed("preload").text, path, NULL);
     const char *const settings[][2] = {
@@ -50,7 +50,7 @@ static int start_capped(struct exam *exam)
         set(settings[i][0], settings[i][1]);
     }
 
-    int result = exam_start_with_context(exam, 0);
+    int result = checker_start_with_context(checker, 0);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         set(settings[i][0], before[i]);
         g_free(before[i]);
@@ -58,74 +58,75 @@ static int start_capped(struct exam *exam)
     return result;
 }
 
-static enum verdict without_figures(struct exam *exam)
+static enum verdict without_figures(struct checker *checker)
 {
-    return check_says(VERDICT_SKIPPED, exam, "NVML has no memory figure for the process");
+    return check_says(VERDICT_SKIPPED, checker, "NVML has no memory figure for the process");
 }
 
-static enum verdict check_growth(struct exam *exam)
+static enum verdict check_growth(struct checker *checker)
 {
-    if (exam_start_with_context(exam, 0) < 0 || exam_order(exam, 0, ORDER_ALLOCATE, SLACK) < 0)
+    if (checker_start_with_context(checker, 0) < 0 ||
+        checker_command(checker, 0, COMMAND_ALLOCATE, SLACK) < 0)
         return VERDICT_FAIL;
 
-    int64_t before = exam_memory_of(exam, exam->subjects[0].pid);
-    int64_t step = MIN(STEP, (int64_t)cap_of(exam));
-    if (before == EXAM_NOT_LISTED || before == 0 || !step)
-        return without_figures(exam);
-    if (before < 0 || exam_order(exam, 0, ORDER_ALLOCATE, (uint64_t)step) < 0)
+    int64_t before = checker_memory_of(checker, checker->processes[0].pid);
+    int64_t step = MIN(STEP, (int64_t)cap_of(checker));
+    if (before == CHECKER_NOT_LISTED || before == 0 || !step)
+        return without_figures(checker);
+    if (before < 0 || checker_command(checker, 0, COMMAND_ALLOCATE, (uint64_t)step) < 0)
         return VERDICT_FAIL;
 
-    int64_t growth = exam_memory_of(exam, exam->subjects[0].pid) - before;
+    int64_t growth = checker_memory_of(checker, checker->processes[0].pid) - before;
     if (growth < step || growth > step + SLACK)
-        return check_says(VERDICT_FAIL, exam, "%s made it grow by %s",
+        return check_says(VERDICT_FAIL, checker, "%s made it grow by %s",
                           quantity_size((uint64_t)step).text,
                           quantity_size((uint64_t)MAX(growth, 0)).text);
     return VERDICT_PASS;
 }
 
-static enum verdict check_cap(struct exam *exam)
+static enum verdict check_cap(struct checker *checker)
 {
-    uint64_t cap = cap_of(exam);
+    uint64_t cap = cap_of(checker);
 
     if (!cap)
-        return without_figures(exam);
-    if (start_capped(exam) < 0 || exam_order(exam, 0, ORDER_SIZES, 0) < 0)
+        return without_figures(checker);
+    if (start_capped(checker) < 0 || checker_command(checker, 0, COMMAND_SIZES, 0) < 0)
         return VERDICT_FAIL;
-    if (exam->result.total != cap)
-        return check_says(VERDICT_FAIL, exam, "a cap of %s shows as %s", quantity_size(cap).text,
-                          quantity_size(exam->result.total).text);
+    if (checker->result.total != cap)
+        return check_says(VERDICT_FAIL, checker, "a cap of %s shows as %s", quantity_size(cap).text,
+                          quantity_size(checker->result.total).text);
 
-    uint64_t context = cap - exam->result.free;
-    if (exam_order(exam, 0, ORDER_ALLOCATE, exam->result.free / SLACK * SLACK) < 0)
+    uint64_t context = cap - checker->result.free;
+    if (checker_command(checker, 0, COMMAND_ALLOCATE, checker->result.free / SLACK * SLACK) < 0)
         return VERDICT_FAIL;
-    if (exam_order(exam, 0, ORDER_ALLOCATE, 2 * SLACK) == 0)
-        return check_says(VERDICT_FAIL, exam, "it got more than its cap");
+    if (checker_command(checker, 0, COMMAND_ALLOCATE, 2 * SLACK) == 0)
+        return check_says(VERDICT_FAIL, checker, "it got more than its cap");
 
-    int64_t used = exam_memory_of(exam, exam->subjects[0].pid);
+    int64_t used = checker_memory_of(checker, checker->processes[0].pid);
     if (used > (int64_t)cap + SLACK)
-        return check_says(VERDICT_FAIL, exam, "NVML lists it with %s, against a cap of %s",
+        return check_says(VERDICT_FAIL, checker, "NVML lists it with %s, against a cap of %s",
                           quantity_size((uint64_t)used).text, quantity_size(cap).text);
-    return check_says(VERDICT_PASS, exam, "%s, of which the context takes %s",
+    return check_says(VERDICT_PASS, checker, "%s, of which the context takes %s",
                       quantity_size(cap).text, quantity_size(context).text);
 }
 
-static enum verdict try_library(struct exam *exam, enum order_type order)
+static enum verdict try_library(struct checker *checker, enum command_type command)
 {
-    if (!cap_of(exam))
-        return without_figures(exam);
-    if (start_capped(exam) < 0 || exam_order(exam, 0, order, cap_of(exam)) < 0)
-        return exam_failure(exam);
+    if (!cap_of(checker))
+        return without_figures(checker);
+    if (start_capped(checker) < 0 || checker_command(checker, 0, command, cap_of(checker)) < 0)
+        return checker_failure(checker);
     return VERDICT_PASS;
 }
 
-static enum verdict check_runtime(struct exam *exam)
+static enum verdict check_runtime(struct checker *checker)
 {
-    return try_library(exam, ORDER_RUNTIME);
+    return try_library(checker, COMMAND_RUNTIME);
 }
 
-static enum verdict check_cublas(struct exam *exam)
+static enum verdict check_cublas(struct checker *checker)
 {
-    return try_library(exam, ORDER_CUBLAS);
+    return try_library(checker, COMMAND_CUBLAS);
 }
 
 const struct check cap_checks[] = {

@@ -2,13 +2,13 @@
 #ifndef DOCTOR_CHECKS_H
 #define DOCTOR_CHECKS_H
 
-#include "doctor/exam.h"
+#include "doctor/checker.h"
 
 /* A list ends with an entry that has no name. */
 struct check {
     const char *name;
     const char *assumption;
-    enum verdict (*run)(struct exam *exam);
+    enum verdict (*run)(struct checker *checker);
 };
 
 extern const struct check identity_checks[]; /* which GPU a process gets */
@@ -17,6 +17,7 @@ extern const struct check cap_checks[];      /* through the installed interposer
 extern const struct check turn_checks[];     /* what swapping and shares of time rely on */
 extern const struct check mps_checks[];
 
-#define check_says(verdict, exam, ...) (problem_format(&(exam)->detail, __VA_ARGS__), (verdict))
+#define check_says(verdict, checker, ...) \
+    (problem_format(&(checker)->detail, __VA_ARGS__), (verdict))
 
 #endif

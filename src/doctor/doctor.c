@@ -9,57 +9,57 @@
 #include "doctor/checks.h"
 #include "wire/names.h"
 
-struct sitting {
-    struct exam exam;
+struct doctor_run {
+    struct checker checker;
     json_t *checks;
     void (*progress)(const json_t *check);
 };
 
-static void record(struct sitting *sitting, const struct check *check, enum verdict verdict)
+static void record(struct doctor_run *run, const struct check *check, enum verdict verdict)
 {
     static const char *const words[] = {
         [VERDICT_PASS] = "pass", [VERDICT_FAIL] = "fail", [VERDICT_SKIPPED] = "skipped"};
-    const struct exam *exam = &sitting->exam;
-    bool timed = exam->ms >= 0 && verdict != VERDICT_SKIPPED;
+    const struct checker *checker = &run->checker;
+    bool timed = checker->ms >= 0 && verdict != VERDICT_SKIPPED;
     json_t *entry =
         json_pack("{s:s, s:s, s:s, s:o, s:s}", "name", check->name, "assumption", check->assumption,
-                  "result", words[verdict], "ms", timed ? json_real(exam->ms) : json_null(),
-                  "detail", exam->detail.text);
+                  "result", words[verdict], "ms", timed ? json_real(checker->ms) : json_null(),
+                  "detail", checker->detail.text);
 
-    json_array_append_new(sitting->checks, entry);
-    if (sitting->progress)
-        sitting->progress(entry);
+    json_array_append_new(run->checks, entry);
+    if (run->progress)
+        run->progress(entry);
 }
 
-static enum verdict check_nvml(struct exam *exam)
+static enum verdict check_nvml(struct checker *checker)
 {
     int64_t began = clock_ns();
 
-    if (probe_start(&exam->probe, &exam->detail) < 0 ||
-        probe_survey(&exam->probe, 0, &exam->survey, &exam->detail) < 0)
+    if (probe_start(&checker->probe, &checker->detail) < 0 ||
+        probe_survey(&checker->probe, 0, &checker->survey, &checker->detail) < 0)
         return VERDICT_FAIL;
-    exam->ms = (double)(clock_ns() - began) / 1e6;
-    if (*exam->survey.problem.text) {
-        exam->detail = exam->survey.problem;
-        return exam->survey.installed ? VERDICT_FAIL : VERDICT_SKIPPED;
+    checker->ms = (double)(clock_ns() - began) / 1e6;
+    if (*checker->survey.problem.text) {
+        checker->detail = checker->survey.problem;
+        return checker->survey.installed ? VERDICT_FAIL : VERDICT_SKIPPED;
     }
-    return check_says(VERDICT_PASS, exam, "%d found, driver %s", exam->survey.gpu_count,
-                      exam->survey.driver);
+    return check_says(VERDICT_PASS, checker, "%d found, driver %s", checker->survey.gpu_count,
+                      checker->survey.driver);
 }
 
-struct marked {
+struct held {
     const struct survey *survey;
     gpu_set gpus;
 };
 
-static void note_mark(const char *uuid, unsigned port, void *context)
+static void note_holder(const char *uuid, unsigned port, void *context)
 {
-    struct marked *marked = context;
-    int index = uuid ? survey_index(marked->survey, uuid) : -1;
+    struct held *held = context;
+    int index = uuid ? survey_index(held->survey, uuid) : -1;
 
     (void)port;
     if (index >= 0)
-        marked->gpus |= gpu_set_of(index);
+        held->gpus |= gpu_set_of(index);
 }
 
 static bool has_computing_process(const struct survey *survey)
@@ -72,75 +72,77 @@ static bool has_computing_process(const struct survey *survey)
 }
 
 /* The checks fill the GPU, so it must be one that nobody uses. The lock lasts until exit. */
-static int lock_idle_gpu(struct exam *exam)
+static int lock_idle_gpu(struct checker *checker)
 {
-    struct marked marked = {&exam->survey, 0};
+    struct held held = {&checker->survey, 0};
 
-    names_scan(note_mark, &marked);
-    for (exam->gpu = 0; exam->gpu < exam->survey.gpu_count; exam->gpu++) {
-        if (survey_is_usable(exam_gpu(exam)) && !gpu_set_has(marked.gpus, exam->gpu) &&
-            exam_memory_of(exam, 0) != -1 && !has_computing_process(&exam->survey) &&
-            names_lock_gpu(exam_gpu(exam)->uuid) >= 0)
-            return exam->gpu;
+    names_scan(note_holder, &held);
+    for (checker->gpu = 0; checker->gpu < checker->survey.gpu_count; checker->gpu++) {
+        if (survey_is_usable(checker_gpu(checker)) && !gpu_set_has(held.gpus, checker->gpu) &&
+            checker_memory_of(checker, 0) != -1 && !has_computing_process(&checker->survey) &&
+            names_lock_gpu(checker_gpu(checker)->uuid) >= 0)
+            return checker->gpu;
     }
     return -1;
 }
 
-static void run_checks(struct sitting *sitting, const char *why_none)
+static void run_checks(struct doctor_run *run, const char *why_none)
 {
     static const struct check *const lists[] = {identity_checks, memory_checks, cap_checks,
                                                 turn_checks, mps_checks};
-    struct exam *exam = &sitting->exam;
+    struct checker *checker = &run->checker;
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (const struct check *check = lists[i]; check->name; check++) {
-            problem_format(&exam->detail, "%s", why_none ? why_none : "");
-            exam->ms = -1;
-            record(sitting, check, why_none ? VERDICT_SKIPPED : check->run(exam));
-            exam_tidy(exam);
+            problem_format(&checker->detail, "%s", why_none ? why_none : "");
+            checker->ms = -1;
+            record(run, check, why_none ? VERDICT_SKIPPED : check->run(checker));
+            checker_tidy(checker);
         }
     }
 }
 
-static json_t *describe(const struct exam *exam, json_t *checks)
+static json_t *describe(const struct checker *checker, json_t *checks)
 {
     struct utsname system;
     json_t *gpu = json_null();
 
     uname(&system);
-    if (exam->gpu >= 0)
-        gpu = json_pack("{s:i, s:s, s:s, s:I, s:b}", "index", exam->gpu, "uuid",
-                        exam_gpu(exam)->uuid, "name", exam_gpu(exam)->name, "memory_total",
-                        (json_int_t)exam_gpu(exam)->memory, "exclusive", exam_gpu(exam)->exclusive);
+    if (checker->gpu >= 0)
+        gpu = json_pack("{s:i, s:s, s:s, s:I, s:b}", "index", checker->gpu, "uuid",
+                        checker_gpu(checker)->uuid, "name", checker_gpu(checker)->name,
+                        "memory_total", (json_int_t)checker_gpu(checker)->memory, "exclusive",
+                        checker_gpu(checker)->exclusive);
     return json_pack("{s:s, s:b, s:s, s:s, s:s, s:o?, s:o}", "version", AGA_VERSION, "simulated",
                      variables_get(VAR_SIM_MACHINE) != NULL, "kernel", system.release, "machine",
-                     system.machine, "driver", exam->survey.driver, "gpu", gpu, "checks", checks);
+                     system.machine, "driver", checker->survey.driver, "gpu", gpu, "checks",
+                     checks);
 }
 
 json_t *doctor_examine(const char *uuid, const char *why_none,
                        void (*progress)(const json_t *check), struct problem *problem)
 {
     static const struct check nvml = {"nvml", "NVML starts, and finds GPUs", check_nvml};
-    g_autofree struct sitting *sitting = g_new0(struct sitting, 1);
-    struct exam *exam = &sitting->exam;
+    g_autofree struct doctor_run *run = g_new0(struct doctor_run, 1);
+    struct checker *checker = &run->checker;
     json_t *report = NULL;
 
-    sitting->checks = json_array();
-    sitting->progress = progress;
-    exam->ms = -1;
+    run->checks = json_array();
+    run->progress = progress;
+    checker->ms = -1;
 
-    enum verdict verdict = nvml.run(exam);
-    record(sitting, &nvml, verdict);
+    enum verdict verdict = nvml.run(checker);
+    record(run, &nvml, verdict);
     if (verdict != VERDICT_PASS)
         why_none = "no GPU";
     if (why_none)
-        exam->gpu = -1;
+        checker->gpu = -1;
     else
-        exam->gpu = uuid ? survey_index(&exam->survey, uuid) : lock_idle_gpu(exam);
+        checker->gpu = uuid ? survey_index(&checker->survey, uuid) : lock_idle_gpu(checker);
 
-    if (why_none || exam->gpu >= 0) {
-        run_checks(sitting, why_none);
-        report = describe(exam, json_incref(sitting->checks));
+    if (why_none || checker->gpu >= 0) {
+        run_checks(run, why_none);
+        report = describe(checker, json_incref(run->checks));
     } else if (uuid) {
         problem_format(problem, "NVML does not show the granted %s; run doctor beside the broker",
                        uuid);
@@ -148,7 +150,7 @@ json_t *doctor_examine(const char *uuid, const char *why_none,
         problem_format(problem, "every GPU is in use, or has a broker on another port; try later, "
                                 "or name that broker with --port");
     }
-    json_decref(sitting->checks);
-    helper_stop(&exam->probe);
+    json_decref(run->checks);
+    helper_stop(&checker->probe);
     return report;
 }

@@ -5,14 +5,14 @@
 #include "doctor/checks.h"
 #include "gpu/uuid.h"
 
-static enum verdict sees_only_own_gpu(struct exam *exam)
+static enum verdict sees_only_own_gpu(struct checker *checker)
 {
-    const struct driver_devices *devices = &exam->result.devices;
+    const struct driver_devices *devices = &checker->result.devices;
 
     if (devices->count != 1)
-        return check_says(VERDICT_FAIL, exam, "it sees %d GPUs", devices->count);
-    if (!uuid_equal(devices->uuids[0], exam_gpu(exam)->uuid))
-        return check_says(VERDICT_FAIL, exam, "it sees %s", devices->uuids[0]);
+        return check_says(VERDICT_FAIL, checker, "it sees %d GPUs", devices->count);
+    if (!uuid_equal(devices->uuids[0], checker_gpu(checker)->uuid))
+        return check_says(VERDICT_FAIL, checker, "it sees %s", devices->uuids[0]);
     return VERDICT_PASS;
 }
 
@@ -25,76 +25,79 @@ static bool is_among(const struct driver_devices *devices, const char *uuid)
     return false;
 }
 
-static enum verdict check_uuids(struct exam *exam)
+static enum verdict check_uuids(struct checker *checker)
 {
-    if (survey_instances(&exam->survey))
-        return check_says(VERDICT_SKIPPED, exam, "with MIG, no process sees every GPU");
-    if (exam_start(exam, 0, NULL) < 0)
+    if (survey_instances(&checker->survey))
+        return check_says(VERDICT_SKIPPED, checker, "with MIG, no process sees every GPU");
+    if (checker_start(checker, 0, NULL) < 0)
         return VERDICT_FAIL;
-    for (int index = 0; index < exam->survey.gpu_count; index++) {
-        const struct survey_gpu *gpu = &exam->survey.gpus[index];
+    for (int index = 0; index < checker->survey.gpu_count; index++) {
+        const struct survey_gpu *gpu = &checker->survey.gpus[index];
 
-        if (survey_is_usable(gpu) && !is_among(&exam->result.devices, gpu->uuid))
-            return check_says(VERDICT_FAIL, exam, "CUDA does not show %s", gpu->uuid);
+        if (survey_is_usable(gpu) && !is_among(&checker->result.devices, gpu->uuid))
+            return check_says(VERDICT_FAIL, checker, "CUDA does not show %s", gpu->uuid);
     }
     return VERDICT_PASS;
 }
 
-static enum verdict check_mask_by_uuid(struct exam *exam)
+static enum verdict check_mask_by_uuid(struct checker *checker)
 {
-    return exam_start(exam, 0, exam_gpu(exam)->uuid) < 0 ? VERDICT_FAIL : sees_only_own_gpu(exam);
+    return checker_start(checker, 0, checker_gpu(checker)->uuid) < 0 ? VERDICT_FAIL
+                                                                     : sees_only_own_gpu(checker);
 }
 
-static enum verdict check_mask_by_index(struct exam *exam)
+static enum verdict check_mask_by_index(struct checker *checker)
 {
-    int position = survey_pci_index(&exam->survey, exam->gpu);
+    int position = survey_pci_index(&checker->survey, checker->gpu);
     char mask[16];
 
     if (position < 0)
-        return check_says(VERDICT_SKIPPED, exam,
+        return check_says(VERDICT_SKIPPED, checker,
                           "some GPU is split or unusable, so AGA gives UUIDs");
     snprintf(mask, sizeof mask, "%d", position);
-    return exam_start(exam, 0, mask) < 0 ? VERDICT_FAIL : sees_only_own_gpu(exam);
+    return checker_start(checker, 0, mask) < 0 ? VERDICT_FAIL : sees_only_own_gpu(checker);
 }
 
-static enum verdict check_empty_mask(struct exam *exam)
+static enum verdict check_empty_mask(struct checker *checker)
 {
-    if (exam_start(exam, 0, "") < 0)
+    if (checker_start(checker, 0, "") < 0)
         return VERDICT_FAIL;
-    if (exam->result.devices.count)
-        return check_says(VERDICT_FAIL, exam, "it sees %d GPUs", exam->result.devices.count);
+    if (checker->result.devices.count)
+        return check_says(VERDICT_FAIL, checker, "it sees %d GPUs", checker->result.devices.count);
     return VERDICT_PASS;
 }
 
-static enum verdict check_latch(struct exam *exam)
+static enum verdict check_latch(struct checker *checker)
 {
-    if (exam_start(exam, 0, exam_gpu(exam)->uuid) < 0 || exam_order(exam, 0, ORDER_RELIST, 0) < 0)
+    if (checker_start(checker, 0, checker_gpu(checker)->uuid) < 0 ||
+        checker_command(checker, 0, COMMAND_RELIST, 0) < 0)
         return VERDICT_FAIL;
-    return sees_only_own_gpu(exam);
+    return sees_only_own_gpu(checker);
 }
 
-static enum verdict check_fork(struct exam *exam)
+static enum verdict check_fork(struct checker *checker)
 {
-    if (exam_start(exam, 0, exam_gpu(exam)->uuid) < 0)
+    if (checker_start(checker, 0, checker_gpu(checker)->uuid) < 0)
         return VERDICT_FAIL;
-    if (exam_order(exam, 0, ORDER_FORK, 0) == 0)
-        return check_says(VERDICT_FAIL, exam, "the child made a context");
+    if (checker_command(checker, 0, COMMAND_FORK, 0) == 0)
+        return check_says(VERDICT_FAIL, checker, "the child made a context");
     /* After a crash or a hang, the result is still that of the order before. */
-    return exam->result.done ? VERDICT_FAIL : VERDICT_PASS;
+    return checker->result.done ? VERDICT_FAIL : VERDICT_PASS;
 }
 
-static enum verdict check_library(struct exam *exam)
+static enum verdict check_library(struct checker *checker)
 {
-    if (exam_start(exam, 0, exam_gpu(exam)->uuid) < 0)
+    if (checker_start(checker, 0, checker_gpu(checker)->uuid) < 0)
         return VERDICT_FAIL;
-    if (!process_has_loaded_driver(exam->subjects[0].pid))
-        return check_says(VERDICT_FAIL, exam, "its memory map shows no libcuda.so");
+    if (!process_has_loaded_driver(checker->processes[0].pid))
+        return check_says(VERDICT_FAIL, checker, "its memory map shows no libcuda.so");
     return VERDICT_PASS;
 }
 
-static enum verdict check_resolver(struct exam *exam)
+static enum verdict check_resolver(struct checker *checker)
 {
-    if (exam_start(exam, 0, exam_gpu(exam)->uuid) < 0 || exam_order(exam, 0, ORDER_RESOLVE, 0) < 0)
+    if (checker_start(checker, 0, checker_gpu(checker)->uuid) < 0 ||
+        checker_command(checker, 0, COMMAND_RESOLVE, 0) < 0)
         return VERDICT_FAIL;
     return VERDICT_PASS;
 }

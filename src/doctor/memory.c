@@ -9,142 +9,147 @@
 #define MIB (INT64_C(1) << 20)
 
 /* Makes subject 0's context, and returns its size, or -1 with a verdict. */
-static int64_t measure_context(struct exam *exam, enum verdict *verdict)
+static int64_t measure_context(struct checker *checker, enum verdict *verdict)
 {
-    int64_t memory =
-        exam_start_with_context(exam, 0) < 0 ? -1 : exam_memory_of(exam, exam->subjects[0].pid);
+    int64_t memory = checker_start_with_context(checker, 0) < 0
+                         ? -1
+                         : checker_memory_of(checker, checker->processes[0].pid);
 
     *verdict = VERDICT_FAIL;
-    if (memory == EXAM_NOT_LISTED)
-        *verdict = check_says(VERDICT_SKIPPED, exam, "NVML does not list the process");
+    if (memory == CHECKER_NOT_LISTED)
+        *verdict = check_says(VERDICT_SKIPPED, checker, "NVML does not list the process");
     return memory < 0 ? -1 : memory;
 }
 
 /* The same, for checks that need figures. */
-static int64_t measure_known_context(struct exam *exam, enum verdict *verdict)
+static int64_t measure_known_context(struct checker *checker, enum verdict *verdict)
 {
-    int64_t memory = measure_context(exam, verdict);
+    int64_t memory = measure_context(checker, verdict);
 
-    if (memory < 0 || (memory > 0 && exam_gpu(exam)->memory))
+    if (memory < 0 || (memory > 0 && checker_gpu(checker)->memory))
         return memory;
-    *verdict = check_says(VERDICT_SKIPPED, exam, "this GPU reports no memory figures");
+    *verdict = check_says(VERDICT_SKIPPED, checker, "this GPU reports no memory figures");
     return -1;
 }
 
-static enum verdict check_survey(struct exam *exam)
+static enum verdict check_survey(struct checker *checker)
 {
     int64_t began = clock_ns();
 
-    if (exam_memory_of(exam, 0) == -1)
+    if (checker_memory_of(checker, 0) == -1)
         return VERDICT_FAIL;
-    exam->ms = (double)(clock_ns() - began) / 1e6;
-    return exam->ms < ASSUMED_SURVEY_MS ? VERDICT_PASS : check_says(VERDICT_FAIL, exam, "too slow");
+    checker->ms = (double)(clock_ns() - began) / 1e6;
+    return checker->ms < ASSUMED_SURVEY_MS ? VERDICT_PASS
+                                           : check_says(VERDICT_FAIL, checker, "too slow");
 }
 
-static enum verdict check_init(struct exam *exam)
+static enum verdict check_init(struct checker *checker)
 {
-    int64_t memory = exam_start(exam, 0, exam_gpu(exam)->uuid) < 0
+    int64_t memory = checker_start(checker, 0, checker_gpu(checker)->uuid) < 0
                          ? -1
-                         : exam_memory_of(exam, exam->subjects[0].pid);
+                         : checker_memory_of(checker, checker->processes[0].pid);
 
     if (memory >= 0)
-        return check_says(VERDICT_FAIL, exam, "NVML lists it, with %s",
+        return check_says(VERDICT_FAIL, checker, "NVML lists it, with %s",
                           quantity_size((uint64_t)memory).text);
-    return memory == EXAM_NOT_LISTED ? VERDICT_PASS : VERDICT_FAIL;
+    return memory == CHECKER_NOT_LISTED ? VERDICT_PASS : VERDICT_FAIL;
 }
 
-static enum verdict check_pid(struct exam *exam)
+static enum verdict check_pid(struct checker *checker)
 {
     enum verdict verdict;
 
-    if (measure_context(exam, &verdict) >= 0)
+    if (measure_context(checker, &verdict) >= 0)
         return VERDICT_PASS;
     if (verdict == VERDICT_SKIPPED)
-        problem_format(&exam->detail, "it is not listed; in a container, share the host's pids");
+        problem_format(&checker->detail, "it is not listed; in a container, share the host's pids");
     return VERDICT_FAIL;
 }
 
-static enum verdict check_context_size(struct exam *exam)
+static enum verdict check_context_size(struct checker *checker)
 {
     enum verdict verdict;
-    int64_t context = measure_known_context(exam, &verdict);
-    uint64_t reserve = assumed_reserve(exam_gpu(exam)->memory);
+    int64_t context = measure_known_context(checker, &verdict);
+    uint64_t reserve = assumed_reserve(checker_gpu(checker)->memory);
 
     if (context < 0)
         return verdict;
-    return check_says((uint64_t)context <= reserve ? VERDICT_PASS : VERDICT_FAIL, exam, "%s of %s",
-                      quantity_size((uint64_t)context).text, quantity_size(reserve).text);
+    return check_says((uint64_t)context <= reserve ? VERDICT_PASS : VERDICT_FAIL, checker,
+                      "%s of %s", quantity_size((uint64_t)context).text,
+                      quantity_size(reserve).text);
 }
 
-static enum verdict check_whole_grant(struct exam *exam)
+static enum verdict check_whole_grant(struct checker *checker)
 {
     enum verdict verdict;
-    int64_t context = measure_known_context(exam, &verdict);
-    uint64_t memory = exam_gpu(exam)->memory;
+    int64_t context = measure_known_context(checker, &verdict);
+    uint64_t memory = checker_gpu(checker)->memory;
 
     if (context < 0)
         return verdict;
-    if (exam->survey.process_count > 1)
-        return check_says(VERDICT_SKIPPED, exam, "other processes have memory on this GPU");
+    if (checker->survey.process_count > 1)
+        return check_says(VERDICT_SKIPPED, checker, "other processes have memory on this GPU");
 
     uint64_t bytes = (memory - assumed_reserve(memory) - (uint64_t)context) / MIB * MIB;
-    if (exam_order(exam, 0, ORDER_ALLOCATE, bytes) < 0)
+    if (checker_command(checker, 0, COMMAND_ALLOCATE, bytes) < 0)
         return VERDICT_FAIL;
-    return check_says(VERDICT_PASS, exam, "%s", quantity_size(bytes).text);
+    return check_says(VERDICT_PASS, checker, "%s", quantity_size(bytes).text);
 }
 
-static enum verdict check_free(struct exam *exam)
+static enum verdict check_free(struct checker *checker)
 {
     enum verdict verdict;
-    int64_t context = measure_known_context(exam, &verdict);
-    int64_t bytes = (int64_t)exam_gpu(exam)->memory / 8 / MIB * MIB;
-    pid_t pid = exam->subjects[0].pid;
+    int64_t context = measure_known_context(checker, &verdict);
+    int64_t bytes = (int64_t)checker_gpu(checker)->memory / 8 / MIB * MIB;
+    pid_t pid = checker->processes[0].pid;
 
     if (context < 0)
         return verdict;
-    if (exam_order(exam, 0, ORDER_ALLOCATE, (uint64_t)bytes) < 0)
+    if (checker_command(checker, 0, COMMAND_ALLOCATE, (uint64_t)bytes) < 0)
         return VERDICT_FAIL;
-    if (exam_memory_of(exam, pid) < context + bytes)
-        return check_says(VERDICT_FAIL, exam, "NVML does not count an allocation");
-    if (exam_order(exam, 0, ORDER_FREE, 0) < 0)
+    if (checker_memory_of(checker, pid) < context + bytes)
+        return check_says(VERDICT_FAIL, checker, "NVML does not count an allocation");
+    if (checker_command(checker, 0, COMMAND_FREE, 0) < 0)
         return VERDICT_FAIL;
-    if (exam_memory_of(exam, pid) > context + bytes / 8)
-        return check_says(VERDICT_FAIL, exam, "NVML still counts it");
+    if (checker_memory_of(checker, pid) > context + bytes / 8)
+        return check_says(VERDICT_FAIL, checker, "NVML still counts it");
     return VERDICT_PASS;
 }
 
-static enum verdict check_sharing(struct exam *exam)
+static enum verdict check_sharing(struct checker *checker)
 {
-    if (exam_start_with_context(exam, 0) < 0)
+    if (checker_start_with_context(checker, 0) < 0)
         return VERDICT_FAIL;
 
-    bool shared = exam_start_with_context(exam, 1) == 0;
-    if (!exam_gpu(exam)->exclusive)
+    bool shared = checker_start_with_context(checker, 1) == 0;
+    if (!checker_gpu(checker)->exclusive)
         return shared ? VERDICT_PASS : VERDICT_FAIL;
-    return check_says(shared ? VERDICT_FAIL : VERDICT_PASS, exam,
+    return check_says(shared ? VERDICT_FAIL : VERDICT_PASS, checker,
                       "in exclusive-process mode, the second was %s",
                       shared ? "let in" : "kept out");
 }
 
-static enum verdict check_context_release(struct exam *exam)
+static enum verdict check_context_release(struct checker *checker)
 {
     enum verdict verdict;
 
-    if (measure_context(exam, &verdict) < 0)
+    if (measure_context(checker, &verdict) < 0)
         return verdict;
-    if (exam_order(exam, 0, ORDER_DROP_CONTEXT, 0) < 0)
+    if (checker_command(checker, 0, COMMAND_DROP_CONTEXT, 0) < 0)
         return VERDICT_FAIL;
-    return exam_await_unlisted(exam, exam->subjects[0].pid) < 0 ? VERDICT_FAIL : VERDICT_PASS;
+    return checker_await_unlisted(checker, checker->processes[0].pid) < 0 ? VERDICT_FAIL
+                                                                          : VERDICT_PASS;
 }
 
-static enum verdict check_kill(struct exam *exam)
+static enum verdict check_kill(struct checker *checker)
 {
     enum verdict verdict;
 
-    if (measure_context(exam, &verdict) < 0)
+    if (measure_context(checker, &verdict) < 0)
         return verdict;
-    kill(exam->subjects[0].pid, SIGKILL);
-    return exam_await_unlisted(exam, exam->subjects[0].pid) < 0 ? VERDICT_FAIL : VERDICT_PASS;
+    kill(checker->processes[0].pid, SIGKILL);
+    return checker_await_unlisted(checker, checker->processes[0].pid) < 0 ? VERDICT_FAIL
+                                                                          : VERDICT_PASS;
 }
 
 const struct check memory_checks[] = {

@@ -11,89 +11,96 @@
 #define FAIR 0.85 /* slices of 2 to 1 would give 0.75 */
 #define TRIES 3   /* a busy host delays one of the two now and then */
 
-static int start_mapped(struct exam *exam, uint64_t bytes)
+static int start_mapped(struct checker *checker, uint64_t bytes)
 {
-    return exam_start_with_context(exam, 0) < 0 ? -1 : exam_order(exam, 0, ORDER_MAP, bytes);
+    return checker_start_with_context(checker, 0) < 0
+               ? -1
+               : checker_command(checker, 0, COMMAND_MAP, bytes);
 }
 
-static enum verdict check_remap(struct exam *exam)
+static enum verdict check_remap(struct checker *checker)
 {
-    uint64_t bytes =
-        CLAMP(exam_gpu(exam)->memory / 256 / LEAST_BYTES * LEAST_BYTES, LEAST_BYTES, MOST_BYTES);
+    uint64_t bytes = CLAMP(checker_gpu(checker)->memory / 256 / LEAST_BYTES * LEAST_BYTES,
+                           LEAST_BYTES, MOST_BYTES);
 
-    if (start_mapped(exam, bytes) < 0)
-        return exam_failure(exam);
+    if (start_mapped(checker, bytes) < 0)
+        return checker_failure(checker);
 
-    int64_t before = exam_memory_of(exam, exam->subjects[0].pid);
-    if (exam_order(exam, 0, ORDER_PARK, 0) < 0)
+    int64_t before = checker_memory_of(checker, checker->processes[0].pid);
+    if (checker_command(checker, 0, COMMAND_SWAP_OUT, 0) < 0)
         return VERDICT_FAIL;
 
-    double out_ms = exam->ms;
-    if (before > 0 && exam_memory_of(exam, exam->subjects[0].pid) > before - (int64_t)bytes)
-        return check_says(VERDICT_FAIL, exam, "NVML still counts unmapped memory");
-    if (exam_order(exam, 0, ORDER_RESTORE, 0) < 0)
+    double out_ms = checker->ms;
+    if (before > 0 &&
+        checker_memory_of(checker, checker->processes[0].pid) > before - (int64_t)bytes)
+        return check_says(VERDICT_FAIL, checker, "NVML still counts unmapped memory");
+    if (checker_command(checker, 0, COMMAND_RESTORE, 0) < 0)
         return VERDICT_FAIL;
-    exam->ms += out_ms;
-    return check_says(VERDICT_PASS, exam, "%s out in %.1f ms, and back in %.1f ms",
-                      quantity_size(bytes).text, out_ms, exam->ms - out_ms);
+    checker->ms += out_ms;
+    return check_says(VERDICT_PASS, checker, "%s out in %.1f ms, and back in %.1f ms",
+                      quantity_size(bytes).text, out_ms, checker->ms - out_ms);
 }
 
-static enum verdict check_pointer(struct exam *exam)
+static enum verdict check_pointer(struct checker *checker)
 {
-    if (start_mapped(exam, LEAST_BYTES) < 0 || exam_order(exam, 0, ORDER_DESCRIBE, 0) < 0)
-        return exam_failure(exam);
+    if (start_mapped(checker, LEAST_BYTES) < 0 ||
+        checker_command(checker, 0, COMMAND_DESCRIBE, 0) < 0)
+        return checker_failure(checker);
     return VERDICT_PASS;
 }
 
-static enum verdict check_ipc(struct exam *exam)
+static enum verdict check_ipc(struct checker *checker)
 {
-    if (start_mapped(exam, LEAST_BYTES) < 0)
-        return exam_failure(exam);
-    if (exam_order(exam, 0, ORDER_IPC, 0) == 0)
-        return check_says(VERDICT_SKIPPED, exam, "this driver allows it; --swap refuses it anyway");
+    if (start_mapped(checker, LEAST_BYTES) < 0)
+        return checker_failure(checker);
+    if (checker_command(checker, 0, COMMAND_IPC, 0) == 0)
+        return check_says(VERDICT_SKIPPED, checker,
+                          "this driver allows it; --swap refuses it anyway");
     /* After a crash or a hang, the result is still that of the order before. */
-    return exam->result.done ? VERDICT_FAIL : VERDICT_PASS;
+    return checker->result.done ? VERDICT_FAIL : VERDICT_PASS;
 }
 
-static enum verdict check_fence(struct exam *exam)
+static enum verdict check_fence(struct checker *checker)
 {
-    if (exam_start_with_context(exam, 0) < 0 || exam_order(exam, 0, ORDER_FENCE, 0) < 0)
-        return exam_failure(exam);
-    return check_says(VERDICT_PASS, exam, "a bare fence takes %.0f us", exam->ms * 1000);
+    if (checker_start_with_context(checker, 0) < 0 ||
+        checker_command(checker, 0, COMMAND_FENCE, 0) < 0)
+        return checker_failure(checker);
+    return check_says(VERDICT_PASS, checker, "a bare fence takes %.0f us", checker->ms * 1000);
 }
 
 /* With equal slices, equal amounts of work end together, however they are cut up. */
-static enum verdict race(struct exam *exam)
+static enum verdict race(struct checker *checker)
 {
-    exam_send(exam, 0, ORDER_SPIN, SHORT_KERNEL_MS);
-    exam_send(exam, 1, ORDER_SPIN, LONG_KERNEL_MS);
-    if (exam_receive(exam, 0) < 0)
+    checker_send(checker, 0, COMMAND_SPIN, SHORT_KERNEL_MS);
+    checker_send(checker, 1, COMMAND_SPIN, LONG_KERNEL_MS);
+    if (checker_receive(checker, 0) < 0)
         return VERDICT_FAIL;
 
-    double short_ms = exam->result.ms;
-    if (exam_receive(exam, 1) < 0)
+    double short_ms = checker->result.ms;
+    if (checker_receive(checker, 1) < 0)
         return VERDICT_FAIL;
 
-    double long_ms = exam->result.ms;
-    exam->ms = MAX(short_ms, long_ms);
-    return check_says(MIN(short_ms, long_ms) >= FAIR * exam->ms ? VERDICT_PASS : VERDICT_FAIL, exam,
+    double long_ms = checker->result.ms;
+    checker->ms = MAX(short_ms, long_ms);
+    return check_says(MIN(short_ms, long_ms) >= FAIR * checker->ms ? VERDICT_PASS : VERDICT_FAIL,
+                      checker,
                       "%d ms of work took %.0f ms in short kernels, and %.0f ms in long ones",
-                      ORDER_SPIN_MS, short_ms, long_ms);
+                      COMMAND_SPIN_MS, short_ms, long_ms);
 }
 
-static enum verdict check_slices(struct exam *exam)
+static enum verdict check_slices(struct checker *checker)
 {
     enum verdict verdict = VERDICT_FAIL;
 
-    if (exam_gpu(exam)->exclusive)
-        return check_says(VERDICT_SKIPPED, exam, "the GPU is in exclusive-process mode");
-    for (int subject = 0; subject < 2; subject++) {
-        if (exam_start_with_context(exam, subject) < 0 ||
-            exam_order(exam, subject, ORDER_SPIN, 0) < 0)
+    if (checker_gpu(checker)->exclusive)
+        return check_says(VERDICT_SKIPPED, checker, "the GPU is in exclusive-process mode");
+    for (int which = 0; which < 2; which++) {
+        if (checker_start_with_context(checker, which) < 0 ||
+            checker_command(checker, which, COMMAND_SPIN, 0) < 0)
             return VERDICT_FAIL;
     }
     for (int tries = 0; tries < TRIES && verdict != VERDICT_PASS; tries++)
-        verdict = race(exam);
+        verdict = race(checker);
     return verdict;
 }
 

@@ -1,6 +1,6 @@
 /* Kernels of known length, and the fence that waits for them. */
 #include "common/clock.h"
-#include "doctor/subject/subject.h"
+#include "doctor/test_process/calls.h"
 
 #define RECORD_EVENT_SINCE 12050
 #define FENCED_MS 30
@@ -67,7 +67,7 @@ int work_fence(double *ms, struct problem *problem)
     if (CALL(cuDriverGetVersion, &version) < 0)
         return -1;
     if (version < RECORD_EVENT_SINCE)
-        return subject_lack(problem, "before CUDA 12.5, AGA synchronises the context instead");
+        return calls_lack(problem, "before CUDA 12.5, AGA synchronises the context instead");
     if (prepare(problem) < 0 || CALL(cuEventCreate, &fence, CU_EVENT_DISABLE_TIMING) < 0 ||
         launch(FENCED_MS, problem) < 0 || pass_fence(fence, problem) < 0)
         return -1;
@@ -90,7 +90,7 @@ int work_spin(uint64_t kernel_ms, double *ms, struct problem *problem)
 
     if (prepare(problem) < 0)
         return -1;
-    for (uint64_t left = kernel_ms ? ORDER_SPIN_MS / kernel_ms : 1; left; left--) {
+    for (uint64_t left = kernel_ms ? COMMAND_SPIN_MS / kernel_ms : 1; left; left--) {
         if (launch(kernel_ms, problem) < 0)
             return -1;
     }

@@ -1,30 +1,30 @@
 /* The parts of aga-subject. order.h says what each does. */
-#ifndef DOCTOR_SUBJECT_SUBJECT_H
-#define DOCTOR_SUBJECT_SUBJECT_H
+#ifndef DOCTOR_TEST_PROCESS_CALLS_H
+#define DOCTOR_TEST_PROCESS_CALLS_H
 
-#include "doctor/order.h"
+#include "doctor/command.h"
 
 extern struct driver driver;
-extern bool subject_lacks; /* the order failed for want of a library or a function */
+extern bool calls_unavailable; /* the order failed for want of a library or a function */
 
-#define subject_lack(problem, ...) (subject_lacks = true, problem_set(problem, __VA_ARGS__))
+#define calls_lack(problem, ...) (calls_unavailable = true, problem_set(problem, __VA_ARGS__))
 
-bool subject_has(const char *symbol);
+bool calls_has(const char *symbol);
 
 /* In place of a function that the driver lacks, this gives one that notes that and fails. */
-void *subject_find(const char *symbol);
+void *calls_find(const char *symbol);
 
 /* Calls a function of the driver's that need not be in every driver. Returns -1 with `problem` set
  * if that fails. The second macro gets the name with the version that cuda.h gives it. */
 #define CALL(function, ...) CALL_SYMBOL(function, __VA_ARGS__)
-#define CALL_SYMBOL(symbol, ...)                                                               \
-    driver_check(&driver, ((__typeof__(symbol) *)subject_find(#symbol))(__VA_ARGS__), #symbol, \
+#define CALL_SYMBOL(symbol, ...)                                                             \
+    driver_check(&driver, ((__typeof__(symbol) *)calls_find(#symbol))(__VA_ARGS__), #symbol, \
                  problem)
 
 int resolver_try(struct problem *problem);
 
 int mapped_make(size_t size, struct problem *problem);
-int mapped_park(struct problem *problem);
+int mapped_swap_out(struct problem *problem);
 int mapped_restore(double *ms, struct problem *problem);
 int mapped_describe(struct problem *problem);
 int mapped_share(struct problem *problem);

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "common/text.h"
-#include "doctor/subject/subject.h"
+#include "doctor/test_process/calls.h"
 
 #define NEWEST_VERSION 13
 #define OLDEST_VERSION 11
@@ -22,7 +22,7 @@ static void *find(const char *library, const char *symbol, struct problem *probl
         if (handle && dlsym(handle, symbol))
             return dlsym(handle, symbol);
     }
-    (void)subject_lack(problem, "%s is not on LD_LIBRARY_PATH", library);
+    (void)calls_lack(problem, "%s is not on LD_LIBRARY_PATH", library);
     return NULL;
 }
 
@@ -39,7 +39,7 @@ int libraries_try_runtime(size_t cap, struct problem *problem)
     if (error == OUT_OF_MEMORY)
         return problem_set(problem, "cudaMalloc was refused within the cap");
     if (error)
-        return subject_lack(problem, "the runtime does not start on this driver (error %d)", error);
+        return calls_lack(problem, "the runtime does not start on this driver (error %d)", error);
     error = allocate(&block, cap);
     return error == OUT_OF_MEMORY
                ? 0
@@ -67,7 +67,7 @@ int libraries_try_cublas(size_t cap, struct problem *problem)
 
     int status = create(&handle);
     if (status)
-        return subject_lack(problem, "cuBLAS does not start here (status %d)", status);
+        return calls_lack(problem, "cuBLAS does not start here (status %d)", status);
     fill(cap);
     for (int i = 0; i < HANDLES; i++) {
         if (create(&handle))

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "doctor/subject/subject.h"
+#include "doctor/test_process/calls.h"
 
 static const CUmemAllocationProp properties = {
     .type = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -46,7 +46,7 @@ int mapped_make(size_t size, struct problem *problem)
              CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0) < 0)
         return -1;
     if (!supported)
-        return subject_lack(problem, "this GPU cannot map memory, so nothing is swapped on it");
+        return calls_lack(problem, "this GPU cannot map memory, so nothing is swapped on it");
     if (CALL(cuMemGetAllocationGranularity, &granularity, &properties,
              CU_MEM_ALLOC_GRANULARITY_MINIMUM) < 0)
         return -1;
@@ -62,7 +62,7 @@ int mapped_make(size_t size, struct problem *problem)
     return 0;
 }
 
-int mapped_park(struct problem *problem)
+int mapped_swap_out(struct problem *problem)
 {
     return copy_out(problem) < 0 ? -1 : CALL(cuMemUnmap, start, length);
 }

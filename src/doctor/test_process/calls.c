@@ -1,13 +1,13 @@
-#include "doctor/subject/subject.h"
+#include "doctor/test_process/calls.h"
 
 #include <dlfcn.h>
 
 struct driver driver;
-bool subject_lacks;
+bool calls_unavailable;
 
 static CUresult missing(void)
 {
-    subject_lacks = true;
+    calls_unavailable = true;
     return CUDA_ERROR_NOT_FOUND;
 }
 
@@ -20,12 +20,12 @@ static void *look_up(const char *symbol)
     return library ? dlsym(library, symbol) : NULL;
 }
 
-bool subject_has(const char *symbol)
+bool calls_has(const char *symbol)
 {
     return look_up(symbol) != NULL;
 }
 
-void *subject_find(const char *symbol)
+void *calls_find(const char *symbol)
 {
     void *function = look_up(symbol);
 

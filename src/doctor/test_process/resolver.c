@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/array.h"
-#include "doctor/subject/subject.h"
+#include "doctor/test_process/calls.h"
 
 #define ONE(kind, symbol, name, since) {#symbol, #name, since, since, NULL},
 #define TWO(kind, symbol, name, since, twin_since, suffix) \
@@ -41,7 +41,7 @@ static int try_flavour(const struct hook *hook, int last, bool per_thread, struc
         return 0;
     if (given != resolve(hook, is_twin ? hook->twin_since : hook->since, is_twin))
         return problem_set(problem, "%s has a version that AGA does not know", symbol);
-    if (!subject_has(symbol))
+    if (!calls_has(symbol))
         return problem_set(problem, "the driver has %s, but does not export it", symbol);
     return 0;
 }

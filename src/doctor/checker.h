@@ -1,11 +1,11 @@
 /* What doctor's checks work with: one GPU, NVML's view of it, and CUDA programs to order about. */
-#ifndef DOCTOR_EXAM_H
-#define DOCTOR_EXAM_H
+#ifndef DOCTOR_CHECKER_H
+#define DOCTOR_CHECKER_H
 
-#include "doctor/order.h"
+#include "doctor/command.h"
 #include "gpu/probe.h"
 
-#define EXAM_SUBJECTS 2
+#define CHECKER_PROCESSES 2
 
 enum verdict {
     VERDICT_PASS,
@@ -13,52 +13,52 @@ enum verdict {
     VERDICT_SKIPPED
 };
 
-struct exam {
+struct checker {
     struct helper probe;
     struct survey survey;
     int gpu; /* the one that is doctor's to use */
 
-    struct helper subjects[EXAM_SUBJECTS]; /* of the check in hand */
-    struct order_result result;            /* of the latest order */
+    struct helper processes[CHECKER_PROCESSES]; /* of the check in hand */
+    struct command_result result;               /* of the latest order */
 
     /* What the check found. */
     struct problem detail;
     double ms; /* the time of what it is about; negative if it timed nothing */
 };
 
-static inline const struct survey_gpu *exam_gpu(const struct exam *exam)
+static inline const struct survey_gpu *checker_gpu(const struct checker *checker)
 {
-    return &exam->survey.gpus[exam->gpu];
+    return &checker->survey.gpus[checker->gpu];
 }
 
 /* These return -1 with the cause in exam->detail. */
 
 /* Starts a subject that sees `visible` (NULL: all), and has it list its devices. */
-int exam_start(struct exam *exam, int subject, const char *visible);
+int checker_start(struct checker *checker, int which, const char *visible);
 /* The same for the GPU under test alone, and has it make a context. */
-int exam_start_with_context(struct exam *exam, int subject);
+int checker_start_with_context(struct checker *checker, int which);
 
 /* Sets exam->ms. */
-int exam_order(struct exam *exam, int subject, enum order_type type, uint64_t bytes);
+int checker_command(struct checker *checker, int which, enum command_type type, uint64_t bytes);
 
 /* Its two halves, for subjects that must work at once. */
-void exam_send(struct exam *exam, int subject, enum order_type type, uint64_t bytes);
-int exam_receive(struct exam *exam, int subject);
+void checker_send(struct checker *checker, int which, enum command_type type, uint64_t bytes);
+int checker_receive(struct checker *checker, int which);
 
 /* The verdict after an order has failed. */
-enum verdict exam_failure(const struct exam *exam);
+enum verdict checker_failure(const struct checker *checker);
 
 /* Takes a survey. Returns the memory that NVML charges a process on the GPU, or -2 if it does not
  * list it. */
 enum {
-    EXAM_NOT_LISTED = -2
+    CHECKER_NOT_LISTED = -2
 };
-int64_t exam_memory_of(struct exam *exam, pid_t pid);
+int64_t checker_memory_of(struct checker *checker, pid_t pid);
 
 /* Waits until NVML no longer lists the process. Sets exam->ms. */
-int exam_await_unlisted(struct exam *exam, pid_t pid);
+int checker_await_unlisted(struct checker *checker, pid_t pid);
 
 /* Ends the subjects, and waits for the driver to let go of them. */
-void exam_tidy(struct exam *exam);
+void checker_tidy(struct checker *checker);
 
 #endif

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/variables.h"
-#include "doctor/subject/subject.h"
+#include "doctor/test_process/calls.h"
 
 #define CHECK(call) driver_check(&driver, driver.call, #call, problem)
 
@@ -54,67 +54,67 @@ static int use_in_child(struct problem *problem)
     return 0;
 }
 
-static int obey(const struct order *order, struct order_result *result)
+static int obey(const struct command *command, struct command_result *result)
 {
     struct problem *problem = &result->problem;
 
     if (driver_load(&driver, problem) < 0)
         return -1;
-    switch (order->type) {
-    case ORDER_RELIST:
+    switch (command->type) {
+    case COMMAND_RELIST:
         setenv(VAR_CUDA_VISIBLE, "", 1);
         return driver_list(&driver, &result->devices, problem);
-    case ORDER_LIST:
+    case COMMAND_LIST:
         return driver_list(&driver, &result->devices, problem);
-    case ORDER_CONTEXT:
+    case COMMAND_CONTEXT:
         return make_context(problem);
-    case ORDER_ALLOCATE:
-        return allocate(order->bytes, problem);
-    case ORDER_FREE:
+    case COMMAND_ALLOCATE:
+        return allocate(command->bytes, problem);
+    case COMMAND_FREE:
         return CHECK(cuMemFree_v2(block));
-    case ORDER_DROP_CONTEXT:
+    case COMMAND_DROP_CONTEXT:
         return CHECK(cuDevicePrimaryCtxRelease_v2(device));
-    case ORDER_RESOLVE:
+    case COMMAND_RESOLVE:
         return resolver_try(problem);
-    case ORDER_FORK:
+    case COMMAND_FORK:
         return use_in_child(problem);
-    case ORDER_ATTRIBUTE:
-        return CHECK(cuDeviceGetAttribute(&result->attribute, order->bytes, device));
-    case ORDER_SIZES:
+    case COMMAND_ATTRIBUTE:
+        return CHECK(cuDeviceGetAttribute(&result->attribute, command->bytes, device));
+    case COMMAND_SIZES:
         return CALL(cuMemGetInfo, &result->free, &result->total);
-    case ORDER_MAP:
-        return mapped_make(order->bytes, problem);
-    case ORDER_PARK:
-        return mapped_park(problem);
-    case ORDER_RESTORE:
+    case COMMAND_MAP:
+        return mapped_make(command->bytes, problem);
+    case COMMAND_SWAP_OUT:
+        return mapped_swap_out(problem);
+    case COMMAND_RESTORE:
         return mapped_restore(&result->ms, problem);
-    case ORDER_DESCRIBE:
+    case COMMAND_DESCRIBE:
         return mapped_describe(problem);
-    case ORDER_IPC:
+    case COMMAND_IPC:
         return mapped_share(problem);
-    case ORDER_FENCE:
+    case COMMAND_FENCE:
         return work_fence(&result->ms, problem);
-    case ORDER_SPIN:
-        return work_spin(order->bytes, &result->ms, problem);
-    case ORDER_RUNTIME:
-        return libraries_try_runtime(order->bytes, problem);
-    case ORDER_CUBLAS:
-        return libraries_try_cublas(order->bytes, problem);
+    case COMMAND_SPIN:
+        return work_spin(command->bytes, &result->ms, problem);
+    case COMMAND_RUNTIME:
+        return libraries_try_runtime(command->bytes, problem);
+    case COMMAND_CUBLAS:
+        return libraries_try_cublas(command->bytes, problem);
     }
     return problem_set(problem, "unknown order");
 }
 
 int main(void)
 {
-    static struct order_result result;
-    struct order order;
+    static struct command_result result;
+    struct command command;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    while (recv(STDIN_FILENO, &order, sizeof order, 0) == sizeof order) {
+    while (recv(STDIN_FILENO, &command, sizeof command, 0) == sizeof command) {
         result.ms = -1;
-        subject_lacks = false;
-        result.done = obey(&order, &result) == 0;
-        result.lacking = subject_lacks;
+        calls_unavailable = false;
+        result.done = obey(&command, &result) == 0;
+        result.lacking = calls_unavailable;
         send(STDIN_FILENO, &result, sizeof result, MSG_NOSIGNAL);
     }
     return 0;

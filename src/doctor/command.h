@@ -1,0 +1,50 @@
+/* What doctor asks of aga-subject, and what comes back, over a packet socket. */
+#ifndef DOCTOR_COMMAND_H
+#define DOCTOR_COMMAND_H
+
+#include "gpu/driver.h"
+
+enum command_type {
+    COMMAND_LIST,         /* initialise the driver, and list the devices */
+    COMMAND_RELIST,       /* the same, after emptying CUDA_VISIBLE_DEVICES */
+    COMMAND_CONTEXT,      /* make a context on device 0 */
+    COMMAND_ALLOCATE,     /* `bytes`, and see that data survive at both ends */
+    COMMAND_FREE,         /* that allocation */
+    COMMAND_DROP_CONTEXT, /* release the context */
+    COMMAND_RESOLVE,      /* see that the interposer can tell each function that it wraps */
+    COMMAND_FORK,         /* succeeds if a forked child can use the driver */
+    COMMAND_ATTRIBUTE,    /* read the one of device 0 whose number is in `bytes` */
+
+    /* Each of these needs a context. */
+    COMMAND_SIZES,    /* ask what is free, and the total */
+    COMMAND_MAP,      /* map `bytes` as the heap of a job that swaps does, and fill them */
+    COMMAND_SWAP_OUT, /* copy them to the host, and unmap them */
+    COMMAND_RESTORE,  /* bring them back, and see that they are the same */
+    COMMAND_DESCRIBE, /* see that the driver takes their address for device memory */
+    COMMAND_IPC,      /* succeeds if they can be shared by legacy IPC */
+    COMMAND_FENCE,    /* see that a fence waits for a non-blocking stream, and time a bare one */
+    COMMAND_SPIN,     /* time COMMAND_SPIN_MS of work, in kernels of `bytes` milliseconds */
+
+    /* For a process whose cap is `bytes`. */
+    COMMAND_RUNTIME, /* see that NVIDIA's runtime is held to it */
+    COMMAND_CUBLAS,  /* likewise */
+};
+
+#define COMMAND_SPIN_MS 120
+
+struct command {
+    enum command_type type;
+    uint64_t bytes;
+};
+
+struct command_result {
+    bool done;
+    bool lacking; /* it was not done for want of a library or a function */
+    struct problem problem;
+    struct driver_devices devices; /* as last listed */
+    int attribute;                 /* as last read */
+    size_t free, total;            /* likewise */
+    double ms;                     /* that the subject has timed, or else negative */
+};
+
+#endif
