@@ -89,8 +89,8 @@ void contact_name_users(json_t *list)
     json_decref(names);
 }
 
-int contact_order(struct link *link, const char *verb, json_t *arguments, int64_t deadline,
-                  json_t **answer, struct problem *problem)
+int contact_call(struct link *link, const char *verb, json_t *arguments, int64_t deadline,
+                 json_t **answer, struct problem *problem)
 {
     char *text = json_dumps(arguments, JSON_COMPACT);
     struct wire_message message = {.type = WIRE_RPC, .name = verb, .text = text};

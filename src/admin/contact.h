@@ -23,8 +23,8 @@ int contact_status_rows(struct link *link, enum wire_type request, json_t **stat
 
 /* Gives an order (see assigner/orders/order.h), whose `arguments` it frees, and waits for the
  * answer until `deadline`. It too prints nothing, and returns -1 on failure. */
-int contact_order(struct link *link, const char *verb, json_t *arguments, int64_t deadline,
-                  json_t **answer, struct problem *problem);
+int contact_call(struct link *link, const char *verb, json_t *arguments, int64_t deadline,
+                 json_t **answer, struct problem *problem);
 
 /* Adds "user" to each object in the array that has a "uid". */
 void contact_name_users(json_t *list);

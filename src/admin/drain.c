@@ -32,7 +32,7 @@ static int drain(struct servicing *servicing, const struct drain_options *option
 
     if (code == EX_OK && options->wait && servicing_has_jobs(servicing)) {
         servicing_print(servicing, NULL);
-        code = servicing_order(servicing, "vacancy", NULL);
+        code = servicing_call(servicing, "vacancy", NULL);
     }
     if (code == EX_OK)
         servicing_print(servicing, NULL);

@@ -54,7 +54,7 @@ json_t *inquiry_call(struct inquiry *inquiry, const char *verb, json_t *argument
     struct problem problem;
     json_t *answer;
 
-    while (contact_order(link, verb, json_incref(arguments), CLOCK_NEVER, &answer, &problem) < 0) {
+    while (contact_call(link, verb, json_incref(arguments), CLOCK_NEVER, &answer, &problem) < 0) {
         if (!is_loss(link, &problem))
             exit(command_fail(EX_PROTOCOL, &problem));
         reconnect(inquiry);

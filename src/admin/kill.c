@@ -8,7 +8,7 @@
 
 #include "admin/choice.h"
 #include "admin/fields.h"
-#include "admin/victims.h"
+#include "admin/targets.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -21,11 +21,11 @@
 #define FIRST_LOOK_MS 5
 #define LAST_LOOK_MS 200
 
-struct target {
+struct dying_job {
     uint64_t id;
     uid_t owner;
     bool told;               /* its keeper has been */
-    struct victims *victims; /* NULL while it is left to the keeper */
+    struct targets *targets; /* NULL while it is left to the keeper */
     int64_t stepped_in_at;
     bool said_slow;
 };
@@ -33,23 +33,23 @@ struct target {
 struct killing {
     struct inquiry *inquiry;
     const struct choice *choice;
-    GArray *targets;
-    int64_t ordered_at;
+    GArray *jobs;
+    int64_t requested_at;
     GHashTable *children; /* as of this round of looks, if any has needed it */
     unsigned killed;
     int code;
 };
 
-static void target_clear(void *target)
+static void dying_job_clear(void *dying)
 {
-    g_clear_pointer(&((struct target *)target)->victims, victims_free);
+    g_clear_pointer(&((struct dying_job *)dying)->targets, targets_free);
 }
 
-static void give_order(struct killing *killing, uint64_t id)
+static void request_kill(struct killing *killing, uint64_t id)
 {
     json_auto_t *job = inquiry_about(killing->inquiry, "kill", id);
     bool by_pattern = choice_is_pattern(killing->choice);
-    struct target target = {
+    struct dying_job dying = {
         .id = id,
         .owner = by_pattern ? killing->choice->uid : (uid_t)number_of(job, "uid"),
         .told = flag_of(job, "told"),
@@ -61,67 +61,67 @@ static void give_order(struct killing *killing, uint64_t id)
         text_say("%s", text_of(job, "refused"));
         killing->code = EX_NOPERM;
     } else if (!inquiry_has_ended(job)) {
-        g_array_append_val(killing->targets, target);
+        g_array_append_val(killing->jobs, dying);
     } else if (!by_pattern) {
         text_say("job %" PRIu64 " has already ended", id);
     }
 }
 
 /* `job` is NULL once it has ended, which its processes may outlast. */
-static void step_in(struct killing *killing, struct target *target, const json_t *job)
+static void step_in(struct killing *killing, struct dying_job *dying, const json_t *job)
 {
-    int64_t elapsed = clock_ms() - killing->ordered_at;
-    bool is_first = !target->victims;
+    int64_t elapsed = clock_ms() - killing->requested_at;
+    bool is_first = !dying->targets;
 
     if (!killing->children)
-        killing->children = victims_list_children();
+        killing->children = targets_list_children();
     if (is_first) {
-        target->victims = victims_new(target->owner, killing->inquiry->link.port, target->id);
-        target->stepped_in_at = clock_ms();
+        dying->targets = targets_new(dying->owner, killing->inquiry->link.port, dying->id);
+        dying->stepped_in_at = clock_ms();
     }
-    victims_gather(target->victims, job, killing->children);
+    targets_gather(dying->targets, job, killing->children);
     if (elapsed >= GRACE_MS)
-        victims_signal(target->victims, SIGKILL, elapsed >= HELPERS_GRACE_MS);
+        targets_signal(dying->targets, SIGKILL, elapsed >= HELPERS_GRACE_MS);
     else if (is_first)
-        victims_signal(target->victims, SIGTERM, false);
+        targets_signal(dying->targets, SIGTERM, false);
 }
 
-static bool is_out_of_reach(struct killing *killing, const struct target *target)
+static bool is_out_of_reach(struct killing *killing, const struct dying_job *dying)
 {
-    if (!target->victims || clock_ms() - target->stepped_in_at < REFUSAL_MS)
+    if (!dying->targets || clock_ms() - dying->stepped_in_at < REFUSAL_MS)
         return false;
 
-    g_autofree char *pids = victims_out_of_reach(target->victims);
+    g_autofree char *pids = targets_out_of_reach(dying->targets);
     if (!*pids)
         return false;
     text_say("job %" PRIu64 " has no keeper that can end it, and this command may not signal its "
              "processes; its owner or root can check and kill them: %s",
-             target->id, pids);
+             dying->id, pids);
     killing->code = EX_NOPERM;
     return true;
 }
 
-static void mention_slowness(const struct killing *killing, struct target *target)
+static void mention_slowness(const struct killing *killing, struct dying_job *dying)
 {
-    if (target->said_slow || clock_ms() - killing->ordered_at < SLOW_MS)
+    if (dying->said_slow || clock_ms() - killing->requested_at < SLOW_MS)
         return;
-    text_say("job %" PRIu64 " has not gone yet; it may be stuck in the driver", target->id);
-    target->said_slow = true;
+    text_say("job %" PRIu64 " has not gone yet; it may be stuck in the driver", dying->id);
+    dying->said_slow = true;
 }
 
 /* Returns whether there is no more to be done about it. */
-static bool look_at(struct killing *killing, struct target *target)
+static bool look_at(struct killing *killing, struct dying_job *dying)
 {
-    json_auto_t *job = inquiry_about(killing->inquiry, "job", target->id);
+    json_auto_t *job = inquiry_about(killing->inquiry, "job", dying->id);
     bool lasts = job && !inquiry_has_ended(job);
-    bool in_time = clock_ms() - killing->ordered_at < GRACE_MS;
+    bool in_time = clock_ms() - killing->requested_at < GRACE_MS;
 
-    if (target->victims || (lasts && !(target->told && in_time && victims_has_keeper(job))))
-        step_in(killing, target, lasts ? job : NULL);
-    if (is_out_of_reach(killing, target))
+    if (dying->targets || (lasts && !(dying->told && in_time && targets_has_keeper(job))))
+        step_in(killing, dying, lasts ? job : NULL);
+    if (is_out_of_reach(killing, dying))
         return true;
-    if (lasts || (target->victims && victims_remain(target->victims))) {
-        mention_slowness(killing, target);
+    if (lasts || (dying->targets && targets_remain(dying->targets))) {
+        mention_slowness(killing, dying);
         return false;
     }
     killing->killed++;
@@ -130,14 +130,14 @@ static bool look_at(struct killing *killing, struct target *target)
 
 static void see_through(struct killing *killing)
 {
-    GArray *targets = killing->targets;
+    GArray *jobs = killing->jobs;
 
-    killing->ordered_at = clock_ms();
-    for (int pause = FIRST_LOOK_MS; targets->len; pause = MIN(2 * pause, LAST_LOOK_MS)) {
+    killing->requested_at = clock_ms();
+    for (int pause = FIRST_LOOK_MS; jobs->len; pause = MIN(2 * pause, LAST_LOOK_MS)) {
         poll(NULL, 0, pause);
-        for (unsigned i = targets->len; i-- > 0;) {
-            if (look_at(killing, &g_array_index(targets, struct target, i)))
-                g_array_remove_index_fast(targets, i);
+        for (unsigned i = jobs->len; i-- > 0;) {
+            if (look_at(killing, &g_array_index(jobs, struct dying_job, i)))
+                g_array_remove_index_fast(jobs, i);
         }
         g_clear_pointer(&killing->children, g_hash_table_unref);
     }
@@ -145,13 +145,13 @@ static void see_through(struct killing *killing)
 
 static int kill_all(struct inquiry *inquiry, struct choice *choice)
 {
-    g_autoptr(GArray) targets = g_array_new(FALSE, FALSE, sizeof(struct target));
-    struct killing killing = {.inquiry = inquiry, .choice = choice, .targets = targets};
+    g_autoptr(GArray) jobs = g_array_new(FALSE, FALSE, sizeof(struct dying_job));
+    struct killing killing = {.inquiry = inquiry, .choice = choice, .jobs = jobs};
 
-    g_array_set_clear_func(targets, target_clear);
+    g_array_set_clear_func(jobs, dying_job_clear);
     /* The last first, or those that wait would start on the GPUs of those before them. */
     for (unsigned i = choice->ids->len; i-- > 0;)
-        give_order(&killing, choice_id(choice, i));
+        request_kill(&killing, choice_id(choice, i));
     see_through(&killing);
     if (killing.killed || killing.code == EX_OK)
         printf("Killed %u job%s\n", killing.killed, killing.killed == 1 ? "" : "s");

@@ -81,8 +81,8 @@ static int ask_broker(struct admin *admin, bool check)
 
     if (code != EX_OK)
         return code;
-    if (contact_order(&link, "reload", json_pack("{sb}", "check", check),
-                      clock_deadline(PATIENCE_MS), &answer, &problem) < 0)
+    if (contact_call(&link, "reload", json_pack("{sb}", "check", check),
+                     clock_deadline(PATIENCE_MS), &answer, &problem) < 0)
         code = command_fail(EX_NOPERM, &problem);
     else
         code = show(answer, check);

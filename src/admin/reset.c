@@ -78,7 +78,7 @@ static int reset_released(struct servicing *servicing, struct admin *admin, char
         problem_format(&servicing->problem, "the GPU was not reset, and stays drained");
         return code;
     }
-    code = servicing_order(&lease, "release", NULL);
+    code = servicing_call(&lease, "release", NULL);
 
     const json_t *gpu = json_array_get(json_object_get(lease.answer, "gpus"), 0);
     if (code == EX_OK &&
@@ -103,7 +103,7 @@ static int reset(struct servicing *servicing, struct admin *admin, char **words)
         code = reset_released(servicing, admin, words);
     if (code != EX_OK)
         return code;
-    code = servicing_order(servicing, "resume", NULL);
+    code = servicing_call(servicing, "resume", NULL);
     if (code == EXIT_FAILURE)
         return note_failure(servicing, &servicing->problem);
     if (code == EX_OK)

@@ -14,7 +14,7 @@ int command_resume(struct admin *admin, char **words)
     int code = servicing_open(&servicing, admin, "resume", words, &welcome);
     if (code != EX_OK)
         return code;
-    code = servicing_order(&servicing, "resume", NULL);
+    code = servicing_call(&servicing, "resume", NULL);
     if (code == EX_OK)
         servicing_print(&servicing, "is in service");
     return servicing_close(&servicing, code);

@@ -56,15 +56,15 @@ static int take_answer(struct servicing *servicing, json_t *answer)
     return EX_OK;
 }
 
-int servicing_order(struct servicing *servicing, const char *verb, json_t *arguments)
+int servicing_call(struct servicing *servicing, const char *verb, json_t *arguments)
 {
     json_t *answer;
 
     if (!arguments)
         arguments = json_object();
     json_object_set_new(arguments, "gpus", json_string(servicing->gpus));
-    if (contact_order(&servicing->link, verb, arguments, CLOCK_NEVER, &answer,
-                      &servicing->problem) == 0)
+    if (contact_call(&servicing->link, verb, arguments, CLOCK_NEVER, &answer,
+                     &servicing->problem) == 0)
         return take_answer(servicing, answer);
     /* A broker that has obeyed once has not refused, but gone. */
     return servicing->answer ? EX_UNAVAILABLE : EX_NOPERM;
@@ -74,8 +74,8 @@ int servicing_drain(struct servicing *servicing, const char *reason, bool for_re
 {
     g_autofree char *valid = reason ? g_utf8_make_valid(reason, -1) : NULL;
 
-    return servicing_order(servicing, "drain",
-                           json_pack("{s:s?, s:b}", "reason", valid, "for_reset", for_reset));
+    return servicing_call(servicing, "drain",
+                          json_pack("{s:s?, s:b}", "reason", valid, "for_reset", for_reset));
 }
 
 static bool is_busy(const json_t *gpu)

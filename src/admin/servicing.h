@@ -20,7 +20,7 @@ int servicing_close(struct servicing *servicing, int code);
 
 /* Gives an order about the GPUs, and frees its further `arguments`, which may be NULL. Returns an
  * exit code. */
-int servicing_order(struct servicing *servicing, const char *verb, json_t *arguments);
+int servicing_call(struct servicing *servicing, const char *verb, json_t *arguments);
 
 /* `reason` may be NULL. */
 int servicing_drain(struct servicing *servicing, const char *reason, bool for_reset);

@@ -9,10 +9,10 @@
 #include "admin/commands.h"
 #include "admin/start/config.h"
 #include "admin/start/daemon.h"
+#include "admin/start/ownership.h"
 #include "admin/start/pid_file.h"
 #include "admin/start/start_options.h"
 #include "admin/start/state_dir.h"
-#include "admin/start/tenant.h"
 #include "broker/base/log.h"
 #include "broker/broker.h"
 #include "common/batch.h"
@@ -149,8 +149,8 @@ int command_start(struct admin *admin, char **words)
     /* A batch job's home is shared with its user's other jobs, on other nodes too. */
     start.has_pid_file = !batch_job(start.job, sizeof start.job) || admin->pid_file;
 
-    int code =
-        tenant_settle(&start.options, admin->endpoint.named_port, &start.settings, &start.problem);
+    int code = ownership_settle(&start.options, admin->endpoint.named_port, &start.settings,
+                                &start.problem);
     if (code != EX_OK)
         return command_fail(code, &start.problem);
     snprintf(start.label, sizeof start.label, "%u", start.settings.port);

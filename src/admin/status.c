@@ -74,7 +74,7 @@ static void add_name(struct table *table, const char *name, size_t count)
     table_add(table, "%s%s%s", cut, length > most ? "..." : "", many);
 }
 
-static void add_foreigner(struct table *table, const json_t *process, const json_t *gpu)
+static void add_foreign_process(struct table *table, const json_t *process, const json_t *gpu)
 {
     const char *cost = flag_of(process, "blocks") ? "blocks the GPU" : "costs its memory";
 
@@ -91,7 +91,7 @@ static void add_foreigner(struct table *table, const json_t *process, const json
         table_add(table, "%s", cost);
 }
 
-static void print_foreigners(const json_t *gpus)
+static void print_foreign_processes(const json_t *gpus)
 {
     static const char *const headings[] = {"NO GRANT", "USER",   "COMMAND", "GPU",
                                            "MEMORY",   "EFFECT", NULL};
@@ -104,7 +104,7 @@ static void print_foreigners(const json_t *gpus)
         size_t j;
 
         json_array_foreach (json_object_get(gpu, "foreign"), j, process)
-            add_foreigner(table, process, gpu);
+            add_foreign_process(table, process, gpu);
     }
     table_print(table);
 }
@@ -218,7 +218,7 @@ static void print_tables(const json_t *status, bool all)
 
     print_heading(status);
     print_gpus(gpus, notable);
-    print_foreigners(gpus);
+    print_foreign_processes(gpus);
     print_jobs(gpus, rows, has_priorities(notable), all);
     print_flags(notable);
     print_failures(json_object_get(status, "ended"), all);

@@ -73,7 +73,7 @@ static GString *draw(struct link *link, const struct timeline_options *chosen,
     GString *page = NULL;
 
     if (contact_status(link, WIRE_STATUS, &status, problem) == 0 &&
-        contact_order(link, "spans", range_of(chosen), deadline, &answer, problem) == 0)
+        contact_call(link, "spans", range_of(chosen), deadline, &answer, problem) == 0)
         page = compose(status, answer, chosen);
     if (flag_of(answer, "behind"))
         behind_say();

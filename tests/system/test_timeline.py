@@ -34,7 +34,7 @@ SURVEY = """(page, view) => {
         legend: all("li", item => [item.innerText, view.getComputedStyle(item.firstChild).color]),
         rows: all(".row", row => [row.querySelector(".name").firstChild.data, box(row.firstChild)]),
         ticks: all(".tick text:not(.small)", text => ({...box(text), text: text.textContent})),
-        crowds: all(".row .crowd", box),
+        sums: all(".row .summed", box),
         moves: all("#picture .move", move => ({...box(move), hover: hover(move)})),
         bars: all(".job rect", (rect, n) => ({
             ...box(rect),
@@ -172,7 +172,7 @@ def test_bars_lie_at_their_times_and_arrows_join_a_jobs_places(with_history):
 def test_a_holder_that_is_recorded_just_before_the_last_has_gone_has_its_whole_bar(with_history):
     times = {"first": (0, 10.001), "second": (10, 20)}
     seen = render(with_history([(0, name, [(GPU, 1, 1, *times[name])]) for name in times]))
-    assert names_in(seen, "GPU 1") == ["first", "second"] and not seen.crowds
+    assert names_in(seen, "GPU 1") == ["first", "second"] and not seen.sums
     assert seen.bars[0]["height"] == seen.bars[1]["height"]
 
 
@@ -183,7 +183,7 @@ def test_shares_never_overlap_even_where_the_free_parts_lie_apart(with_history):
     row = seen.rows["GPU 1"]
     assert not any(itertools.starmap(overlap, itertools.combinations(seen.bars, 2)))
     covered = sum(bar["width"] * bar["height"] for bar in seen.bars)
-    assert covered == pytest.approx(row["width"] * row["height"], rel=0.1) and not seen.crowds
+    assert covered == pytest.approx(row["width"] * row["height"], rel=0.1) and not seen.sums
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_a_busy_month_is_a_small_page_that_leaves_no_time_out(with_history):
     assert len(jobs) > 30000 and seen.size < 1_000_000
     whole = [job for job in jobs if job[1] == "train-3" and job[2][1][4] < 30 * DAY]
     assert names_in(seen, "GPU 3").count("train-3") - len(whole) in (0, 1)
-    assert len(seen.crowds) == 9 and all(crowd["height"] > 20 for crowd in seen.crowds)
+    assert len(seen.sums) == 9 and all(each["height"] > 20 for each in seen.sums)
     assert {"others", "Short or many jobs, summed"} < set(dict(seen.legend))
     assert not any(itertools.starmap(overlap, itertools.pairwise(seen.ticks)))
 

@@ -5,7 +5,7 @@
 
 #include "store/inquiry.h"
 
-static int order_page(const struct pages *pages, struct problem *problem)
+static int request_page(const struct pages *pages, struct problem *problem)
 {
     if (!pages->link)
         return 0;
@@ -60,13 +60,13 @@ static int read_foot(struct pages *pages, struct problem *problem)
 /* The next page is ordered at once, so that the broker reads it while this one is printed. */
 static int turn_page(struct pages *pages, struct problem *problem)
 {
-    if (!pages->text && order_page(pages, problem) < 0)
+    if (!pages->text && request_page(pages, problem) < 0)
         return -1;
     g_free(pages->text);
     pages->text = take_page(pages, problem);
     if (!pages->text || read_foot(pages, problem) < 0)
         return -1;
-    return pages->last ? 0 : order_page(pages, problem);
+    return pages->last ? 0 : request_page(pages, problem);
 }
 
 int pages_next(struct pages *pages, struct row *row, struct problem *problem)

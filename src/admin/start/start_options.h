@@ -27,7 +27,7 @@ struct start_options {
     /* These are for the command line alone. */
     const char *config;
     const char *working_directory;
-    const char *patron;
+    const char *parent;
     bool private;
     bool foreground;
     bool needless; /* an option was given that has no counterpart here */

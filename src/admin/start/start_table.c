@@ -76,7 +76,7 @@ const struct option_spec start_table[] = {
      "serve /metrics for Prometheus (on 127.0.0.1)"},
     {"--private", NULL, option_flag, FIELD(private),
      "serve this user alone, and never in place of a broker that has jobs"},
-    {"--while", "PID", option_text, FIELD(patron),
+    {"--while", "PID", option_text, FIELD(parent),
      "stop once this process and all jobs have ended"},
     {"--foreground", NULL, option_flag, FIELD(foreground), "do not become a daemon"},
     {"--tcp", NULL, option_flag, FIELD(tcp), "also listen on TCP, for clients with the token"},

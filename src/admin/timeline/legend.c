@@ -109,13 +109,13 @@ void legend_colour_runs(GString *page, struct timeline *timeline)
 void legend_explain_marks(GString *page, const struct timeline *timeline, bool moves)
 {
     bool shown[PHASES] = {0};
-    bool crowded = false;
+    bool has_summed = false;
 
     for (unsigned i = 0; i < timeline->rows->len; i++) {
         const struct row *row = timeline->rows->pdata[i];
 
         shown[row->phase] |= row->slots > 0;
-        crowded |= row->crowded;
+        has_summed |= row->has_summed;
     }
     g_string_append(page, "<ul>");
     for (int phase = 0; phase < PHASES; phase++) {
@@ -124,8 +124,8 @@ void legend_explain_marks(GString *page, const struct timeline *timeline, bool m
     }
     if (moves)
         add_entry(page, "", "<path class=\"move\" d=\"M1 7H25\"/>", "Move");
-    if (crowded)
-        add_entry(page, "", "<path class=\"crowd\" d=\"M1 13V7h6V2h6V9h6V5h6V13z\"/>",
+    if (has_summed)
+        add_entry(page, "", "<path class=\"summed\" d=\"M1 13V7h6V2h6V9h6V5h6V13z\"/>",
                   "Short or many jobs, summed");
     g_string_append(page, "</ul>\n");
 }

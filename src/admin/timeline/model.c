@@ -110,7 +110,7 @@ static void add_stretch(struct timeline *timeline, const json_t *entry)
     trace_move(added);
 }
 
-static void add_crowd(const struct timeline *timeline, const json_t *entry)
+static void add_summed(const struct timeline *timeline, const json_t *entry)
 {
     double bin_seconds = (double)(timeline->until - timeline->since) / 1000 / ROW_BINS;
     struct row *row = find_row(timeline, entry);
@@ -118,8 +118,8 @@ static void add_crowd(const struct timeline *timeline, const json_t *entry)
 
     if (!row || bin < 0 || bin >= ROW_BINS)
         return;
-    row->crowd[bin] += real_of(entry, "seconds", 0) / bin_seconds;
-    row->crowded = true;
+    row->summed[bin] += real_of(entry, "seconds", 0) / bin_seconds;
+    row->has_summed = true;
 }
 
 static bool names_gpu(const json_t *list, const char *key, const json_t *gpu)
@@ -177,13 +177,13 @@ void timeline_read(struct timeline *timeline, const json_t *status, const json_t
     json_array_foreach (json_object_get(answer, "spans"), i, entry)
         add_stretch(timeline, entry);
     json_array_foreach (json_object_get(answer, "rest"), i, entry)
-        add_crowd(timeline, entry);
+        add_summed(timeline, entry);
 }
 
-static bool has_crowd(const struct timeline *timeline)
+static bool has_summed(const struct timeline *timeline)
 {
     for (unsigned i = 0; i < timeline->rows->len; i++) {
-        if (((const struct row *)timeline->rows->pdata[i])->crowded)
+        if (((const struct row *)timeline->rows->pdata[i])->has_summed)
             return true;
     }
     return false;
@@ -195,7 +195,7 @@ void timeline_trim(struct timeline *timeline, bool start, bool end)
     int64_t last = timeline->since;
 
     /* A crowd's bins are parts of the whole time. */
-    if (!timeline->stretches->len || has_crowd(timeline))
+    if (!timeline->stretches->len || has_summed(timeline))
         return;
     for (unsigned i = 0; i < timeline->stretches->len; i++) {
         const struct stretch *stretch = timeline->stretches->pdata[i];

@@ -24,8 +24,8 @@ struct row {
     const char *model;
 
     /* Stretches that are not drawn one by one: on average, how much of the GPU or how many jobs. */
-    double crowd[ROW_BINS];
-    bool crowded;
+    double summed[ROW_BINS];
+    bool has_summed;
 
     int slots; /* that stretches reach */
     double top;

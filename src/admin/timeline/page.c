@@ -35,7 +35,7 @@ static const char styles[] =
     ".swapped rect{fill:currentColor;fill-opacity:.12;stroke:currentColor}\n"
     ".waiting rect{fill:#fff;stroke:currentColor;stroke-dasharray:3 2}\n"
     ".thin rect{fill:currentColor;fill-opacity:.4;stroke:none}\n"
-    ".crowd{fill:#b4bcc6}\n"
+    ".summed{fill:#b4bcc6}\n"
     ".move{stroke:#1c2128;stroke-width:1.6;marker-end:url(#tip)}\n"
     ".many .move:not(:hover){stroke-width:.7;opacity:.3}\n";
 

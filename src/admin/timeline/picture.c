@@ -10,7 +10,7 @@
 
 #define LANE_HEIGHT 24
 #define LANES_HEIGHT 120 /* at most, for all of a row's */
-#define CROWD_HEIGHT 44  /* below them */
+#define SUMMED_HEIGHT 44 /* below them */
 #define ROW_GAP 8
 #define AXIS_HEIGHT 36
 #define MODEL_CELLS 20
@@ -25,7 +25,7 @@ static void size_row(struct row *row)
         return;
     }
     row->slot_height = fmin(LANE_HEIGHT, (double)LANES_HEIGHT / MAX(row->slots, 1));
-    row->height = row->slots * row->slot_height + (row->crowded ? CROWD_HEIGHT : 0);
+    row->height = row->slots * row->slot_height + (row->has_summed ? SUMMED_HEIGHT : 0);
 }
 
 /* Returns the bottom of the last. */
@@ -61,26 +61,26 @@ static void draw_row_name(GString *page, const struct row *row)
     g_string_append(page, "</text>");
 }
 
-static double crowd_peak(const struct row *row)
+static double summed_peak(const struct row *row)
 {
     double peak = 0;
 
     for (int bin = 0; bin < ROW_BINS; bin++)
-        peak = fmax(peak, row->crowd[bin]);
+        peak = fmax(peak, row->summed[bin]);
     return peak;
 }
 
 /* It rises from the row's floor, while bars hang from its top. */
-static void draw_crowd(GString *page, const struct row *row)
+static void draw_summed(GString *page, const struct row *row)
 {
     bool on_gpu = row->phase == PHASE_GPU;
-    double peak = on_gpu ? 1 : fmax(1, crowd_peak(row));
-    double height = on_gpu ? row->height : CROWD_HEIGHT - 2;
+    double peak = on_gpu ? 1 : fmax(1, summed_peak(row));
+    double height = on_gpu ? row->height : SUMMED_HEIGHT - 2;
     double floor = row->top + row->height;
 
-    markup_add(page, "<path class=\"crowd\" d=\"M%d %.1f", PLOT_LEFT, floor);
+    markup_add(page, "<path class=\"summed\" d=\"M%d %.1f", PLOT_LEFT, floor);
     for (int bin = 0; bin < ROW_BINS; bin++)
-        markup_add(page, "V%.1fh%d", floor - fmin(row->crowd[bin] / peak, 1) * height,
+        markup_add(page, "V%.1fh%d", floor - fmin(row->summed[bin] / peak, 1) * height,
                    PLOT_WIDTH / ROW_BINS);
     markup_add(page, "V%.1fz\"><title>Jobs too short or too many to draw one by one\n", floor);
     if (on_gpu)
@@ -101,8 +101,8 @@ static void draw_row(void *data, void *page)
     markup_add(page, "<g class=\"row\"><rect x=\"%d\" y=\"%.1f\" width=\"%d\" height=\"%.1f\"/>",
                PLOT_LEFT, row->top, PLOT_WIDTH, row->height);
     draw_row_name(page, row);
-    if (row->crowded)
-        draw_crowd(page, row);
+    if (row->has_summed)
+        draw_summed(page, row);
     g_string_append(page, "</g>\n");
 }
 

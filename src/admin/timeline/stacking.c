@@ -27,15 +27,16 @@ static int by_start(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-static void join_crowd(const struct timeline *timeline, const struct stretch *stretch)
+static void add_to_summed(const struct timeline *timeline, const struct stretch *stretch)
 {
     double scale = ROW_BINS / (double)(timeline->until - timeline->since);
     double from = (double)(stretch->start - timeline->since) * scale;
     double to = (double)(stretch->end - timeline->since) * scale;
 
     for (int bin = (int)from; bin < ROW_BINS && bin < to; bin++)
-        stretch->row->crowd[bin] += (fmin(to, bin + 1) - fmax(from, bin)) * stretch_weight(stretch);
-    stretch->row->crowded = true;
+        stretch->row->summed[bin] +=
+            (fmin(to, bin + 1) - fmax(from, bin)) * stretch_weight(stretch);
+    stretch->row->has_summed = true;
 }
 
 /* Side by side if that can be done, and otherwise any that are free. */
@@ -83,7 +84,7 @@ static void stack(struct stretch *stretch, struct stretch *const *earlier, unsig
 }
 
 /* A few slivers can be told apart, but a long queue of them reads better as a crowd. */
-static bool is_lost_in_crowd(const struct timeline *timeline, const struct stretch *stretch)
+static bool is_too_thin(const struct timeline *timeline, const struct stretch *stretch)
 {
     return timeline->stretches->len > FEW && stretch->row->phase != PHASE_GPU &&
            stretch->end - stretch->start < (timeline->until - timeline->since) / SLIVER;
@@ -98,11 +99,11 @@ void stacking_arrange(struct timeline *timeline)
     if (count)
         qsort((void *)stretches, MIN(count, STRETCHES_MAX), sizeof(void *), by_start);
     for (unsigned i = 0; i < count; i++) {
-        if (i < STRETCHES_MAX && !is_lost_in_crowd(timeline, stretches[i]))
+        if (i < STRETCHES_MAX && !is_too_thin(timeline, stretches[i]))
             stack(stretches[i], stretches, i);
         if (stretches[i]->slots)
             g_ptr_array_add(stretches[i]->run->stretches, stretches[i]);
         else
-            join_crowd(timeline, stretches[i]);
+            add_to_summed(timeline, stretches[i]);
     }
 }

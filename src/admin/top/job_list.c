@@ -72,7 +72,7 @@ static void clear_row(void *data)
         g_free(row->cells[i]);
 }
 
-static char *describe_foreigner(const json_t *process, const json_t *gpu)
+static char *describe_foreign_process(const json_t *process, const json_t *gpu)
 {
     GString *words = g_string_new(NULL);
 
@@ -87,7 +87,7 @@ static char *describe_foreigner(const json_t *process, const json_t *gpu)
     return g_string_free(words, FALSE);
 }
 
-static void add_foreigners(GArray *rows, const json_t *gpu)
+static void add_foreign_processes(GArray *rows, const json_t *gpu)
 {
     const json_t *process;
     size_t i;
@@ -100,7 +100,7 @@ static void add_foreigners(GArray *rows, const json_t *gpu)
         row.cells[NAME] = g_strdup(text_of(process, "command"));
         row.cells[STATE] = g_strdup("foreign");
         row.cells[TIME] = g_strdup("");
-        row.cells[WORDS] = describe_foreigner(process, gpu);
+        row.cells[WORDS] = describe_foreign_process(process, gpu);
         g_array_append_val(rows, row);
     }
 }
@@ -181,7 +181,7 @@ struct job_list *job_list_new(const json_t *status, bool folded)
     list->rows = g_array_new(FALSE, FALSE, sizeof(struct row));
     g_array_set_clear_func(list->rows, clear_row);
     json_array_foreach (json_object_get(status, "gpus"), i, gpu)
-        add_foreigners(list->rows, gpu);
+        add_foreign_processes(list->rows, gpu);
     add_jobs(list->rows, status, folded);
     g_array_sort(list->rows, by_part_and_place); /* which is stable */
     return list;

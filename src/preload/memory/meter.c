@@ -21,7 +21,7 @@ static struct {
     char uuid[GPU_UUID_SIZE];
     char bus[NVML_DEVICE_PCI_BUS_ID_BUFFER_SIZE];
     struct reading reading;
-} errand;
+} request;
 
 static void find_self(const char *list, nvmlDevice_t device, struct reading *reading)
 {
@@ -46,13 +46,13 @@ static bool find_device(nvmlDevice_t *device)
 {
     char uuid[GPU_UUID_SIZE] = "";
 
-    if (REAL(nvmlDeviceGetHandleByPciBusId_v2)(errand.bus, device) != NVML_SUCCESS)
-        return REAL(nvmlDeviceGetHandleByUUID)(errand.uuid, device) == NVML_SUCCESS;
+    if (REAL(nvmlDeviceGetHandleByPciBusId_v2)(request.bus, device) != NVML_SUCCESS)
+        return REAL(nvmlDeviceGetHandleByUUID)(request.uuid, device) == NVML_SUCCESS;
     if (REAL(nvmlDeviceGetUUID)(*device, uuid, sizeof uuid) == NVML_SUCCESS &&
-        uuid_equal(uuid, errand.uuid))
+        uuid_equal(uuid, request.uuid))
         return true;
     text_copy(uuid, sizeof uuid, "MIG-");
-    text_append(uuid, sizeof uuid, "%s", uuid_digits(errand.uuid));
+    text_append(uuid, sizeof uuid, "%s", uuid_digits(request.uuid));
     return REAL(nvmlDeviceGetHandleByUUID)(uuid, device) == NVML_SUCCESS;
 }
 
@@ -65,11 +65,11 @@ static void *take_reading(void *unused)
     started = started || REAL(nvmlInit_v2)() == NVML_SUCCESS;
     if (!started || !find_device(&device))
         return unused;
-    find_self("nvmlDeviceGetComputeRunningProcesses_v2", device, &errand.reading);
-    if (!errand.reading.listed)
-        find_self("nvmlDeviceGetMPSComputeRunningProcesses_v2", device, &errand.reading);
+    find_self("nvmlDeviceGetComputeRunningProcesses_v2", device, &request.reading);
+    if (!request.reading.listed)
+        find_self("nvmlDeviceGetMPSComputeRunningProcesses_v2", device, &request.reading);
     if (REAL(nvmlDeviceGetMemoryInfo)(device, &memory) == NVML_SUCCESS)
-        errand.reading.used = memory.used;
+        request.reading.used = memory.used;
     return unused;
 }
 
@@ -82,14 +82,14 @@ struct reading meter_read(CUdevice device, const char *uuid)
     if (hung && pthread_tryjoin_np(reader, NULL) != 0)
         return (struct reading){0};
     hung = false;
-    text_copy(errand.uuid, sizeof errand.uuid, uuid);
-    if (REAL(cuDeviceGetPCIBusId)(errand.bus, sizeof errand.bus, device) != CUDA_SUCCESS)
-        errand.bus[0] = '\0';
-    errand.reading = (struct reading){0};
+    text_copy(request.uuid, sizeof request.uuid, uuid);
+    if (REAL(cuDeviceGetPCIBusId)(request.bus, sizeof request.bus, device) != CUDA_SUCCESS)
+        request.bus[0] = '\0';
+    request.reading = (struct reading){0};
     if (thread_start(&reader, take_reading) < 0)
         return (struct reading){0};
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += ASSUMED_SURVEY_MS / 1000;
     hung = pthread_timedjoin_np(reader, NULL, &deadline) != 0;
-    return hung ? (struct reading){0} : errand.reading;
+    return hung ? (struct reading){0} : request.reading;
 }

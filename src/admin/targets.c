@@ -1,4 +1,4 @@
-#include "admin/victims.h"
+#include "admin/targets.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -12,35 +12,35 @@
 #include "common/process_tree.h"
 #include "common/text.h"
 
-struct victim {
+struct target {
     struct process_id id;
     bool is_helper;
     bool is_trusted; /* to be the job's */
     bool refused;    /* it could not be signalled */
 };
 
-struct victims {
+struct targets {
     GArray *all;
     uid_t owner;
     unsigned port;
     uint64_t job;
 };
 
-struct victims *victims_new(uid_t owner, unsigned port, uint64_t job)
+struct targets *targets_new(uid_t owner, unsigned port, uint64_t job)
 {
-    struct victims *victims = g_new0(struct victims, 1);
+    struct targets *targets = g_new0(struct targets, 1);
 
-    victims->owner = owner;
-    victims->port = port;
-    victims->job = job;
-    victims->all = g_array_new(FALSE, FALSE, sizeof(struct victim));
-    return victims;
+    targets->owner = owner;
+    targets->port = port;
+    targets->job = job;
+    targets->all = g_array_new(FALSE, FALSE, sizeof(struct target));
+    return targets;
 }
 
-void victims_free(struct victims *victims)
+void targets_free(struct targets *targets)
 {
-    g_array_unref(victims->all);
-    g_free(victims);
+    g_array_unref(targets->all);
+    g_free(targets);
 }
 
 static bool add_child(const struct process *process, void *children)
@@ -57,7 +57,7 @@ static bool add_child(const struct process *process, void *children)
     return true;
 }
 
-GHashTable *victims_list_children(void)
+GHashTable *targets_list_children(void)
 {
     GHashTable *children = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 
@@ -99,52 +99,52 @@ static struct process_id id_of(const json_t *process)
     return started ? (struct process_id){pid, started} : process_identify(pid);
 }
 
-bool victims_has_keeper(const json_t *job)
+bool targets_has_keeper(const json_t *job)
 {
     struct process_id keeper = id_of(json_object_get(job, "keeper"));
 
     return process_is_running(keeper) && !is_stopped(keeper.pid);
 }
 
-static struct victim *at(const struct victims *victims, unsigned position)
+static struct target *at(const struct targets *targets, unsigned position)
 {
-    return &g_array_index(victims->all, struct victim, position);
+    return &g_array_index(targets->all, struct target, position);
 }
 
-static struct victim *find(const struct victims *victims, struct process_id id)
+static struct target *find(const struct targets *targets, struct process_id id)
 {
-    for (unsigned i = 0; i < victims->all->len; i++) {
-        if (process_is_same(at(victims, i)->id, id))
-            return at(victims, i);
+    for (unsigned i = 0; i < targets->all->len; i++) {
+        if (process_is_same(at(targets, i)->id, id))
+            return at(targets, i);
     }
     return NULL;
 }
 
-static void add(struct victims *victims, struct victim victim)
+static void add(struct targets *targets, struct target target)
 {
-    struct victim *known = find(victims, victim.id);
+    struct target *known = find(targets, target.id);
 
     if (known)
-        known->is_trusted |= victim.is_trusted;
-    else if (victim.id.pid != getpid() && process_is_running(victim.id))
-        g_array_append_val(victims->all, victim);
+        known->is_trusted |= target.is_trusted;
+    else if (target.id.pid != getpid() && process_is_running(target.id))
+        g_array_append_val(targets->all, target);
 }
 
-static void add_named(struct victims *victims, const json_t *job, const char *key, bool is_helper)
+static void add_named(struct targets *targets, const json_t *job, const char *key, bool is_helper)
 {
     json_t *process;
     size_t i;
 
     json_array_foreach (json_object_get(job, key), i, process) {
-        struct victim victim = {.id = id_of(process), .is_helper = is_helper};
+        struct target target = {.id = id_of(process), .is_helper = is_helper};
 
-        victim.is_trusted = belongs_to(victim.id.pid, victims->owner) &&
-                            evidence_of_job(victim.id.pid, victims->port, victims->job);
-        add(victims, victim);
+        target.is_trusted = belongs_to(target.id.pid, targets->owner) &&
+                            evidence_of_job(target.id.pid, targets->port, targets->job);
+        add(targets, target);
     }
 }
 
-static void add_children(struct victims *victims, struct victim parent, GHashTable *children)
+static void add_children(struct targets *targets, struct target parent, GHashTable *children)
 {
     const GArray *own = g_hash_table_lookup(children, GINT_TO_POINTER(parent.id.pid));
 
@@ -152,20 +152,20 @@ static void add_children(struct victims *victims, struct victim parent, GHashTab
         struct process_id child = g_array_index(own, struct process_id, i);
 
         if (child.started >= parent.id.started)
-            add(victims, (struct victim){.id = child, .is_trusted = true});
+            add(targets, (struct target){.id = child, .is_trusted = true});
     }
 }
 
-void victims_gather(struct victims *victims, const json_t *job, GHashTable *children)
+void targets_gather(struct targets *targets, const json_t *job, GHashTable *children)
 {
-    for (unsigned i = victims->all->len; i-- > 0;) {
-        if (!process_is_running(at(victims, i)->id))
-            g_array_remove_index(victims->all, i);
+    for (unsigned i = targets->all->len; i-- > 0;) {
+        if (!process_is_running(at(targets, i)->id))
+            g_array_remove_index(targets->all, i);
     }
-    add_named(victims, job, "helpers", true);
-    add_named(victims, job, "programs", false);
-    for (unsigned i = 0; i < victims->all->len; i++)
-        add_children(victims, *at(victims, i), children);
+    add_named(targets, job, "helpers", true);
+    add_named(targets, job, "programs", false);
+    for (unsigned i = 0; i < targets->all->len; i++)
+        add_children(targets, *at(targets, i), children);
 }
 
 /* Returns false if the process is still running and could not be signalled. */
@@ -174,30 +174,30 @@ static bool send_signal(struct process_id id, uid_t owner, int number)
     return belongs_to(id.pid, owner) ? process_signal(id, number) : !process_is_running(id);
 }
 
-void victims_signal(struct victims *victims, int number, bool all)
+void targets_signal(struct targets *targets, int number, bool all)
 {
-    for (unsigned i = 0; i < victims->all->len; i++) {
-        struct victim *victim = at(victims, i);
-        int own = victim->is_helper && !all ? SIGCONT : number;
+    for (unsigned i = 0; i < targets->all->len; i++) {
+        struct target *target = at(targets, i);
+        int own = target->is_helper && !all ? SIGCONT : number;
 
-        victim->refused = !victim->is_trusted || !send_signal(victim->id, victims->owner, own);
-        if (!victim->refused && own == SIGTERM)
-            send_signal(victim->id, victims->owner, SIGCONT);
+        target->refused = !target->is_trusted || !send_signal(target->id, targets->owner, own);
+        if (!target->refused && own == SIGTERM)
+            send_signal(target->id, targets->owner, SIGCONT);
     }
 }
 
-bool victims_remain(const struct victims *victims)
+bool targets_remain(const struct targets *targets)
 {
-    return victims->all->len > 0;
+    return targets->all->len > 0;
 }
 
-char *victims_out_of_reach(const struct victims *victims)
+char *targets_out_of_reach(const struct targets *targets)
 {
     GString *pids = g_string_new(NULL);
 
-    for (unsigned i = 0; i < victims->all->len; i++) {
-        if (at(victims, i)->refused && process_is_running(at(victims, i)->id))
-            g_string_append_printf(pids, "%s%d", pids->len ? " " : "", at(victims, i)->id.pid);
+    for (unsigned i = 0; i < targets->all->len; i++) {
+        if (at(targets, i)->refused && process_is_running(at(targets, i)->id))
+            g_string_append_printf(pids, "%s%d", pids->len ? " " : "", at(targets, i)->id.pid);
     }
     return g_string_free(pids, FALSE);
 }

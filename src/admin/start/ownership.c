@@ -1,4 +1,4 @@
-#include "admin/start/tenant.h"
+#include "admin/start/ownership.h"
 
 #include <limits.h>
 
@@ -8,14 +8,14 @@
 #include "common/exit_codes.h"
 #include "common/quantity.h"
 
-static int find_patron(const char *text, struct process_id *patron, struct problem *problem)
+static int find_parent(const char *text, struct process_id *parent, struct problem *problem)
 {
     uint64_t pid;
 
     if (quantity_parse_count(text, 1, INT_MAX, &pid, problem) < 0)
         return problem_set(problem, "--while: %s", problem->text);
-    *patron = process_identify((pid_t)pid);
-    if (!process_is_running(*patron))
+    *parent = process_identify((pid_t)pid);
+    if (!process_is_running(*parent))
         return problem_set(problem, "--while: no process has the id %s; name one that runs", text);
     return 0;
 }
@@ -38,8 +38,8 @@ static int check_job_place(unsigned port, unsigned named_port, struct problem *p
     return port_guard_check_gpus(named_port, problem);
 }
 
-int tenant_settle(const struct start_options *options, unsigned named_port,
-                  struct broker_settings *settings, struct problem *problem)
+int ownership_settle(const struct start_options *options, unsigned named_port,
+                     struct broker_settings *settings, struct problem *problem)
 {
     struct private_terms *terms = &settings->private_terms;
     unsigned own = endpoint_of_batch_job(named_port);
@@ -47,7 +47,7 @@ int tenant_settle(const struct start_options *options, unsigned named_port,
     settings->port = own ? own : named_port;
     *terms = (struct private_terms){
         .private = options->private || own, .of_batch_job = own, .leader = batch_leader()};
-    if ((options->patron && find_patron(options->patron, &terms->parent, problem) < 0) ||
+    if ((options->parent && find_parent(options->parent, &terms->parent, problem) < 0) ||
         (own && check_job_options(options, problem) < 0))
         return EXIT_USAGE;
     if (own)
