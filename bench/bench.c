@@ -1,6 +1,6 @@
 /* AGA's costs, each measured in turn with what it is held against. bench/run builds and starts it.
  *
- *     bench launch | gap FOLDER | acquire | kill TENANT LABEL
+ *     bench launch | gap FOLDER | acquire | kill GPU_USER LABEL
  *     bench stamp FILE MS    a job, which notes when it begins and ends
  */
 #include <aga.h>
@@ -224,7 +224,7 @@ static void *kill_and_watch(void *context)
 }
 
 /* Returns the time from the driver's letting go of a killed job to the next job's grant. */
-static double time_kill(aga_t *aga, char *tenant, double *driver_ms)
+static double time_kill(aga_t *aga, char *gpu_user, double *driver_ms)
 {
     struct victim victim;
     char line[256] = "";
@@ -235,10 +235,10 @@ static double time_kill(aga_t *aga, char *tenant, double *driver_ms)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         err(EXIT_FAILURE, "socketpair");
 
-    pid_t launcher = spawn((char *[]){"agarun", "--hold", "--quiet", tenant, NULL}, ends[1]);
+    pid_t launcher = spawn((char *[]){"agarun", "--hold", "--quiet", gpu_user, NULL}, ends[1]);
     close(ends[1]);
     if (read(ends[0], line, sizeof line - 1) <= 0)
-        errx(EXIT_FAILURE, "the tenant did not start");
+        errx(EXIT_FAILURE, "the gpu_user did not start");
     victim.pid = (pid_t)strtol(strtok(line, "\n"), &uuid, 10);
     if (nvmlDeviceGetHandleByUUID(++uuid, &victim.gpu) != NVML_SUCCESS)
         errx(EXIT_FAILURE, "NVML does not know %s", uuid);
@@ -257,7 +257,7 @@ static double time_kill(aga_t *aga, char *tenant, double *driver_ms)
     return granted_at - victim.let_go_at;
 }
 
-static bool bench_kill(char *tenant, const char *label)
+static bool bench_kill(char *gpu_user, const char *label)
 {
     double delays[KILLS];
     double drivers[KILLS];
@@ -267,7 +267,7 @@ static bool bench_kill(char *tenant, const char *label)
         errx(EXIT_FAILURE, "NVML does not start");
     check_aga(aga_open(&aga, NULL));
     for (int i = 0; i < KILLS; i++)
-        delays[i] = time_kill(aga, tenant, &drivers[i]);
+        delays[i] = time_kill(aga, gpu_user, &drivers[i]);
     aga_close(aga);
 
     double typical = median(delays, KILLS);

@@ -1,4 +1,4 @@
-"""foreign.py TENANT: how soon status shows a process that has taken a GPU without a grant."""
+"""foreign.py GPU_USER: how soon status shows a process that has taken a GPU without a grant."""
 
 import json
 import subprocess
@@ -14,8 +14,8 @@ def is_shown(pid: int) -> bool:
     return any(each["pid"] == pid for gpu in status["gpus"] for each in gpu["foreign"])
 
 
-def time_one(tenant: str) -> float:
-    with subprocess.Popen([tenant], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+def time_one(gpu_user: str) -> float:
+    with subprocess.Popen([gpu_user], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
         process.stdout.readline()
         began = time.monotonic()

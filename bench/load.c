@@ -1,7 +1,7 @@
 /* The broker under load, and at rest. bench/run builds and starts it. It starts brokers of its own,
  * with a simulated GPU, whose state goes in FOLDER.
  *
- *     load FOLDER queue|line|agents [CLIENTS]   a crowd that waits, against a tenth of it
+ *     load FOLDER queue|line|agents [CLIENTS]   a pool that waits, against a tenth of it
  *     load FOLDER cycles [COUNT]                leaks
  *     load FOLDER idle
  *     load FOLDER flood                         as root, so as to be another user too
@@ -17,7 +17,7 @@
 
 #include "client/session.h"
 #include "load_broker.h"
-#include "load_crowd.h"
+#include "load_pool.h"
 #include "measure.h"
 
 #define CLIENTS 10000
@@ -94,36 +94,36 @@ static double larger(double a, double b)
     return a > b ? a : b;
 }
 
-static struct run run_crowd(enum crowd_kind kind, int size)
+static struct run run_pool(enum pool_kind kind, int size)
 {
     pid_t broker = broker_start();
-    struct crowd *blocker = crowd_start(CROWD_BLOCKER, 2);
+    struct pool *blocker = pool_start(POOL_BLOCKER, 2);
     struct run run;
 
-    crowd_await(blocker, &blocker->answered, 2);
+    pool_await(blocker, &blocker->answered, 2);
 
     struct cost before = cost_so_far(broker);
-    struct crowd *crowd = crowd_start(kind, size);
-    crowd_await(crowd, &crowd->answered, size);
+    struct pool *pool = pool_start(kind, size);
+    pool_await(pool, &pool->answered, size);
     run.costs[CONNECT] = cost_since(before, broker);
     run.costs[STATUS] = time_status(broker, NULL);
     run.costs[STATUS_JSON] = time_status(broker, "--json");
     run.peak_mib = mib_of(broker, "VmHWM:");
-    if (crowd->served > 1)
-        errx(EXIT_FAILURE, "%d of the crowd have not waited", (int)crowd->served);
+    if (pool->served > 1)
+        errx(EXIT_FAILURE, "%d of the pool have not waited", (int)pool->served);
 
-    int answered = crowd->answered + size - crowd->served;
+    int answered = pool->answered + size - pool->served;
     before = (struct cost){.wall = now_ms()};
     broker = broker_replace(broker);
-    crowd_await(crowd, &crowd->answered, answered);
+    pool_await(pool, &pool->answered, answered);
     run.costs[RECOVER] = cost_since(before, broker);
 
     before = cost_so_far(broker);
-    crowd_end(blocker);
-    crowd_await(crowd, &crowd->served, size);
+    pool_end(blocker);
+    pool_await(pool, &pool->served, size);
     run.costs[SERVE] = cost_since(before, broker);
     run.peak_mib = larger(run.peak_mib, mib_of(broker, "VmHWM:"));
-    crowd_end(crowd);
+    pool_end(pool);
     broker_stop();
     return run;
 }
@@ -143,10 +143,10 @@ static bool report_stage(enum stage stage, struct cost few, struct cost many)
     return growth <= GROWTH_TARGET && (!is_status || many.wall <= STATUS_TARGET_MS);
 }
 
-static bool bench_crowd(enum crowd_kind kind, const char *what, int size)
+static bool bench_pool(enum pool_kind kind, const char *what, int size)
 {
-    struct run few = run_crowd(kind, size / 10);
-    struct run many = run_crowd(kind, size);
+    struct run few = run_pool(kind, size / 10);
+    struct run many = run_pool(kind, size);
     bool met = many.peak_mib <= PEAK_TARGET_MIB && many.peak_mib <= 10 * few.peak_mib;
 
     printf("%d %s (simulated GPU): the broker's peak is %.1f MiB (target %d), %.1fx that for a "
@@ -304,11 +304,11 @@ static bool bench(const char *name, int count)
     int cycles = count ? count : CYCLES;
 
     if (strcmp(name, "queue") == 0)
-        return bench_crowd(CROWD_QUEUE, "jobs in the queue", clients);
+        return bench_pool(POOL_QUEUE, "jobs in the queue", clients);
     if (strcmp(name, "line") == 0)
-        return bench_crowd(CROWD_LINE, "jobs in line for the host", clients);
+        return bench_pool(POOL_LINE, "jobs in line for the host", clients);
     if (strcmp(name, "agents") == 0)
-        return bench_crowd(CROWD_AGENTS, "waiting jobs that swap", clients);
+        return bench_pool(POOL_AGENTS, "waiting jobs that swap", clients);
     if (strcmp(name, "cycles") == 0) {
         bool met = bench_cycles(cycles, cycles);
 

@@ -1,7 +1,7 @@
 /* Shares of time, and swapping, on GPU 0. bench/run builds and starts it.
  *
  *     sharing shares WORKER LABEL
- *     sharing swap GUEST LABEL
+ *     sharing swap CUDA_SHELL LABEL
  */
 #include <math.h>
 #include <poll.h>
@@ -163,9 +163,10 @@ static double time_line(struct job job, const char *line)
     return now_ms() - began;
 }
 
-static struct job start_guest(char *guest, const char *fill)
+static struct job start_cuda_shell(char *cuda_shell, const char *fill)
 {
-    struct job job = start((char *[]){"agarun", "--swap", "--quiet", "--on", "0", guest, NULL});
+    struct job job =
+        start((char *[]){"agarun", "--swap", "--quiet", "--on", "0", cuda_shell, NULL});
 
     time_line(job, "begin");
     time_line(job, fill);
@@ -184,9 +185,9 @@ static double time_borrowing(aga_t *aga)
 }
 
 /* With little memory the whole hand-over is timed, which cannot be less than its beginning. */
-static bool bench_hand_over(aga_t *aga, char *guest, const char *label)
+static bool bench_hand_over(aga_t *aga, char *cuda_shell, const char *label)
 {
-    struct job job = start_guest(guest, "fill 4");
+    struct job job = start_cuda_shell(cuda_shell, "fill 4");
     double late[ROUNDS];
 
     for (int i = 0; i < ROUNDS; i++) {
@@ -201,9 +202,9 @@ static bool bench_hand_over(aga_t *aga, char *guest, const char *label)
     return usual <= HAND_OVER_TARGET_MS;
 }
 
-static bool bench_swap(aga_t *aga, char *guest, const char *label)
+static bool bench_swap(aga_t *aga, char *cuda_shell, const char *label)
 {
-    struct job job = start_guest(guest, "fill " SWAP_MIB);
+    struct job job = start_cuda_shell(cuda_shell, "fill " SWAP_MIB);
     double swaps[ROUNDS];
     double copies[ROUNDS];
 

@@ -105,7 +105,7 @@ static CUresult launch(const CUlaunchConfig *config, CUstream stream, CUfunction
         return CUDA_ERROR_INVALID_HANDLE;
     if (lends_memory(function)) {
         TRY(capture_forbid(stream));
-        return locate(stream, (struct range *)words[0], words[1], (struct receipt *)words[2]);
+        return locate(stream, (struct range *)words[0], words[1], (struct lease_handle *)words[2]);
     }
     struct work work = work_of(function, words);
     return stream_submit(stream, &work, SUBMIT_ASYNC);

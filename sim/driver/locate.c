@@ -7,7 +7,7 @@
 #include "driver/region.h"
 #include "machine/timeline.h"
 
-struct loan {
+struct lease {
     CUstream stream;
     uint64_t begun; /* an id */
     uint64_t start; /* a time */
@@ -23,41 +23,42 @@ static char *reach(CUcontext context, struct range range, uint64_t before)
     return bytes;
 }
 
-static void end_loan(struct loan *loan)
+static void end_lease(struct lease *lease)
 {
     pthread_mutex_lock(&driver.mutex);
-    for (uint64_t i = 0; i < loan->count; i++)
-        reach(loan->stream->object.context, loan->ranges[i], loan->begun);
-    timeline_fill(device_gpu(loan->stream->object.context->device), loan->start);
-    queue_end_loan(loan->stream);
+    for (uint64_t i = 0; i < lease->count; i++)
+        reach(lease->stream->object.context, lease->ranges[i], lease->begun);
+    timeline_fill(device_gpu(lease->stream->object.context->device), lease->start);
+    queue_end_lease(lease->stream);
     pthread_mutex_unlock(&driver.mutex);
-    free(loan);
+    free(lease);
 }
 
-static CUresult begin_loan(CUcontext context, const struct range *ranges, uint64_t count,
-                           struct receipt *receipt)
+static CUresult begin_lease(CUcontext context, const struct range *ranges, uint64_t count,
+                            struct lease_handle *lease_handle)
 {
-    struct loan *loan = malloc(sizeof *loan + count * sizeof *ranges);
-    CUstream stream = loan ? queue_begin_loan(context) : NULL;
+    struct lease *lease = malloc(sizeof *lease + count * sizeof *ranges);
+    CUstream stream = lease ? queue_begin_lease(context) : NULL;
     if (!stream) {
-        free(loan);
+        free(lease);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *loan = (struct loan){
+    *lease = (struct lease){
         .stream = stream, .begun = driver_next_id(), .start = clock_now(), .count = count};
     for (uint64_t i = 0; i < count; i++)
-        loan->ranges[i] = ranges[i];
-    *receipt = (struct receipt){end_loan, loan};
+        lease->ranges[i] = ranges[i];
+    *lease_handle = (struct lease_handle){end_lease, lease};
     return CUDA_SUCCESS;
 }
 
-CUresult locate(CUstream stream, struct range *ranges, uint64_t count, struct receipt *receipt)
+CUresult locate(CUstream stream, struct range *ranges, uint64_t count,
+                struct lease_handle *lease_handle)
 {
     CUcontext context = stream->object.context;
     REQUIRE((ranges || count == 0) && count <= UINT32_MAX);
     TRY(queue_submit(stream, &(struct work){.kind = WORK_KERNEL}, SUBMIT_AND_WAIT));
-    if (receipt)
-        TRY(begin_loan(context, ranges, count, receipt));
+    if (lease_handle)
+        TRY(begin_lease(context, ranges, count, lease_handle));
     for (uint64_t i = 0; i < count; i++)
         ranges[i].address = (uintptr_t)reach(context, ranges[i], UINT64_MAX);
     return context->fault;

@@ -6,7 +6,7 @@
 #include "machine/identity.h"
 #include "mps/protocol.h"
 
-static struct roll_entry *self; /* NULL unless it is a client */
+static struct client_entry *self; /* NULL unless it is a client */
 static double thread_percentage = 100;
 
 static bool is_served(const struct mps_reply *server, unsigned gpu)
@@ -55,7 +55,7 @@ CUresult mps_attach(uint64_t ticket, unsigned *gpus, int *count)
     if (!mps_ask(&(struct mps_request){.ticket = ticket}, &server))
         return CUDA_SUCCESS;
     TRY((CUresult)server.result);
-    self = &driver.machine.state->roll[server.entry];
+    self = &driver.machine.state->clients[server.entry];
     thread_percentage = mps_thread_percentage();
     if (server.thread_percentage < thread_percentage)
         thread_percentage = server.thread_percentage;

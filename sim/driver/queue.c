@@ -243,22 +243,22 @@ CUresult queue_bar_context(CUcontext context, struct work *awaited)
     return CUDA_SUCCESS;
 }
 
-CUstream queue_begin_loan(CUcontext context)
+CUstream queue_begin_lease(CUcontext context)
 {
-    CUstream loan = side_stream(context);
-    if (!loan)
+    CUstream lease = side_stream(context);
+    if (!lease)
         return NULL;
-    loan->role = STREAM_LOAN;
-    loan->thread = driver_thread();
-    bool begun = loan->running = append(loan, &(struct work){.kind = WORK_MARK}) != NULL;
-    object_destroy(&loan->object); /* it lasts for as long as it runs */
-    return begun ? loan : NULL;
+    lease->role = STREAM_LEASE;
+    lease->thread = driver_thread();
+    bool begun = lease->running = append(lease, &(struct work){.kind = WORK_MARK}) != NULL;
+    object_destroy(&lease->object); /* it lasts for as long as it runs */
+    return begun ? lease : NULL;
 }
 
-void queue_end_loan(CUstream loan)
+void queue_end_lease(CUstream lease)
 {
-    loan->clock = clock_now();
-    do_all(loan);
+    lease->clock = clock_now();
+    do_all(lease);
 }
 
 bool queue_is_idle(CUstream stream)
@@ -273,7 +273,7 @@ static bool has_work_before(CUcontext context, uint64_t id)
 {
     for (CUstream stream = context->streams; stream; stream = stream->next)
         if (stream->head && stream->head->id < id &&
-            (stream->role != STREAM_LOAN || stream->thread != driver_thread()))
+            (stream->role != STREAM_LEASE || stream->thread != driver_thread()))
             return true;
     return false;
 }

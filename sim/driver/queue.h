@@ -73,13 +73,13 @@ enum stream_role {
     STREAM_CREATED,
     STREAM_LEGACY,
     STREAM_PER_THREAD,
-    STREAM_LOAN,
+    STREAM_LEASE,
 };
 
 struct CUstream_st {
     struct object object;
     enum stream_role role;
-    uint64_t thread; /* whose per-thread stream or loan it is */
+    uint64_t thread; /* whose per-thread stream or lease it is */
     unsigned flags;
     int priority;
     uint64_t id;
@@ -114,11 +114,11 @@ CUresult queue_mark_context(CUcontext context, struct work **mark);
 CUresult queue_bar_context(CUcontext context, struct work *awaited);
 
 /*
- * A loan is work that the calling thread does itself. The context is busy until it ends, except to
+ * A lease is work that the calling thread does itself. The context is busy until it ends, except to
  * that thread, and no stream waits for it. Returns NULL if it cannot begin.
  */
-CUstream queue_begin_loan(CUcontext context);
-void queue_end_loan(CUstream loan);
+CUstream queue_begin_lease(CUcontext context);
+void queue_end_lease(CUstream lease);
 
 void work_wait(struct work *work);
 void work_drop(struct work *work); /* accepts NULL */

@@ -1,10 +1,10 @@
 /*
  * The ledger of a GPU, kept without locks.
  *
- * Each process has a seat, whose entry says all that it holds; the GPU's use is their sum. To
- * change an entry a process reads every seat, decides, and swaps its new entry into the GPU's
+ * Each process has a slot, whose entry says all that it holds; the GPU's use is their sum. To
+ * change an entry a process reads every slot, decides, and swaps its new entry into the GPU's
  * `latest_entry`. The swap fails if anyone else got in first, so the decision was made on the
- * truth. Whoever comes next copies that word to its seat, so it does not matter if the writer never
+ * truth. Whoever comes next copies that word to its slot, so it does not matter if the writer never
  * runs again.
  */
 #include "machine/ledger.h"
@@ -23,12 +23,12 @@ union entry {
     struct {
         uint64_t pages : 29;
         uint64_t contexts : 8;
-        uint64_t seat : 8;
+        uint64_t slot : 8;
         uint64_t sequence : 19;
     };
 };
 
-/* Zero for a free seat. */
+/* Zero for a free slot. */
 union owner {
     uint64_t word;
     struct {
@@ -40,9 +40,9 @@ union owner {
 
 struct snapshot {
     union entry version;
-    union entry entries[GPU_SEATS];
-    union owner owners[GPU_SEATS];
-    bool draws[GPU_SEATS];
+    union entry entries[GPU_SLOTS];
+    union owner owners[GPU_SLOTS];
+    bool draws[GPU_SLOTS];
 };
 
 static uint64_t pages_for(uint64_t bytes)
@@ -55,17 +55,17 @@ static uint64_t context_cost(const struct machine *machine, unsigned index)
     return machine_memory(machine, index) / CONTEXTS_PER_CARD;
 }
 
-/* Copies the latest entry to its seat, and returns it. */
+/* Copies the latest entry to its slot, and returns it. */
 static union entry settle(struct gpu *gpu)
 {
     for (;;) {
         union entry latest = {gpu->latest_entry};
-        struct seat *seat = &gpu->seats[latest.seat];
-        uint64_t seated = seat->entry;
-        if (seated == latest.word)
+        struct slot *slot = &gpu->slots[latest.slot];
+        uint64_t stored = slot->entry;
+        if (stored == latest.word)
             return latest;
         if (gpu->latest_entry == latest.word)
-            atomic_compare_exchange_strong(&seat->entry, &seated, latest.word);
+            atomic_compare_exchange_strong(&slot->entry, &stored, latest.word);
     }
 }
 
@@ -80,10 +80,10 @@ static void take_snapshot(struct gpu *gpu, struct snapshot *snapshot)
 {
     do {
         snapshot->version = settle(gpu);
-        for (unsigned i = 0; i < GPU_SEATS; i++) {
-            snapshot->entries[i].word = gpu->seats[i].entry;
-            snapshot->owners[i].word = gpu->seats[i].owner;
-            snapshot->draws[i] = gpu->seats[i].draws;
+        for (unsigned i = 0; i < GPU_SLOTS; i++) {
+            snapshot->entries[i].word = gpu->slots[i].entry;
+            snapshot->owners[i].word = gpu->slots[i].owner;
+            snapshot->draws[i] = gpu->slots[i].draws;
         }
     } while (gpu->latest_entry != snapshot->version.word);
 }
@@ -93,7 +93,7 @@ static void summarise(const struct machine *machine, unsigned index,
 {
     report->used = 0;
     report->count = 0;
-    for (unsigned i = 0; i < GPU_SEATS; i++) {
+    for (unsigned i = 0; i < GPU_SLOTS; i++) {
         union entry entry = snapshot->entries[i];
         if (entry.contexts == 0 && entry.pages == 0)
             continue;
@@ -109,31 +109,31 @@ static void summarise(const struct machine *machine, unsigned index,
     }
 }
 
-/* Several processes may try this at once, and a slow one must not evict the seat's next owner. */
-static void evict(struct gpu *gpu, unsigned seat, union owner owner)
+/* Several processes may try this at once, and a slow one must not evict the slot's next owner. */
+static void evict(struct gpu *gpu, unsigned slot, union owner owner)
 {
     union entry version;
     do {
         version = settle(gpu);
-        if (gpu->seats[seat].owner != owner.word)
+        if (gpu->slots[slot].owner != owner.word)
             return;
-    } while (!post(gpu, version, (union entry){.seat = seat}));
-    atomic_compare_exchange_strong(&gpu->seats[seat].owner, &owner.word, 0);
+    } while (!post(gpu, version, (union entry){.slot = slot}));
+    atomic_compare_exchange_strong(&gpu->slots[slot].owner, &owner.word, 0);
 }
 
-static void sweep_seat(const struct machine *machine, struct gpu *gpu, unsigned seat, int fd)
+static void sweep_slot(const struct machine *machine, struct gpu *gpu, unsigned slot, int fd)
 {
-    union owner owner = {gpu->seats[seat].owner};
+    union owner owner = {gpu->slots[slot].owner};
     if (owner.word == 0 || (!owner.dead && lifeline_is_held(fd, owner.stamp)))
         return;
     if (!owner.dead) {
         union owner dead = {.pid = owner.pid, .dead = 1, .stamp = clock_now() / NS_PER_MS};
-        atomic_compare_exchange_strong(&gpu->seats[seat].owner, &owner.word, dead.word);
-        owner.word = gpu->seats[seat].owner;
+        atomic_compare_exchange_strong(&gpu->slots[slot].owner, &owner.word, dead.word);
+        owner.word = gpu->slots[slot].owner;
     }
     uint64_t noticed = owner.stamp;
     if (owner.dead && clock_now() / NS_PER_MS - noticed >= machine->state->linger_ms)
-        evict(gpu, seat, owner);
+        evict(gpu, slot, owner);
 }
 
 static void sweep(const struct machine *machine, unsigned index)
@@ -141,8 +141,8 @@ static void sweep(const struct machine *machine, unsigned index)
     int fd = machine_reopen(machine);
     if (fd < 0)
         return;
-    for (unsigned seat = 0; seat < GPU_SEATS; seat++)
-        sweep_seat(machine, machine_gpu(machine, index), seat, fd);
+    for (unsigned slot = 0; slot < GPU_SLOTS; slot++)
+        sweep_slot(machine, machine_gpu(machine, index), slot, fd);
     close(fd);
 }
 
@@ -162,10 +162,10 @@ static struct gpu *gpu_of(const struct ledger_account *account)
 static union entry entry_of(const struct ledger_account *account)
 {
     return (union entry){
-        .seat = account->seat, .contexts = account->contexts, .pages = account->pages};
+        .slot = account->slot, .contexts = account->contexts, .pages = account->pages};
 }
 
-static void record_crowd(struct gpu *gpu, unsigned processes)
+static void record_process_count(struct gpu *gpu, unsigned processes)
 {
     unsigned most = gpu->most_processes;
     while (most < processes &&
@@ -173,7 +173,7 @@ static void record_crowd(struct gpu *gpu, unsigned processes)
         continue;
 }
 
-static bool is_seated(const struct ledger_account *account)
+static bool has_slot(const struct ledger_account *account)
 {
     return account->contexts > 0 || account->pages > 0;
 }
@@ -214,7 +214,7 @@ static enum ledger_result grow(struct ledger_account *account, unsigned contexts
             return LEDGER_FULL;
     } while (!post(gpu, snapshot.version, entry_of(&grown)));
 
-    record_crowd(gpu, report.count + !is_seated(account));
+    record_process_count(gpu, report.count + !has_slot(account));
     *account = grown;
     return LEDGER_OK;
 }
@@ -228,35 +228,35 @@ static void shrink(struct ledger_account *account, unsigned contexts, uint64_t p
         continue;
 }
 
-static bool take_seat(struct ledger_account *account)
+static bool take_slot(struct ledger_account *account)
 {
     union owner self = {.pid = (uint64_t)lifeline_pid(), .stamp = account->ticket};
-    for (unsigned seat = 0; seat < GPU_SEATS; seat++) {
+    for (unsigned slot = 0; slot < GPU_SLOTS; slot++) {
         uint64_t nobody = 0;
-        if (atomic_compare_exchange_strong(&gpu_of(account)->seats[seat].owner, &nobody,
+        if (atomic_compare_exchange_strong(&gpu_of(account)->slots[slot].owner, &nobody,
                                            self.word)) {
-            account->seat = seat;
-            gpu_of(account)->seats[seat].draws = account->draws;
+            account->slot = slot;
+            gpu_of(account)->slots[slot].draws = account->draws;
             return true;
         }
     }
     return false;
 }
 
-static void leave_unused_seat(const struct ledger_account *account)
+static void leave_unused_slot(const struct ledger_account *account)
 {
-    if (!is_seated(account))
-        gpu_of(account)->seats[account->seat].owner = 0;
+    if (!has_slot(account))
+        gpu_of(account)->slots[account->slot].owner = 0;
 }
 
 static enum ledger_result sweep_and_grow(struct ledger_account *account, unsigned contexts,
                                          uint64_t pages)
 {
     sweep(account->machine, account->gpu);
-    if (!is_seated(account) && !take_seat(account))
+    if (!has_slot(account) && !take_slot(account))
         return LEDGER_FULL;
     enum ledger_result result = grow(account, contexts, pages);
-    leave_unused_seat(account);
+    leave_unused_slot(account);
     return result;
 }
 
@@ -268,14 +268,14 @@ enum ledger_result ledger_add_context(struct ledger_account *account)
 void ledger_remove_context(struct ledger_account *account)
 {
     shrink(account, 1, 0);
-    leave_unused_seat(account);
+    leave_unused_slot(account);
 }
 
 enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes)
 {
     if (bytes > MACHINE_MAX_MEMORY)
         return LEDGER_FULL;
-    if (is_seated(account) && grow(account, 0, pages_for(bytes)) == LEDGER_OK)
+    if (has_slot(account) && grow(account, 0, pages_for(bytes)) == LEDGER_OK)
         return LEDGER_OK;
     return sweep_and_grow(account, 0, pages_for(bytes));
 }
@@ -283,5 +283,5 @@ enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes)
 void ledger_refund(struct ledger_account *account, uint64_t bytes)
 {
     shrink(account, 0, pages_for(bytes));
-    leave_unused_seat(account);
+    leave_unused_slot(account);
 }

@@ -19,7 +19,7 @@ struct ledger_process {
 struct ledger_report {
     uint64_t used;
     unsigned count;
-    struct ledger_process processes[GPU_SEATS];
+    struct ledger_process processes[GPU_SLOTS];
 };
 
 /* One process's dealings with one GPU. Its threads must take turns. */
@@ -27,7 +27,7 @@ struct ledger_account {
     const struct machine *machine;
     unsigned gpu;
     uint64_t ticket; /* the process's lifeline */
-    unsigned seat;   /* meaningful while it has a context or memory */
+    unsigned slot;   /* meaningful while it has a context or memory */
     unsigned contexts;
     uint64_t pages;
     bool draws;

@@ -19,8 +19,8 @@
 enum {
     MACHINE_MAX_GPUS = 64,
     MACHINE_MAX_NAME = 63,
-    MACHINE_ROLL_SIZE = 1024,
-    GPU_SEATS = 256, /* twice the contexts that fit on a card */
+    MACHINE_CLIENTS_MAX = 1024,
+    GPU_SLOTS = 256, /* twice the contexts that fit on a card */
     GPU_BUSY_BUCKETS = 32,
     GPU_ACTIVITY_PERIODS = 32,
     GPU_ACTIVITY_PROCESSES = 16,
@@ -38,7 +38,7 @@ enum reset {
 };
 
 /* One process's place on one GPU. ledger.c defines both words. */
-struct seat {
+struct slot {
     _Atomic uint64_t owner;
     _Atomic uint64_t entry;
     atomic_bool draws; /* set by the owner before its first entry */
@@ -67,7 +67,7 @@ struct gpu {
     /* ledger.c */
     _Atomic uint64_t latest_entry;
     atomic_uint most_processes;
-    struct seat seats[GPU_SEATS];
+    struct slot slots[GPU_SLOTS];
 
     /* timeline.c */
     _Atomic uint64_t booked_until;
@@ -81,8 +81,8 @@ struct gpu {
     _Atomic uint64_t xids[GPU_XID_RING];
 };
 
-/* An MPS client; see roll.h. */
-struct roll_entry {
+/* An MPS client; see clients.h. */
+struct client_entry {
     _Atomic uint64_t ticket; /* its lifeline */
     _Atomic uint64_t gpus;   /* a bit for each on which it has made a context */
     _Atomic pid_t pid;
@@ -106,7 +106,7 @@ struct machine_state {
     atomic_bool mps_clients_hidden; /* NVML charges their memory to the server */
     atomic_uint mps_faults;         /* clients that died with a kernel running */
     atomic_uint roll_turn;
-    struct roll_entry roll[MACHINE_ROLL_SIZE];
+    struct client_entry clients[MACHINE_CLIENTS_MAX];
 };
 
 /* A process's view. It holds no descriptor, since programs close descriptors not their own. */

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "machine/roll.h"
+#include "machine/clients.h"
 #include "mps/mps.h"
 
 __attribute__((format(printf, 2, 3))) static void say(struct mps_reply *reply, const char *format,
@@ -38,17 +38,18 @@ static void get_status(struct instance *instance, long client, struct mps_reply 
 static void list_clients(struct instance *instance, long client, struct mps_reply *reply)
 {
     (void)client;
-    ROLL_FOREACH (entry, &instance->machine)
-        if (roll_is_attached(entry, instance->machine_fd, instance->server))
-            say(reply, "%d\n", atomic_load(&entry->pid));
+    CLIENTS_FOREACH(entry, &instance->machine)
+    if (clients_is_attached(entry, instance->machine_fd, instance->server))
+        say(reply, "%d\n", atomic_load(&entry->pid));
 }
 
 static void terminate(struct instance *instance, long client, struct mps_reply *reply)
 {
     CUresult result = CUDA_ERROR_INVALID_VALUE;
-    ROLL_FOREACH (entry, &instance->machine) {
+    CLIENTS_FOREACH(entry, &instance->machine)
+    {
         if (entry->pid == client &&
-            roll_is_attached(entry, instance->machine_fd, instance->server)) {
+            clients_is_attached(entry, instance->machine_fd, instance->server)) {
             entry->fault = CUDA_ERROR_MPS_CLIENT_TERMINATED;
             result = CUDA_SUCCESS;
         }

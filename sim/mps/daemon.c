@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "driver/visibility.h"
-#include "machine/roll.h"
+#include "machine/clients.h"
 #include "mps/mps.h"
 
 enum {
@@ -33,8 +33,8 @@ static CUresult admit(struct instance *instance, struct ucred peer, uint64_t tic
         return CUDA_ERROR_MPS_CONNECTION_FAILED;
     if (server_is_faulted(instance))
         return CUDA_ERROR_MPS_SERVER_NOT_READY;
-    reply->entry = clients < MOST_CLIENTS ? roll_add(&instance->machine, instance->machine_fd,
-                                                     instance->server, peer.pid, ticket)
+    reply->entry = clients < MOST_CLIENTS ? clients_add(&instance->machine, instance->machine_fd,
+                                                        instance->server, peer.pid, ticket)
                                           : -1;
     reply->thread_percentage = mps_thread_percentage();
     reply->gpu_count = instance->gpu_count;

@@ -5,10 +5,10 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "machine/clients.h"
 #include "machine/clock.h"
 #include "machine/ledger.h"
 #include "machine/lifeline.h"
-#include "machine/roll.h"
 #include "mps/mps.h"
 
 #define ROUND_NS (100 * NS_PER_MS)
@@ -59,7 +59,8 @@ bool server_start(struct instance *instance)
 
 static void fault_clients(const struct instance *instance, uint64_t gpus, CUresult fault)
 {
-    ROLL_FOREACH (entry, &instance->machine) {
+    CLIENTS_FOREACH(entry, &instance->machine)
+    {
         int none = 0;
         if (entry->server == instance->server && (entry->gpus & gpus))
             atomic_compare_exchange_strong(&entry->fault, &none, (int)fault);
@@ -69,8 +70,9 @@ static void fault_clients(const struct instance *instance, uint64_t gpus, CUresu
 unsigned server_review(const struct instance *instance)
 {
     unsigned living = 0;
-    ROLL_FOREACH (entry, &instance->machine) {
-        if (roll_is_attached(entry, instance->machine_fd, instance->server)) {
+    CLIENTS_FOREACH(entry, &instance->machine)
+    {
+        if (clients_is_attached(entry, instance->machine_fd, instance->server)) {
             living++;
         } else if (instance->server && entry->server == instance->server && entry->kernels &&
                    !entry->fault) {
@@ -84,10 +86,10 @@ unsigned server_review(const struct instance *instance)
 
 bool server_is_faulted(const struct instance *instance)
 {
-    ROLL_FOREACH (entry, &instance->machine)
-        if (entry->fault == CUDA_ERROR_LAUNCH_FAILED &&
-            roll_is_attached(entry, instance->machine_fd, instance->server))
-            return true;
+    CLIENTS_FOREACH(entry, &instance->machine)
+    if (entry->fault == CUDA_ERROR_LAUNCH_FAILED &&
+        clients_is_attached(entry, instance->machine_fd, instance->server))
+        return true;
     return false;
 }
 

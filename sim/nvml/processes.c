@@ -1,6 +1,6 @@
 /* The three process lists, each in its three versions. */
+#include "machine/clients.h"
 #include "machine/ledger.h"
-#include "machine/roll.h"
 #include "nvml/library.h"
 
 enum list {
@@ -20,7 +20,7 @@ static enum list list_of(unsigned gpu, const struct ledger_process *process)
 {
     if (process->draws)
         return LIST_GRAPHICS;
-    return roll_server_of(library_machine(), gpu, process->pid) ? LIST_MPS : LIST_COMPUTE;
+    return clients_server_of(library_machine(), gpu, process->pid) ? LIST_MPS : LIST_COMPUTE;
 }
 
 /* MPS clients either have their own list, or are in none and count as their server. */
@@ -35,7 +35,7 @@ static void select_processes(unsigned gpu, enum list list, struct ledger_report 
             report->processes[report->count++] = all.processes[i];
     }
     for (unsigned i = 0; hidden && i < all.count; i++)
-        charge(report, roll_server_of(machine, gpu, all.processes[i].pid), &all.processes[i]);
+        charge(report, clients_server_of(machine, gpu, all.processes[i].pid), &all.processes[i]);
 }
 
 /* Succeeds only if the caller has room for the whole list. Either way `*count` is its length. */

@@ -1,6 +1,6 @@
 /* How busy a GPU is, and with whom. */
 #include "machine/activity.h"
-#include "machine/roll.h"
+#include "machine/clients.h"
 #include "machine/timeline.h"
 #include "nvml/library.h"
 
@@ -22,7 +22,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 /* The work of an MPS client is put down to its server. */
 static unsigned pid_charged(nvmlDevice_t device, pid_t pid)
 {
-    pid_t server = roll_server_of(library_machine(), device_index(device), pid);
+    pid_t server = clients_server_of(library_machine(), device_index(device), pid);
     return (unsigned)(server ? server : pid);
 }
 

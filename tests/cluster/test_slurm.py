@@ -57,8 +57,8 @@ def test_jobs_on_a_node_have_a_broker_each_and_scancel_leaves_nothing(cluster, p
     # These two are out of the sight of both plugins: the broker, and a job that is detached.
     script = f"""set -e
         gpu_assigner start
-        agarun --detach --hold {program("tenant")} 600000
-        srun --gres=gpu:2 agarun --hold --gpus 1 {program("tenant")} 600000"""
+        agarun --detach --hold {program("gpu_user")} 600000
+        srun --gres=gpu:2 agarun --hold --gpus 1 {program("gpu_user")} 600000"""
     first, second = (cluster.submit("-w", "node1", "--gres=gpu:2", "--wrap", script) for _ in "12")
     wait_until(
         lambda: all(gpu["processes"] for gpu in cluster.devices("node1")), "every GPU is in use"

@@ -23,15 +23,15 @@ def test_doctor_finds_nothing_wrong(gpu_broker):
 def test_each_held_job_lands_on_the_gpu_that_it_was_granted(gpu_broker, program):
     uuids = gpu_broker.uuids()
     for number in range(len(uuids)):
-        job = gpu_broker.spawn("agarun", "--name", f"job{number}", program("tenant"))
+        job = gpu_broker.spawn("agarun", "--name", f"job{number}", program("gpu_user"))
         assert [read_line(job.stdout).split()[1]] == gpu_broker.job(f"job{number}")["gpus"]
     assert gpu_broker.run("agarun", "--hold", "--max-wait", 0, "true").returncode == 75
 
 
 def test_a_killed_jobs_gpu_goes_to_the_next(gpu_broker, program):
     on = ("--on", gpu_broker.uuids()[0])
-    pid, uuid = read_line(gpu_broker.spawn("agarun", *on, program("tenant")).stdout).split()
-    successor = gpu_broker.spawn("agarun", *on, "--name", "next", program("tenant"))
+    pid, uuid = read_line(gpu_broker.spawn("agarun", *on, program("gpu_user")).stdout).split()
+    successor = gpu_broker.spawn("agarun", *on, "--name", "next", program("gpu_user"))
     gpu_broker.wait_for("next", "waiting")
     os.kill(int(pid), signal.SIGKILL)
     assert read_line(successor.stdout).split()[1] == uuid
@@ -39,7 +39,7 @@ def test_a_killed_jobs_gpu_goes_to_the_next(gpu_broker, program):
 
 def test_a_child_left_on_the_gpu_keeps_it(gpu_broker, program):
     on = ("--on", gpu_broker.uuids()[0])
-    job = gpu_broker.spawn("agarun", *on, "sh", "-c", 'exec 3<&0; "$0" <&3 &', program("tenant"))
+    job = gpu_broker.spawn("agarun", *on, "sh", "-c", 'exec 3<&0; "$0" <&3 &', program("gpu_user"))
     read_line(job.stdout)
     assert gpu_broker.run("agarun", "--hold", *on, "--max-wait", 3, "true").returncode == 75
     job.stdin.close()

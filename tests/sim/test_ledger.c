@@ -84,8 +84,8 @@ TEST(stopped_and_killed_processes_neither_block_nor_leak)
     for (int i = 0; i < RIVALS; i++)
         end(rivals[i]);
     assert_int_equal(used(0), 0);
-    for (int seat = 0; seat < GPU_SEATS; seat++)
-        assert_int_equal(machine_gpu(&machine, 0)->seats[seat].owner, 0);
+    for (int slot = 0; slot < GPU_SLOTS; slot++)
+        assert_int_equal(machine_gpu(&machine, 0)->slots[slot].owner, 0);
 }
 
 /* Counts in counters[1] each page that it gets, and in counters[0] that it has finished. */

@@ -197,16 +197,16 @@ TEST(unmapping_under_a_fill_is_caught)
     unmap_and_expect_a_fault(address);
 }
 
-TEST(a_loan_keeps_the_context_busy_and_notices_a_swap)
+TEST(a_lease_keeps_the_context_busy_and_notices_a_swap)
 {
     struct {
-        void (*end)(void *loan);
-        void *loan;
-    } receipt;
+        void (*end)(void *lease);
+        void *lease;
+    } lease_handle;
     CUevent event;
     CUdeviceptr address = back(reserve(GRANULE));
     uint64_t range[] = {address, 8};
-    uint64_t words[] = {(uintptr_t)range, 1, (uintptr_t)&receipt};
+    uint64_t words[] = {(uintptr_t)range, 1, (uintptr_t)&lease_handle};
     CUfunction borrow = load(".version 7.0 .target sm_52 .entry aga_sim_borrow"
                              "(.param .u64 a, .param .u64 b, .param .u64 c) {}",
                              "aga_sim_borrow");
@@ -219,7 +219,7 @@ TEST(a_loan_keeps_the_context_busy_and_notices_a_swap)
     FAILS(cuEventQuery(event), CUDA_ERROR_NOT_READY);
     OK(cuMemUnmap(address, GRANULE));
     back(address);
-    receipt.end(receipt.loan);
+    lease_handle.end(lease_handle.lease);
     FAILS(cuEventSynchronize(event), CUDA_ERROR_ILLEGAL_ADDRESS);
     OK(cuMemUnmap(address, GRANULE));
 }
@@ -236,7 +236,7 @@ int main(void)
         IN_A_CONTEXT(host_memory_is_free_of_charge_and_open_to_the_cpu),
         IN_A_CONTEXT(unmapping_under_a_kernel_is_caught),
         IN_A_CONTEXT(unmapping_under_a_fill_is_caught),
-        IN_A_CONTEXT(a_loan_keeps_the_context_busy_and_notices_a_swap),
+        IN_A_CONTEXT(a_lease_keeps_the_context_busy_and_notices_a_swap),
     };
     return cmocka_run_group_tests(tests, fixture_setup, fixture_teardown);
 }

@@ -141,7 +141,7 @@ def test_the_originals_flags_are_accepted(new_broker, tmp_path):
 
 def test_env_lets_a_program_see_the_simulated_gpus_without_agarun(broker, program):
     script = 'eval "$(gpu_assigner env)"; eval "$(gpu_assigner env)"; "$0" list; echo $PYTHONPATH'
-    *seen, python_path = broker.output("sh", "-c", script, program("tenant")).splitlines()
+    *seen, python_path = broker.output("sh", "-c", script, program("gpu_user")).splitlines()
     assert sorted(seen) == sorted(broker.uuids())
     assert len(python_path.split(":")) == 2
 

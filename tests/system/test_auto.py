@@ -11,7 +11,7 @@ def test_a_sweep_fills_one_gpu_by_itself_and_no_trial_takes_anothers_room(simula
     broker = simulate("1x1G", "--cpu-cores", 64)
 
     def start(name):
-        command = ("agarun", "--quiet", "--gpus", "auto", "--name", name, program("guest"))
+        command = ("agarun", "--quiet", "--gpus", "auto", "--name", name, program("cuda_shell"))
         return Puppet(broker.spawn(*command))
 
     def granted(name):

@@ -315,8 +315,8 @@ def test_a_share_that_picks_another_gpu_for_itself_is_confined(broker, program, 
             "-uCUDA_VISIBLE_DEVICES",
             "CUDA_DEVICE_ORDER=FASTEST_FIRST",
         ]:
-            assert broker.output(*agarun, rewrite, program("tenant"), "list") == uuid, rewrite
-        assert broker.output(*agarun, "CUDA_VISIBLE_DEVICES=", program("tenant"), "list") == ""
+            assert broker.output(*agarun, rewrite, program("gpu_user"), "list") == uuid, rewrite
+        assert broker.output(*agarun, "CUDA_VISIBLE_DEVICES=", program("gpu_user"), "list") == ""
 
 
 @pytest.mark.full

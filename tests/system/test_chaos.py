@@ -30,13 +30,15 @@ KINDS = [  # flags, and MiB
 
 
 class Job:
-    def __init__(self, broker, guest, name, flags, mib):
+    def __init__(self, broker, cuda_shell, name, flags, mib):
         self.name = name
         self.folder = broker.folder
         self.harmed = False  # its program was killed on purpose
         self.blows = []
         script = f'echo $PPID >{name}.keeper; exec "$0" >{name}.out'
-        self.process = broker.spawn("agarun", "--name", name, *flags, "sh", "-c", script, guest)
+        self.process = broker.spawn(
+            "agarun", "--name", name, *flags, "sh", "-c", script, cuda_shell
+        )
         self.tell(f"begin\nfill {mib}\n")
 
     def tell(self, lines):
@@ -87,8 +89,8 @@ class Job:
 
 
 class Chaos:
-    def __init__(self, broker, guest):
-        self.broker, self.guest = broker, guest
+    def __init__(self, broker, cuda_shell):
+        self.broker, self.cuda_shell = broker, cuda_shell
         self.random = random.Random(SEED)
         self.jobs, self.ran, self.stopped = [], set(), []
         self.tally = collections.Counter()
@@ -104,7 +106,7 @@ class Chaos:
         while len(self.jobs) < CROWD:
             self.tally["jobs"] += 1
             name = f"job{self.tally['jobs']}"
-            self.jobs.append(Job(self.broker, self.guest, name, *self.random.choice(KINDS)))
+            self.jobs.append(Job(self.broker, self.cuda_shell, name, *self.random.choice(KINDS)))
 
     def collect(self):
         for job in [job for job in self.jobs if job.is_over()]:
@@ -218,7 +220,7 @@ class Chaos:
 def test_no_gpu_is_overgranted_and_no_job_or_grant_or_record_is_lost(new_broker, program):
     broker = new_broker()
     broker.start(*MACHINE)
-    chaos = Chaos(broker, program("guest"))
+    chaos = Chaos(broker, program("cuda_shell"))
     for _ in range(KILLS):
         chaos.round()
     chaos.calm_down()

@@ -142,7 +142,7 @@ def check_shares_and_hand_over(broker, program, *way):
     assert foreign(broker) == []
     broker.output(*way, "agarun", "--hold", "--mem", "1G", "--max-wait", "30s", "true")
 
-    second = broker.spawn(*way, "agarun", "--hold", "--name", "next", program("tenant"), 0)
+    second = broker.spawn(*way, "agarun", "--hold", "--name", "next", program("gpu_user"), 0)
     broker.wait_for("next", "waiting")
     first.leave()
     assert second.wait(timeout=60) == 0

@@ -121,7 +121,7 @@ def test_the_job_that_submitted_it_neither_lasts_for_it_nor_takes_it_along(
     simulate, program, fate, flags
 ):
     with tidying(simulate("2x8G", "--cpu-cores", 64)) as lab:
-        inner = f"agarun --detach --name inner {flags} {program('tenant')} 600000"
+        inner = f"agarun --detach --name inner {flags} {program('gpu_user')} 600000"
         outer = lab.spawn("agarun", "--hold", "sh", "-c", f"echo $PPID; {inner}; exec cat")
         keeper = int(read_line(outer.stdout))
         assert read_line(outer.stdout) == "2"

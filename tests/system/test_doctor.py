@@ -71,7 +71,7 @@ def test_with_no_broker_it_takes_a_gpu_that_nobody_has(simulate, new_broker, pro
 
     def occupy(index):
         env = {**machine, "CUDA_VISIBLE_DEVICES": uuids[index]}
-        read_line(alone.spawn(program("tenant"), env=env).stdout)
+        read_line(alone.spawn(program("gpu_user"), env=env).stdout)
 
     occupy(1)
     assert examine(alone, env=machine)[1]["gpu"]["uuid"] == uuids[2]

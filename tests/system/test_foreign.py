@@ -61,15 +61,15 @@ def test_a_job_that_swaps_settles_clear_of_an_idle_one(simulate, program, mib):
     broker = simulate("2x256M", "--foreign-idle", "1ms", "--foreign-margin", "8M")
     notebook(broker, program("notebook"), mib)
     wait_for_foreign(broker, blocks=False)
-    Puppet(broker.spawn("agarun", "--swap", program("guest"))).does("begin")
-    assert broker.job("guest")["gpus"] == broker.uuids()[1:]
+    Puppet(broker.spawn("agarun", "--swap", program("cuda_shell"))).does("begin")
+    assert broker.job("cuda_shell")["gpus"] == broker.uuids()[1:]
 
 
 def test_a_job_that_swaps_would_rather_wait_for_one_than_for_a_drain(broker, program):
     broker.output("gpu_assigner", "drain", 0)
     stranger = notebook(broker, program("notebook"), gpu=1)
     wait_for_foreign(broker, 1)
-    job = Puppet(broker.spawn("agarun", "--swap", program("guest")))
+    job = Puppet(broker.spawn("agarun", "--swap", program("cuda_shell")))
     job.send("begin")
     assert IN_ITS_WAY in read_line(job.process.stderr)
     stranger.leave()
@@ -79,15 +79,15 @@ def test_a_job_that_swaps_would_rather_wait_for_one_than_for_a_drain(broker, pro
 @pytest.mark.full
 def test_a_parked_job_that_cannot_fit_beside_one_leaves_the_gpu_to_others(simulate, program):
     broker = simulate("1x256M", "--foreign-idle", "1ms", "--foreign-margin", "8M")
-    job = Puppet(broker.spawn("agarun", "--swap", program("guest"))).does("begin", "fill 200")
+    job = Puppet(broker.spawn("agarun", "--swap", program("cuda_shell"))).does("begin", "fill 200")
     holder = broker.hold()
     stranger = notebook(broker, program("notebook"), 64)
     wait_for_foreign(broker, blocks=False)
     job.send("touch 1")
-    wait_until(lambda: broker.job("guest")["place"], "it queues to come back")
+    wait_until(lambda: broker.job("cuda_shell")["place"], "it queues to come back")
     holder.communicate()
     wait_until(lambda: not broker.job("holder"), "the holder has gone")
-    assert IN_ITS_WAY in broker.job("guest")["reason"]
+    assert IN_ITS_WAY in broker.job("cuda_shell")["reason"]
     assert is_grantable(broker)
     stranger.leave()
     assert job.result() == OK
@@ -156,7 +156,7 @@ def test_an_idle_one_still_blocks_a_gpu_that_admits_one_process(simulate, progra
 
 
 @pytest.mark.full
-def test_a_busy_tenant_does_not_wake_an_idle_one(simulate, program):
+def test_a_busy_gpu_user_does_not_wake_an_idle_one(simulate, program):
     broker = simulate("1x8G", "--foreign-idle", "1s")
     notebook(broker, program("notebook"))
     wait_for_foreign(broker, blocks=False)

@@ -22,7 +22,7 @@ UNAVAILABLE = 46
 def test_a_program_holds_no_gpu_until_it_starts_cuda_or_after_it_ends(broker, program):
     broker.hold("--on", 0)
     script = 'read a; "$0" </dev/null >/dev/null; echo done; read b; exec "$0"'
-    job = broker.spawn("agarun", "--name", "job", "sh", "-c", script, program("tenant"))
+    job = broker.spawn("agarun", "--name", "job", "sh", "-c", script, program("gpu_user"))
     assert broker.wait_for("job", "idle")["gpus"] == []
     print(file=job.stdin, flush=True)
     assert read_line(job.stdout) == "done"
@@ -57,18 +57,18 @@ def test_a_program_that_picks_a_gpu_for_itself_is_confined(broker, program):
     broker.hold("--on", 0)
     for mask, seen in [("0", broker.uuids()[1]), ("0,1", broker.uuids()[1]), ("", "")]:
         rewrite = ("env", f"CUDA_VISIBLE_DEVICES={mask}")
-        assert broker.output("agarun", *rewrite, program("tenant"), "list") == seen
+        assert broker.output("agarun", *rewrite, program("gpu_user"), "list") == seen
 
 
 def test_its_processes_share_one_grant(broker, program):
-    job = broker.spawn("agarun", "sh", "-c", 'exec 3<&0; "$0" <&3 & "$0"', program("tenant"))
+    job = broker.spawn("agarun", "sh", "-c", 'exec 3<&0; "$0" <&3 & "$0"', program("gpu_user"))
     assert read_line(job.stdout).split()[1] == read_line(job.stdout).split()[1]
 
 
 def test_a_bound_program_waits_and_says_so_until_max_wait(simulate, program):
     broker = simulate("1")
     broker.hold()
-    result = broker.run("agarun", "--max-wait", "200ms", program("tenant"))
+    result = broker.run("agarun", "--max-wait", "200ms", program("gpu_user"))
     assert (result.returncode, result.stdout) == (75, "")
     assert result.stderr.startswith("agarun: waiting for 1 GPU, number 1 in the queue")
     assert "gave up" in result.stderr
@@ -86,7 +86,7 @@ def test_ctrl_c_ends_a_wait_inside_the_driver(simulate):
 
 def test_a_program_that_starts_cuda_while_the_broker_is_down_waits_for_it(simulate, program):
     broker = simulate("1")
-    job = broker.spawn("agarun", "sh", "-c", 'echo; read a; exec "$0"', program("tenant"))
+    job = broker.spawn("agarun", "sh", "-c", 'echo; read a; exec "$0"', program("gpu_user"))
     read_line(job.stdout)
     broker.kill()
     print(file=job.stdin, flush=True)
@@ -109,7 +109,7 @@ def test_an_installation_with_a_space_in_its_path(new_broker, program, tmp_path)
         shutil.copy(PREFIX / "bin" / command, prefix / "bin")
     broker = new_broker(prefix=prefix)
     broker.start("--simulate", "2")
-    assert broker.output("agarun", program("tenant"), "list") == broker.uuids()[0]
+    assert broker.output("agarun", program("gpu_user"), "list") == broker.uuids()[0]
 
 
 @pytest.mark.parametrize("optimisation", ["-O0", "-O2"])

@@ -26,7 +26,7 @@ def queue(broker, name, *flags):
 def test_a_held_job_sees_its_gpu_and_no_other(simulate, program, index):
     broker = simulate("3")
     uuid = broker.uuids()[index]
-    assert broker.output("agarun", "--hold", "--on", index, program("tenant"), "list") == uuid
+    assert broker.output("agarun", "--hold", "--on", index, program("gpu_user"), "list") == uuid
     show = 'echo "$AGA_GPU_UUIDS $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"'
     assert (
         broker.output("agarun", "--hold", "--on", index, "sh", "-c", show)
@@ -39,7 +39,7 @@ def test_300_jobs_on_3_gpus_all_finish_and_never_overlap(simulate, program):
     with (broker.folder / "out").open("a") as out:
         quiet = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": subprocess.DEVNULL}
         jobs = [
-            broker.spawn("agarun", "--hold", program("tenant"), 20, **quiet) for _ in range(300)
+            broker.spawn("agarun", "--hold", program("gpu_user"), 20, **quiet) for _ in range(300)
         ]
     assert [job.wait(timeout=120) for job in jobs] == [0] * 300
     used = [line.split()[1] for line in (broker.folder / "out").read_text().splitlines()]
@@ -50,7 +50,7 @@ def test_300_jobs_on_3_gpus_all_finish_and_never_overlap(simulate, program):
 
 def test_the_judge_of_overlap_notices_one(broker, program):
     for _ in range(2):
-        read_line(broker.spawn("agarun", "--gpus", "0.5", program("tenant")).stdout)
+        read_line(broker.spawn("agarun", "--gpus", "0.5", program("gpu_user")).stdout)
     assert [gpu["most_processes"] for gpu in broker.devices()] == [2, 0]
 
 
@@ -165,7 +165,7 @@ def test_an_inherited_mask_limits_the_cards(simulate):
     ],
 )
 def test_a_cpu_job_sees_no_gpu_and_holds_none(broker, program, flags, env):
-    assert broker.output("agarun", *flags, program("tenant"), "list", env=env) == ""
+    assert broker.output("agarun", *flags, program("gpu_user"), "list", env=env) == ""
     broker.spawn("agarun", *flags, "cat", env=env)
     assert broker.wait_for("cat", "cpu")["gpus"] == []
 

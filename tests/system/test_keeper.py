@@ -19,13 +19,13 @@ def parent_of(pid):
 
 
 def start(broker, *command):
-    """A held job that has a tenant on the GPU. Returns agarun and the tenant's pid."""
+    """A held job that has a gpu_user on the GPU. Returns agarun and the gpu_user's pid."""
     job = broker.spawn("agarun", "--hold", "--name", "first", *command)
     return job, int(read_line(job.stdout).split()[0])
 
 
 def queue_successor(broker, program):
-    successor = broker.spawn("agarun", "--name", "next", program("tenant"), 0)
+    successor = broker.spawn("agarun", "--name", "next", program("gpu_user"), 0)
     broker.wait_for("next", "waiting")
     return successor
 
@@ -45,9 +45,9 @@ def assert_clean_hand_over(broker, successor):
 @pytest.mark.parametrize("whole_group", [False, True])
 def test_a_killed_job_keeps_its_gpu_until_the_driver_lets_go(broker, program, whole_group):
     broker.sim("set", "linger", 700)
-    job, tenant = start(broker, program("tenant"))
+    job, gpu_user = start(broker, program("gpu_user"))
     successor = queue_successor(broker, program)
-    os.kill(-job.pid if whole_group else tenant, signal.SIGKILL)
+    os.kill(-job.pid if whole_group else gpu_user, signal.SIGKILL)
     assert job.wait(timeout=60) == -signal.SIGKILL
     assert_clean_hand_over(broker, successor)
 
@@ -55,27 +55,27 @@ def test_a_killed_job_keeps_its_gpu_until_the_driver_lets_go(broker, program, wh
 @pytest.mark.full
 def test_a_driver_that_takes_very_long_to_let_go_is_waited_for(broker, program):
     broker.sim("set", "linger", 12000)
-    _, tenant = start(broker, program("tenant"))
+    _, gpu_user = start(broker, program("gpu_user"))
     successor = queue_successor(broker, program)
-    os.kill(tenant, signal.SIGKILL)
+    os.kill(gpu_user, signal.SIGKILL)
     assert_clean_hand_over(broker, successor)
 
 
 def test_a_job_outlives_its_killed_agarun_and_keeps_the_gpu(broker, program):
-    job, tenant = start(broker, program("tenant"))
+    job, gpu_user = start(broker, program("gpu_user"))
     successor = queue_successor(broker, program)
     job.kill()
     assert_still_kept(broker)
-    assert not has_ended(tenant)
+    assert not has_ended(gpu_user)
     job.stdin.close()
     assert_clean_hand_over(broker, successor)
 
 
 def test_a_job_outlives_its_killed_keeper_and_agarun_reports_its_end(broker, program):
-    job, tenant = start(broker, program("tenant"))
+    job, gpu_user = start(broker, program("gpu_user"))
     successor = queue_successor(broker, program)
-    os.kill(parent_of(tenant), signal.SIGKILL)
-    wait_until(lambda: parent_of(tenant) == job.pid, "agarun has adopted the program")
+    os.kill(parent_of(gpu_user), signal.SIGKILL)
+    wait_until(lambda: parent_of(gpu_user) == job.pid, "agarun has adopted the program")
     assert_still_kept(broker)
     job.terminate()
     assert job.wait(timeout=60) == -signal.SIGTERM
@@ -85,7 +85,9 @@ def test_a_job_outlives_its_killed_keeper_and_agarun_reports_its_end(broker, pro
 def test_a_program_keeps_the_gpu_if_all_above_it_die_before_the_broker_hears_of_it(broker, program):
     holder = broker.hold()
     script = 'echo $$; read go; exec "$0"'
-    job = broker.spawn("agarun", "--hold", "--name", "first", "sh", "-c", script, program("tenant"))
+    job = broker.spawn(
+        "agarun", "--hold", "--name", "first", "sh", "-c", script, program("gpu_user")
+    )
     broker.wait_for("first", "waiting")
     successor = queue_successor(broker, program)
     job.send_signal(signal.SIGSTOP)
@@ -106,11 +108,13 @@ def test_a_program_keeps_the_gpu_if_all_above_it_die_before_the_broker_hears_of_
 
 
 def test_an_orphan_keeps_the_gpu_when_all_above_it_are_killed(broker, program):
-    job, tenant = start(broker, "sh", "-c", 'exec 3<&0; setsid "$0" <&3 & wait', program("tenant"))
+    job, gpu_user = start(
+        broker, "sh", "-c", 'exec 3<&0; setsid "$0" <&3 & wait', program("gpu_user")
+    )
     successor = queue_successor(broker, program)
     os.killpg(job.pid, signal.SIGKILL)
     assert_still_kept(broker)
-    assert broker.job("first")["reason"] == f"until process {tenant} lets go"
+    assert broker.job("first")["reason"] == f"until process {gpu_user} lets go"
     job.stdin.close()
     assert_clean_hand_over(broker, successor)
 
@@ -124,7 +128,7 @@ def test_an_orphan_keeps_the_gpu_when_all_above_it_are_killed(broker, program):
     ],
 )
 def test_a_child_left_on_the_gpu_keeps_it(broker, program, script):
-    job, _ = start(broker, "sh", "-c", script, program("tenant"))
+    job, _ = start(broker, "sh", "-c", script, program("gpu_user"))
     assert job.wait(timeout=60) == 0
     successor = queue_successor(broker, program)
     assert_still_kept(broker)
@@ -152,7 +156,7 @@ def test_a_dead_jobs_environment_binds_nobody(simulate, flags):
 
 
 def test_a_hung_nvml_stops_neither_status_nor_release_nor_stop(broker, program):
-    job, _ = start(broker, program("tenant"))
+    job, _ = start(broker, program("gpu_user"))
     successor = queue_successor(broker, program)
     broker.sim("set", "nvml-hang", "on")
     job.stdin.close()
@@ -188,7 +192,7 @@ def test_a_nested_agarun_that_has_lost_its_environment_does_not_deadlock(broker)
 
 def test_a_nested_agarun_can_narrow_the_grant(simulate, program):
     broker = simulate("2")
-    nested = ("agarun", "--gpus", 2, "agarun", "--on", 1, program("tenant"), "list")
+    nested = ("agarun", "--gpus", 2, "agarun", "--on", 1, program("gpu_user"), "list")
     assert broker.output(*nested) == broker.uuids()[1]
 
 

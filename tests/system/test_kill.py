@@ -61,7 +61,7 @@ def test_the_whole_tree_ends_and_the_job_is_told_why(lab):
 
 
 def test_it_returns_only_when_the_gpus_memory_is_back(lab, program):
-    job = lab.spawn("agarun", program("tenant"))
+    job = lab.spawn("agarun", program("gpu_user"))
     read_line(job.stdout)
     lab.sim("set", "linger", 700)
     lab.output("gpu_assigner", "kill", "--mine")
@@ -97,7 +97,7 @@ def test_the_command_signals_if_the_keeper_cannot(lab, fault):
 
 
 def test_what_holds_the_gpu_is_ended_when_agarun_and_its_keeper_are_both_dead(lab, program):
-    job = lab.spawn("agarun", "--hold", program("tenant"), 600_000)
+    job = lab.spawn("agarun", "--hold", program("gpu_user"), 600_000)
     pid = int(read_line(job.stdout).split()[0])
     keeper = stat_field(pid, 4)
     stop(job.pid)

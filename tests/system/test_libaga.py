@@ -147,7 +147,7 @@ def test_a_child_does_not_keep_its_dead_parents_grant(one, puppet):
 def test_an_ended_process_keeps_its_gpu_until_the_driver_lets_go(one, puppet, program):
     one.sim("set", "linger", 500)
     puppet(one).does("try", "touch").process.kill()
-    one.output("agarun", program("tenant"), 0)
+    one.output("agarun", program("gpu_user"), 0)
     assert one.devices()[0]["most_processes"] == 1
 
 

@@ -63,7 +63,7 @@ def test_promtool_accepts_the_page_and_no_jobs_text_is_on_it(watched, port):
 def test_the_gpus_figures_are_what_happens_on_them(watched, port, program):
     visible = {**watched.exports(), "CUDA_VISIBLE_DEVICES": watched.uuids()[1]}
     watched.hold("--mem", "2G", "--on", 0)
-    read_line(watched.spawn(program("tenant"), env=visible).stdout)
+    read_line(watched.spawn(program("gpu_user"), env=visible).stdout)
     watched.spawn(program("worker"), "race", "kernel", 10**9, 1, 0, env=visible)
     wait_until(lambda: total(port, "aga_gpu_utilisation_ratio", gpu=1) == 1, "GPU 1 is busy")
     assert total(port, "aga_gpu_utilisation_ratio", gpu=0) == 0
@@ -96,7 +96,7 @@ def test_jobs_are_counted_as_they_wait_run_and_end(watched, port):
 
 def test_a_swap_is_counted(simulate, port, program):
     broker = simulate("1x256M", "--metrics", port)
-    Puppet(broker.spawn("agarun", "--swap", program("guest"))).does("begin", "fill 150")
+    Puppet(broker.spawn("agarun", "--swap", program("cuda_shell"))).does("begin", "fill 150")
     broker.hold()
     assert total(port, "aga_swaps_total") == total(port, "aga_jobs", state="swapped") == 1
 

@@ -227,7 +227,7 @@ def test_a_survey_from_before_a_mark_went_does_not_free_its_gpu(one, program):
     with socket.socket(socket.AF_UNIX) as mark:
         mark.bind(f"\0aga/use/{uuid}/{one.port}/99/unexplained")
         one.start(*MACHINE)
-        waiter = Puppet(one.spawn("agarun", "--hold", "--name", "next", program("guest")))
+        waiter = Puppet(one.spawn("agarun", "--hold", "--name", "next", program("cuda_shell")))
         waiter.send("begin\nfill 200")
         one.wait_for("next", "waiting")
 
@@ -239,7 +239,7 @@ def test_a_survey_from_before_a_mark_went_does_not_free_its_gpu(one, program):
         one.sim("set", "linger", 1000)
         unread = rf"u_seq +ESTAB +[1-9].*pid={one.pid},"
         wait_until(lambda: re.search(unread, one.output("ss", "-xp")), "the probe has answered")
-        holder = Puppet(one.spawn(program("guest"), env=env)).does("begin", "fill 200").process
+        holder = Puppet(one.spawn(program("cuda_shell"), env=env)).does("begin", "fill 200").process
         holder.kill()
         holder.wait()
     os.kill(one.pid, signal.SIGCONT)
@@ -283,14 +283,16 @@ def test_a_nested_agarun_finds_its_own_job_again(one):
 
 @pytest.mark.parametrize("how", ["kill", "amnesia"])
 def test_a_job_that_swaps_is_parked_by_the_next_broker(one, program, how):
-    guest = Puppet(one.spawn("agarun", "--swap", "--name", "guest", program("guest")))
-    guest.does("begin", "fill 150")
+    cuda_shell = Puppet(
+        one.spawn("agarun", "--swap", "--name", "cuda_shell", program("cuda_shell"))
+    )
+    cuda_shell.does("begin", "fill 150")
     interrupt(one, how)
     one.start(*MACHINE)
     holder = one.hold()
-    assert one.job("guest")["state"] == "swapped"
+    assert one.job("cuda_shell")["state"] == "swapped"
     holder.stdin.close()
-    guest.does("verify")
+    cuda_shell.does("verify")
 
 
 def test_a_job_can_be_killed_through_the_next_broker(one):

@@ -33,9 +33,11 @@ def two(simulate):
 
 
 @pytest.fixture
-def guest(program):
+def cuda_shell(program):
     def begin(broker, name, *flags, **options):
-        return Puppet(broker.spawn("agarun", "--name", name, *flags, program("guest"), **options))
+        return Puppet(
+            broker.spawn("agarun", "--name", name, *flags, program("cuda_shell"), **options)
+        )
 
     return begin
 
@@ -76,10 +78,10 @@ def test_a_gpu_with_an_mps_server_takes_more_jobs(one, program, how):
 
 
 @pytest.mark.parametrize("shrunk", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_a_share_that_has_outgrown_the_books_is_not_granted_again(simulate, guest, shrunk):
+def test_a_share_that_has_outgrown_the_books_is_not_granted_again(simulate, cuda_shell, shrunk):
     machine = ("--simulate", "1x1G", "--cpu-cores", 64)
     broker = simulate(*machine[1:])
-    job = guest(broker, "job", "--gpus", "auto").does("begin", "fill 100")
+    job = cuda_shell(broker, "job", "--gpus", "auto").does("begin", "fill 100")
     await_books(broker, job="gpu")
     if shrunk:
         wait_until(lambda: "share" in books(broker)["job"]["grant"], "it has shrunk")
@@ -102,7 +104,7 @@ def test_a_job_that_is_parked_keeps_its_home(two, program):
     os.mkfifo(two.folder / "go")
     script = '(read go <go; (echo count; sleep 60) | "$0" >second) & exec "$0"'
     flags = ("--swap", "--name", "job")
-    job = Puppet(two.spawn("agarun", *flags, "sh", "-c", script, program("guest")))
+    job = Puppet(two.spawn("agarun", *flags, "sh", "-c", script, program("cuda_shell")))
     job.does("begin", "fill 100")
     [home] = two.job("job")["home"]
     holder = two.hold("--on", home)
@@ -117,8 +119,8 @@ def test_a_job_that_is_parked_keeps_its_home(two, program):
     job.does("verify")
 
 
-def test_a_job_that_parked_as_its_broker_died_has_let_go(one, guest):
-    job = guest(one, "job", "--swap").does("begin", "fill 150")
+def test_a_job_that_parked_as_its_broker_died_has_let_go(one, cuda_shell):
+    job = cuda_shell(one, "job", "--swap").does("begin", "fill 150")
     await_books(one, job="gpu")
     earlier = books(one)["job"] | {"pinned": 1}
     one.output("agarun", "--hold", "true")
@@ -188,7 +190,7 @@ def test_a_job_has_all_its_gpus_though_a_part_of_it_is_back_first(two):
 
 def test_a_leftover_keeps_the_gpu(one, program):
     script = 'exec 3<&0; "$0" <&3 &'
-    job = one.spawn("agarun", "--hold", "--name", "job", "sh", "-c", script, program("guest"))
+    job = one.spawn("agarun", "--hold", "--name", "job", "sh", "-c", script, program("cuda_shell"))
     leftover = Puppet(job).does("begin", "fill 100")
     assert job.wait(timeout=60) == 0
     interrupt(one, "amnesia")
@@ -235,8 +237,8 @@ def test_a_claim_that_is_refused_leaves_the_job_what_it_had(new_broker):
         assert [job["gpus"] for job in broker.status()["jobs"]] == [[uuid] for uuid in uuids]
 
 
-def test_brokers_that_die_during_their_roll_call_lose_nothing(two, guest):
-    jobs = [guest(two, "both", "--gpus", 2).does("begin", "fill 100")]
+def test_brokers_that_die_during_their_roll_call_lose_nothing(two, cuda_shell):
+    jobs = [cuda_shell(two, "both", "--gpus", 2).does("begin", "fill 100")]
     waiters = [queue(two, name) for name in "abc"]
     await_books(two, both="gpu", a="waiting", b="waiting", c="waiting")
     before = summary(two)
@@ -263,9 +265,9 @@ def test_brokers_that_die_during_their_roll_call_lose_nothing(two, guest):
 def test_a_later_process_of_a_job_does_not_wait_for_the_jobs_own_grant(one, program, how, flags):
     os.mkfifo(one.folder / "go")
     script = '(read go <go; echo begin | "$0") & exec "$0"'
-    command = ("--name", "guest", *flags, "sh", "-c", script, program("guest"))
+    command = ("--name", "cuda_shell", *flags, "sh", "-c", script, program("cuda_shell"))
     job = Puppet(one.spawn("agarun", *command)).does("begin")
-    await_books(one, guest="gpu")
+    await_books(one, cuda_shell="gpu")
     before = summary(one)
     interrupt(one, how)
     one.start(*ONE)
@@ -339,8 +341,8 @@ def test_a_silent_holder_out_of_sight_keeps_its_gpu_while_its_agarun_is_there(si
     broker.output("agarun", "--gpus", 2, "true")
 
 
-def test_a_job_outlives_a_keeper_that_is_killed_under_the_next_broker(one, guest):
-    job = guest(one, "job", "--device", "cpu")
+def test_a_job_outlives_a_keeper_that_is_killed_under_the_next_broker(one, cuda_shell):
+    job = cuda_shell(one, "job", "--device", "cpu")
     job("pid")
     await_books(one, job="cpu")
     number, keeper = one.job("job")["id"], keeper_of(one, "job")

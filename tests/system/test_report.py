@@ -91,14 +91,18 @@ def test_time_on_the_cpu_and_moves_are_counted(simulate, puppet):
 
 def test_swaps_and_peak_memory_are_counted(simulate, program):
     broker = simulate("1x256M")
-    guest = Puppet(broker.spawn("agarun", "--swap", "--name", "guest", program("guest")))
-    guest.does("begin", "fill 150")
-    await_account(broker, "guest", lambda job: job["peak_memory"] >= 150 * MIB, "it is measured")
+    cuda_shell = Puppet(
+        broker.spawn("agarun", "--swap", "--name", "cuda_shell", program("cuda_shell"))
+    )
+    cuda_shell.does("begin", "fill 150")
+    await_account(
+        broker, "cuda_shell", lambda job: job["peak_memory"] >= 150 * MIB, "it is measured"
+    )
     other = broker.hold(name="other")
-    await_account(broker, "guest", lambda job: job["swapped_seconds"] > 0.1, "it is parked")
+    await_account(broker, "cuda_shell", lambda job: job["swapped_seconds"] > 0.1, "it is parked")
     other.stdin.close()
-    guest.does("touch 1")
-    assert account(broker, "guest")["swaps"] == 1
+    cuda_shell.does("touch 1")
+    assert account(broker, "cuda_shell")["swaps"] == 1
 
 
 def test_a_range_takes_its_part_of_a_job(broker):

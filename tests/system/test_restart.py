@@ -30,7 +30,9 @@ def one(simulate):
 
 def start(broker, program, *flags, status=0, **options):
     words = ("--checkpoints-topdir", "saved", "--name", "job", *flags)
-    job = broker.spawn("agarun", *words, "sh", "-c", PROGRAM, program("tenant"), status, **options)
+    job = broker.spawn(
+        "agarun", *words, "sh", "-c", PROGRAM, program("gpu_user"), status, **options
+    )
     return job, Path(read_line(job.stdout))
 
 
@@ -102,7 +104,7 @@ def test_it_is_not_kept_for_ever(one):
 
 
 def test_a_program_that_looks_too_late_waits_for_the_next_gpu(one, program):
-    words = ("--checkpoints-topdir", "saved", "sh", "-c", PROGRAM, program("tenant"), 0)
+    words = ("--checkpoints-topdir", "saved", "sh", "-c", PROGRAM, program("gpu_user"), 0)
     job, later = contest(one, *words)
     one.wait_for("later", "gpu")
     one.spawn("agarun", "--hold", "--name", "last", "cat")

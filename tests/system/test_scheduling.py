@@ -89,7 +89,7 @@ def test_a_job_is_ended_at_its_time_with_all_its_processes(broker):
 
 def test_the_limit_also_ends_what_the_program_left_on_the_gpu(broker, program):
     script = 'exec 3<&0; "$0" <&3 &'
-    job = broker.spawn("agarun", "--hold", "--time", "1s", "sh", "-c", script, program("tenant"))
+    job = broker.spawn("agarun", "--hold", "--time", "1s", "sh", "-c", script, program("gpu_user"))
     read_line(job.stdout)
     assert job.wait(30) == 0
     broker.wait_until_empty()
@@ -115,10 +115,10 @@ def test_a_job_that_ignores_the_first_signal_is_killed(broker):
     assert "--time" in one_line(result.stderr)
 
 
-def run_after_waiting(broker, tenant, limit, seconds):
+def run_after_waiting(broker, gpu_user, limit, seconds):
     """Returns the job, and a time before it had the GPU."""
     holder = broker.hold()
-    job = broker.spawn("agarun", "--name", "job", "--time", limit, tenant)
+    job = broker.spawn("agarun", "--name", "job", "--time", limit, gpu_user)
     broker.wait_for("job", "waiting")
     wait_until(lambda: broker.job("job")["seconds"] >= seconds, "it has waited long enough")
     began = time.monotonic()
@@ -128,14 +128,14 @@ def run_after_waiting(broker, tenant, limit, seconds):
 
 
 def test_waiting_for_a_gpu_does_not_count_as_running(simulate, program):
-    job, _ = run_after_waiting(simulate("1"), program("tenant"), "1s", 2)
+    job, _ = run_after_waiting(simulate("1"), program("gpu_user"), "1s", 2)
     assert job.wait(30) == -signal.SIGTERM
 
 
 @pytest.mark.full
 def test_a_broker_that_dies_does_not_make_past_waiting_count(simulate, program):
     broker = simulate("1")
-    job, began = run_after_waiting(broker, program("tenant"), "5s", 3)
+    job, began = run_after_waiting(broker, program("gpu_user"), "5s", 3)
     broker.kill()
     assert job.wait(30) == -signal.SIGTERM
     assert time.monotonic() - began >= 2.5

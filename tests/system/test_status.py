@@ -97,7 +97,7 @@ def test_recent_failures_are_shown_newest_first_and_successes_are_not(lab):
 
 
 def test_a_gpus_state_and_a_jobs_flag_are_shown(broker, program):
-    uncapped = ("env", "-u", "LD_PRELOAD", program("guest"))
+    uncapped = ("env", "-u", "LD_PRELOAD", program("cuda_shell"))
     job = broker.spawn("agarun", "--hold", "--on", 0, "--mem", "128M", *uncapped)
     Puppet(job).does("begin", "fill 192")
     flag = wait_until(lambda: broker.job("env")["flags"], "the job is flagged")[0]
@@ -108,12 +108,12 @@ def test_a_gpus_state_and_a_jobs_flag_are_shown(broker, program):
 
 def test_it_fits_80_columns_with_a_foreign_process_and_loses_no_word(lab, program):
     lab.hold("--mem", "1G", name="a-model-server-with-a-long-name")
-    foreigner = lab.spawn(program("tenant"), env=lab.exports())
+    foreigner = lab.spawn(program("gpu_user"), env=lab.exports())
     read_line(foreigner.stdout)
     wait_until(lambda: lab.status()["gpus"][0]["foreign"], "the process is seen")
     for number in range(5):
         submit(lab, "--hold", "--priority", "low", "--name", f"sweep-{number}", "true")
-    assert rows(lab, "NO GRANT")[0].startswith(f"pid {foreigner.pid} tenant 0 72M blocks the GPU")
+    assert rows(lab, "NO GRANT")[0].startswith(f"pid {foreigner.pid} gpu_user 0 72M blocks the GPU")
 
     lines = on_terminal(lab, "gpu_assigner", "status")
     assert max(map(len, lines)) <= 80

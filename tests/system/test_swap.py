@@ -22,11 +22,11 @@ def small(simulate):
 
 
 @pytest.fixture
-def guest(program):
+def cuda_shell(program):
     """Starts a job that swaps, and has it take some memory."""
 
-    def start(broker, name="guest", flags=("--swap",), mib=150, env=None):
-        command = ("agarun", "--name", name, *flags, *CHECKED, program("guest"))
+    def start(broker, name="cuda_shell", flags=("--swap",), mib=150, env=None):
+        command = ("agarun", "--name", name, *flags, *CHECKED, program("cuda_shell"))
         job = Puppet(broker.spawn(*command, env=env))
         return job.does("begin", f"fill {mib}") if mib else job
 
@@ -58,16 +58,18 @@ def await_reason(broker, name, words):
     ],
     ids=["flag", "variable", "share", "old driver"],
 )
-def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(small, guest, how):
-    job = guest(small, **how).does("touch 1")
+def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(small, cuda_shell, how):
+    job = cuda_shell(small, **how).does("touch 1")
     other = small.hold(name="other")
-    assert small.job("guest")["state"] == "swapped"
-    assert small.job("guest")["memory_parked"] == small.status()["swap_memory_used"] == 150 * MIB
+    assert small.job("cuda_shell")["state"] == "swapped"
+    assert (
+        small.job("cuda_shell")["memory_parked"] == small.status()["swap_memory_used"] == 150 * MIB
+    )
     assert small.devices()[0]["memory_used"] == CONTEXT
     assert "150M parked from GPU 0" in small.output("gpu_assigner", "status")
 
     job.send("touch 1")
-    wait_until(lambda: small.job("guest")["place"] == 1, "it queues to come back")
+    wait_until(lambda: small.job("cuda_shell")["place"] == 1, "it queues to come back")
     assert small.devices()[0]["memory_used"] == CONTEXT
     other.stdin.close()
     assert job.result() == OK
@@ -75,55 +77,55 @@ def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(smal
     wait_until(lambda: small.status()["swap_memory_used"] == 0, "its copy is given up")
 
 
-def test_without_swap_nothing_is_parked_or_replaced(small, guest):
-    job = guest(small, flags=())
+def test_without_swap_nothing_is_parked_or_replaced(small, cuda_shell):
+    job = cuda_shell(small, flags=())
     assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
     job.does("ipc", "verify")
 
 
-def test_it_is_not_parked_unless_that_lets_another_job_in(small, guest):
-    guest(small, flags=("--swap", "--gpus", "0.25"), mib=20)
+def test_it_is_not_parked_unless_that_lets_another_job_in(small, cuda_shell):
+    cuda_shell(small, flags=("--swap", "--gpus", "0.25"), mib=20)
     small.hold("--gpus", "0.5")
     assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
     assert "park" not in log(small)
 
 
-def test_only_as_many_are_parked_as_need_be(small, guest):
-    jobs = [guest(small, f"guest{n}", ("--swap", "--gpus", "0.25"), 20) for n in range(4)]
+def test_only_as_many_are_parked_as_need_be(small, cuda_shell):
+    jobs = [cuda_shell(small, f"cuda_shell{n}", ("--swap", "--gpus", "0.25"), 20) for n in range(4)]
     small.hold("--gpus", "0.5")
     assert [job["state"] for job in small.status()["jobs"]].count("swapped") == 2
     for job in jobs:
         job.does("verify")
 
 
-def test_discovery_does_not_wait_and_the_first_context_does(small, guest):
+def test_discovery_does_not_wait_and_the_first_context_does(small, cuda_shell):
     holder = small.hold()
-    job = guest(small, mib=0)
+    job = cuda_shell(small, mib=0)
     assert job("count") == 1
     job.send("begin")
-    small.wait_for("guest", "waiting")
+    small.wait_for("cuda_shell", "waiting")
     assert "waiting for 1 GPU, number 1" in read_line(job.process.stderr)
     assert small.devices()[0]["most_processes"] == 0
     holder.stdin.close()
     assert job.result() == OK
 
 
-def test_max_wait_limits_only_the_first_wait(small, guest):
-    early = guest(small, "early", ("--swap", "--max-wait", "100ms"))
+def test_max_wait_limits_only_the_first_wait(small, cuda_shell):
+    early = cuda_shell(small, "early", ("--swap", "--max-wait", "100ms"))
     holder = small.hold()
     early.send("verify")
-    late = guest(small, "late", ("--swap", "--max-wait", "300ms"), mib=0)
+    late = cuda_shell(small, "late", ("--swap", "--max-wait", "300ms"), mib=0)
     late.send("begin")
     assert late.process.wait(timeout=60) == 75
     holder.stdin.close()
     assert early.result() == OK
 
 
-def test_jobs_are_spread_over_the_gpus_before_any_has_a_context(simulate, guest):
+def test_jobs_are_spread_over_the_gpus_before_any_has_a_context(simulate, cuda_shell):
     broker = simulate("3x256M", "--cpu-cores", 64)
     broker.hold("--on", 0)
     for name in "abcd":
-        assert guest(broker, name, mib=0)("count") == 1
+        assert cuda_shell(broker, name, mib=0)("count") == 1
     homes = [broker.job(name)["home"][0] for name in "abcd"]
     assert sorted(homes) == sorted(2 * broker.uuids()[1:])
 
@@ -136,49 +138,51 @@ def test_five_jobs_that_each_fill_most_of_one_gpu_keep_every_byte(simulate, prog
     assert broker.devices()[0]["most_processes"] > 1
 
 
-def test_more_jobs_than_the_reserve_has_contexts_for_wait_their_turn(small, guest):
-    jobs = [guest(small, f"guest{n}", mib=4) for n in range(9)]
-    last = guest(small, "last", mib=0)
+def test_more_jobs_than_the_reserve_has_contexts_for_wait_their_turn(small, cuda_shell):
+    jobs = [cuda_shell(small, f"cuda_shell{n}", mib=4) for n in range(9)]
+    last = cuda_shell(small, "last", mib=0)
     last.send("begin")
     assert "their contexts need the room" in small.wait_for("last", "waiting")["reason"]
     want(small)
-    await_reason(small, "guest8", "its GPU has no room for another context")
+    await_reason(small, "cuda_shell8", "its GPU has no room for another context")
     jobs[0].process.stdin.close()
     small.wait_for("other", "gpu")
 
 
-def test_work_in_flight_is_not_idleness(small, guest):
-    job = guest(small).does("touch 1500")
+def test_work_in_flight_is_not_idleness(small, cuda_shell):
+    job = cuda_shell(small).does("touch 1500")
     assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
     small.output("agarun", "--hold", "true")
     job.does("verify")
 
 
-def test_a_busy_job_takes_turns_with_one_that_swaps_and_not_with_one_that_would_stay(small, guest):
-    first = guest(small, "first", mib=10).does("busy")
+def test_a_busy_job_takes_turns_with_one_that_swaps_and_not_with_one_that_would_stay(
+    small, cuda_shell
+):
+    first = cuda_shell(small, "first", mib=10).does("busy")
     assert small.run("agarun", "--hold", "--max-wait", "1500ms", "true").returncode == 75
-    second = guest(small, "second", mib=10).does("busy")
+    second = cuda_shell(small, "second", mib=10).does("busy")
     wait_until(lambda: log(small).count("at the end of its turn") >= 3, "they have alternated")
     first.does("verify")
     second.does("verify")
 
 
 @pytest.mark.full
-def test_busy_jobs_take_their_turns_in_rotation(small, guest):
+def test_busy_jobs_take_their_turns_in_rotation(small, cuda_shell):
     def parked():
         return re.findall(r"job (\d+) is to park .* at the end of its turn", log(small))
 
     for name in "abc":
-        guest(small, name, mib=10).does("busy")
+        cuda_shell(small, name, mib=10).does("busy")
     before = len(parked())
     wait_until(lambda: len(parked()) >= before + 7, "each has had two more turns")
     turns = parked()[before + 1 : before + 7]
     assert len(set(turns)) == 3 and turns[:3] == turns[3:]
 
 
-def test_a_job_that_waits_for_its_share_of_time_is_not_idle(small, guest, program):
+def test_a_job_that_waits_for_its_share_of_time_is_not_idle(small, cuda_shell, program):
     small.spawn("agarun", "--gpus", "0.9", program("worker"), "race", "kernel", 1000, 10, 0)
-    job = guest(small, flags=("--swap", "--gpus", "0.05"), mib=4).does("busy")
+    job = cuda_shell(small, flags=("--swap", "--gpus", "0.05"), mib=4).does("busy")
     assert (
         small.run("agarun", "--hold", "--gpus", "0.1", "--max-wait", "2s", "true").returncode == 75
     )
@@ -186,26 +190,28 @@ def test_a_job_that_waits_for_its_share_of_time_is_not_idle(small, guest, progra
 
 
 @pytest.mark.parametrize("mode", [0, 1, 2], ids=["global", "thread-local", "relaxed"])
-def test_a_capture_is_never_disturbed(small, guest, mode):
-    job = guest(small, mib=10).does(f"capture {mode}", "touch 1")
-    rival = guest(small, "rival", mib=0)
+def test_a_capture_is_never_disturbed(small, cuda_shell, mode):
+    job = cuda_shell(small, mib=10).does(f"capture {mode}", "touch 1")
+    rival = cuda_shell(small, "rival", mib=0)
     rival.send("begin")
     if mode == 0:
         wait_until(lambda: "at the end of its turn" in log(small), "a hand-over is demanded")
     else:
         small.wait_for("rival", "waiting")
-    assert small.job("guest")["state"] == "gpu"
+    assert small.job("cuda_shell")["state"] == "gpu"
     job.does("touch 1", "replay")
     assert rival.result() == OK
     job.does("verify")
 
 
-def test_memory_that_cannot_come_back_yet_is_kept_until_it_can(small, guest, program):
-    job = guest(small)
+def test_memory_that_cannot_come_back_yet_is_kept_until_it_can(small, cuda_shell, program):
+    job = cuda_shell(small)
     small.output("agarun", "--hold", "true")
-    small.wait_for("guest", "swapped")
+    small.wait_for("cuda_shell", "swapped")
     small.sim("set", "nvml-hang", "on")  # or the broker would see the stranger, and grant nothing
-    stranger = Puppet(small.spawn(program("guest"), env=small.exports())).does("begin", "fill 200")
+    stranger = Puppet(small.spawn(program("cuda_shell"), env=small.exports())).does(
+        "begin", "fill 200"
+    )
     job.send("verify")
     assert "waiting for room" in read_line(job.process.stderr)
     stranger.does("free")
@@ -216,28 +222,30 @@ def test_memory_that_cannot_come_back_yet_is_kept_until_it_can(small, guest, pro
     ("act", "reason"),
     [("export 2", "it shares GPU memory"), ("managed 32", "too much of its memory cannot")],
 )
-def test_a_job_that_cannot_be_swapped_stays_and_status_says_why(small, guest, act, reason):
-    job = guest(small).does(act)
+def test_a_job_that_cannot_be_swapped_stays_and_status_says_why(small, cuda_shell, act, reason):
+    job = cuda_shell(small).does(act)
     want(small)
-    await_reason(small, "guest", reason)
+    await_reason(small, "cuda_shell", reason)
     job.does("verify")
 
 
-def test_memory_that_cannot_be_moved_counts_though_it_came_after_the_job_was_wanted(small, guest):
-    job = guest(small, mib=10).does("capture 2")
-    rival = guest(small, "rival", mib=0)
+def test_memory_that_cannot_be_moved_counts_though_it_came_after_the_job_was_wanted(
+    small, cuda_shell
+):
+    job = cuda_shell(small, mib=10).does("capture 2")
+    rival = cuda_shell(small, "rival", mib=0)
     rival.send("begin")
     small.wait_for("rival", "waiting")
     job.does("touch 1", "replay", "managed 32")
-    await_reason(small, "guest", "too much of its memory cannot")
+    await_reason(small, "cuda_shell", "too much of its memory cannot")
     job.does("reset")
     assert rival.result() == OK
 
 
-def test_a_job_that_could_not_come_back_beside_another_context_stays(small, guest):
-    job = guest(small, mib=253)
+def test_a_job_that_could_not_come_back_beside_another_context_stays(small, cuda_shell):
+    job = cuda_shell(small, mib=253)
     want(small)
-    await_reason(small, "guest", "it uses the reserve")
+    await_reason(small, "cuda_shell", "it uses the reserve")
     job.does("verify", "free")
     small.wait_for("other", "gpu")
 
@@ -265,23 +273,23 @@ def test_threads_that_allocate_free_and_capture_at_random_lose_nothing(
     assert "is to park" in log(small)
 
 
-def test_a_little_memory_that_cannot_be_moved_stays_behind(small, guest):
-    job = guest(small).does("managed 4")
+def test_a_little_memory_that_cannot_be_moved_stays_behind(small, cuda_shell):
+    job = cuda_shell(small).does("managed 4")
     small.output("agarun", "--hold", "true")
     job.does("verify")
 
 
-def test_in_exclusive_process_mode_it_stays(small, guest):
+def test_in_exclusive_process_mode_it_stays(small, cuda_shell):
     small.sim("set", "exclusive", 0, "on")
     wait_until(lambda: small.status()["gpus"][0]["exclusive"], "the broker has seen the mode")
-    guest(small)
+    cuda_shell(small)
     want(small)
-    await_reason(small, "guest", "its GPU is in exclusive-process mode")
+    await_reason(small, "cuda_shell", "its GPU is in exclusive-process mode")
 
 
-def test_the_hosts_budget_must_hold_both_sides_of_an_exchange(simulate, guest):
+def test_the_hosts_budget_must_hold_both_sides_of_an_exchange(simulate, cuda_shell):
     broker = simulate("1x256M", "--swap-memory", "200M", "--cpu-cores", 64)
-    first, second = guest(broker, "first"), guest(broker, "second")
+    first, second = cuda_shell(broker, "first"), cuda_shell(broker, "second")
     first.send("verify")
     await_reason(broker, "second", "the host has too little memory")
     assert broker.status()["swap_memory_used"] == 150 * MIB
@@ -289,14 +297,14 @@ def test_the_hosts_budget_must_hold_both_sides_of_an_exchange(simulate, guest):
     assert first.result() == OK
 
 
-def test_legacy_ipc_fails_with_a_line_that_names_the_option(small, guest):
-    job = guest(small)
+def test_legacy_ipc_fails_with_a_line_that_names_the_option(small, cuda_shell):
+    job = cuda_shell(small)
     assert [job("ipc"), job("ipc")] == [NOT_SUPPORTED] * 2
     assert "--swap" in one_line(job.process.communicate()[1])
 
 
-def test_a_parked_job_can_free_fork_and_end_without_its_gpu(small, guest):
-    job = guest(small)
+def test_a_parked_job_can_free_fork_and_end_without_its_gpu(small, cuda_shell):
+    job = cuda_shell(small)
     small.hold()
     assert job("fork") == NOT_INITIALIZED
     job.does("free", "reset")
@@ -305,8 +313,8 @@ def test_a_parked_job_can_free_fork_and_end_without_its_gpu(small, guest):
     wait_until(lambda: small.status()["swap_memory_used"] == 0, "its budget is back")
 
 
-def test_a_context_takes_its_memory_along(small, guest):
-    job = guest(small).does("reset")
+def test_a_context_takes_its_memory_along(small, cuda_shell):
+    job = cuda_shell(small).does("reset")
     assert small.devices()[0]["memory_used"] == 0
     job.does("begin", "fill 200", "verify")
 
@@ -335,21 +343,21 @@ def test_a_scripts_next_program_queues_afresh(small, program):
 @pytest.mark.parametrize("step", ["holding", "parked", "queued"])
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
 def test_a_client_that_is_killed_or_stopped_costs_others_only_its_own_grant(
-    simulate, guest, step, blow
+    simulate, cuda_shell, step, blow
 ):
     broker = simulate("2x256M", "--cpu-cores", 64)
-    job = guest(broker, flags=("--swap", "--on", 0), mib=10)
+    job = cuda_shell(broker, flags=("--swap", "--on", 0), mib=10)
     pid = job("pid")
     if step != "holding":
         holder = broker.hold("--on", 0)
         if step == "queued":
             job.send("touch 1")
-            wait_until(lambda: broker.job("guest")["place"], "it queues")
+            wait_until(lambda: broker.job("cuda_shell")["place"], "it queues")
     os.kill(pid, blow)
     if step != "holding":
         holder.stdin.close()
     other = want(broker, "--on", 0)
-    neighbour = guest(broker, "neighbour", ("--swap", "--on", 1), mib=10)
+    neighbour = cuda_shell(broker, "neighbour", ("--swap", "--on", 1), mib=10)
     broker.output("agarun", "--hold", "--on", 1, "true")
     neighbour.does("verify")
     if blow == signal.SIGSTOP:
@@ -362,17 +370,17 @@ def test_a_client_that_is_killed_or_stopped_costs_others_only_its_own_grant(
 
 
 @pytest.mark.full
-def test_a_request_to_park_that_is_not_answered_times_out(small, guest):
+def test_a_request_to_park_that_is_not_answered_times_out(small, cuda_shell):
     flags = ("--swap", "--gpus", "0.5")
-    stopped = guest(small, "stopped", flags, mib=10).does("busy")
+    stopped = cuda_shell(small, "stopped", flags, mib=10).does("busy")
     os.kill(stopped("pid"), signal.SIGSTOP)
-    rival = guest(small, "rival", mib=0)
+    rival = cuda_shell(small, "rival", mib=0)
     rival.send("begin")
     await_reason(small, "stopped", "it does not answer")
 
 
-def test_a_parked_job_outlives_its_broker(small, guest):
-    job = guest(small)
+def test_a_parked_job_outlives_its_broker(small, cuda_shell):
+    job = cuda_shell(small)
     holder = small.hold()
     small.kill()
     job.send("verify")
@@ -383,8 +391,8 @@ def test_a_parked_job_outlives_its_broker(small, guest):
     assert job.result() == OK
 
 
-def test_a_new_broker_learns_of_a_parked_job_that_makes_no_call(small, guest):
-    job = guest(small)
+def test_a_new_broker_learns_of_a_parked_job_that_makes_no_call(small, cuda_shell):
+    job = cuda_shell(small)
     small.output("agarun", "--hold", "true")
     small.kill()
     small.start("--simulate", "1x256M")
@@ -392,8 +400,8 @@ def test_a_new_broker_learns_of_a_parked_job_that_makes_no_call(small, guest):
     job.does("verify")
 
 
-def test_a_second_ctrl_c_ends_a_wait_to_come_back(small, guest):
-    job = guest(small).does("handle")
+def test_a_second_ctrl_c_ends_a_wait_to_come_back(small, cuda_shell):
+    job = cuda_shell(small).does("handle")
     small.hold()
     job.send("touch 1")
     assert "swapped out, and waiting for 1 GPU" in read_line(job.process.stderr)
@@ -413,12 +421,12 @@ def test_a_program_that_asks_for_itself_keeps_its_gpu_and_is_parked_beneath(smal
     assert program("stay") == 1
 
 
-def test_an_urgent_job_has_one_that_swaps_parked_and_never_asked_to_move(simulate, guest):
+def test_an_urgent_job_has_one_that_swaps_parked_and_never_asked_to_move(simulate, cuda_shell):
     broker = simulate("1x256M", "--move-after", "1ms")
-    job = guest(broker).does("touch 1")
-    assert not broker.job("guest")["movable"]
+    job = cuda_shell(broker).does("touch 1")
+    assert not broker.job("cuda_shell")["movable"]
     other = broker.hold("--priority", "high", name="other")
-    assert broker.job("guest")["state"] == "swapped"
+    assert broker.job("cuda_shell")["state"] == "swapped"
     other.communicate()
     job.does("touch 1")
     assert "asked to move" not in log(broker)

@@ -118,7 +118,9 @@ def test_what_jobs_really_did_is_drawn(simulate, program):
     broker = simulate("2x256M", "--cpu-cores", 64)
     for name in "left", "right":
         broker.hold("--on", 0, "--gpus", 0.5, name=name)
-    sleeper = broker.spawn("agarun", "--name", "sleeper", "--on", 1, "--swap", program("guest"))
+    sleeper = broker.spawn(
+        "agarun", "--name", "sleeper", "--on", 1, "--swap", program("cuda_shell")
+    )
     Puppet(sleeper).does("begin", "fill 150")
     usurper = broker.hold("--on", 1, name="usurper")
     broker.spawn("agarun", "--hold", "--name", "patient", "--on", 0, "cat")

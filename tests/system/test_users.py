@@ -26,10 +26,10 @@ def shared(start_shared):
 
 
 def test_two_users_share_a_broker_that_a_third_started(shared, public, program):
-    tenant = shutil.copy(program("tenant"), public)
-    first = shared.spawn("agarun", "--name", "first", tenant, **FIRST)
+    gpu_user = shutil.copy(program("gpu_user"), public)
+    first = shared.spawn("agarun", "--name", "first", gpu_user, **FIRST)
     read_line(first.stdout)
-    second = shared.spawn("agarun", "--name", "second", tenant, **SECOND)
+    second = shared.spawn("agarun", "--name", "second", gpu_user, **SECOND)
     shared.wait_for("second", "waiting")
     seen = json.loads(shared.output("gpu_assigner", "status", "--json", **SECOND))
     assert [(job["uid"], job["user"]) for job in seen["jobs"]] == [
@@ -46,9 +46,9 @@ def test_two_users_share_a_broker_that_a_third_started(shared, public, program):
 
 
 def test_a_leftover_that_only_nvml_can_see_keeps_the_gpu(shared, public, program):
-    tenant = shutil.copy(program("tenant"), public)
+    gpu_user = shutil.copy(program("gpu_user"), public)
     job = shared.spawn(
-        "agarun", "--hold", "sh", "-c", 'exec 3<&0; "$0" hidden <&3 &', tenant, **FIRST
+        "agarun", "--hold", "sh", "-c", 'exec 3<&0; "$0" hidden <&3 &', gpu_user, **FIRST
     )
     read_line(job.stdout)
     assert shared.run("agarun", "--hold", "--max-wait", 3, "true", **SECOND).returncode == 75

@@ -20,7 +20,7 @@ PTX = b"""
 .version 7.0
 .target sm_52
 .address_size 64
-.visible .entry aga_sim_borrow(.param .u64 ranges, .param .u64 count, .param .u64 receipt) { ret; }
+.visible .entry aga_sim_borrow(.param .u64 ranges, .param .u64 count, .param .u64 lease_handle) { ret; }
 """
 CPU = torch.device("cpu")
 CudaError = getattr(torch, "AcceleratorError", RuntimeError)  # new in PyTorch 2.8
@@ -30,8 +30,8 @@ class Dim3(ctypes.Structure):
     _fields_ = (("x", ctypes.c_uint), ("y", ctypes.c_uint), ("z", ctypes.c_uint))
 
 
-class Receipt(ctypes.Structure):
-    _fields_ = (("end", ctypes.PYFUNCTYPE(None, ctypes.c_void_p)), ("loan", ctypes.c_void_p))
+class LeaseHandle(ctypes.Structure):
+    _fields_ = (("end", ctypes.PYFUNCTYPE(None, ctypes.c_void_p)), ("lease", ctypes.c_void_p))
 
 
 ONE = Dim3(1, 1, 1)
@@ -54,10 +54,12 @@ def _borrow_kernel() -> ctypes.c_void_p:
     return kernel
 
 
-def _borrow(device: int, sizes: dict[int, int], receipt: Receipt) -> list[int]:
+def _borrow(device: int, sizes: dict[int, int], lease_handle: LeaseHandle) -> list[int]:
     """Takes the size at each device address, and returns the host addresses in that order."""
     ranges = (ctypes.c_uint64 * (2 * len(sizes)))(*[n for pair in sizes.items() for n in pair])
-    words = (ctypes.c_uint64 * 3)(ctypes.addressof(ranges), len(sizes), ctypes.addressof(receipt))
+    words = (ctypes.c_uint64 * 3)(
+        ctypes.addressof(ranges), len(sizes), ctypes.addressof(lease_handle)
+    )
     first = ctypes.addressof(words)
     arguments = (ctypes.c_void_p * 3)(first, first + 8, first + 16)
     previous = torch._C._cuda_exchangeDevice(device)
@@ -82,7 +84,9 @@ def _view(tensor: torch.Tensor, storage: torch.UntypedStorage | None) -> torch.T
     return alias
 
 
-def _aliases(device: int, tensors: Sequence[torch.Tensor], receipt: Receipt) -> list[torch.Tensor]:
+def _aliases(
+    device: int, tensors: Sequence[torch.Tensor], lease_handle: LeaseHandle
+) -> list[torch.Tensor]:
     """One launch. Tensors that share a storage get aliases that do, so overlap checks work."""
     addresses = []
     sizes: dict[int, int] = {}
@@ -95,7 +99,7 @@ def _aliases(device: int, tensors: Sequence[torch.Tensor], receipt: Receipt) -> 
     storages: dict[int, Any] = {
         address: torch._C._construct_storage_from_data_pointer(host, CPU, size)
         for (address, size), host in zip(
-            sizes.items(), _borrow(device, sizes, receipt), strict=True
+            sizes.items(), _borrow(device, sizes, lease_handle), strict=True
         )
     }
     return [_view(t, storages.get(address)) for t, address in zip(tensors, addresses, strict=True)]
@@ -104,15 +108,15 @@ def _aliases(device: int, tensors: Sequence[torch.Tensor], receipt: Receipt) -> 
 @contextlib.contextmanager
 def aliases(device: int, tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     """Their bytes may be touched only within the block."""
-    receipt = Receipt()
+    lease_handle = LeaseHandle()
     collecting = gc.isenabled()
     try:
         if collecting:  # else another thread's op may be about to turn it on again
             gc.disable()
-        yield _aliases(device, tensors, receipt)
+        yield _aliases(device, tensors, lease_handle)
     finally:
-        if receipt.loan:
-            receipt.end(receipt.loan)
+        if lease_handle.lease:
+            lease_handle.end(lease_handle.lease)
         if collecting:
             gc.enable()
 

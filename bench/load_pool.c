@@ -1,4 +1,4 @@
-#include "load_crowd.h"
+#include "load_pool.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -28,10 +28,10 @@ struct client {
     unsigned counted;
 };
 
-/* One process's part of a crowd. */
-struct flock {
-    struct crowd *crowd;
-    enum crowd_kind kind;
+/* One process's part of a pool. */
+struct shard {
+    struct pool *pool;
+    enum pool_kind kind;
     int epoll;
 };
 
@@ -66,68 +66,68 @@ static void open_agent(struct session *session, int number)
     session_close(&launcher);
 }
 
-static void ask(struct session *session, enum crowd_kind kind, int number)
+static void ask(struct session *session, enum pool_kind kind, int number)
 {
     struct session_request request = {.command = (uint64_t)number + 1};
 
-    if (kind == CROWD_AGENTS)
+    if (kind == POOL_AGENTS)
         open_agent(session, number);
     else
         open_session(session, SESSION_LEADER, number);
-    if (kind == CROWD_LINE) {
+    if (kind == POOL_LINE) {
         check(session_ask(session, WIRE_CHECK, &request, &problem));
         check(session_settle(session, &problem));
         check(session_enter(session, false, 0, &problem));
-    } else if (kind == CROWD_BLOCKER && number > 0) {
+    } else if (kind == POOL_BLOCKER && number > 0) {
         check(session_enter(session, true, BROKER_CORES, &problem));
     } else {
         check(session_ask(session, WIRE_WAIT, &request, &problem));
     }
 }
 
-static void tend(const struct flock *flock, struct client *client)
+static void tend(const struct shard *shard, struct client *client)
 {
     struct session *session = &client->session;
 
     session_catch_up(session);
     if (session->link.fd >= 0 && client->watched != session->links)
-        epoll_ctl(flock->epoll, EPOLL_CTL_ADD, session->link.fd,
+        epoll_ctl(shard->epoll, EPOLL_CTL_ADD, session->link.fd,
                   &(struct epoll_event){EPOLLIN, {client}});
     client->watched = session->links;
     if (session->away || session->answered != session->asked)
         return;
     if (session_is_refused(session))
         errx(EXIT_FAILURE, "%s", session->words.text);
-    flock->crowd->answered += client->counted != session->links;
+    shard->pool->answered += client->counted != session->links;
     client->counted = session->links;
-    if (flock->kind != CROWD_BLOCKER && (session->status == WIRE_GRANTED || session->threads)) {
+    if (shard->kind != POOL_BLOCKER && (session->status == WIRE_GRANTED || session->threads)) {
         if (session->status == WIRE_GRANTED)
             check(session_release(session, &problem));
         session_close(session);
-        flock->crowd->served++;
+        shard->pool->served++;
     }
 }
 
-static void tend_ready(const struct flock *flock, int timeout_ms)
+static void tend_ready(const struct shard *shard, int timeout_ms)
 {
     struct epoll_event events[EVENTS];
-    int count = epoll_wait(flock->epoll, events, EVENTS, timeout_ms);
+    int count = epoll_wait(shard->epoll, events, EVENTS, timeout_ms);
 
     for (int i = 0; i < count; i++)
-        tend(flock, events[i].data.ptr);
+        tend(shard, events[i].data.ptr);
 }
 
-static void tend_away(const struct flock *flock, struct client *clients, int count)
+static void tend_away(const struct shard *shard, struct client *clients, int count)
 {
     int64_t now = clock_ms();
 
     for (int i = 0; i < count; i++) {
         if (session_due(&clients[i].session) <= now)
-            tend(flock, &clients[i]);
+            tend(shard, &clients[i]);
     }
 }
 
-static _Noreturn void herd(struct flock flock, int first, int count)
+static _Noreturn void run_shard(struct shard shard, int first, int count)
 {
     struct client *clients = calloc((size_t)count, sizeof *clients);
     struct rlimit files;
@@ -137,25 +137,25 @@ static _Noreturn void herd(struct flock flock, int first, int count)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    flock.epoll = epoll_create1(0);
+    shard.epoll = epoll_create1(0);
     for (int i = 0; i < count; i++) {
-        ask(&clients[i].session, flock.kind, first + i);
-        tend(&flock, &clients[i]);
+        ask(&clients[i].session, shard.kind, first + i);
+        tend(&shard, &clients[i]);
     }
     for (;;) {
         for (int64_t until = clock_deadline(RETRY_MS); clock_left(until);)
-            tend_ready(&flock, clock_left(until));
-        tend_away(&flock, clients, count);
+            tend_ready(&shard, clock_left(until));
+        tend_away(&shard, clients, count);
     }
 }
 
-struct crowd *crowd_start(enum crowd_kind kind, int size)
+struct pool *pool_start(enum pool_kind kind, int size)
 {
-    struct crowd *crowd =
-        mmap(NULL, sizeof *crowd, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct pool *pool =
+        mmap(NULL, sizeof *pool, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
-    if (crowd == MAP_FAILED || size > CROWD_PROCESSES_MAX * CLIENTS_A_PROCESS)
-        errx(EXIT_FAILURE, "cannot make a crowd of %d", size);
+    if (pool == MAP_FAILED || size > POOL_PROCESSES_MAX * CLIENTS_A_PROCESS)
+        errx(EXIT_FAILURE, "cannot make a pool of %d", size);
     for (int first = 0; first < size; first += CLIENTS_A_PROCESS) {
         int left = size - first;
         pid_t pid = fork();
@@ -163,29 +163,29 @@ struct crowd *crowd_start(enum crowd_kind kind, int size)
         if (pid < 0)
             err(EXIT_FAILURE, "fork");
         if (pid == 0)
-            herd((struct flock){crowd, kind, -1}, first,
-                 left < CLIENTS_A_PROCESS ? left : CLIENTS_A_PROCESS);
-        crowd->processes[crowd->process_count++] = pid;
+            run_shard((struct shard){pool, kind, -1}, first,
+                      left < CLIENTS_A_PROCESS ? left : CLIENTS_A_PROCESS);
+        pool->processes[pool->process_count++] = pid;
     }
-    return crowd;
+    return pool;
 }
 
-void crowd_await(const struct crowd *crowd, const atomic_int *count, int goal)
+void pool_await(const struct pool *pool, const atomic_int *count, int goal)
 {
     int64_t deadline = clock_deadline(PATIENCE_MS);
 
     for (; *count < goal; poll(NULL, 0, 2)) {
         if (!clock_left(deadline) || waitpid(-1, NULL, WNOHANG) > 0)
-            errx(EXIT_FAILURE, "the crowd has stalled, with %d answered and %d served",
-                 (int)crowd->answered, (int)crowd->served);
+            errx(EXIT_FAILURE, "the pool has stalled, with %d answered and %d served",
+                 (int)pool->answered, (int)pool->served);
     }
 }
 
-void crowd_end(struct crowd *crowd)
+void pool_end(struct pool *pool)
 {
-    for (int i = 0; i < crowd->process_count; i++) {
-        kill(crowd->processes[i], SIGKILL);
-        waitpid(crowd->processes[i], NULL, 0);
+    for (int i = 0; i < pool->process_count; i++) {
+        kill(pool->processes[i], SIGKILL);
+        waitpid(pool->processes[i], NULL, 0);
     }
-    munmap(crowd, sizeof *crowd);
+    munmap(pool, sizeof *pool);
 }

@@ -1,13 +1,13 @@
-#include "machine/roll.h"
+#include "machine/clients.h"
 
 #include "machine/lifeline.h"
 
 /* Entries are used in rotation, so one outlasts the time for which its dead client is listed. */
-int roll_add(const struct machine *machine, int fd, pid_t server, pid_t pid, uint64_t ticket)
+int clients_add(const struct machine *machine, int fd, pid_t server, pid_t pid, uint64_t ticket)
 {
-    for (unsigned tries = 0; tries < MACHINE_ROLL_SIZE; tries++) {
-        unsigned position = machine->state->roll_turn++ % MACHINE_ROLL_SIZE;
-        struct roll_entry *entry = &machine->state->roll[position];
+    for (unsigned tries = 0; tries < MACHINE_CLIENTS_MAX; tries++) {
+        unsigned position = machine->state->roll_turn++ % MACHINE_CLIENTS_MAX;
+        struct client_entry *entry = &machine->state->clients[position];
         uint64_t earlier = entry->ticket;
         if ((earlier && lifeline_is_held(fd, earlier)) ||
             !atomic_compare_exchange_strong(&entry->ticket, &earlier, ticket))
@@ -23,15 +23,15 @@ int roll_add(const struct machine *machine, int fd, pid_t server, pid_t pid, uin
     return -1;
 }
 
-bool roll_is_attached(const struct roll_entry *entry, int fd, pid_t server)
+bool clients_is_attached(const struct client_entry *entry, int fd, pid_t server)
 {
     return server && entry->server == server && lifeline_is_held(fd, entry->ticket);
 }
 
-pid_t roll_server_of(const struct machine *machine, unsigned gpu, pid_t pid)
+pid_t clients_server_of(const struct machine *machine, unsigned gpu, pid_t pid)
 {
-    ROLL_FOREACH (entry, machine)
-        if (entry->pid == pid && (entry->gpus >> gpu & 1))
-            return entry->server;
+    CLIENTS_FOREACH(entry, machine)
+    if (entry->pid == pid && (entry->gpus >> gpu & 1))
+        return entry->server;
     return 0;
 }
