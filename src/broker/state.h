@@ -11,22 +11,7 @@
 #include "broker/jobs/jobs.h"
 #include "broker/jobs/processes.h"
 #include "broker/persist/registration.h"
-#include "sched/sched.h"
-
-struct admission {
-    struct host_budget budget;
-    GQueue line; /* of launchers */
-    GQueue taken;
-    GHashTable *peaks; /* the most memory that each kind of job has been seen to take */
-    struct event *timer;
-    int64_t measured_at;
-};
-
-/* How many GPUs' worth of jobs live on one GPU; see placement.h. */
-struct gpu_load {
-    double swapping;
-    double lasting;
-};
+#include "sched/placement.h"
 
 struct broker {
     const struct broker_settings *settings;
@@ -52,10 +37,12 @@ struct broker {
     struct registration registration;
     struct jobs jobs;
     struct admission admission;
+    struct event *admission_timer;
+    int64_t admission_measured_at;
     struct sched *sched;
     GArray *sched_events; /* the one being dealt with, and those that it has led to */
     struct pace paces[GPU_MAX];
-    struct gpu_load loads[GPU_MAX];
+    struct placement_gpu placements[GPU_MAX];
     int64_t loads_counted_at;
     uint64_t swap_budget;
     bool registering; /* see recovery.h */

@@ -1,5 +1,6 @@
 /* Reasons, as users read them. */
-#include "sched/sched.h"
+#include "sched/admission.h"
+#include "sched/suspend.h"
 
 const char *sched_reason_words(enum sched_reason reason)
 {
@@ -53,4 +54,27 @@ const char *sched_move_off_words(enum sched_reason reason)
     default:
         return sched_reason_words(reason);
     }
+}
+
+const char *admission_words(enum admission_verdict verdict)
+{
+    if (verdict == ADMISSION_NO_MEMORY)
+        return "the host has no memory to spare for another job";
+    if (verdict == ADMISSION_NO_CORES)
+        return "the host has no cores to spare for another job";
+    return sched_reason_words(SCHED_BEHIND);
+}
+
+const char *suspend_reason_words(enum suspend_reason reason)
+{
+    static const char *const words[] = {
+        [SUSPEND_NO_ANSWER] = "it does not answer; see whether it is stopped",
+        [SUSPEND_LEAVES_TOO_MUCH] = ("too much of its memory cannot be moved (contexts, pools, "
+                                     "arrays, managed memory or its own mappings)"),
+        [SUSPEND_USES_RESERVE] = "it uses the reserve, and might not fit again; use --gpus 0.99",
+        [SUSPEND_RESERVE_FULL] = "its GPU has no room for another context to be left behind",
+        [SUSPEND_HOST_FULL] = "the host has too little memory to hold it",
+    };
+
+    return words[reason];
 }

@@ -170,7 +170,7 @@ def test_a_busy_job_takes_turns_with_one_that_swaps_and_not_with_one_that_would_
 @pytest.mark.full
 def test_busy_jobs_take_their_turns_in_rotation(small, cuda_shell):
     def parked():
-        return re.findall(r"job (\d+) is to park .* at the end of its turn", log(small))
+        return re.findall(r"job (\d+) is to swap out .* at the end of its turn", log(small))
 
     for name in "abc":
         cuda_shell(small, name, mib=10).does("busy")
@@ -270,7 +270,7 @@ def test_threads_that_allocate_free_and_capture_at_random_lose_nothing(
     for job in churners:
         out, err = job.communicate()
         assert out == "verified\n", err
-    assert "is to park" in log(small)
+    assert "is to swap out" in log(small)
 
 
 def test_a_little_memory_that_cannot_be_moved_stays_behind(small, cuda_shell):

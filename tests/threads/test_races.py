@@ -75,6 +75,6 @@ def test_threads_launch_while_they_are_paced(small, program):
 
 def test_threads_allocate_and_launch_while_they_are_parked(small, program):
     churners = [churn(small, program, seed, "--swap", rest_ms=400) for seed in range(2)]
-    wait_until(lambda: "is to park" in log(small), "one has been told to park")
+    wait_until(lambda: "is to swap out" in log(small), "one has been told to swap out")
     restart(small)
     verify(*churners)

@@ -16,7 +16,7 @@
 #include "broker/control/placement.h"
 #include "broker/control/resizes.h"
 #include "broker/control/rules.h"
-#include "broker/control/suspend.h"
+#include "broker/control/swap.h"
 #include "broker/jobs/eligibility.h"
 #include "broker/jobs/figures.h"
 #include "broker/jobs/grants.h"
@@ -236,7 +236,7 @@ static void handle_ended(struct connection *connection, const struct wire_messag
 
 static void handle_usage(struct connection *connection, const struct wire_message *message)
 {
-    suspend_note_usage(connection->broker, connection->member, message);
+    swap_note_usage(connection->broker, connection->member, message);
 }
 
 static void handle_work(struct connection *connection, const struct wire_message *message)

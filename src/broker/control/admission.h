@@ -1,5 +1,5 @@
-/* Letting jobs start without a GPU only as the host has room, so that a loop of hundreds waits as
- * small launchers. sched/host.h has the policy; this keeps the line, and measures the jobs. */
+/* Runs sched/admission.h: measures the host and its jobs, and answers the launchers. A loop that
+ * submits hundreds of jobs thus waits as hundreds of small launchers. */
 #ifndef BROKER_CONTROL_ADMISSION_H
 #define BROKER_CONTROL_ADMISSION_H
 

@@ -1,115 +1,51 @@
 #include "broker/control/placement.h"
 
-#include <string.h>
-
 #include "broker/jobs/foreign.h"
 #include "broker/jobs/grants.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
-#define LASTING_WEIGHT 4 /* of a job that will not make room, against one that will */
-#define TAINT_WEIGHT 1e9 /* more than any crowd */
 #define JOBS_COUNTED_A_MS 100
 
-static double part_of(const struct broker *broker, struct demand demand, int index)
-{
-    uint64_t grantable =
-        broker->cards.machine->gpus[index].memory - cards_reserve(&broker->cards, index);
-
-    if (!demand_is_share(demand) || !grantable)
-        return 1;
-    return MIN(1, (double)demand_memory(demand, grantable) / (double)grantable);
-}
-
-/* The more jobs there are, the longer a count stands, with only the newcomers added to it. */
+/* With many jobs a count is reused for some milliseconds, and only new jobs are added to it. */
 static void count_loads(struct broker *broker)
 {
-    struct gpu_load *loads = broker->loads;
     const struct job *job;
 
     if (clock_ms() - broker->loads_counted_at < broker->jobs.all.length / JOBS_COUNTED_A_MS)
         return;
     broker->loads_counted_at = clock_ms();
-    memset(loads, 0, sizeof broker->loads);
+    for (int index = 0; index < GPU_MAX; index++)
+        broker->placements[index].load = (struct placement_load){0};
     QUEUE_FOREACH (job, &broker->jobs.all) {
         struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
         gpu_set assigned = job_assigned_gpu(job);
 
-        GPU_SET_FOREACH (index, assigned)
-            loads[index].swapping += part_of(broker, job->demand, index);
-        GPU_SET_FOREACH (index, assigned ? 0 : ticket.gpus)
-            loads[index].lasting += part_of(broker, ticket.request.demand, index);
+        GPU_SET_FOREACH (index, assigned ? assigned : ticket.gpus)
+            placement_add_load(&broker->placements[index],
+                               assigned ? job->demand : ticket.request.demand, assigned);
     }
-}
-
-/* What keeps a job off a GPU besides other jobs, by how long that is likely to last. */
-enum taint {
-    UNTAINTED,
-    RECOVERING,
-    FOREIGN_PROCESSES,
-    DRAINED,
-    FAILED,
-};
-
-static enum taint taint_of(const struct broker *broker, const struct sched_request *request,
-                           int index)
-{
-    const struct cards *cards = &broker->cards;
-
-    if (gpu_set_has(cards->failed, index) || cards->machine->gpus[index].prohibited)
-        return FAILED;
-    if (gpu_set_has(cards->drained, index))
-        return DRAINED;
-    if (sched_has_usable_gpus(broker->sched, request))
-        return UNTAINTED;
-    return foreign_blocks(broker, index) ||
-                   !(broker->registering || gpu_set_has(cards->inherited, index))
-               ? FOREIGN_PROCESSES
-               : RECOVERING;
-}
-
-static double foreign_part(const struct broker *broker, int index)
-{
-    struct sched_gpu gpu = {.memory = broker->cards.machine->gpus[index].memory};
-
-    foreign_adjust(broker, index, &gpu);
-    return gpu.memory ? (double)gpu.foreign / (double)gpu.memory : 0;
-}
-
-/* Lower is better: the fullest GPU that still has room, and else the least crowded. */
-static double score(const struct broker *broker, const struct sched_request *request, int index)
-{
-    struct gpu_load load = broker->loads[index];
-    double taken = load.swapping + load.lasting;
-    double foreign = foreign_part(broker, index);
-    double base = TAINT_WEIGHT * taint_of(broker, request, index);
-
-    if (taken + foreign + part_of(broker, request->demand, index) <= 1)
-        return base - taken;
-    return base + load.swapping + foreign + LASTING_WEIGHT * load.lasting;
 }
 
 static gpu_set choose_gpu(struct broker *broker, const struct job *job,
                           struct sched_request request)
 {
-    gpu_set eligible = request.eligible;
+    const struct cards *cards = &broker->cards;
     gpu_set held = sched_ticket(broker->sched, job->id).gpus;
-    double least = G_MAXDOUBLE;
-    gpu_set best = 0;
 
-    count_loads(broker);
-    GPU_SET_FOREACH (index, held ? held : eligible) {
-        request.eligible = gpu_set_of(index);
+    GPU_SET_FOREACH (index, survey_all(cards->machine)) {
+        struct placement_gpu *gpu = &broker->placements[index];
 
-        double own = score(broker, &request, index);
-        if (own < least && sched_could_fit(broker->sched, &request)) {
-            least = own;
-            best = request.eligible;
-        }
+        gpu->spec = (struct sched_gpu){.memory = cards->machine->gpus[index].memory,
+                                       .reserve = cards_reserve(cards, index)};
+        foreign_adjust(broker, index, &gpu->spec);
+        gpu->failed = gpu_set_has(cards->failed, index) || cards->machine->gpus[index].prohibited;
+        gpu->drained = gpu_set_has(cards->drained, index);
+        gpu->recovering = broker->registering || gpu_set_has(cards->inherited, index);
     }
-    GPU_SET_FOREACH (index, best)
-        broker->loads[index].swapping += part_of(broker, request.demand, index);
-    return best;
+    count_loads(broker);
+    request.eligible = held ? held : request.eligible;
+    return placement_assign(broker->sched, broker->placements, request);
 }
 
 /* The job's ticket is left for the caller to reconcile, so that an agent can take it over. */
@@ -132,7 +68,8 @@ static void assign(struct broker *broker, struct job *job, gpu_set assigned, str
     }
 }
 
-/* It may take the margin, having perhaps done so before it was parked. */
+/* Bytes needed to swap the job in. The foreign-process margin counts as free, since the job may
+ * have been using it. */
 static uint64_t room_to_return(const struct broker *broker, const struct job *job)
 {
     struct job_footprint footprint = job_footprint(job);
@@ -187,16 +124,11 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_reque
     return true;
 }
 
-struct context_usage {
-    uint64_t contexts;
-    bool expects_one; /* whose context has not been measured yet */
-    bool has_suspended;
-};
-
-static struct context_usage context_usage_of(const struct broker *broker, gpu_set assigned)
+static bool has_room_for_context(const struct broker *broker, const struct member *agent)
 {
-    uint64_t reserve = cards_reserve(&broker->cards, gpu_set_next(assigned, -1));
-    struct context_usage context_usage = {0};
+    gpu_set assigned = agent->job->assigned;
+    struct placement_contexts contexts = {
+        .reserve = cards_reserve(&broker->cards, gpu_set_next(assigned, -1))};
     const struct member *member;
 
     QUEUE_FOREACH (member, &broker->jobs.agents) {
@@ -205,26 +137,14 @@ static struct context_usage context_usage_of(const struct broker *broker, gpu_se
 
         if (!member->agent.swaps || job->assigned != assigned || job->awaits_context)
             continue;
-        /* One that is too large to be parked leaves nothing behind. */
-        context_usage.contexts += footprint.fixed <= reserve ? member->agent.fixed : 0;
-        context_usage.expects_one |= !footprint.known && member->state != MEMBER_IDLE;
-        context_usage.has_suspended |= member->agent.suspended;
+        placement_add_context(&contexts, member->agent.fixed, footprint.fixed);
+        contexts.any_unmeasured |= !footprint.known && member->state != MEMBER_IDLE;
+        contexts.any_suspended |= member->agent.suspended;
     }
-    return context_usage;
+    return placement_has_context_room(broker->sched, &agent->request, &contexts);
 }
 
-static bool has_room_for_context(const struct broker *broker, const struct member *agent)
-{
-    gpu_set assigned = agent->job->assigned;
-    struct context_usage context_usage = context_usage_of(broker, assigned);
-
-    if (!context_usage.has_suspended && sched_room_for(broker->sched, &agent->request))
-        return true;
-    return !context_usage.expects_one &&
-           context_usage.contexts <= cards_reserve(&broker->cards, gpu_set_next(assigned, -1));
-}
-
-/* Returns whether its job is out of the lobby now. */
+/* Returns false if the agent's job must go on waiting. */
 static bool end_context_wait(struct broker *broker, struct member *agent)
 {
     struct job *job = agent->job;
@@ -237,7 +157,8 @@ static bool end_context_wait(struct broker *broker, struct member *agent)
     return true;
 }
 
-/* One that has told its usage, or is paced, stays where swaps and paces look for it. */
+/* An agent that has reported its usage, or is paced, stays in `agents`, where swapping and pacing
+ * look for it. The other waiting agents move to `context_waiters`. */
 void placement_review_waiters(struct broker *broker)
 {
     struct jobs *jobs = &broker->jobs;

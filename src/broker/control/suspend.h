@@ -1,9 +1,4 @@
-/* Deciding which jobs are parked, and when.
- *
- * A job is parked only if that gets a queued job its GPU. An idle one makes room for any job. A
- * busy one does so at the end of its turn, and only for another that swaps, which will make room
- * again.
- */
+/* Runs sched/suspend.h after every change that could matter, and has swap.h carry it out. */
 #ifndef BROKER_CONTROL_SUSPEND_H
 #define BROKER_CONTROL_SUSPEND_H
 
@@ -11,11 +6,5 @@
 
 void suspend_open(struct broker *broker);
 void suspend_close(struct broker *broker);
-
-void suspend_note_usage(struct broker *broker, struct member *member,
-                        const struct wire_message *usage);
-
-/* The host memory that parked jobs have, or that is set aside for them. */
-uint64_t suspend_host_memory(const struct broker *broker);
 
 #endif

@@ -324,11 +324,11 @@ bool job_has_absent_member(const struct job *job)
     return false;
 }
 
-const struct admission_entry *job_pending_admission(const struct job *job)
+const struct admission_job *job_pending_admission(const struct job *job)
 {
     const struct member *first = g_queue_peek_head((GQueue *)&job->members);
 
-    return first && first->admission.state == ADMISSION_WANTED ? &first->admission : NULL;
+    return first && first->admission.state == ADMISSION_PENDING ? &first->admission : NULL;
 }
 
 bool job_swaps(const struct job *job)

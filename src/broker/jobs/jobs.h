@@ -9,9 +9,9 @@
 #include "broker/base/connection.h"
 #include "common/process.h"
 #include "common/queue.h"
-#include "sched/host.h"
+#include "sched/admission.h"
 #include "sched/pace.h"
-#include "sched/sched.h"
+#include "sched/suspend.h"
 
 enum member_state {
     MEMBER_IDLE,
@@ -22,38 +22,9 @@ enum member_state {
     MEMBER_DELEGATED, /* thinks that it holds; see placement.h */
 };
 
-enum admission_state {
-    ADMISSION_NONE,
-    ADMISSION_WANTED,
-    ADMISSION_GIVEN
-};
-
-/* A launcher's leave to start its job without a GPU; see admission.h. */
-struct admission_entry {
-    enum admission_state state;
-    enum host_verdict verdict; /* why it waits */
-    size_t place;
-    unsigned turn; /* how many of its user's jobs have a seat, or are before it */
-
-    int64_t since; /* milliseconds */
-    bool for_gpu;  /* it started because a GPU was free */
-    unsigned threads;
-    unsigned reserved; /* cores that another scheduler has set aside for it */
-    uint64_t expected; /* memory */
-
-    /* As last measured. */
-    uint64_t memory;
-    uint64_t peak;
-    uint64_t cpu_ticks;
-    bool idle;
-    bool grown; /* it had got as far as asking for a GPU */
-
-    GList link;
-};
-
 /* What the broker knows of the process that an agent speaks for. */
 struct agent {
-    /* For suspend.h. */
+    /* For swap.h. */
     bool swaps;
     bool known; /* it has told its usage, which follows */
     uint64_t memory;
@@ -85,7 +56,7 @@ struct member {
     enum member_state state;
     struct sched_request request;
     uint64_t peak; /* of its allocations, as it last reported */
-    struct admission_entry admission;
+    struct admission_job admission;
     struct agent agent;
 
     uid_t uid;
@@ -182,9 +153,7 @@ struct job {
     gpu_set assigned; /* as last set; job_assigned_gpu() says whether it still is */
     struct demand demand;
     bool awaits_context;
-    int64_t suspending_since;  /* milliseconds; when it was last told to park */
-    int64_t ask_again_at;      /* after it has declined */
-    int64_t retry_ms;          /* which doubles each time that it does */
+    struct suspend_history suspend_history;
     const char *stays_because; /* while it holds its GPU */
 
     struct pace_runner runner;
@@ -260,7 +229,7 @@ struct member *job_member(const struct job *job, enum member_state state);
 bool job_has_absent_member(const struct job *job);
 
 /* Its seat, while it waits for one. */
-const struct admission_entry *job_pending_admission(const struct job *job);
+const struct admission_job *job_pending_admission(const struct job *job);
 
 enum sched_priority job_priority(const struct job *job);
 

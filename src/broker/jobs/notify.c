@@ -147,19 +147,11 @@ void notify_eligible(const struct broker *broker, struct member *member, gpu_set
                                          .threads = member->admission.threads});
 }
 
-const char *notify_admission_reason(const struct admission_entry *entry)
-{
-    if (entry->verdict == HOST_NO_MEMORY)
-        return "jobs without a GPU have all the memory that they may";
-    return entry->verdict == HOST_NO_CORES ? "jobs without a GPU have all the cores that they may"
-                                           : "an earlier job is first";
-}
-
 void notify_pending(struct member *launcher)
 {
-    const struct admission_entry *entry = &launcher->admission;
+    const struct admission_job *entry = &launcher->admission;
     g_autofree char *text = g_strdup_printf("waiting for room to start, number %zu in line: %s",
-                                            entry->place, notify_admission_reason(entry));
+                                            entry->place, admission_words(entry->verdict));
 
     answer(launcher, (struct wire_message){
                          .request_status = WIRE_QUEUED, .place = entry->place, .text = text});

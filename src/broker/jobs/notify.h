@@ -20,8 +20,7 @@ void notify_cap(const struct broker *broker, struct member *member);
 /* Answers a check, or a request for a seat, with the GPUs that could be granted. */
 void notify_eligible(const struct broker *broker, struct member *member, gpu_set gpus);
 
-/* The same for a launcher that wants a seat. */
-const char *notify_admission_reason(const struct admission_entry *entry);
+/* Tells a launcher its place in the line for admission, and why it waits. */
 void notify_pending(struct member *launcher);
 
 void notify_refusal(struct member *member, enum wire_request_status how, const char *why);

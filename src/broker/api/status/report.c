@@ -7,7 +7,7 @@
 #include "broker/api/status/report_gpus.h"
 #include "broker/api/status/report_rows.h"
 #include "broker/control/enforcement.h"
-#include "broker/control/suspend.h"
+#include "broker/control/swap.h"
 #include "broker/jobs/notify.h"
 #include "broker/jobs/run_time.h"
 #include "broker/persist/accounts.h"
@@ -29,7 +29,7 @@ static json_t *reason_json(const struct broker *broker, const struct job *job,
     const struct member *releasing = job_member(job, MEMBER_RELEASING);
 
     if (job_pending_admission(job))
-        return json_string(notify_admission_reason(job_pending_admission(job)));
+        return json_string(admission_words(job_pending_admission(job)->verdict));
     if (state == SCHED_QUEUED)
         return json_string(job_reason(broker, job));
     if (state == SCHED_ABSENT && job->awaits_context && job_member(job, MEMBER_WAITING))
@@ -154,7 +154,7 @@ static json_t *heading_json(struct broker *broker)
                         json_string(sched_policy_names[broker->policy.scheduler]));
     json_object_set_new(root, "swap_memory", json_integer((json_int_t)broker->swap_budget));
     json_object_set_new(root, "swap_memory_used",
-                        json_integer((json_int_t)suspend_host_memory(broker)));
+                        json_integer((json_int_t)swap_host_memory(broker)));
     json_object_set_new(root, "notes", notes);
     json_object_set_new(root, "gpus", report_gpus(broker));
     return root;

@@ -1,0 +1,174 @@
+#include "broker/control/swap.h"
+
+#include "broker/jobs/grants.h"
+#include "common/clock.h"
+
+#define LONGEST_COPY_MS 3600000
+
+static bool is_holding_agent(const struct member *member)
+{
+    return member->agent.swaps && member->connection && member->state == MEMBER_HOLDING;
+}
+
+static const char *find_obstacle(const struct broker *broker, const struct job *job)
+{
+    const struct member *member;
+
+    if (broker->cards.machine->gpus[gpu_set_next(job->assigned, -1)].exclusive)
+        return "its GPU is in exclusive-process mode";
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_HOLDING && member->role != WIRE_AGENT)
+            return "a part of it runs under --hold";
+        if (member->agent.obstacle == WIRE_SHARES_MEMORY)
+            return "it shares GPU memory with another process or device";
+        if (member->agent.obstacle == WIRE_UNKNOWN_CALL)
+            return "it calls a function of the driver that is newer than AGA";
+        if (member->agent.obstacle >= WIRE_FAILED)
+            return "its memory could not be copied";
+    }
+    return NULL;
+}
+
+/* An agent that asks for the GPU while its job is swapping out waits for the outcome. */
+static void let_waiting_agents_in(struct broker *broker, struct job *job)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (member->state == MEMBER_WAITING)
+            grants_admit(broker, member);
+    }
+}
+
+/* For how long all the job's agents have been idle, or 0. `first` is one of them. */
+static int64_t idle_time(const struct member *first)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &first->job->members) {
+        if (is_holding_agent(member) &&
+            (!member->agent.idle || member->agent.idle_ms != first->agent.idle_ms))
+            return 0;
+    }
+    return first->agent.idle_ms;
+}
+
+static struct suspend_candidate describe(struct broker *broker, const struct member *agent)
+{
+    struct job *job = agent->job;
+    struct job_footprint footprint = job_footprint(job);
+    int gpu = gpu_set_next(job->assigned, -1);
+
+    job->stays_because = find_obstacle(broker, job);
+    if (!job_is_suspending(job))
+        let_waiting_agents_in(broker, job);
+    return (struct suspend_candidate){
+        .job = job->id,
+        .history = &job->suspend_history,
+        .gpu = gpu,
+        .gpu_memory = broker->cards.machine->gpus[gpu].memory,
+        .reserve = cards_reserve(&broker->cards, gpu),
+        .host_bytes = footprint.memory,
+        .left_bytes = footprint.fixed,
+        .copy_ms = footprint.copy_ms,
+        .granted_at = job->changed_at / 1000000,
+        .idle_ms = idle_time(agent),
+        .has_obstacle = job->stays_because || !footprint.known || job_member(job, MEMBER_RELEASING),
+        .suspending = job_is_suspending(job),
+    };
+}
+
+void swap_list_candidates(struct broker *broker, GArray *candidates)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &broker->jobs.agents) {
+        if (is_holding_agent(member) && g_hash_table_add(seen, member->job))
+            g_array_append_vals(candidates, (struct suspend_candidate[]){describe(broker, member)},
+                                1);
+    }
+}
+
+void swap_list_contexts(const struct broker *broker, GArray *contexts)
+{
+    const struct member *member;
+
+    QUEUE_FOREACH (member, &broker->jobs.agents) {
+        struct suspend_context context = {member->job->id, member->job->assigned,
+                                          member->agent.fixed,
+                                          is_holding_agent(member) && !member->agent.suspending};
+
+        g_array_append_val(contexts, context);
+    }
+}
+
+void swap_watch_idleness(struct job *job, int64_t idle_ms)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (!is_holding_agent(member) || member->agent.idle_ms == idle_ms)
+            continue;
+        member->agent.idle_ms = idle_ms;
+        member->agent.idle = false;
+        connection_send(member->connection,
+                        &(struct wire_message){.type = WIRE_WANTED, .span = (uint64_t)idle_ms});
+    }
+}
+
+void swap_out(struct job *job, bool only_if_idle)
+{
+    struct member *member;
+
+    QUEUE_FOREACH (member, &job->members) {
+        if (!is_holding_agent(member))
+            continue;
+        member->agent.suspending = true;
+        connection_send(member->connection, &(struct wire_message){.type = WIRE_SWAP_OUT,
+                                                                   .memory = member->agent.memory,
+                                                                   .fixed = member->agent.fixed,
+                                                                   .idle = only_if_idle});
+    }
+}
+
+/* No card has this much, and sums of such figures cannot overflow. */
+static uint64_t plausible(uint64_t figure)
+{
+    return MIN(figure, UINT64_C(1) << 44);
+}
+
+void swap_note_usage(struct broker *broker, struct member *member, const struct wire_message *usage)
+{
+    struct agent *agent = &member->agent;
+    bool answers = usage->swapped_out || usage->obstacle;
+
+    /* Until the agent answers, the host memory that was set aside for it must not change. */
+    if (agent->suspending && !answers)
+        return;
+    if (agent->suspending && !usage->swapped_out)
+        suspend_note_refusal(&member->job->suspend_history, clock_ms());
+    if (usage->swapped_out)
+        member->job->suspend_history.retry_ms = 0;
+    jobs_list_agent(member, &broker->jobs.agents);
+    agent->known = true;
+    agent->memory = plausible(usage->memory);
+    agent->fixed = plausible(usage->fixed);
+    agent->copy_ms = (int64_t)MIN(usage->span, LONGEST_COPY_MS);
+    agent->idle = usage->idle;
+    agent->suspended = usage->swapped_out;
+    agent->obstacle = usage->obstacle;
+    /* An agent that has swapped out counts as suspending until it releases the GPU. */
+    agent->suspending &= agent->suspended;
+    event_active(broker->suspend_timer, EV_TIMEOUT, 0);
+}
+
+uint64_t swap_host_memory(const struct broker *broker)
+{
+    const struct member *member;
+    uint64_t total = 0;
+
+    QUEUE_FOREACH (member, &broker->jobs.agents)
+        total += member->agent.suspended || member->agent.suspending ? member->agent.memory : 0;
+    return total;
+}

@@ -1,0 +1,87 @@
+#include "sched/placement.h"
+
+#include <glib.h>
+
+#define LASTING_WEIGHT 4 /* of a job that will not make room, against one that will */
+#define TAINT_WEIGHT 1e9 /* more than any load */
+
+/* What keeps a job off a GPU besides other jobs. Later values are likely to last longer. */
+enum taint {
+    TAINT_NONE,
+    TAINT_RECOVERING,
+    TAINT_FOREIGN,
+    TAINT_DRAINED,
+    TAINT_FAILED,
+};
+
+static double part_of(const struct placement_gpu *gpu, struct demand demand)
+{
+    uint64_t grantable = gpu->spec.memory - gpu->spec.reserve;
+
+    if (!demand_is_share(demand) || !grantable)
+        return 1;
+    return MIN(1, (double)demand_memory(demand, grantable) / (double)grantable);
+}
+
+void placement_add_load(struct placement_gpu *gpu, struct demand demand, bool swaps)
+{
+    *(swaps ? &gpu->load.swapping : &gpu->load.lasting) += part_of(gpu, demand);
+}
+
+static enum taint taint_of(const struct sched *sched, const struct placement_gpu *gpu,
+                           const struct sched_request *request)
+{
+    if (gpu->failed)
+        return TAINT_FAILED;
+    if (gpu->drained)
+        return TAINT_DRAINED;
+    if (sched_has_usable_gpus(sched, request))
+        return TAINT_NONE;
+    return gpu->recovering && !gpu->spec.blocked ? TAINT_RECOVERING : TAINT_FOREIGN;
+}
+
+/* Lower is better. The fullest GPU that still has room wins; if none has room, the least loaded. */
+static double score(const struct placement_gpu *gpu, struct demand demand, enum taint taint)
+{
+    double taken = gpu->load.swapping + gpu->load.lasting;
+    double foreign = gpu->spec.memory ? (double)gpu->spec.foreign / (double)gpu->spec.memory : 0;
+
+    if (taken + foreign + part_of(gpu, demand) <= 1)
+        return TAINT_WEIGHT * taint - taken;
+    return TAINT_WEIGHT * taint + gpu->load.swapping + foreign + LASTING_WEIGHT * gpu->load.lasting;
+}
+
+gpu_set placement_assign(const struct sched *sched, struct placement_gpu *gpus,
+                         struct sched_request request)
+{
+    gpu_set eligible = request.eligible;
+    double least = G_MAXDOUBLE;
+    gpu_set best = 0;
+
+    GPU_SET_FOREACH (index, eligible) {
+        request.eligible = gpu_set_of(index);
+
+        double own = score(&gpus[index], request.demand, taint_of(sched, &gpus[index], &request));
+        if (own < least && sched_could_fit(sched, &request)) {
+            least = own;
+            best = request.eligible;
+        }
+    }
+    GPU_SET_FOREACH (index, best)
+        placement_add_load(&gpus[index], request.demand, true);
+    return best;
+}
+
+/* A job whose contexts exceed the reserve is never suspended, so it never leaves them behind. */
+void placement_add_context(struct placement_contexts *contexts, uint64_t bytes, uint64_t job_bytes)
+{
+    contexts->bytes += job_bytes <= contexts->reserve ? bytes : 0;
+}
+
+bool placement_has_context_room(const struct sched *sched, const struct sched_request *request,
+                                const struct placement_contexts *contexts)
+{
+    if (!contexts->any_suspended && sched_room_for(sched, request))
+        return true;
+    return !contexts->any_unmeasured && contexts->bytes <= contexts->reserve;
+}

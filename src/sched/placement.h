@@ -1,0 +1,49 @@
+/* Which GPU a job that swaps is assigned, and when it may create its context there. Pure, like
+ * sched.h.
+ *
+ * A job keeps its assigned GPU for as long as it has a context, which stays on the GPU while the
+ * job is suspended. So a new job waits until the reserve could hold all the other jobs' contexts.
+ */
+#ifndef SCHED_PLACEMENT_H
+#define SCHED_PLACEMENT_H
+
+#include "sched/sched.h"
+
+/* In GPUs' worth of demand. */
+struct placement_load {
+    double swapping; /* of the jobs that are assigned the GPU */
+    double lasting;  /* of its other holders, which will not make room */
+};
+
+struct placement_gpu {
+    struct sched_gpu spec; /* only memory, reserve, foreign and blocked count */
+    bool failed;
+    bool drained;
+    bool recovering; /* an earlier broker's jobs may still be on it */
+    struct placement_load load;
+};
+
+void placement_add_load(struct placement_gpu *gpu, struct demand demand, bool swaps);
+
+/* Returns the best of the request's eligible GPUs, and adds the job to its load. Returns no GPU if
+ * the request could never fit. `gpus` is by index. */
+gpu_set placement_assign(const struct sched *sched, struct placement_gpu *gpus,
+                         struct sched_request request);
+
+/* The contexts of the jobs that are assigned one GPU, leaving out the jobs that wait to make one.
+ */
+struct placement_contexts {
+    uint64_t reserve;
+    uint64_t bytes;
+    bool any_unmeasured;
+    bool any_suspended;
+};
+
+/* Adds one process's context. `job_bytes` is the size of all its job's contexts. */
+void placement_add_context(struct placement_contexts *contexts, uint64_t bytes, uint64_t job_bytes);
+
+/* Whether a new job may join the queue, and so come to create a context. */
+bool placement_has_context_room(const struct sched *sched, const struct sched_request *request,
+                                const struct placement_contexts *contexts);
+
+#endif

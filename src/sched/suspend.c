@@ -1,0 +1,208 @@
+#include "sched/suspend.h"
+
+#define LEAST_IDLE_MS 100
+#define LEAST_TURN_MS 1000
+#define EXCHANGES_A_TURN 25 /* so that copying takes under 5% of the time, with a margin */
+#define LEAST_RETRY_MS 50
+#define MOST_RETRY_MS 3000
+#define ANSWER_MS 15000 /* plus time for the copy; after that, other jobs are asked instead */
+#define FORECAST_MAX 256
+
+static void note_deadline(struct suspend_review *review, int64_t time)
+{
+    if (time > review->now)
+        review->deadline = MIN(review->deadline, time);
+}
+
+/* Which queued jobs would be granted if `victims` left, as well as the jobs that are suspending. */
+static size_t forecast(const struct suspend_review *review, const GPtrArray *victims,
+                       uint64_t granted[FORECAST_MAX])
+{
+    g_autofree uint64_t *leaving = g_new(uint64_t, review->count);
+    size_t count = 0;
+
+    for (size_t i = 0; i < review->count; i++) {
+        if (review->candidates[i].suspending && !review->candidates[i].reason)
+            leaving[count++] = review->candidates[i].job;
+    }
+    for (unsigned i = 0; victims && i < victims->len; i++)
+        leaving[count++] = ((struct suspend_candidate *)victims->pdata[i])->job;
+    return sched_forecast(review->sched, leaving, count, granted, FORECAST_MAX);
+}
+
+/* The first queued job that could use one of `gpus` and is granted only if `victims` leave. */
+static uint64_t find_preemptor(const struct suspend_review *review, const GPtrArray *victims,
+                               gpu_set gpus)
+{
+    uint64_t anyway[FORECAST_MAX];
+    uint64_t then[FORECAST_MAX];
+    size_t anyway_count = forecast(review, NULL, anyway);
+    size_t count = forecast(review, victims, then);
+
+    for (size_t i = 0; i < count; i++) {
+        size_t same = 0;
+
+        while (same < anyway_count && anyway[same] != then[i])
+            same++;
+        if (same == anyway_count && (sched_ticket(review->sched, then[i]).request.eligible & gpus))
+            return then[i];
+    }
+    return 0;
+}
+
+static void check_ready(struct suspend_review *review, struct suspend_candidate *candidate,
+                        uint64_t job)
+{
+    struct suspend_preemptor preemptor = review->describe(job, review->context);
+    /* A new preemptor has nothing to copy in yet, but the victim will have to be copied back. */
+    int64_t exchange = candidate->copy_ms + MAX(candidate->copy_ms, preemptor.copy_ms);
+    int64_t turn_ends = candidate->granted_at + MAX(LEAST_TURN_MS, EXCHANGES_A_TURN * exchange);
+    int64_t ready_at = candidate->history->retry_at;
+
+    candidate->wanted_ms = MAX(LEAST_IDLE_MS, candidate->copy_ms + preemptor.copy_ms);
+    candidate->idle = candidate->idle_ms == candidate->wanted_ms;
+    if (!candidate->idle)
+        ready_at = preemptor.can_suspend ? MAX(ready_at, turn_ends) : INT64_MAX;
+    note_deadline(review, ready_at);
+    candidate->ready = ready_at <= review->now;
+}
+
+bool suspend_review(struct suspend_review *review)
+{
+    g_autoptr(GPtrArray) eligible = g_ptr_array_new();
+    bool any_ready = false;
+
+    review->deadline = INT64_MAX;
+    for (size_t i = 0; i < review->count; i++) {
+        struct suspend_candidate *candidate = &review->candidates[i];
+        int64_t answer_by = candidate->history->asked_at + ANSWER_MS + 4 * candidate->copy_ms;
+
+        candidate->wanted_ms = -1;
+        if (!candidate->suspending && !candidate->has_obstacle)
+            g_ptr_array_add(eligible, candidate);
+        else if (candidate->suspending && review->now < answer_by)
+            note_deadline(review, answer_by);
+        else if (candidate->suspending)
+            candidate->reason = SUSPEND_NO_ANSWER;
+    }
+    for (unsigned i = 0; i < eligible->len; i++) {
+        struct suspend_candidate *candidate = eligible->pdata[i];
+        uint64_t preemptor = find_preemptor(review, eligible, gpu_set_of(candidate->gpu));
+
+        candidate->wanted_ms = 0;
+        if (preemptor)
+            check_ready(review, candidate, preemptor);
+        any_ready |= candidate->ready;
+    }
+    return any_ready;
+}
+
+/* Keeps only the victims that the preemptor needs gone. Busy jobs are spared first. */
+static void spare(const struct suspend_review *review, GPtrArray *victims, uint64_t preemptor)
+{
+    for (int idle = 0; idle < 2; idle++) {
+        for (unsigned i = victims->len; i-- > 0;) {
+            struct suspend_candidate *victim = victims->pdata[i];
+
+            if (victim->idle != idle)
+                continue;
+            g_ptr_array_remove_index(victims, i);
+            if (find_preemptor(review, victims, UINT64_MAX) != preemptor)
+                g_ptr_array_insert(victims, (int)i, victim);
+        }
+    }
+}
+
+/* What would be on the GPU outside every grant, once the preemptor has the victims' place. */
+static uint64_t left_behind(const GArray *contexts, const GPtrArray *victims, uint64_t preemptor,
+                            int gpu)
+{
+    uint64_t total = 0;
+
+    for (unsigned i = 0; i < contexts->len; i++) {
+        const struct suspend_context *context = &g_array_index(contexts, struct suspend_context, i);
+        bool outside = !context->granted;
+
+        for (unsigned j = 0; j < victims->len; j++)
+            outside |= ((struct suspend_candidate *)victims->pdata[j])->job == context->job;
+        if (outside && context->job != preemptor && context->gpu == gpu_set_of(gpu))
+            total += context->bytes;
+    }
+    return total;
+}
+
+/* Never suspend a job that uses the reserve: others' contexts could leave no room to resume it,
+ * which would stall the jobs behind it. */
+static enum suspend_reason check_room(const struct suspend_candidate *victim, uint64_t contexts,
+                                      uint64_t host_room)
+{
+    if (victim->left_bytes > victim->reserve)
+        return SUSPEND_LEAVES_TOO_MUCH;
+    if (victim->host_bytes + victim->left_bytes + victim->reserve > victim->gpu_memory)
+        return SUSPEND_USES_RESERVE;
+    if (contexts > victim->reserve)
+        return SUSPEND_RESERVE_FULL;
+    return victim->host_bytes > host_room ? SUSPEND_HOST_FULL : SUSPEND_NO_REASON;
+}
+
+/* Returns the first victim that must stay after all, or NULL. */
+static struct suspend_candidate *find_ineligible(const struct suspend_review *review,
+                                                 const struct suspend_room *room,
+                                                 const GPtrArray *victims, uint64_t preemptor)
+{
+    uint64_t host_room = MIN(room->budget - MIN(room->budget, room->used), room->available);
+    bool takes_turns = review->describe(preemptor, review->context).can_suspend;
+
+    for (unsigned i = 0; i < victims->len; i++) {
+        struct suspend_candidate *victim = victims->pdata[i];
+        uint64_t contexts = left_behind(room->contexts, victims, preemptor, victim->gpu);
+
+        victim->reason = check_room(victim, contexts, host_room);
+        /* A busy job may have become ready for another preemptor, which does take turns. */
+        if (victim->reason || (!victim->idle && !takes_turns))
+            return victim;
+        host_room -= victim->host_bytes;
+    }
+    return NULL;
+}
+
+uint64_t suspend_choose(struct suspend_review *review, const struct suspend_room *room,
+                        GPtrArray *victims)
+{
+    g_ptr_array_set_size(victims, 0);
+    for (size_t i = 0; i < review->count; i++) {
+        if (review->candidates[i].ready)
+            g_ptr_array_add(victims, &review->candidates[i]);
+    }
+
+    uint64_t preemptor = find_preemptor(review, victims, UINT64_MAX);
+    if (!preemptor)
+        return 0;
+    spare(review, victims, preemptor);
+
+    struct suspend_candidate *ineligible = find_ineligible(review, room, victims, preemptor);
+    if (ineligible) {
+        ineligible->ready = false;
+        return suspend_choose(review, room, victims);
+    }
+    for (unsigned i = 0; i < victims->len; i++) {
+        struct suspend_candidate *victim = victims->pdata[i];
+
+        victim->ready = false;
+        victim->suspending = true;
+        victim->history->asked_at = review->now;
+    }
+    note_deadline(review, review->now + ANSWER_MS);
+    return preemptor;
+}
+
+/* The attempt held the job up, so a slow refusal earns a long rest. A very late refusal comes from
+ * a job that was stopped, and earns only the usual rest. */
+void suspend_note_refusal(struct suspend_history *history, int64_t now)
+{
+    int64_t took = now - history->asked_at;
+
+    history->retry_ms = CLAMP(2 * history->retry_ms, LEAST_RETRY_MS, MOST_RETRY_MS);
+    history->retry_at =
+        now + MAX(history->retry_ms, took < ANSWER_MS ? EXCHANGES_A_TURN * took : 0);
+}
