@@ -1,0 +1,140 @@
+"""Jobs outlast an upgrade from the last release: today's broker takes over from that one."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.accounts import database_of
+from harness.product import CHECKOUT, PREFIX
+from harness.puppet import Puppet
+from harness.waiting import wait_until
+
+LAST_RELEASE = "6885eb2"
+SAVED_STATE = CHECKOUT / "tests/fixtures/saved-state-1.json"
+MACHINE = ("--simulate", "2x256M", "--cpu-cores", 64)
+STATES = {"swapped": "swapped", "holds": "gpu", "shares": "gpu", "waits": "waiting"}
+# What differs between two runs of the same jobs.
+IDENTITY = {"boot", "key", "id", "uid", "line", "gpus", "home", "founder", "command"}
+IDENTITY_SUFFIXES = (".pid", ".started", "_at")
+
+
+class Jobs:
+    """One job in each state."""
+
+    def __init__(self, broker, program):
+        self.broker = broker
+        first, second = broker.uuids()
+        flags = ("--name", "swapped", "--swap", "--on", first)
+        self.swapped = Puppet(broker.spawn("agarun", *flags, program("cuda_shell")))
+        self.swapped.does("begin", "fill 150")
+        self.holds = broker.hold("--on", first, "--time", "1h", name="holds")
+        self.shares = broker.hold("--on", second, "--mem", "64M", name="shares")
+        flags = ("--name", "waits", "--hold", "--gpus", 2, "--priority", "low")
+        self.waits = broker.spawn("agarun", *flags, "true")
+        wait_until(self._are_saved, "the saved state has every job, with its program")
+
+    def _are_saved(self):
+        saved = saved_state(self.broker)
+        if {name: job["state"] for name, job in saved.items()} != STATES:
+            return False
+        return all(saved[name]["members"][0].get("program.pid") for name in ("holds", "shares"))
+
+    def finish(self):
+        self.holds.communicate()
+        self.swapped.does("verify")
+        for job in (self.swapped.process, self.shares):
+            job.communicate()
+        ended = (self.swapped.process, self.holds, self.shares, self.waits)
+        assert [job.wait(timeout=60) for job in ended] == [0] * 4
+        self.broker.wait_until_empty()
+        records = sorted((job["name"], job["state"]) for job in self.broker.records())
+        assert records == [(name, "finished") for name in sorted(STATES)]
+
+
+def saved_state(broker):
+    with closing(sqlite3.connect(database_of(broker))) as database:
+        jobs = [json.loads(text) for (text,) in database.execute("SELECT books FROM live")]
+    return {job["name"]: job for job in jobs}
+
+
+def summary(broker):
+    keys = ("id", "state", "gpus", "home", "memory_granted", "priority")
+    return {
+        job["name"]: [*(job[key] for key in keys), job["time_left"] is None, job["memory_parked"]]
+        for job in broker.status()["jobs"]
+    }
+
+
+def with_identity(recorded, live):
+    """The recorded job's keys and values, but for those that name this run's processes."""
+    if isinstance(recorded, list):
+        return [with_identity(*pair) for pair in zip(recorded, live, strict=True)]
+    if not isinstance(recorded, dict):
+        return recorded
+    result = {}
+    for key in recorded.keys() | (IDENTITY & live.keys()):
+        is_identity = key in IDENTITY or key.endswith(IDENTITY_SUFFIXES)
+        result[key] = live[key] if is_identity else with_identity(recorded[key], live[key])
+    return result
+
+
+def signal_all(jobs, number):
+    for job in (jobs.swapped.process, jobs.holds, jobs.shares, jobs.waits):
+        os.killpg(job.pid, number)
+
+
+def test_the_released_saved_state_restores_each_kind_of_job(simulate, program):
+    broker = simulate(*MACHINE[1:])
+    jobs = Jobs(broker, program)
+    before = summary(broker)
+    broker.kill()
+    live = saved_state(broker)
+    with closing(sqlite3.connect(database_of(broker))) as database, database:
+        for name, recorded in json.loads(SAVED_STATE.read_text()).items():
+            query = "UPDATE live SET books = ? WHERE json_extract(books, '$.name') = ?"
+            text = json.dumps(with_identity(recorded, live[name]))
+            assert database.execute(query, [text, name]).rowcount == 1
+
+    signal_all(jobs, signal.SIGSTOP)  # so that the broker learns nothing from them
+    broker.start(*MACHINE)
+    assert summary(broker) == before
+    signal_all(jobs, signal.SIGCONT)
+    jobs.finish()
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The prefix of the last release, built from the history."""
+    folder = tmp_path_factory.mktemp("released")
+    script = f"""
+        git -C "$0" archive {LAST_RELEASE} | tar -x
+        cmake -S . -B build -G Ninja
+        cmake --build build
+        cmake --install build --prefix prefix
+    """
+    subprocess.run(["sh", "-ec", script, CHECKOUT], cwd=folder, check=True)
+    return folder / "prefix"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("crashes", [False, True])
+def test_jobs_of_the_last_release_go_on_under_todays_broker(new_broker, released, program, crashes):
+    broker = new_broker(prefix=released)
+    broker.start(*MACHINE)
+    jobs = Jobs(broker, program)
+    before = summary(broker)
+    if crashes:
+        broker.kill()
+    else:
+        broker.output("gpu_assigner", "stop")
+    broker.env["PATH"] = f"{PREFIX}/bin:{broker.env['PATH']}"
+    broker.start(*MACHINE)
+    assert Path(f"/proc/{broker.pid}/exe").resolve().is_relative_to(PREFIX)
+    wait_until(lambda: summary(broker) == before, "the jobs are as they were")
+    jobs.finish()
