@@ -17,17 +17,20 @@ PYTEST := pytest --numprocesses 3 --dist loadfile
 OLDEST_PYTORCH := 2.4
 VERSIONS := $(OLDEST_PYTORCH)
 # What CI has time for on the oldest PyTorch.
-OLDEST_PYTORCH_TESTS := $(patsubst %,tests/automatic/test_%.py,across_moves steady_device)
+OLDEST_PYTORCH_TESTS := $(patsubst %,tests/automatic/test_%.py,across_moves internals steady_device)
 
-.PHONY: help setup demo demo-quick test test-full test-cluster test-gpu fuzz lint format bench wheel clean
+.PHONY: help setup demo demo-quick test test-integration test-full test-cluster test-gpu
+.PHONY: fuzz lint format bench wheel clean
 .PHONY: tools product check-tools compile-check compile-sanitized lint-scripts lint-c lint-mpi
-.PHONY: test-c test-sanitized test-threads test-pytorch oldest-pytorch test-oldest-pytorch
+.PHONY: test-c test-sanitized test-threads test-long test-pytorch oldest-pytorch integration-tools
 
 help:
 	@echo 'make demo        three trainings on two GPUs; the third moves from the CPU'
 	@echo 'make demo-quick  C jobs queueing, with no PyTorch'
 	@echo 'make setup       install AGA, PyTorch and the test tools in .venv/'
-	@echo 'make test        the tests (test-full: the long ones too; test-gpu: on real GPUs)'
+	@echo 'make test        the quick tests (test-gpu: on real GPUs)'
+	@echo 'make test-integration  the tests with sanitizers, other programs and the oldest PyTorch'
+	@echo 'make test-full   both, and the long tests'
 	@echo 'make test-cluster  all the tests with Ray and Slurm'
 	@echo 'make test-pytorch  migration on the oldest PyTorch (others: VERSIONS="2.6 2.9")'
 	@echo 'make fuzz        each fuzzer for ten minutes'
@@ -80,10 +83,13 @@ build/threads/build.ninja: SANITIZE := thread
 
 $(BUILDS): | $(VENV)/build.stamp
 	@scripts/install-packages test
-	@scripts/install-promtool $(VENV)/bin
 	cmake -S . -B $(@D) -G Ninja -DAGA_WERROR=ON -DAGA_TESTS=ON -DAGA_SANITIZE=$(SANITIZE)
 
-check-tools: $(VENV)/lint-c.stamp $(BUILDS)
+integration-tools: | tools
+	@scripts/install-packages integration
+	@scripts/install-promtool $(VENV)/bin
+
+check-tools: $(VENV)/lint-c.stamp $(BUILDS) integration-tools
 
 # .ci/run builds these while it is still installing, hence the lock.
 compile-check compile-sanitized: compile-%: build/%/build.ninja
@@ -92,28 +98,30 @@ compile-check compile-sanitized: compile-%: build/%/build.ninja
 test-c: compile-check
 	ctest --test-dir build/check --output-on-failure --parallel 2
 
-test-sanitized: setup compile-sanitized
+test-sanitized: setup integration-tools compile-sanitized
 	ctest --test-dir build/sanitized --output-on-failure --parallel 2
 	scripts/test-sanitized build/sanitized $(SANITIZERS) $(PYTEST)
 
 test-threads: setup compile-check build/threads/build.ninja
 	scripts/test-threads build/check build/threads pytest
 
-test: setup test-c test-sanitized test-threads
-	$(PYTEST) -m 'not full'
+test: setup test-c
+	$(PYTEST) -m 'not full and not integration'
 
-test-full: setup test-c test-sanitized test-threads test-pytorch
-	$(PYTEST)
+test-integration: setup integration-tools test-sanitized test-threads
+	$(PYTEST) -m 'not full and integration'
+	scripts/test-pytorch $(OLDEST_PYTORCH) -m 'not full' $(OLDEST_PYTORCH_TESTS)
+
+test-long: setup integration-tools test-pytorch
+	$(PYTEST) -m full
+
+test-full: test test-integration test-long
 
 test-pytorch: setup
 	@scripts/install-packages test
 	for version in $(VERSIONS); do scripts/test-pytorch $$version || exit; done
 
-test-oldest-pytorch: setup
-	scripts/test-pytorch $(OLDEST_PYTORCH) -m 'not full' $(OLDEST_PYTORCH_TESTS)
-
-test-cluster: setup
-	@scripts/install-packages test
+test-cluster: setup integration-tools
 	pytest tests/cluster
 
 fuzz: $(VENV)/build.stamp
@@ -124,15 +132,16 @@ test-gpu: setup
 
 lint: lint-scripts lint-c lint-mpi
 
-lint-scripts: setup
+lint-scripts: setup integration-tools
 	ruff format --check .
 	ruff check .
 	mypy
-	shellcheck scripts/* bench/run bench/lending .ci/run share/completion/aga.bash \
-	    samples/slurm/*.sbatch
+	shellcheck $(filter-out %.py,$(wildcard scripts/*)) bench/run bench/lending .ci/run \
+	    share/completion/aga.bash samples/slurm/*.sbatch
 	mandoc -T lint -W warning docs/man/*
 
 lint-c: $(VENV)/lint-c.stamp compile-check
+	python scripts/check_layers.py src
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter-out $(MPI_FILES),$(filter %.c,$(C_FILES))) | \
 	    xargs -P $$(nproc) -n 8 clang-tidy --quiet -p build/check \
@@ -140,8 +149,7 @@ lint-c: $(VENV)/lint-c.stamp compile-check
 	        -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_NODES))
 
 # cuBLAS's headers come with PyTorch.
-lint-mpi: $(VENV)/lint-c.stamp setup
-	@scripts/install-packages test
+lint-mpi: $(VENV)/lint-c.stamp setup integration-tools
 	clang-tidy --quiet --checks=-bugprone-casting-through-void $(MPI_FILES) -- \
 	    -fno-caret-diagnostics $$(mpicc --showme:compile) \
 	    -isystem $(VENV)/lib/python*/site-packages/nvidia/cu13/include

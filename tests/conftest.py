@@ -12,6 +12,13 @@ from harness.broker import Broker
 from harness.product import CHECKOUT, PREFIX, compile_c, require
 from harness.users import OWNER
 
+QUICK_FOLDERS = ("automatic", "pytorch", "system")
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name not in QUICK_FOLDERS:
+        item.add_marker("integration")
+
 
 def pytest_configure():
     """A shell has its background jobs ignore these, and every program under test would too."""

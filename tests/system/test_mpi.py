@@ -13,6 +13,8 @@ from harness.mps import faults
 from harness.product import CHECKOUT, compile_c, require
 from harness.waiting import read_line
 
+pytestmark = pytest.mark.integration
+
 LOCAL = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -17,6 +17,8 @@ from harness.names import HOSTILE, HOSTILE_SHOWN
 from harness.puppet import Puppet
 from harness.waiting import DEADLINE, wait_until
 
+pytestmark = pytest.mark.integration
+
 WAITING, CPU, GPU, SWAPPED = range(1, 5)
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MARCH = 1583020800  # 2020-03-01 00:00 UTC, a Sunday
