@@ -22,7 +22,7 @@ struct sim_job {
     double left; /* of its duration, at `since` */
     double rate;
     double weight; /* of its grant */
-    int64_t held;  /* the time for which it has had one, which is what its limit counts */
+    int64_t held;  /* time with a grant, which is what its limit counts */
     int64_t since;
     int64_t task_at;
     unsigned reports; /* since it last moved */
@@ -90,7 +90,7 @@ static double rate_of(const struct simulation *sim, const struct sim_job *job)
     return sharers < 2 ? 1 : MIN(1, (double)sim->machine->sharing / QUANTITY_MILLION / sharers);
 }
 
-/* Books the job's progress so far, and sets its alarm for the way things now stand. */
+/* Counts the job's progress so far, and sets its next alarm. */
 static void catch_up(struct simulation *sim, struct sim_job *job)
 {
     double passed = (double)(sim->now - job->since);

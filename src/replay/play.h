@@ -10,8 +10,8 @@ struct play_machine {
     uint64_t memory; /* of each */
     enum sched_policy policy;
     int64_t move_cost; /* a job makes no progress for this long, in each move */
-    uint64_t sharing;  /* what jobs that share a GPU by memory do together, in millionths of one */
-    bool movable;      /* every job of one GPU or less is, whatever the workload says */
+    uint64_t sharing;  /* the joint speed of jobs that share a GPU by memory, in millionths */
+    bool movable;      /* treat every job of one GPU or less as movable */
 };
 
 /* What became of a job. Times are in milliseconds. */
@@ -22,7 +22,7 @@ struct play_outcome {
     unsigned moves;
 };
 
-/* Fills in an outcome for each job. Fails if one could never run. */
+/* Fills in an outcome for each job. Fails if a job could never run. */
 int play(const struct workload *workload, const struct play_machine *machine,
          struct play_outcome *outcomes, struct problem *problem);
 

@@ -10,7 +10,7 @@ struct summary {
     double makespan;
     double longest_set_wait; /* of a job of several GPUs */
     double utilisation;      /* the part of the GPUs that was granted, over the makespan */
-    double fairness; /* Jain's index of users' pace: their jobs' durations over completion times */
+    double fairness;         /* Jain's index of each user's job durations over completion times */
     unsigned moves;
 };
 

@@ -254,7 +254,7 @@ static int lay_out(const GPtrArray *cells, struct layout *layout, GString *ignor
     return 0;
 }
 
-/* The separator is the one under which a header appears. Title rows may stand above that. */
+/* Tries each separator until a header appears. Title rows may stand above the header. */
 static int find_header(const char *text, struct csv *csv, GPtrArray *cells, struct problem *problem)
 {
     for (const char *separator = ",;\t|"; *separator; separator++) {
@@ -325,8 +325,8 @@ static bool complete_pod(struct row *row)
     return row->pod_gpus && row->pod_start >= 0 && row->pod_end >= row->pod_start;
 }
 
-/* A share is a mean, which lies between whole numbers if the job asked for several. A tiny
- * one is reported as 0. */
+/* A report's share is a mean over time, so for several GPUs it must be rounded. A report gives a
+ * tiny share as 0. */
 static bool complete_reported(struct row *row)
 {
     uint64_t whole = (row->share + DEMAND_ONE_GPU / 2) / DEMAND_ONE_GPU * DEMAND_ONE_GPU;

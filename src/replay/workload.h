@@ -10,7 +10,7 @@
 /* Times are in milliseconds. */
 struct workload_job {
     unsigned line;
-    struct sched_request request; /* less `eligible` */
+    struct sched_request request; /* without `eligible` */
     int64_t arrival;
     int64_t duration;  /* alone on its GPUs */
     uint64_t speed_up; /* in millionths; 0 if it cannot run on the CPU */

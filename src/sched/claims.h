@@ -4,11 +4,11 @@
 
 #include "sched/state.h"
 
-/* A holder, and the grounds on which it may be asked to leave. */
+/* A holder, and the reason for which it may be asked to leave. */
 struct candidate {
     struct ticket *holder;
     enum sched_reason reason;
-    double loss; /* what it would give up */
+    double loss; /* the speed-up that the holder would give up */
 };
 
 /* Nominates `gpus` for a queued job, and asks the holders, at least one, to leave. */
@@ -20,12 +20,12 @@ void claims_drop(struct sched *sched, struct ticket *ticket);
 
 /* The holder has left, asked or not. */
 void claims_release(struct ticket *holder);
-/* The holder will not leave. The claim that it stood in the way of ends. */
+/* The holder will not leave, so the claim on its GPU ends. */
 void claims_refuse(struct sched *sched, struct ticket *holder);
 
-/* Takes silence for refusal, once the time is up. */
+/* Treats holders that have not answered in time as having refused. */
 void claims_expire(struct sched *sched);
-/* Drops the claims that have nobody left to wait for. */
+/* Drops the claims whose holders have all left. */
 void claims_tidy(struct sched *sched);
 int64_t claims_deadline(const struct sched *sched);
 

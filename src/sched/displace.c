@@ -29,9 +29,9 @@ void displace_note_grant(struct sched *sched, struct ticket *ticket)
     int64_t move = learn_move_cost(sched, ticket);
     int64_t stay =
         (int64_t)((double)sched->settings.move_after * MAX(1, (double)move / SLOW_MOVE_MS));
-    /* One whose grant is restored has never been queued. */
+    /* A job whose grant is restored has never been queued. */
     int64_t waited = sched->now - MAX(ticket->queued_at, ticket->born);
-    /* A job that stood still is owed time in proportion, or newcomers could starve it. */
+    /* A job that made no progress in the queue stays longer, or new jobs could starve it. */
     int64_t owed = ticket->figures.cpu_time ? 0 : waited / 4;
 
     ticket->preemption = (struct preemption_state){
@@ -68,7 +68,7 @@ static gpu_set nominated(const struct sched *sched)
     return gpus;
 }
 
-/* The lender has its GPU back, unless the trial showed that the other job gains more. */
+/* The job that lent the GPU gets it back, unless the trial showed that the holder gains more. */
 static void end_trial(struct sched *sched, struct ticket *holder)
 {
     struct ticket *lender = ticket_find(sched, holder->lender);
@@ -99,8 +99,8 @@ static int compare_candidates(const void *first, const void *second)
     return (a->holder->born > b->holder->born) - (a->holder->born < b->holder->born);
 }
 
-/* The holders whose places the job may take, those with least to lose first. A trial prefers one
- * that has never been timed on the CPU, since that measures both. */
+/* The holders that the job may preempt, those with least to lose first. A trial prefers a holder
+ * that has never been timed on the CPU, since the exchange then measures both jobs. */
 static GArray *find_candidates(const struct sched *sched, const struct ticket *ticket,
                                gpu_set among)
 {
@@ -122,7 +122,8 @@ static GArray *find_candidates(const struct sched *sched, const struct ticket *t
     return found;
 }
 
-/* Room that is reserved for another job is not to be had by emptying the rest of the GPU. */
+/* The GPUs whose free room is reserved for another job. Preempting their holders would take that
+ * room too. */
 static gpu_set barred_to(const struct plan *plan, const struct ticket *ticket)
 {
     gpu_set barred = 0;
@@ -136,7 +137,7 @@ static gpu_set barred_to(const struct plan *plan, const struct ticket *ticket)
     return barred;
 }
 
-/* Asks those of the candidates that are on `gpus`. A trial is worth only one holder's moves. */
+/* Asks the candidates that are on `gpus`. A trial is not worth moving more than one holder. */
 static void ask_to_leave(struct sched *sched, struct ticket *ticket, gpu_set gpus,
                          const struct candidate *candidates, unsigned count)
 {

@@ -41,7 +41,7 @@ void history_free(void *history)
     g_free(own);
 }
 
-/* By nearest rank. Only the samples from that rank up are kept in order, and they are few. */
+/* The nearest-rank percentile. Only the few samples from that rank up are sorted. */
 static int64_t percentile(const GArray *samples, uint64_t millionths)
 {
     uint64_t rank = (samples->len * millionths + QUANTITY_MILLION - 1) / QUANTITY_MILLION;

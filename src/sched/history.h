@@ -1,4 +1,4 @@
-/* What earlier and running jobs of the same user's same command have shown. */
+/* Measurements of earlier and running jobs, kept for each user's command. */
 #ifndef SCHED_HISTORY_H
 #define SCHED_HISTORY_H
 
@@ -16,14 +16,14 @@ struct history {
     int64_t gpu_step;
     int64_t move;
     double speed_up;      /* of the last job that was timed on both */
-    struct series grant;  /* how long one lasts */
+    struct series grant;  /* how long a grant lasts */
     struct series length; /* of a whole job, as time on a GPU */
     struct series memory;
     unsigned jobs;
     GList link; /* among the unused */
 };
 
-/* Returns NULL for command 0. Only the latest few thousand that no job uses are kept. */
+/* Returns NULL for command 0. Of the histories that no job uses, a few thousand are kept. */
 struct history *history_open(struct sched *sched, uint64_t command);
 void history_close(struct sched *sched, struct history *history);
 void history_free(void *history);

@@ -7,7 +7,7 @@ static double ratio(int64_t cpu_step, int64_t gpu_step)
     return cpu_step && gpu_step ? (double)cpu_step / (double)gpu_step : 0;
 }
 
-/* Half-way to each new figure, so that one odd report decides little. */
+/* Moves half-way to each new sample, so that one odd report changes little. */
 static void blend(int64_t *figure, int64_t sample)
 {
     *figure = *figure ? *figure + (sample - *figure) / 2 : sample;
@@ -147,7 +147,7 @@ bool learn_move_repays(const struct sched *sched, const struct ticket *ticket)
     int64_t remaining = learn_remaining(sched, ticket);
     bool timed = ticket->figures.cpu_step && ticket->figures.gpu_step;
 
-    /* Other jobs' figures are too weak a reason to hold a young job back. */
+    /* Other jobs' measurements are too uncertain to hold a young job back. */
     if (speed_up <= 0 || (!timed && learn_cpu_time(sched, ticket) < SCHED_MINUTE))
         return true;
     if (!remaining)

@@ -4,16 +4,16 @@
 
 #include "sched/state.h"
 
-/* What a GPU is taken to be worth to a job of which nothing is known. */
+/* The speed-up that is assumed for a job that has not been measured. */
 #define LEARN_USUAL_SPEED_UP 10.0
 
 /* Takes in SCHED_STEP or SCHED_MOVED. */
 void learn_report(struct ticket *ticket, const struct sched_event *event);
 
-/* Books the time since the last call. To be called before the state or `standby` changes. */
+/* Counts the time since the last call. Call it before the state or `standby` changes. */
 void learn_count_time(const struct sched *sched, struct ticket *ticket);
-/* A grant's figures reach history only with learn_record_sample(), once its GPUs have been handed
- * on, so that what happens is what was forecast. */
+/* learn_from_grant() only notes a sample. learn_record_sample() adds it to history after the GPUs
+ * have been handed on, or new estimates could make that step differ from its forecast. */
 void learn_from_grant(struct sched *sched, const struct ticket *ticket);
 void learn_record_sample(struct sched *sched);
 void learn_from_completion(const struct sched *sched, struct ticket *ticket);

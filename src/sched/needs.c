@@ -74,7 +74,7 @@ static gpu_set affinity_gpus(const struct sched *sched, const struct sched_reque
     return need->eligible & (need->preferred | ~sched->context_heavy);
 }
 
-/* Neither an estimate nor a home may turn a request into one that cannot be met. */
+/* Neither an estimate nor affinity may turn a request into one that cannot be met. */
 void needs_assess(const struct sched *sched, struct ticket *ticket)
 {
     struct sched_request need = needs_of(sched, &ticket->request);

@@ -1,4 +1,4 @@
-/* What a request comes to under the settings: which GPUs it may have, and how much of them. */
+/* A job's need is its request as the settings shape it: which GPUs it may have, and how much. */
 #ifndef SCHED_NEEDS_H
 #define SCHED_NEEDS_H
 
@@ -6,15 +6,15 @@
 
 struct sched_request needs_of(const struct sched *sched, const struct sched_request *request);
 
-/* The same with what has been learnt. Sets the ticket's need, weight and `guessed`. */
+/* needs_of(), with the job's estimates too. Sets the ticket's need, weight and `guessed`. */
 void needs_assess(const struct sched *sched, struct ticket *ticket);
 
-/* In millionths of a GPU, on the GPU where that is least. */
+/* The need in millionths of a GPU, on the GPU where that figure is least. */
 int64_t needs_weight(const struct sched *sched, const struct sched_request *need);
 
 uint64_t needs_with_margin(const struct sched *sched, uint64_t peak);
 
-/* The open GPUs that could hold it: none, while they are too few for it to run. */
+/* The open GPUs that could hold the need, or none if they are too few for it. */
 gpu_set needs_usable(const struct sched *sched, const struct sched_request *need);
 
 #endif

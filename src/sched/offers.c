@@ -16,8 +16,8 @@ void offers_reset(struct ticket *ticket)
     ticket->long_answer = 0;
 }
 
-/* A program that looks only every few seconds would miss every turn while other jobs keep coming.
- * Once that has cost it its place, it is given the time that it needs. */
+/* A program that looks for offers only every few seconds would miss every turn while other jobs
+ * keep coming. Once such a job has lost its place for that, it gets longer to answer. */
 void offers_note_pong(const struct sched *sched, struct ticket *ticket, int64_t gap)
 {
     bool is_late = sched->now - ticket->pinged_at >= QUIET_MS;
@@ -40,7 +40,7 @@ static void make_unresponsive(struct ticket *ticket)
 
 static void send_back(struct sched *sched, struct ticket *ticket)
 {
-    /* One that misses even a long offer must miss two more turns to get another. */
+    /* A job that misses even a long offer must miss two more turns to get another. */
     ticket->lost_place = !ticket->long_answer;
     queue_send_back(sched, ticket);
 }
@@ -51,7 +51,7 @@ void offers_begin(struct ticket *ticket)
     ticket->pinged = false;
 }
 
-/* The readiest of the queued jobs that could use these GPUs, were it not for `offered`. */
+/* How ready the readiest queued job is that could use the GPUs offered to `offered`. */
 static enum readiness readiest_rival(const struct sched *sched, const struct ticket *offered)
 {
     enum readiness best = READINESS_NONE;
@@ -130,8 +130,8 @@ static void count_miss(struct sched *sched, struct ticket *ticket)
     }
 }
 
-/* Jobs may answer pings and still ignore offers. So at the end of a run of lapses, `all` that stand
- * by give way to a job that waits. */
+/* Jobs may answer pings and still ignore offers. So after a run of lapses, `all` the jobs on the
+ * CPU go behind a job that is blocked. Otherwise only the unresponsive jobs miss a turn. */
 static void pass_over_rivals(struct sched *sched, gpu_set gpus, bool all)
 {
     g_autoptr(GPtrArray) passed = g_ptr_array_new();
@@ -157,7 +157,7 @@ static bool is_old(const struct sched *sched, const struct ticket *ticket)
     return ticket->granted_at + SCHED_LONG_OFFER_MS <= sched->now;
 }
 
-/* An offer is part of a run if it was wanted by the time that the last one lapsed. */
+/* An offer is part of a run of lapses if it was already wanted when the last offer lapsed. */
 static bool is_in_run(const struct sched *sched, const struct ticket *ticket)
 {
     return ticket->offer.stage != OFFER_UNCONTESTED && !ticket->offer.overdue &&
@@ -214,7 +214,7 @@ static void enter_stage(struct sched *sched, struct ticket *ticket, enum offer_s
 }
 
 /* A rival on the CPU must answer a ping in time to get the offer. Otherwise two slow jobs would
- * each take it from the other whenever they looked. */
+ * keep taking the offer from each other, and neither would use it. */
 static bool has_lapsed(struct sched *sched, struct ticket *ticket, enum readiness rival)
 {
     struct offer *offer = &ticket->offer;

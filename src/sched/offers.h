@@ -1,9 +1,8 @@
 /* Offers that another job wants, and jobs on the CPU that do not answer.
  *
- * Offering a GPU to one silent job after another would cost a job behind them time for each. So
- * when an offer is not taken at once, all the others on the CPU are pinged together. By the time
- * that the offer lapses, those that have not answered are unresponsive, and rank last until they
- * do. */
+ * Offering a GPU to one silent job after another would delay the jobs behind them each time. So
+ * when an offer is not taken at once, all other jobs on the CPU are pinged together. Jobs that have
+ * not answered when the offer lapses are unresponsive, and rank last until they answer. */
 #ifndef SCHED_OFFERS_H
 #define SCHED_OFFERS_H
 
@@ -18,7 +17,7 @@ void offers_note_pong(const struct sched *sched, struct ticket *ticket, int64_t 
 /* The job has just been offered its GPUs. */
 void offers_begin(struct ticket *ticket);
 
-/* Makes the jobs unresponsive whose pings have gone unanswered. */
+/* Marks jobs as unresponsive if their pings have gone unanswered. */
 void offers_expire_pings(struct sched *sched);
 
 /* Brings an offer up to date. Returns true if it has lapsed, and the caller must then put the job

@@ -40,8 +40,8 @@ static void charge(struct runners all, int64_t elapsed)
     }
 }
 
-/* Keeps the counts near each other, so that resting saves up no more than one turn. Returns whether
- * a runner has woken. */
+/* Counts usage from the least-served runner, so that resting saves up no more than one turn.
+ * Returns whether a runner has woken. */
 static bool rebase_usage(struct runners all)
 {
     const struct pace_runner *least = NULL;

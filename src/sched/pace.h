@@ -1,12 +1,12 @@
 /* Sharing one GPU's time among the jobs that have fractions of it. Pure, like sched.h.
  *
  * The driver gives each process equal slices, and does not say who ran for how long. So jobs that
- * want the GPU at once take turns, in which the clock is the measure, and the next turn goes to
- * the one that has had least for its weight.
+ * want the GPU together take turns, which are timed by the clock. The next turn goes to the job
+ * that has had least time for its weight.
  *
  * Turns would waste the GPU on light jobs, which cannot keep it busy and take little from others.
- * So a turn holds back only the heavy jobs. Now and then it holds back all, to learn which kind its
- * owner is. */
+ * So a turn holds back only the heavy jobs. Now and then a turn holds back all jobs, to measure
+ * whether its owner is light or heavy. */
 #ifndef SCHED_PACE_H
 #define SCHED_PACE_H
 

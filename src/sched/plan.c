@@ -1,6 +1,6 @@
-/* Jobs are taken in order: those that holders have moved off for, an overdue one, then the rest by
- * rank. One that does not fit reserves GPUs, and later jobs go round them, or through them if they
- * end in time. This is EASY backfilling (Lifka, 1995), with more than one reservation. */
+/* Jobs are served in this order: preemptors, an overdue job, then the rest by rank. A job that does
+ * not fit reserves GPUs. Later jobs use other GPUs, or the reserved ones if they will end in time.
+ * This is EASY backfilling (Lifka, 1995), with more than one reservation. */
 #include "sched/plan.h"
 
 #include "common/queue.h"
@@ -56,8 +56,9 @@ static void note_end(struct plan *plan, gpu_set gpus, int64_t end)
         plan->ends[index] = MAX(plan->ends[index], end);
 }
 
-/* A holder of unknown length is given a quarter of the time that it has had. Run times have a long
- * tail, so that errs on the early side, and the GPUs of young jobs are the ones to wait for. */
+/* A holder of unknown length is expected to stay for another quarter of its time so far. Run times
+ * have a long tail, so this errs on the early side, and reservations go to the GPUs of young
+ * jobs. */
 static void note_holders(struct plan *plan, const GQueue *holders)
 {
     int64_t now = plan->sched->now;
@@ -107,7 +108,7 @@ static void reserve(struct plan *plan, const struct ticket *ticket)
         keep(plan, ticket, usable, 0);
         return;
     }
-    /* One GPU being emptied for an earlier job is enough: this job's turn to reserve comes next. */
+    /* A one-GPU job reserves nothing while an earlier job has reserved a GPU that it could use. */
     if (count == 1 && left != usable)
         return;
     if (!plan->knows_ends) {
@@ -150,7 +151,7 @@ static bool place(struct plan *plan, struct ticket *ticket, gpu_set among, enum 
     int64_t weight = ticket->weight;
 
     among &= need.eligible;
-    /* A size that is only a guess is for when no whole GPU is to be had. */
+    /* A guessed size is used only when no whole GPU is free. */
     if (ticket->guessed && (among & pool_empty(&plan->pool)) &&
         is_within_limit(plan, ticket, DEMAND_ONE_GPU)) {
         need.demand = (struct demand){0};
@@ -176,7 +177,7 @@ static bool place(struct plan *plan, struct ticket *ticket, gpu_set among, enum 
 static enum outcome serve(struct plan *plan, struct ticket *ticket, enum sched_reason reason)
 {
     if (!is_within_limit(plan, ticket, ticket->weight)) {
-        /* Or the user's smaller jobs would keep a large one out for ever. */
+        /* Serve no more of this user's jobs, or the small ones would starve a large one. */
         ticket->user->stopped = true;
         return OVER_LIMIT;
     }
@@ -197,7 +198,8 @@ static bool awaits_holder(const struct plan *plan, const struct ticket *ticket)
     return false;
 }
 
-/* A nomination whose job has found room elsewhere is void. Returns whether there was one. */
+/* Frees the GPUs that are kept for a job that has found room elsewhere. Returns whether any
+ * were. */
 static bool lift_nominations(struct plan *plan)
 {
     gpu_set before = plan->reserved;
@@ -292,7 +294,7 @@ static void rerank(struct plan *plan, unsigned from, const struct user *user)
     }
 }
 
-/* Names what put a job before the one that has waited longest. */
+/* The reason why this job is served before the job that has waited longest. */
 static enum sched_reason reason_to_serve(const struct plan *plan, const struct ticket *ticket)
 {
     const struct ticket *oldest = plan->sched->queue.head->data;

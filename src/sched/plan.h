@@ -1,4 +1,4 @@
-/* One pass over the queue, on a copy of the books: who gets what now, and what is kept for whom.
+/* One pass over the queue, on a copy of the pool: who gets what now, and what is kept for whom.
  * Steps carry a plan out and forecasts only read it, so the two cannot disagree. */
 #ifndef SCHED_PLAN_H
 #define SCHED_PLAN_H
@@ -25,7 +25,7 @@ struct plan {
     gpu_set reserved;
     gpu_set gathering; /* the part of that for jobs of several GPUs */
     struct reservation reservations[GPU_MAX];
-    GArray *heads; /* the rank of the first job of each shape that is still in the running */
+    GArray *heads;         /* for each shape, the rank of the first job that may still be served */
     int64_t ends[GPU_MAX]; /* when each GPU should be empty */
     bool knows_ends;
 };

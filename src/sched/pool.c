@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <limits.h>
 
-/* With under half of it left, a GPU would be a poor answer to a request for a whole one. */
+/* Whether foreign processes take over half of the GPU. If so, it is not granted as a whole GPU. */
 static bool is_scarce(const struct sched_gpu *spec)
 {
     return spec->foreign > (spec->memory - spec->reserve) / 2;
@@ -72,7 +72,7 @@ gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand 
     GPU_SET_FOREACH (index, among) {
         uint64_t memory = pool->gpus[index].spec.memory;
 
-        /* A GPU that reports no size gets the benefit of the doubt. */
+        /* A GPU that reports no size is assumed to be large enough. */
         if (demand.memory <= memory || memory == 0)
             found |= gpu_set_of(index);
     }

@@ -1,4 +1,4 @@
-/* The scheduler's books: what is granted on each GPU, and where a demand fits. */
+/* The pool: what is granted on each GPU, and where a demand fits. */
 #ifndef SCHED_POOL_H
 #define SCHED_POOL_H
 
@@ -49,7 +49,7 @@ int64_t pool_weight(const struct pool *pool, int index, struct portion portion);
 gpu_set pool_large_enough(const struct pool *pool, gpu_set among, struct demand demand);
 gpu_set pool_with_room(const struct pool *pool, gpu_set among, const struct sched_request *request);
 
-/* Which of the GPUs foreign processes leave enough of for the request, were they empty of jobs. */
+/* The GPUs on which the request would fit beside foreign processes, if no job were there. */
 gpu_set pool_beside_foreign(const struct pool *pool, gpu_set among,
                             const struct sched_request *request);
 
@@ -63,7 +63,7 @@ void pool_take(struct pool *pool, int index, struct portion portion);
 void pool_give_back(struct pool *pool, int index, struct portion portion);
 void pool_give_back_all(struct pool *pool, gpu_set gpus, const struct portion *portions);
 
-/* Changes a holder's portion, unless the new one does not fit. A closed GPU allows it too. */
+/* Changes a holder's portion, unless the new one does not fit. This works on a closed GPU too. */
 bool pool_exchange(struct pool *pool, int index, struct portion from, struct portion to);
 
 #endif

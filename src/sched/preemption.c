@@ -7,7 +7,7 @@
 
 #define GAIN_MARGIN 1.2               /* speed-ups closer than this count as equal */
 #define LENGTH_MARGIN 4               /* and so do run times */
-#define SENIORITY (10 * SCHED_MINUTE) /* jobs that began closer together came together */
+#define SENIORITY (10 * SCHED_MINUTE) /* jobs that began closer together are equally old */
 #define TRIAL_REPAYMENT 5             /* time on the CPU, over the cost of a trial's four moves */
 
 double preemption_speed_up(const struct ticket *ticket)
@@ -37,7 +37,7 @@ static bool came_later(const struct ticket *ticket, const struct ticket *holder)
     return ticket->born - holder->born >= SENIORITY;
 }
 
-/* With no better figure, a job is expected to last as long again as it has. */
+/* With no better figure, a job is expected to last as long again as it has lasted so far. */
 static int64_t time_left(const struct sched *sched, const struct ticket *ticket)
 {
     int64_t left = learn_remaining(sched, ticket);
@@ -48,7 +48,7 @@ static int64_t time_left(const struct sched *sched, const struct ticket *ticket)
     return left ? left : sched->now - ticket->born;
 }
 
-/* Work is counted in time on the CPU, of which a GPU does `speed-up` in each unit. */
+/* Whether the exchange gains more work than its moves lose. Work is counted in time on the CPU. */
 static bool gain_repays(const struct sched *sched, const struct ticket *ticket,
                         const struct ticket *holder)
 {
@@ -58,7 +58,8 @@ static bool gain_repays(const struct sched *sched, const struct ticket *ticket,
     if (!preemption_gains_more(ticket, holder) ||
         (is_same_command(ticket, holder) && !(is_timed(ticket) && is_timed(holder))))
         return false;
-    /* A job on the CPU has to show its gain. One that cannot run there has the usual one. */
+    /* A job on the CPU must have a measured speed-up. A job that cannot run there gets the
+     * usual. */
     if (ticket->standby && learn_speed_up(ticket) <= 0)
         return false;
 
@@ -92,8 +93,9 @@ static bool is_due_trial(const struct sched *sched, const struct ticket *ticket,
            MAX(SCHED_MINUTE, TRIAL_REPAYMENT * cost_of_exchange(sched, ticket, holder));
 }
 
-/* Either the holder's user would still hold no less, or has held far more of late and the job is a
- * newcomer. An hour's use of one GPU is too little to count. */
+/* Fair share preempts in two cases. First, the holder's user would still hold at least as much as
+ * the job's user afterwards. Second, the job came later than the holder, and the holder's user has
+ * recently used over twice as much, plus one GPU-hour so that light use does not count. */
 static bool is_fairer(const struct sched *sched, const struct ticket *ticket,
                       const struct ticket *holder)
 {

@@ -1,5 +1,5 @@
-/* When a queued job is entitled to a holder's place. No ground ever holds both ways between two
- * jobs, so equal jobs never trade places. */
+/* The rules for when a queued job may take a holder's place. No rule ever holds both ways between
+ * two jobs, so equal jobs never trade places. */
 #ifndef SCHED_PREEMPTION_H
 #define SCHED_PREEMPTION_H
 
@@ -9,7 +9,7 @@
 bool preemption_allowed(const struct sched *sched, const struct ticket *ticket,
                         const struct ticket *holder, enum sched_reason *reason);
 
-/* The job's speed-up, or the usual one. */
+/* The job's speed-up, or LEARN_USUAL_SPEED_UP if that is unknown. */
 double preemption_speed_up(const struct ticket *ticket);
 bool preemption_gains_more(const struct ticket *ticket, const struct ticket *other);
 

@@ -125,7 +125,7 @@ struct sched_estimate sched_estimate(const struct sched *sched, uint64_t job)
     };
 }
 
-/* Whether it would have room now, or at least GPUs to wait for, but for foreign processes. */
+/* Whether the need would have room now, or at least GPUs to wait for, without foreign processes. */
 static bool waits_for_foreign(const struct sched *sched, const struct sched_request *need)
 {
     gpu_set affected = 0;

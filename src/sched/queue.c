@@ -117,8 +117,8 @@ static int compare_in_line(const void *first, const void *second, void *unused)
     return a->due != b->due ? ORDER(a->due, b->due) : ORDER(a->sequence, b->sequence);
 }
 
-/* A job on the CPU gains or loses half the ageing time for each doubling of its speed-up. It goes
- * in steps, so that noise does not reorder equal jobs. */
+/* A job on the CPU moves up by half the ageing time for each doubling of its speed-up over the
+ * usual. The figure is rounded, so that noise does not reorder equal jobs. */
 static int64_t head_start(const struct sched *sched, const struct ticket *ticket)
 {
     double speed_up = ticket->standby ? learn_speed_up(ticket) : 0;
@@ -252,8 +252,8 @@ void queue_refile_all(struct sched *sched)
         queue_refile(sched, ticket);
 }
 
-/* Between users, the one who holds and has lately held least goes first. Waiting counts for a
- * little, and always for more the earlier a job is due, so one user's jobs keep their order. */
+/* The user who holds, and has recently held, least goes first. Time waited counts a little. It
+ * always counts more for a job that is due earlier, so one user's jobs keep their order. */
 struct rank queue_rank(const struct sched *sched, struct ticket *ticket, int64_t held)
 {
     struct rank rank = {ticket->level, 0, ticket->due, ticket->sequence, ticket};
@@ -338,8 +338,8 @@ static bool ages(const struct sched *sched, const struct ticket *ticket)
            (!ticket->unresponsive || demand_count(ticket->need.demand) == 1);
 }
 
-/* Jobs that no order of service could help must not stop the rest from ageing. In order of arrival,
- * only an unresponsive job can be passed over for ever. */
+/* Skips jobs that have no usable GPU, or they would stop the rest from ageing. When jobs are served
+ * in order of arrival, only an unresponsive job can starve, so only such a job is returned. */
 static struct ticket *find_oldest(const struct sched *sched)
 {
     struct ticket *ticket;

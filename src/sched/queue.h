@@ -1,7 +1,7 @@
 /* The queue, kept so that a step costs the same however many jobs wait.
  *
- * Jobs that need the same have the same shape: if the first does not fit, none does. A shape has a
- * line for each user, whose order does not change with time. Only the heads of lines are ever
+ * Jobs with the same need have the same shape: if the first does not fit, none does. A shape has a
+ * line of jobs for each user, and time does not change a line's order. Only the heads of lines are
  * compared, so the cost grows with the number of shapes and users, and not of jobs. */
 #ifndef SCHED_QUEUE_H
 #define SCHED_QUEUE_H
@@ -51,7 +51,7 @@ void queue_remove(struct sched *sched, struct ticket *ticket);
 void queue_refile(struct sched *sched, struct ticket *ticket);
 void queue_refile_all(struct sched *sched);
 
-/* Costs a job its place, whether it is queued or about to come back from an offer. */
+/* Sends a job to the back, whether it is queued or about to come back from an offer. */
 void queue_send_back(struct sched *sched, struct ticket *ticket);
 
 enum readiness queue_readiest(const struct line *line);
@@ -59,7 +59,7 @@ enum readiness queue_readiest(const struct line *line);
 /* The job after this one in its line, or NULL. */
 struct ticket *queue_after(const struct ticket *ticket);
 
-/* `held` is what the job's user is taken to hold. */
+/* `held` is how much of the GPUs to count against the job's user. */
 struct rank queue_rank(const struct sched *sched, struct ticket *ticket, int64_t held);
 int queue_compare(const void *a, const void *b);
 

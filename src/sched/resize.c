@@ -36,7 +36,8 @@ static bool exchange(struct sched *sched, struct ticket *ticket, uint64_t memory
     return true;
 }
 
-/* The rest of a sweep need not each start on an empty GPU: they are sized by this job. */
+/* Sizes the user's other automatic jobs by this one, so that they need not each have an empty
+ * GPU. */
 static void resize_sweep(struct sched *sched, struct ticket *ticket)
 {
     struct history *history = ticket->figures.history;
@@ -104,7 +105,7 @@ void resize_note_peak(struct sched *sched, struct ticket *ticket, uint64_t peak)
 
     struct portion fitted = portion_of(sched, ticket, needs_with_margin(sched, figures->peak));
 
-    /* A little is not worth the asking. */
+    /* Do not ask a job to shrink by less than a tenth. */
     if (fitted.whole || fitted.memory > ticket->portions->memory / 10 * 9)
         return;
     ticket->shrinking = true;

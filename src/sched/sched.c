@@ -157,7 +157,7 @@ static void withdraw_closed_offers(struct sched *sched)
     }
 }
 
-/* Returns whether there were any. */
+/* Returns whether any offer lapsed. */
 static bool withdraw_lapsed_offers(struct sched *sched)
 {
     struct ticket *ticket;
@@ -220,8 +220,8 @@ static void join(struct sched *sched, struct ticket *ticket, const struct sched_
     set_state(sched, ticket, SCHED_QUEUED);
 }
 
-/* Only other grants count against one that is a fact: the rest of what is on its GPUs may be the
- * job itself. */
+/* A restored grant exists already, so only other grants count against it. The other memory that is
+ * in use on its GPUs may be the job's own. */
 static void clear_overheads(struct pool *pool, gpu_set gpus)
 {
     GPU_SET_FOREACH (index, gpus) {
@@ -259,7 +259,7 @@ static void restore(struct sched *sched, struct ticket *ticket, const struct sch
         pool_update(&sched->pool, index, &before.gpus[index].spec);
 }
 
-/* The job has been heard from. */
+/* Call this whenever the job is heard from: it also makes the job responsive again. */
 static void set_standby(struct sched *sched, struct ticket *ticket, bool standby)
 {
     learn_count_time(sched, ticket);
@@ -334,7 +334,7 @@ static void apply_to_job(struct sched *sched, struct ticket *ticket,
     case SCHED_STEP:
     case SCHED_MOVED:
         learn_report(ticket, event);
-        /* A figure is no answer to a ping, but a job that is too late for one may have another. */
+        /* A report does not answer a ping, but it lets an unresponsive job be pinged again. */
         ticket->pinged &= !ticket->unresponsive;
         set_standby(sched, ticket, ticket->standby);
         break;

@@ -30,10 +30,10 @@
 #include "common/gpu_set.h"
 #include "sched/settings.h"
 
-/* How long an offer stands once a job that is ready for the GPU wants it. No job is held up by
- * more than two that lapse, which must come to less than a second. */
+/* How long an offer stands once another job is ready for the GPU. At most two lapsed offers delay
+ * any job, and together they must take under a second. */
 #define SCHED_OFFER_MS 450
-#define SCHED_LONG_OFFER_MS 10000 /* and if its only rivals are as slow to answer */
+#define SCHED_LONG_OFFER_MS 10000 /* the same, if the only rivals are unresponsive */
 #define SCHED_ANSWER_MS 60000     /* how long a holder has to move off, besides the move itself */
 #define SCHED_UNKNOWN INT64_C(-1)
 
@@ -57,16 +57,15 @@ enum sched_priority {
 struct sched_request {
     struct demand demand;
     gpu_set eligible;
-    gpu_set preferred; /* where the job has been before */
-    uint64_t
-        mps_group; /* shares a GPU only within its MPS group, and then even an indivisible one */
-    uint64_t swapped_memory; /* bytes that it has parked, which must fit beside foreign memory */
+    gpu_set preferred;       /* where the job has been before */
+    uint64_t mps_group;      /* shares only within this group, even an indivisible GPU */
+    uint64_t swapped_memory; /* must fit back on the GPU, beside foreign memory */
     uint64_t user;
     /* A hash of the user and the command, under which history is kept; 0 for none. Jobs with the
      * same one count as equal until each has been timed on both the CPU and a GPU. */
     uint64_t command;
     enum sched_priority priority;
-    int64_t limit;  /* the most that its grant can last, as of each request; the caller's to keep */
+    int64_t limit;  /* the longest that its next grant can last; the caller enforces it */
     bool movable;   /* it can be asked to move off; counts for one GPU or less */
     bool automatic; /* --gpus auto; counts if the demand is not stated */
 };
@@ -74,7 +73,7 @@ struct sched_request {
 enum sched_event_type {
     SCHED_TRY,     /* take the GPUs if they are free or offered; do not join the queue */
     SCHED_WAIT,    /* join the queue, or keep the place, and be granted the GPUs */
-    SCHED_STANDBY, /* likewise, but the job is busy on the CPU, so offer them */
+    SCHED_STANDBY, /* as WAIT, but the job is busy on the CPU, so only offer the GPUs */
     SCHED_LEAVE,   /* give up the grant, the offer or the place */
     SCHED_UPDATE,  /* GPU `index` appeared or changed: `gpu`, `distances` */
     SCHED_TICK,    /* sched_deadline() has passed */
@@ -88,8 +87,8 @@ enum sched_event_type {
     SCHED_PEAK,  /* the holder has used up to `memory` on one GPU, its context included; send it
                   * every few seconds, changed or not, for an automatic job */
 
-    /* The job answers SCHED_PING, as any request of its own does too. It had not looked for
-     * `microseconds`, or 0 if that is unknown. */
+    /* The job answers SCHED_PING; any request from it is an answer too. `microseconds` is how long
+     * it had not looked for offers, or 0 if that is unknown. */
     SCHED_PONG,
     SCHED_PRIORITY, /* change to request.priority, keeping the time already waited */
     SCHED_REFUSE,   /* the holder cannot move off now; it is left alone for a while */
@@ -98,9 +97,9 @@ enum sched_event_type {
      * answered in the same step by SCHED_RESIZED, and never waits. */
     SCHED_RESIZE,
 
-    /* The job has `gpus` already, from an earlier scheduler: whole, or with `memory` as its share.
-     * It is granted them, closed or not, unless other grants leave no room. No action says which.
-     */
+    /* The job has `gpus` already, from an earlier broker: whole, or with `memory` as its share. It
+     * is granted them, even if closed, unless other grants leave no room. See sched_ticket() for
+     * which. */
     SCHED_RESTORE,
 
     SCHED_CONFIGURE,  /* take `settings`, at any time; grants stand, and so does time waited */
@@ -112,8 +111,7 @@ struct sched_event {
     int64_t now; /* milliseconds; never goes back */
     uint64_t job;
     struct sched_request request; /* counts when the job joins; should pass sched_could_fit() */
-    /* When it joins the queue: `now` in nanoseconds, or earlier for one that comes back to its
-     * place; or 0. */
+    /* The job's time of arrival in nanoseconds: `now`, or earlier to regain an old place; or 0. */
     int64_t stamp;
     gpu_set gpus;
     int index; /* of the GPU to update */
@@ -142,7 +140,7 @@ enum sched_reason {
     SCHED_CLOSED,     /* too few of its GPUs are open */
     SCHED_FOREIGN,    /* processes without a grant are in its way */
     SCHED_BEHIND,     /* it would fit, but an earlier job is first */
-    SCHED_RESERVED,   /* likewise, and that job is gathering several GPUs */
+    SCHED_RESERVED,   /* as SCHED_BEHIND, and that job is gathering several GPUs */
     SCHED_USER_LIMIT, /* its user holds all that one user may */
     SCHED_KEPT,       /* it would fit only on GPUs that are kept for short jobs */
     SCHED_CLEARING,   /* holders have been asked to move off for it */
@@ -169,7 +167,7 @@ enum sched_reason {
     SCHED_REASON_COUNT
 };
 
-/* Only a movable or automatic job is sent any but the first and the last. */
+/* Every job may get SCHED_ENTER and SCHED_PING. The rest are for movable and automatic jobs. */
 enum sched_verb {
     /* Tell the job that it is now in `state`. SCHED_QUEUED means that its offer has lapsed. */
     SCHED_ENTER,
@@ -203,7 +201,7 @@ struct sched_ticket {
     uint64_t memory; /* on all of them together */
     bool whole;      /* it has them to itself; if not, `memory` is its cap, whatever it asked for */
     bool asked;      /* to move off */
-    bool pinged;     /* it owes SCHED_PONG, as it also does after a lapse */
+    bool pinged;     /* it owes SCHED_PONG, for a ping or a lapsed offer */
 };
 
 /* What has been learnt of a job, from itself or from its command's history. Zero is unknown. */
@@ -231,7 +229,7 @@ bool sched_could_fit(const struct sched *sched, const struct sched_request *requ
 /* Why not: SCHED_USER_LIMIT, SCHED_KEPT, or SCHED_TOO_FEW if the machine is too small. */
 enum sched_reason sched_why_never(const struct sched *sched, const struct sched_request *request);
 
-/* Whether it would be granted on the GPUs as they are now, if no job had them. */
+/* Whether the request would be granted on the GPUs as they are now, if no job held them. */
 bool sched_has_usable_gpus(const struct sched *sched, const struct sched_request *request);
 
 /* How many such requests would be granted now, if they joined the end of the queue. */
@@ -268,8 +266,8 @@ size_t sched_place(const struct sched *sched, uint64_t job);
 void sched_visit_queue(const struct sched *sched,
                        void (*visit)(uint64_t job, size_t place, void *context), void *context);
 
-/* Likewise, with the time at which each should start if nobody overtook, by declared limits and
- * history. It is SCHED_UNKNOWN where that depends on a job of unknown length. */
+/* Visits the queued jobs in order, with each one's start time as estimated from declared limits and
+ * history. The time is SCHED_UNKNOWN where it depends on a job of unknown length. */
 void sched_visit_starts(const struct sched *sched,
                         void (*visit)(uint64_t job, int64_t start, void *context), void *context);
 

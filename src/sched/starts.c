@@ -1,5 +1,5 @@
-/* Estimated start times: the queue is played forward in its present order, on a copy of the books.
- * Backfill and displacement are left out, and a job whose user is at the limit gets none. */
+/* Estimated start times: the queue is played forward in its present order, on a copy of the pool.
+ * Backfill and preemption are left out, and a job whose user is at the limit gets no estimate. */
 #include "common/queue.h"
 #include "sched/learn.h"
 #include "sched/needs.h"
@@ -42,7 +42,7 @@ static void expect_holders(struct future *future, const struct sched *sched, con
     }
 }
 
-/* Moves time on until the need fits, or leaves it alone and returns no GPUs. */
+/* Moves time on until the need fits. If it never does, changes nothing and returns no GPUs. */
 static gpu_set wait_for_room(struct future *future, gpu_set among, const struct sched_request *need)
 {
     struct pool pool = future->pool;

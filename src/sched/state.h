@@ -17,7 +17,7 @@ struct user {
     double average;   /* of `held`, with decay */
     double recent;    /* `held` times time, since the average was last taken */
     int64_t charged_at;
-    uint64_t sweep_memory; /* the largest size of the user's automatic jobs that are about */
+    uint64_t sweep_memory; /* the largest size among the user's current automatic jobs */
     unsigned automatic_jobs;
     int64_t planned; /* `held`, as the plan in the making would leave it */
     bool stopped;    /* that plan has met the user's limit */
@@ -36,7 +36,7 @@ struct figures {
     int64_t counted_at;
 };
 
-/* A queued job's title to GPUs that their holders have been asked to leave. */
+/* A queued job's right to GPUs that their holders have been asked to leave. */
 struct claim {
     gpu_set gpus;
     unsigned asks; /* that are outstanding */
@@ -45,7 +45,7 @@ struct claim {
     GList link;
 };
 
-/* A holder's side of that. */
+/* Whether a holder may be asked to leave, and for whom it has been asked. */
 struct preemption_state {
     struct ticket *asked_for;
     int64_t answer_by;
@@ -73,7 +73,7 @@ struct offer {
     enum offer_stage stage;
     int64_t wanted_at;
     int64_t due;  /* the end of any stage but the first */
-    bool overdue; /* it has had its time, and stands only for want of a ready rival */
+    bool overdue; /* its time is up, but no rival is ready to take it */
 };
 
 struct ticket {
@@ -101,7 +101,7 @@ struct ticket {
     bool unresponsive;         /* missed an offer or a ping, and has not been heard from since */
     bool guessed;              /* is sized like its user's other automatic jobs */
     bool tried;                /* has had its trial */
-    bool shrinking;            /* has been asked to */
+    bool shrinking;            /* has been sent SCHED_SHRINK */
 
     gpu_set gpus;
     struct portion *portions; /* one for each of the GPUs, in order */
@@ -110,7 +110,7 @@ struct ticket {
     uint64_t lender;    /* the job that moved off for its trial */
 
     bool pinged;
-    bool has_missed; /* a turn, since it took its place in the queue */
+    bool has_missed; /* has missed a turn since it took its place in the queue */
     bool lost_place; /* by missing turns */
     int64_t pinged_at;
     int64_t ping_due; /* INT64_MAX once it has passed */
@@ -136,7 +136,7 @@ struct sched {
     struct sched_settings settings;
     struct pool pool;
     uint8_t distances[GPU_MAX][GPU_MAX];
-    gpu_set context_heavy; /* by contexts left behind */
+    gpu_set context_heavy; /* GPUs over the settings' resident_threshold */
     int64_t now;
     GArray *actions;
 
