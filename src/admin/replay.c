@@ -1,20 +1,32 @@
 /* gpu_assigner replay: what the scheduler would make of a list of jobs. It needs no broker. */
+#include <pwd.h>
 #include <stdio.h>
 
 #include "admin/commands.h"
+#include "admin/start/config.h"
+#include "admin/start/config_file.h"
 #include "admin/start/policy_options.h"
 #include "common/exit_codes.h"
+#include "common/paths.h"
 #include "common/text.h"
 #include "replay/summary.h"
 
 struct replay_options {
     struct play_machine machine;
+    const char *config;
+    const char *scheduler;
     bool json;
 };
 
 static int parse_gpus(const char *text, void *field, struct problem *problem)
 {
     return quantity_parse_count(text, 1, GPU_MAX, field, problem);
+}
+
+static int parse_scheduler(const char *text, void *field, struct problem *problem)
+{
+    *(const char **)field = text;
+    return policy_parse_scheduler(text, &(enum sched_policy){0}, problem);
 }
 
 static int parse_move_cost(const char *text, void *field, struct problem *problem)
@@ -38,7 +50,8 @@ static int parse_sharing(const char *text, void *field, struct problem *problem)
 
 static const struct option_spec table[] = {
     {"--gpus", "N", parse_gpus, FIELD(machine.gpus), "how many the machine has; required"},
-    {"--scheduler", "NAME", policy_parse_scheduler, FIELD(machine.policy), "the policy (adaptive)"},
+    {"--config", "FILE", option_text, FIELD(config), "take the policy from this aga.conf"},
+    {"--scheduler", "NAME", parse_scheduler, FIELD(scheduler), "the policy (adaptive)"},
     {"--gpu-memory", "SIZE", option_size, FIELD(machine.memory), "of each GPU (16G)"},
     {"--movable", NULL, option_flag, FIELD(machine.movable), "every one-GPU job can move off"},
     {"--move-cost", "DURATION", parse_move_cost, FIELD(machine.move_cost), "of each move (2s)"},
@@ -48,15 +61,72 @@ static const struct option_spec table[] = {
     {0},
 };
 
-static void print_json(const struct workload *workload, const struct summary *summary)
+/* A workload names a user by login name or by uid. */
+static void add_limit(GArray *limits, uid_t uid, uint64_t gpus)
+{
+    const struct passwd *user = getpwuid(uid);
+    g_autofree char *number = g_strdup_printf("%u", uid);
+    struct play_limit both[] = {{workload_hash(number), gpus},
+                                {workload_hash(user ? user->pw_name : number), gpus}};
+
+    g_array_append_vals(limits, both, 2);
+}
+
+static int apply_policy(const struct policy *policy, struct play_machine *machine,
+                        struct problem *problem)
+{
+    const char *list = policy->short_gpus;
+    uint64_t index;
+
+    machine->settings = policy->sched;
+    machine->settings.user_limit = policy->limits.usual;
+    for (size_t i = 0; i < policy->limits.users.count; i++)
+        add_limit(machine->limits, policy->limits.users.uids[i], policy->limits.own[i]);
+    for (char item[POLICY_GPUS_SIZE];
+         *policy->short_gpus && text_next_item(&list, item, sizeof item);) {
+        if (quantity_parse_count(item, 0, machine->gpus - 1, &index, problem) < 0)
+            return problem_set(problem,
+                               "--short-gpus: replay has no GPU '%.80s'; give indices from 0 to %u",
+                               item, (unsigned)machine->gpus - 1);
+        machine->settings.short_gpus |= gpu_set_of((int)index);
+    }
+    return 0;
+}
+
+/* Reads the settings as `start` does. The file may be any user's, since a replay grants nothing. */
+static int configure(struct replay_options *options, struct problem *problem)
+{
+    char *words[] = {options->scheduler ? "--scheduler" : NULL, (char *)options->scheduler, NULL};
+    struct path file = paths_absolute(options->config ? options->config : "");
+    struct start_options start;
+
+    if ((options->config ? config_load(words, file.text, CONFIG_FILE_ANY_OWNER, &start, problem)
+                         : config_combine(words, NULL, &start, problem)) < 0)
+        return -1;
+
+    g_autoptr(GArray) entries = start.entries;
+    options->scheduler = sched_policy_names[start.policy.scheduler];
+    if (apply_policy(&start.policy, &options->machine, problem) == 0)
+        return 0;
+    start.words = words;
+    start.source.file = file.text;
+    config_locate(&start, problem);
+    return -1;
+}
+
+static void print_json(const struct workload *workload, const struct summary *summary,
+                       const GArray *gaps)
 {
     printf("{\"simulated\": true, \"jobs\": %u, \"skipped\": %u, \"mean_completion\": %.3f, "
            "\"p99_completion\": %.3f, \"makespan\": %.3f, \"longest_multi_gpu_wait\": %.3f, "
-           "\"utilisation\": %.4f, \"fairness\": %.4f, \"moves\": %u}\n",
+           "\"utilisation\": %.4f, \"fairness\": %.4f, \"moves\": %u, \"not_exercised\": [",
            workload->jobs->len, workload->skipped, summary->mean_completion / 1000,
            summary->p99_completion / 1000, summary->makespan / 1000,
            summary->longest_set_wait / 1000, summary->utilisation, summary->fairness,
            summary->moves);
+    for (unsigned i = 0; i < gaps->len; i++)
+        printf("%s\"%s\"", i ? ", " : "", g_array_index(gaps, struct summary_gap, i).policy);
+    puts("]}");
 }
 
 static void print_time(const char *name, double ms)
@@ -64,12 +134,14 @@ static void print_time(const char *name, double ms)
     printf("%-24s%s\n", name, quantity_duration((int64_t)ms).text);
 }
 
-static void print_text(const struct workload *workload, const struct play_machine *machine,
-                       const struct summary *summary)
+static void print_text(const struct workload *workload, const struct replay_options *options,
+                       const struct summary *summary, const GArray *gaps)
 {
+    const struct play_machine *machine = &options->machine;
+
     printf("Simulated: %u job%s on %u GPU%s, under %s.\n", workload->jobs->len,
            workload->jobs->len > 1 ? "s" : "", (unsigned)machine->gpus,
-           machine->gpus > 1 ? "s" : "", sched_policy_names[machine->policy]);
+           machine->gpus > 1 ? "s" : "", options->scheduler);
     if (workload->skipped)
         printf("Left out, for never having had a GPU: %u.\n", workload->skipped);
     putchar('\n');
@@ -80,6 +152,12 @@ static void print_text(const struct workload *workload, const struct play_machin
     printf("%-24s%.1f%%\n", "utilisation", 100 * summary->utilisation);
     printf("%-24s%.3f\n", "fairness", summary->fairness);
     printf("%-24s%u\n", "moves", summary->moves);
+    puts("\nThis replay cannot exercise:");
+    for (unsigned i = 0; i < gaps->len; i++) {
+        const struct summary_gap *gap = &g_array_index(gaps, struct summary_gap, i);
+
+        printf("%-24s%s\n", gap->policy, gap->why);
+    }
 }
 
 static int replay(const char *bytes, size_t size, const struct replay_options *options,
@@ -95,13 +173,14 @@ static int replay(const char *bytes, size_t size, const struct replay_options *o
 
     if (result == 0) {
         struct summary summary = summary_of(&workload, &options->machine, outcomes);
+        g_autoptr(GArray) gaps = summary_gaps(&workload, &options->machine);
 
         if (*workload.ignored)
             text_say("ignoring %s; gpu_assigner(1) lists the columns", workload.ignored);
         if (options->json)
-            print_json(&workload, &summary);
+            print_json(&workload, &summary, gaps);
         else
-            print_text(&workload, &options->machine, &summary);
+            print_text(&workload, options, &summary, gaps);
     }
     g_array_unref(workload.jobs);
     return result;
@@ -109,8 +188,10 @@ static int replay(const char *bytes, size_t size, const struct replay_options *o
 
 int command_replay(struct admin *admin, char **words)
 {
+    g_autoptr(GArray) limits = g_array_new(FALSE, FALSE, sizeof(struct play_limit));
     struct replay_options options = {
-        .machine = {.memory = UINT64_C(16) << 30, .move_cost = 2000, .sharing = 1370000}};
+        .machine = {
+            .memory = UINT64_C(16) << 30, .move_cost = 2000, .sharing = 1370000, .limits = limits}};
     g_autoptr(GError) error = NULL;
     g_autofree char *bytes = NULL;
     struct problem problem;
@@ -129,6 +210,8 @@ int command_replay(struct admin *admin, char **words)
                        path ? "--gpus" : "the file");
         return command_fail(EXIT_USAGE, &problem);
     }
+    if (configure(&options, &problem) < 0)
+        return command_fail(EX_CONFIG, &problem);
     if (!g_file_get_contents(path, &bytes, &size, &error)) {
         problem_format(&problem, "cannot read %s: %s; name a CSV file of jobs", path,
                        strrchr(error->message, ':') ? strrchr(error->message, ':') + 2 : "error");

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "gpu/assumptions.h"
+
 #define REPORT_MS 5000
 #define STEP_US 100000.0 /* on a GPU; only the ratio to the CPU's counts */
 
@@ -132,7 +134,7 @@ static void follow_grant(struct simulation *sim, struct sim_job *job)
     int index = by_memory ? gpu_set_next(ticket.gpus, -1) : job->shares;
 
     catch_up(sim, job);
-    job->weight = (double)ticket.memory / (double)sim->machine->memory;
+    job->weight = (double)ticket.weight / DEMAND_ONE_GPU;
     job->shares = by_memory ? index : -1;
     if (index < 0)
         return;
@@ -256,14 +258,36 @@ static void run(struct simulation *sim)
 
 static void build_machine(struct simulation *sim)
 {
-    struct sched_settings settings = sched_settings_for(sim->machine->policy);
-    struct sched_event update = {.type = SCHED_UPDATE, .gpu.memory = sim->machine->memory};
+    const struct play_machine *machine = sim->machine;
+    struct sched_event update = {
+        .type = SCHED_UPDATE,
+        .gpu = {.memory = machine->memory, .reserve = assumed_reserve(machine->memory)}};
 
-    send(sim, NULL, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
+    send(sim, NULL, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &machine->settings});
+    for (unsigned i = 0; i < machine->limits->len; i++) {
+        struct play_limit limit = g_array_index(machine->limits, struct play_limit, i);
+
+        send(sim, NULL,
+             (struct sched_event){.type = SCHED_LIMIT_USER,
+                                  .request = {.user = limit.user, .demand.gpus = limit.gpus}});
+    }
     for (; update.index < (int)sim->machine->gpus; update.index++) {
         sim->gpus |= gpu_set_of(update.index);
         send(sim, NULL, update);
     }
+}
+
+static int explain_never(const struct simulation *sim, unsigned line,
+                         const struct sched_request *request, struct problem *problem)
+{
+    enum sched_reason reason = sched_why_never(sim->sched, request);
+
+    if (reason != SCHED_TOO_FEW)
+        return problem_set(problem, "line %u: the job can never run, since %s; change the config",
+                           line, sched_reason_words(reason));
+    return problem_set(problem, "line %u: %s is more than the machine has; raise %s", line,
+                       demand_describe(request->demand).text,
+                       request->demand.memory ? "--gpu-memory" : "--gpus");
 }
 
 static int add_jobs(struct simulation *sim, const struct workload *workload,
@@ -282,9 +306,7 @@ static int add_jobs(struct simulation *sim, const struct workload *workload,
 
         struct sched_request request = request_of(sim, job);
         if (!sched_could_fit(sim->sched, &request))
-            return problem_set(problem, "line %u: %s is more than the machine has; raise %s",
-                               row->line, demand_describe(request.demand).text,
-                               request.demand.memory ? "--gpu-memory" : "--gpus");
+            return explain_never(sim, row->line, &request, problem);
         catch_up(sim, job);
     }
     return 0;
@@ -303,7 +325,9 @@ int play(const struct workload *workload, const struct play_machine *machine,
     int result = add_jobs(&sim, workload, outcomes, problem);
     if (result == 0)
         run(&sim);
-    g_assert(sched_queue_length(sim.sched) == 0);
+    if (sched_queue_length(sim.sched))
+        result = problem_set(problem, "%zu of the jobs would wait for ever; change the config",
+                             sched_queue_length(sim.sched));
     sched_free(sim.sched);
     g_free(jobs);
     return result;

@@ -5,10 +5,17 @@
 
 #include "replay/workload.h"
 
+/* One user's own limit, in millionths of a GPU. */
+struct play_limit {
+    uint64_t user;
+    uint64_t gpus;
+};
+
 struct play_machine {
     uint64_t gpus;
     uint64_t memory; /* of each */
-    enum sched_policy policy;
+    struct sched_settings settings;
+    GArray *limits;    /* of struct play_limit */
     int64_t move_cost; /* a job makes no progress for this long, in each move */
     uint64_t sharing;  /* the joint speed of jobs that share a GPU by memory, in millionths */
     bool movable;      /* treat every job of one GPU or less as movable */

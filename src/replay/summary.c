@@ -71,3 +71,40 @@ struct summary summary_of(const struct workload *workload, const struct play_mac
     summary.p99_completion = entries[(count * 99 + 99) / 100 - 1].completion;
     return summary;
 }
+
+static void add_gap(GArray *gaps, bool exercised, const char *policy, const char *why)
+{
+    if (!exercised)
+        g_array_append_vals(gaps, &(struct summary_gap){policy, why}, 1);
+}
+
+GArray *summary_gaps(const struct workload *workload, const struct play_machine *machine)
+{
+    const struct workload_job *jobs = &g_array_index(workload->jobs, struct workload_job, 0);
+    GArray *gaps = g_array_new(FALSE, FALSE, sizeof(struct summary_gap));
+    struct {
+        bool user, priority, limit, command, peak, speed_up, movable;
+    } has = {.movable = machine->movable};
+
+    for (const struct workload_job *job = jobs; job < jobs + workload->jobs->len; job++) {
+        has.user |= job->request.user != jobs->request.user;
+        has.priority |= job->request.priority != jobs->request.priority;
+        has.limit |= job->request.limit > 0;
+        has.command |= job->request.command != 0;
+        has.peak |= job->peak != 0;
+        has.speed_up |= job->speed_up != 0;
+        has.movable |= job->request.movable;
+    }
+    add_gap(gaps, has.user, "fair share", "all jobs have the same user");
+    add_gap(gaps, has.priority, "priorities", "all jobs have the same priority");
+    add_gap(gaps, has.limit, "backfill by --time", "no job has a limit");
+    add_gap(gaps, has.command, "estimates from history", "no job has a command");
+    add_gap(gaps, has.peak, "measured memory", "no job has a peak");
+    add_gap(gaps, has.speed_up, "CPU fallback", "no job has a speedup");
+    add_gap(gaps, has.movable, "moving off", "no job is movable");
+    add_gap(gaps, false, "admission", "replay has no host cores or memory");
+    add_gap(gaps, false, "swapping, time slices", "replay has no kernels or idle periods");
+    add_gap(gaps, false, "foreign processes", "replay has only jobs");
+    add_gap(gaps, false, "enforcement", "replay ends no job early, and allows any priority");
+    return gaps;
+}

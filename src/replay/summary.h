@@ -17,4 +17,13 @@ struct summary {
 struct summary summary_of(const struct workload *workload, const struct play_machine *machine,
                           const struct play_outcome *outcomes);
 
+/* A policy that the workload cannot exercise, and why not. */
+struct summary_gap {
+    const char *policy;
+    const char *why;
+};
+
+/* Returns an array of those, for g_array_unref(). */
+GArray *summary_gaps(const struct workload *workload, const struct play_machine *machine);
+
 #endif

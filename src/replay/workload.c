@@ -102,14 +102,18 @@ static int read_gpus(const char *text, void *field, struct problem *problem)
     return 0;
 }
 
-/* A hash, the same in any letter case. */
+uint64_t workload_hash(const char *name)
+{
+    g_autofree char *normal = g_utf8_normalize(name, -1, G_NORMALIZE_ALL);
+    g_autofree char *folded = g_utf8_casefold(normal ? normal : "", -1);
+
+    return hash_add(HASH_EMPTY, folded, strlen(folded));
+}
+
 static int read_name(const char *text, void *field, struct problem *problem)
 {
-    g_autofree char *normal = g_utf8_normalize(text, -1, G_NORMALIZE_ALL);
-    g_autofree char *folded = g_utf8_casefold(normal, -1);
-
     (void)problem;
-    *(uint64_t *)field = hash_add(HASH_EMPTY, folded, strlen(folded));
+    *(uint64_t *)field = workload_hash(text);
     return 0;
 }
 

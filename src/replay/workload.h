@@ -27,4 +27,7 @@ struct workload {
 int workload_parse(const char *bytes, size_t size, struct workload *workload,
                    struct problem *problem);
 
+/* The number that stands for a user of this name, in any letter case. */
+uint64_t workload_hash(const char *name);
+
 #endif

@@ -103,6 +103,7 @@ struct sched_ticket sched_ticket(const struct sched *sched, uint64_t job)
         .state = ticket->state,
         .request = ticket->request,
         .gpus = ticket->gpus,
+        .weight = ticket->gpus ? ticket->weight : 0,
         .whole = ticket->gpus && ticket->portions->whole,
         .asked = ticket->preemption.asked_for,
         .pinged = ticket->pinged,

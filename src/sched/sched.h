@@ -199,6 +199,7 @@ struct sched_ticket {
     struct sched_request request;
     gpu_set gpus;    /* granted or offered */
     uint64_t memory; /* on all of them together */
+    int64_t weight;  /* of that, in millionths of a GPU */
     bool whole;      /* it has them to itself; if not, `memory` is its cap, whatever it asked for */
     bool asked;      /* to move off */
     bool pinged;     /* it owes SCHED_PONG, for a ping or a lapsed offer */

@@ -1,6 +1,8 @@
 """gpu_assigner replay, on files whose figures can be worked out by hand."""
 
 import json
+import os
+import pwd
 import subprocess
 
 import pytest
@@ -103,3 +105,98 @@ def test_a_report_is_read_as_it_is_and_as_a_spreadsheet_saves_it(replay, text):
     figures = json.loads(replay(text).stdout)
     assert (figures["jobs"], figures["skipped"], figures["makespan"]) == (2, 1, 3.5)
     assert figures["mean_completion"] == (2.375 + 3.125) / 2
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text):
+        (tmp_path / "aga.conf").write_text(text)
+        (tmp_path / "aga.conf").chmod(0o644)
+        return "--config", "aga.conf"
+
+    return write
+
+
+def makespan(result):
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["makespan"]
+
+
+def test_the_config_chooses_the_scheduler_unless_the_option_does(replay, config):
+    halves = "duration,gpus\n10,0.5\n10,0.5\n"
+    flags = config("scheduler = simple\n")
+    assert makespan(replay(halves, *flags, gpus=1)) == 20
+    assert makespan(replay(halves, *flags, "--scheduler", "adaptive", gpus=1)) == 10
+
+
+def test_the_config_says_how_soon_a_holder_moves_off(replay, config):
+    text = "arrival,duration,priority,movable\n0,1h,low,yes\n1,10,high,no\n"
+    soon = json.loads(replay(text, gpus=1).stdout)
+    late = json.loads(replay(text, *config("move-after = 11min\n"), gpus=1).stdout)
+    assert late["mean_completion"] - soon["mean_completion"] == pytest.approx(300, abs=1)
+
+
+def test_user_limits_apply_to_a_login_name_and_to_a_uid(replay, config):
+    name = pwd.getpwuid(os.getuid()).pw_name
+    flags = config(f"user-limit = 1,{name}=2\n")
+    for user, expected in (("someone-else", 40), (name, 20), (os.getuid(), 20)):
+        text = "duration,user\n" + f"10,{user}\n" * 4
+        assert makespan(replay(text, *flags, gpus=4)) == expected
+
+
+def test_short_gpus_take_only_short_jobs(replay, config):
+    flags = config("short-gpus = 1\nshort-time = 1min\n")
+    assert makespan(replay("duration,limit\n10,1m\n10,1m\n", *flags)) == 10
+    assert makespan(replay("duration,limit\n10,2m\n10,2m\n", *flags)) == 20
+
+
+@pytest.mark.parametrize("text", ["schedular = simple\n", "\nmove-after = 5\n", "[aga]\n"])
+def test_a_bad_config_gets_the_error_that_start_gives(replay, config, new_broker, tmp_path, text):
+    result = replay(CLEAN, *config(text))
+    started = new_broker().run("gpu_assigner", "start", "--config", tmp_path / "aga.conf")
+    assert result.returncode == started.returncode == 78
+    assert result.stderr == started.stderr and "aga.conf: line " in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "cause"),
+    [
+        ("\nshort-gpus = A100\n", 78, "aga.conf: line 2: short-gpus: replay has no GPU 'A100'"),
+        ("short-gpus = 2\n", 78, "give indices from 0 to 1"),
+        ("short-gpus = 0\n", 65, "line 2: the job can never run, since the GPUs with room"),
+        ("user-limit = 1\n", 65, "line 2: the job can never run, since its user would hold"),
+    ],
+)
+def test_a_config_that_does_not_suit_the_replay_is_explained(replay, config, text, code, cause):
+    result = replay(CLEAN, *config(text))
+    assert result.returncode == code and cause in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_fractions_are_of_what_the_reserve_leaves(replay):
+    text = "duration,gpus,memory\n10,0.5,\n10,,{}\n"
+    assert makespan(replay(text.format("8.5G"), gpus=1)) == 10
+    assert makespan(replay(text.format("8.6G"), gpus=1)) == 20
+
+
+def test_it_says_which_policies_the_file_cannot_exercise(replay, tmp_path):
+    def gaps(text, *flags):
+        return set(json.loads(replay(text, *flags).stdout)["not_exercised"])
+
+    bare = gaps("duration\n1\n1\n")
+    columns = {
+        "fair share": ("user", "ann"),
+        "priorities": ("priority", "low"),
+        "backfill by --time": ("limit", "1m"),
+        "estimates from history": ("command", "train"),
+        "measured memory": ("peak", "1G"),
+        "CPU fallback": ("speedup", "2"),
+        "moving off": ("movable", "yes"),
+    }
+    for policy, (heading, value) in columns.items():
+        assert bare - gaps(f"duration,{heading}\n1,\n1,{value}\n") == {policy}
+    assert bare - gaps("duration\n1\n", "--movable") == {"moving off"}
+    assert "admission" in bare
+
+    command = ["gpu_assigner", "replay", tmp_path / "jobs.csv", "--gpus", "1"]
+    table = subprocess.check_output(command, text=True).split("cannot exercise:\n")[1]
+    assert table.startswith("fair share              all jobs have the same user\n")
