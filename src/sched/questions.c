@@ -153,6 +153,17 @@ static bool waits_for_foreign(const struct sched *sched, const struct sched_requ
                       need);
 }
 
+static enum sched_reason why_closed(const struct pool *pool, const struct sched_request *need)
+{
+    gpu_set soon_open = pool->open;
+
+    GPU_SET_FOREACH (index, need->eligible)
+        soon_open |= pool->gpus[index].spec.recovering ? gpu_set_of(index) : 0;
+    soon_open = pool_large_enough(pool, soon_open & need->eligible, need->demand);
+    return (soon_open & ~pool->open) && are_enough(soon_open, need) ? SCHED_RECOVERING
+                                                                    : SCHED_CLOSED;
+}
+
 static enum sched_reason why_no_room(const struct sched *sched, const struct ticket *ticket)
 {
     const struct sched_request *need = &ticket->need;
@@ -165,7 +176,7 @@ static enum sched_reason why_no_room(const struct sched *sched, const struct tic
     if (!are_enough(with_room, need) && waits_for_foreign(sched, need))
         return SCHED_FOREIGN;
     if (!needs_usable(sched, need))
-        return SCHED_CLOSED;
+        return why_closed(&sched->pool, need);
     if (are_enough(with_room, need))
         return with_room & sched->gathering ? SCHED_RESERVED : SCHED_BEHIND;
     if (with_room)

@@ -17,8 +17,8 @@
  * Without BEGIN, all that is known of a job is forgotten at LEAVE. An event about a job that is
  * unknown, or in no state for it, is ignored, so late news from a client does no harm.
  *
- * The scheduler never takes anything back. It asks, with SCHED_MOVE_OFF and SCHED_SHRINK, and its
- * books change only when the caller says that the job has complied. */
+ * The scheduler never takes anything back. It asks, with SCHED_MOVE_OFF and SCHED_SHRINK, and
+ * changes a grant only when the caller says that the job has complied. */
 #ifndef SCHED_SCHED_H
 #define SCHED_SCHED_H
 
@@ -45,6 +45,7 @@ struct sched_gpu {
     bool indivisible;  /* any request takes all of it */
     bool blocked;      /* a process without a grant computes on it, which closes it too */
     bool closed;       /* nothing new is granted on it */
+    bool recovering;   /* it is closed because an earlier broker's jobs may be on it */
 };
 
 enum sched_priority {
@@ -138,6 +139,7 @@ enum sched_reason {
     SCHED_TOO_FEW,    /* some are free, but not all that it needs */
     SCHED_NO_ROOM,    /* no GPU has room for its share */
     SCHED_CLOSED,     /* too few of its GPUs are open */
+    SCHED_RECOVERING, /* as SCHED_CLOSED, but only until an earlier broker's jobs are known */
     SCHED_FOREIGN,    /* processes without a grant are in its way */
     SCHED_BEHIND,     /* it would fit, but an earlier job is first */
     SCHED_RESERVED,   /* as SCHED_BEHIND, and that job is gathering several GPUs */
@@ -250,7 +252,7 @@ struct sched_estimate sched_estimate(const struct sched *sched, uint64_t job);
 /* Why a queued job waits, or why any other that is not absent was given its GPUs. */
 enum sched_reason sched_reason(const struct sched *sched, uint64_t job);
 
-/* A clause about the job, such as "an earlier job is first". */
+/* A clause about the job, such as "another job is ahead of it". */
 const char *sched_reason_words(enum sched_reason reason);
 /* The same for SCHED_MOVE_OFF, whose reason is about the other job. */
 const char *sched_move_off_words(enum sched_reason reason);

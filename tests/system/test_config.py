@@ -204,7 +204,7 @@ def test_a_job_at_work_on_the_cpu_keeps_its_place_and_blocks_nobody(lab, puppet)
     assert one_line(ours.reload("user-limit = 0.5").stderr).endswith(f"changes (1): {number}")
     holder.communicate()
     ours.broker.hold("--gpus", 0.5, name="half")
-    assert "one user may" in ours.broker.job("worker")["reason"]
+    assert "per-user GPU limit" in ours.broker.job("worker")["reason"]
     ours.reload("")
     worker.does("acquire -1")
 

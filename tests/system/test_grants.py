@@ -83,7 +83,10 @@ def test_a_set_of_gpus_is_granted_whole_and_is_not_overtaken(broker):
     later = queue(broker, "later")
     assert broker.job("pair")["gpus"] == []
     assert broker.job("pair")["reason"] == "too few GPUs are free"
-    assert broker.job("later")["reason"] == "an earlier job is first, and is gathering several GPUs"
+    assert (
+        broker.job("later")["reason"]
+        == "the free GPUs are kept for a job ahead of it that needs several"
+    )
     finish(holder)
     assert broker.wait_for("pair", "gpu")["gpus"] == broker.uuids()
     assert broker.job("later")["state"] == "waiting"

@@ -164,7 +164,7 @@ def test_a_bad_config_gets_the_error_that_start_gives(replay, config, new_broker
         ("\nshort-gpus = A100\n", 78, "aga.conf: line 2: short-gpus: replay has no GPU 'A100'"),
         ("short-gpus = 2\n", 78, "give indices from 0 to 1"),
         ("short-gpus = 0\n", 65, "line 2: the job can never run, since the GPUs with room"),
-        ("user-limit = 1\n", 65, "line 2: the job can never run, since its user would hold"),
+        ("user-limit = 1\n", 65, "line 2: the job can never run, since its user would go over"),
     ],
 )
 def test_a_config_that_does_not_suit_the_replay_is_explained(replay, config, text, code, cause):

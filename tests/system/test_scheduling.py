@@ -158,7 +158,7 @@ def test_only_a_short_job_is_backfilled_into_a_reservation(broker):
     broker.hold("--time", "1h")
     queue(broker, "pair", "--gpus", "2")
     queue(broker, "long", "--time", "2h")
-    assert "gathering several GPUs" in broker.job("long")["reason"]
+    assert "ahead of it that needs several" in broker.job("long")["reason"]
     broker.hold("--time", "10m", name="short")
     assert "should end before" in broker.job("short")["reason"]
 

@@ -132,7 +132,7 @@ def test_the_user_who_has_had_less_goes_first(start_shared):
     queue(broker, "earlier", FIRST)
     assert queue(broker, "later", SECOND)["place"] == 1
     holders[0].communicate()
-    assert broker.wait_for("later", "gpu")["reason"] == "its user has had less of the GPUs"
+    assert broker.wait_for("later", "gpu")["reason"] == "its user has recently used the GPUs less"
     assert broker.job("earlier")["state"] == "waiting"
 
 
@@ -145,7 +145,7 @@ def test_a_user_with_every_gpu_is_asked_to_give_one_up(start_shared, public, pro
         job.does("open job", "movable 1", "acquire -1")
     queue(broker, "other", SECOND)
     [asked] = wait_until(lambda: [job for job in jobs if job("should_move")], "one is asked")
-    assert "a user who has had less" in asked.does("describe").text
+    assert "a user who has recently used" in asked.does("describe").text
     asked.does("release", "enqueue")
     broker.wait_for("other", "gpu")
 
@@ -153,11 +153,11 @@ def test_a_user_with_every_gpu_is_asked_to_give_one_up(start_shared, public, pro
 def test_each_user_is_held_to_a_limit(start_shared):
     broker = start_shared("4", "--user-limit", "1,61003=2")
     holder = broker.hold(name="a", **FIRST)
-    assert "more GPUs than one user may" in queue(broker, "b", FIRST)["reason"]
+    assert "per-user GPU limit" in queue(broker, "b", FIRST)["reason"]
     refused = broker.run("agarun", "--gpus", "2", "true", **FIRST)
     assert refused.returncode == 1 and "lets this user hold" in one_line(refused.stderr)
     broker.hold("--gpus", "2", name="c", **SECOND)
-    assert "more GPUs than one user may" in queue(broker, "d", SECOND)["reason"]
+    assert "per-user GPU limit" in queue(broker, "d", SECOND)["reason"]
     holder.communicate()
     broker.wait_for("b", "gpu")
 

@@ -119,6 +119,9 @@ TEST(a_closed_gpu_holds_up_only_those_who_need_it)
     update(0, closed);
     assert_string_equal(ask(SCHED_WAIT, 1, pair), "");
     assert_int_equal(sched_reason(sched, 1), SCHED_CLOSED);
+    closed.recovering = true;
+    update(0, closed);
+    assert_int_equal(sched_reason(sched, 1), SCHED_RECOVERING);
     assert_string_equal(ask(SCHED_WAIT, 2, whole), "2 granted 1");
     assert_string_equal(leave(2), "");
     assert_string_equal(update(0, card), "1 granted 0 1");

@@ -1,4 +1,4 @@
-/* Random events, with the outcome of each held against books that are kept the obvious way. */
+/* Random events, with the outcome of each checked against a simple model. */
 #include "unit.h"
 
 #include <string.h>

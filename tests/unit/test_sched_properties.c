@@ -1,4 +1,4 @@
-/* A million random events of every kind, under each policy. The books here follow the scheduler's
+/* A million random events of every kind, under each policy. The model here follows the scheduler's
  * actions, and are kept the obvious way. */
 #include "unit.h"
 
@@ -141,7 +141,8 @@ static void check(struct model *model)
     }
     for (int index = 0; index < GPUS; index++) {
         expect(model, used[index] <= UNITS, "a GPU is over capacity");
-        expect(model, used[index] == sched_memory_granted(model->sched, index), "the books differ");
+        expect(model, used[index] == sched_memory_granted(model->sched, index),
+               "the granted memory differs");
     }
     for (const struct record *job = model->jobs; job < model->jobs + JOBS; job++) {
         /* An estimate may have changed what the others need. */

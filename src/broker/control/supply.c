@@ -14,6 +14,7 @@ void supply_update(struct broker *broker, gpu_set gpus)
             .resident = processes_residents(&broker->processes, index, 0).memory,
             .indivisible = card->exclusive,
             .closed = cards_is_closed(&broker->cards, index) || recovery_is_registering(broker),
+            .recovering = gpu_set_has(broker->cards.inherited, index),
         };
 
         foreign_adjust(broker, index, &gpu);
