@@ -35,7 +35,7 @@ bool access_speaks_for(const struct connection *connection, uid_t owner)
 int access_check_owner(const struct connection *connection, const struct job *job,
                        const char *action, struct problem *problem)
 {
-    if (access_speaks_for(connection, job->uid))
+    if (access_speaks_for(connection, job->spec.uid))
         return 0;
     return problem_set(problem,
                        "only the owner of job %" PRIu64 " and the broker's administrators may %s%s",

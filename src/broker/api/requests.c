@@ -106,20 +106,20 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
 
     /* An MPS server serves one user. */
     if (anew && message->mps)
-        request.mps_group = (uint64_t)member->job->uid + 1;
+        request.mps_group = (uint64_t)member->job->spec.uid + 1;
     /* Otherwise the blame would fall on the CUDA_VISIBLE_DEVICES that the grant itself set. */
     if (verdict == WIRE_REFUSED && ticket.state == SCHED_GRANTED &&
         demand_count(message->demand) > gpu_set_count(ticket.gpus)) {
         notify_beyond_grant(broker, member);
     } else if (verdict != WIRE_IDLE) {
-        member->job->on_cpu |= verdict == WIRE_NO_GPUS;
+        member->job->lifecycle.on_cpu |= verdict == WIRE_NO_GPUS;
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         notify_refusal(member, verdict, problem.text);
     } else if (mode == WIRE_CHECK) {
         member->request = request;
         notify_eligible(broker, member, request.eligible);
     } else {
-        member->job->has_asked = true;
+        member->job->lifecycle.has_asked = true;
         if (!placement_ask(broker, member, mode, &request))
             grants_ask(broker, member, mode, &request);
     }
@@ -130,7 +130,7 @@ static void release(struct broker *broker, struct member *member)
     member->wants_back = false;
     member->agent.suspending = false;
     member->agent.idle_ms = 0;
-    if (member->state == MEMBER_HOLDING && member->job->pinned && !member->agent.suspended)
+    if (member->state == MEMBER_HOLDING && member->job->grant.pinned && !member->agent.suspended)
         release_begin(broker, member);
     else if (member->state != MEMBER_RELEASING)
         grants_drop(broker, member);
@@ -140,7 +140,7 @@ static void enter(struct broker *broker, struct member *member, const struct wir
 {
     unsigned threads = (unsigned)MIN(message->threads, UINT16_MAX);
 
-    member->job->on_cpu |= message->on_cpu != 0;
+    member->job->lifecycle.on_cpu |= message->on_cpu != 0;
     if (member->admission.state != ADMISSION_NONE)
         return;
     if (message->stay && member->returned)
@@ -197,7 +197,8 @@ static struct process_id child_of(const struct member *member, struct process_id
 
     bool is_child = parent.pid && process.parent == parent.pid;
     bool is_orphan = !is_child && !process_is_running(process_identify((pid_t)named_parent)) &&
-                     process.uid == member->job->uid && process.id.started >= member->peer.started;
+                     process.uid == member->job->spec.uid &&
+                     process.id.started >= member->peer.started;
     return is_child || is_orphan ? process.id : (struct process_id){0};
 }
 
@@ -220,9 +221,9 @@ static void handle_ended(struct connection *connection, const struct wire_messag
     struct member *member = connection->member;
     struct job_outcome *outcome = &member->job->outcome;
 
-    if (member->id == member->job->leader) {
+    if (member->id == member->job->spec.leader) {
         outcome->reported = true;
-        if (message->span && member->job->returned)
+        if (message->span && member->job->recovered)
             outcome->unseen_at = MAX(clock_ms() - (int64_t)MIN(message->span, INT32_MAX), 1);
         outcome->has_status = message->status != 0;
         outcome->status = message->status ? (int)((message->status - 1) & UINT16_MAX) : 0;

@@ -16,12 +16,12 @@ static void update_facts(const struct broker *broker, struct admission_job *entr
 
     entry->facts = (struct admission_facts){
         .arrival = launcher->id,
-        .user = job->uid,
-        .name = job->name,
+        .user = job->spec.uid,
+        .name = job->spec.name,
         .priority = job_priority(job),
         .memory = launcher->request.demand.memory,
-        .cpu_only = job->on_cpu,
-        .has_asked = job->has_asked,
+        .cpu_only = job->lifecycle.on_cpu,
+        .has_asked = job->lifecycle.has_asked,
         .falls_back = job_member(job, MEMBER_STANDBY),
         .waits = job_member(job, MEMBER_WAITING),
         .granted = sched_ticket(broker->sched, job->id).state == SCHED_GRANTED,

@@ -153,7 +153,7 @@ static void end_job(struct broker *broker, struct job *job, enum wire_ending why
 /* For how many milliseconds the samples show that the job has run no kernel. */
 static int64_t time_idle(const struct process_table *processes, const struct job *job, gpu_set gpus)
 {
-    int64_t active_at = MAX(job->granted_at * 1000000, job->active_at);
+    int64_t active_at = MAX(job->grant.granted_at * 1000000, job->active_at);
     int64_t sampled_at = INT64_MAX;
 
     GPU_SET_FOREACH (index, gpus) {
@@ -192,7 +192,7 @@ static void review_length(struct broker *broker, struct job *job)
     int64_t now = clock_ms();
     struct record *record = find_record(broker, job);
 
-    if (!limit || now - job->granted_at < limit - notice) {
+    if (!limit || now - job->grant.granted_at < limit - notice) {
         if (record)
             record->warned_at = 0;
         return;
@@ -200,7 +200,7 @@ static void review_length(struct broker *broker, struct job *job)
     record = record_of(broker, job);
     record->warned_at = record->warned_at ? record->warned_at : now;
 
-    int64_t left = MAX(job->granted_at + limit, record->warned_at + notice) - now;
+    int64_t left = MAX(job->grant.granted_at + limit, record->warned_at + notice) - now;
     struct quantity_text most = quantity_duration(limit);
 
     if (left > 0 && can_be_ended(job)) {

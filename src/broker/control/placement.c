@@ -23,7 +23,7 @@ static void count_loads(struct broker *broker)
 
         GPU_SET_FOREACH (index, assigned ? assigned : ticket.gpus)
             placement_add_load(&broker->placements[index],
-                               assigned ? job->demand : ticket.request.demand, assigned);
+                               assigned ? job->placement.demand : ticket.request.demand, assigned);
     }
 }
 
@@ -53,8 +53,8 @@ static void assign(struct broker *broker, struct job *job, gpu_set assigned, str
 {
     struct member *member;
 
-    job->assigned = assigned;
-    job->demand = demand;
+    job->placement.gpu = assigned;
+    job->placement.demand = demand;
     QUEUE_FOREACH (member, &job->members) {
         if (member->role != WIRE_DELEGATED)
             continue;
@@ -81,12 +81,12 @@ static uint64_t room_to_return(const struct broker *broker, const struct job *jo
 static void queue_agent(struct broker *broker, struct member *member, struct sched_request *request)
 {
     struct job *job = member->job;
-    bool has_place = job_member(job, MEMBER_WAITING) && !job->awaits_context;
+    bool has_place = job_member(job, MEMBER_WAITING) && !job->placement.awaits_context;
 
     member->agent.swaps = true;
     request->swapped_memory = room_to_return(broker, job);
     if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED && !has_place)
-        job->awaits_context = !job_footprint(job).known;
+        job->placement.awaits_context = !job_footprint(job).known;
     grants_ask(broker, member, WIRE_WAIT, request);
     placement_review_waiters(broker);
 }
@@ -126,7 +126,7 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_reque
 
 static bool has_room_for_context(const struct broker *broker, const struct member *agent)
 {
-    gpu_set assigned = agent->job->assigned;
+    gpu_set assigned = agent->job->placement.gpu;
     struct placement_contexts contexts = {
         .reserve = cards_reserve(&broker->cards, gpu_set_next(assigned, -1))};
     const struct member *member;
@@ -135,7 +135,7 @@ static bool has_room_for_context(const struct broker *broker, const struct membe
         const struct job *job = member->job;
         struct job_footprint footprint = job_footprint(job);
 
-        if (!member->agent.swaps || job->assigned != assigned || job->awaits_context)
+        if (!member->agent.swaps || job->placement.gpu != assigned || job->placement.awaits_context)
             continue;
         placement_add_context(&contexts, member->agent.fixed, footprint.fixed);
         contexts.any_unmeasured |= !footprint.known && member->state != MEMBER_IDLE;
@@ -149,10 +149,10 @@ static bool end_context_wait(struct broker *broker, struct member *agent)
 {
     struct job *job = agent->job;
 
-    if (job->awaits_context && !has_room_for_context(broker, agent))
+    if (job->placement.awaits_context && !has_room_for_context(broker, agent))
         return false;
     jobs_list_agent(agent, &broker->jobs.agents);
-    job->awaits_context = false;
+    job->placement.awaits_context = false;
     grants_reconcile(broker, job);
     return true;
 }
@@ -166,9 +166,9 @@ void placement_review_waiters(struct broker *broker)
     gpu_set full = 0;
 
     QUEUE_FOREACH (member, &jobs->agents) {
-        gpu_set assigned = member->job->assigned;
+        gpu_set assigned = member->job->placement.gpu;
 
-        if (!member->job->awaits_context || member->state != MEMBER_WAITING)
+        if (!member->job->placement.awaits_context || member->state != MEMBER_WAITING)
             continue;
         if (!member->agent.known && member->agent.command == PACE_FREE)
             jobs_list_agent(member, &jobs->context_waiters[gpu_set_next(assigned, -1)]);

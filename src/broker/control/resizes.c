@@ -39,12 +39,12 @@ static void catch_up(struct broker *broker, struct member *agent, const struct w
 void resizes_note_peak(struct broker *broker, struct member *agent, const struct wire_message *peak)
 {
     struct job *job = agent->job;
-    uint64_t shrinks_to = job->shrinks_to;
+    uint64_t shrinks_to = job->grant.shrinks_to;
 
     agent->agent.cap = peak->fixed;
     catch_up(broker, agent, peak);
     feed(broker, SCHED_PEAK, job, peak->memory);
-    if (shrinks_to && shrinks_to == job->shrinks_to && is_in_force(job, shrinks_to))
+    if (shrinks_to && shrinks_to == job->grant.shrinks_to && is_in_force(job, shrinks_to))
         feed(broker, SCHED_RESIZE, job, shrinks_to);
 }
 
@@ -55,7 +55,7 @@ void resizes_grow(struct broker *broker, struct member *member, uint64_t need)
 
     /* Asking for what it has ends a shrinking that has come too late. */
     if (ticket.state == SCHED_GRANTED &&
-        (job->shrinks_to || (!ticket.whole && need > ticket.memory)))
+        (job->grant.shrinks_to || (!ticket.whole && need > ticket.memory)))
         feed(broker, SCHED_RESIZE, job, ticket.whole ? ticket.memory : MAX(need, ticket.memory));
     notify_cap(broker, member);
 }

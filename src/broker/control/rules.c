@@ -91,7 +91,7 @@ void rules_review_queue(struct broker *broker, GArray *refused, GArray *stuck)
         if (ticket.state != SCHED_QUEUED || sched_could_fit(broker->sched, &ticket.request))
             continue;
 
-        bool only_waits = job_phase(broker, job) == JOB_WAITING && !job->visited;
+        bool only_waits = job_phase(broker, job) == JOB_WAITING && !job->grant.visited;
         g_autofree char *why =
             g_strdup_printf("cannot grant %s now that the broker's policy has changed: %s",
                             demand_describe(ticket.request.demand).text,
@@ -125,18 +125,19 @@ int rules_begin_job(struct broker *broker, struct member *member, const struct w
     struct job *job = member->job;
     struct sched_event event = {.type = SCHED_BEGIN, .job = job->id};
 
-    if (job->begun)
+    if (job->spec.begun)
         return 0;
-    if (member->id == job->leader) {
-        if (check_priority(broker, job->uid, ask->priority, problem) < 0)
+    if (member->id == job->spec.leader) {
+        if (check_priority(broker, job->spec.uid, ask->priority, problem) < 0)
             return -1;
         /* It may have been changed already. */
-        if (ask->priority != WIRE_NORMAL && !job->priority_capped)
-            job->priority = (enum wire_priority)ask->priority;
-        job->limit_ms = (int64_t)MIN(ask->limit, LONGEST_LIMIT_MS);
-        job->command = ask->command ? hash_add(ask->command, &job->uid, sizeof job->uid) : 0;
+        if (ask->priority != WIRE_NORMAL && !job->spec.priority_capped)
+            job->spec.priority = (enum wire_priority)ask->priority;
+        job->spec.limit_ms = (int64_t)MIN(ask->limit, LONGEST_LIMIT_MS);
+        job->spec.command =
+            ask->command ? hash_add(ask->command, &job->spec.uid, sizeof job->spec.uid) : 0;
     }
-    job->begun = true;
+    job->spec.begun = true;
     job_fill_request(job, &event.request);
     grants_step(broker, event);
     return 0;
@@ -152,15 +153,15 @@ static int set_priority(struct job *job, enum wire_priority priority, bool by_ad
                         struct problem *problem)
 {
     if (by_administrator) {
-        job->priority_capped |= is_above(job->priority, priority);
-        job->priority_cap = priority;
-    } else if (job->priority_capped && is_above(priority, job->priority_cap)) {
+        job->spec.priority_capped |= is_above(job->spec.priority, priority);
+        job->spec.priority_cap = priority;
+    } else if (job->spec.priority_capped && is_above(priority, job->spec.priority_cap)) {
         return problem_set(problem,
                            "an administrator has lowered job %" PRIu64
                            " to %s priority; ask one to raise it",
-                           job->id, priority_name(job->priority_cap));
+                           job->id, priority_name(job->spec.priority_cap));
     }
-    job->priority = priority;
+    job->spec.priority = priority;
     return 0;
 }
 
@@ -181,7 +182,7 @@ int rules_change_priority(const struct connection *connection, const struct wire
                      access_is_administrator(broker, asker), problem) < 0)
         return -1;
     log_line(LOG_EVENT, "job %" PRIu64 " is given %s priority by uid %d", job->id,
-             priority_name(job->priority), (int)asker);
+             priority_name(job->spec.priority), (int)asker);
     job_fill_request(job, &event.request);
     grants_step(broker, event);
     return 0;

@@ -24,7 +24,7 @@ static void list_moved_contexts(const struct broker *broker, GArray *contexts)
         struct suspend_context context = {process->job, gpu_set_of(process->gpu), process->memory,
                                           false};
 
-        if (process->kind == GPU_PROCESS_RESIDENT && owner && !owner->assigned)
+        if (process->kind == GPU_PROCESS_RESIDENT && owner && !owner->placement.gpu)
             g_array_append_val(contexts, context);
     }
 }
@@ -81,7 +81,7 @@ static void review_all(evutil_socket_t fd, short what, void *context)
         const struct suspend_candidate *candidate = &review.candidates[i];
 
         if (candidate->reason)
-            jobs_find(&broker->jobs, candidate->job)->stays_because =
+            jobs_find(&broker->jobs, candidate->job)->suspend.stays_because =
                 suspend_reason_words(candidate->reason);
     }
     if (review.deadline != INT64_MAX)

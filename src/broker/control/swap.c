@@ -14,7 +14,7 @@ static const char *find_obstacle(const struct broker *broker, const struct job *
 {
     const struct member *member;
 
-    if (broker->cards.machine->gpus[gpu_set_next(job->assigned, -1)].exclusive)
+    if (broker->cards.machine->gpus[gpu_set_next(job->placement.gpu, -1)].exclusive)
         return "its GPU is in exclusive-process mode";
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_HOLDING && member->role != WIRE_AGENT)
@@ -57,23 +57,24 @@ static struct suspend_candidate describe(struct broker *broker, const struct mem
 {
     struct job *job = agent->job;
     struct job_footprint footprint = job_footprint(job);
-    int gpu = gpu_set_next(job->assigned, -1);
+    int gpu = gpu_set_next(job->placement.gpu, -1);
 
-    job->stays_because = find_obstacle(broker, job);
+    job->suspend.stays_because = find_obstacle(broker, job);
     if (!job_is_suspending(job))
         let_waiting_agents_in(broker, job);
     return (struct suspend_candidate){
         .job = job->id,
-        .history = &job->suspend_history,
+        .history = &job->suspend.history,
         .gpu = gpu,
         .gpu_memory = broker->cards.machine->gpus[gpu].memory,
         .reserve = cards_reserve(&broker->cards, gpu),
         .host_bytes = footprint.memory,
         .left_bytes = footprint.fixed,
         .copy_ms = footprint.copy_ms,
-        .granted_at = job->changed_at / 1000000,
+        .granted_at = job->grant.changed_at / 1000000,
         .idle_ms = idle_time(agent),
-        .has_obstacle = job->stays_because || !footprint.known || job_member(job, MEMBER_RELEASING),
+        .has_obstacle =
+            job->suspend.stays_because || !footprint.known || job_member(job, MEMBER_RELEASING),
         .suspending = job_is_suspending(job),
     };
 }
@@ -95,7 +96,7 @@ void swap_list_contexts(const struct broker *broker, GArray *contexts)
     const struct member *member;
 
     QUEUE_FOREACH (member, &broker->jobs.agents) {
-        struct suspend_context context = {member->job->id, member->job->assigned,
+        struct suspend_context context = {member->job->id, member->job->placement.gpu,
                                           member->agent.fixed,
                                           is_holding_agent(member) && !member->agent.suspending};
 
@@ -147,9 +148,9 @@ void swap_note_usage(struct broker *broker, struct member *member, const struct 
     if (agent->suspending && !answers)
         return;
     if (agent->suspending && !usage->swapped_out)
-        suspend_note_refusal(&member->job->suspend_history, clock_ms());
+        suspend_note_refusal(&member->job->suspend.history, clock_ms());
     if (usage->swapped_out)
-        member->job->suspend_history.retry_ms = 0;
+        member->job->suspend.history.retry_ms = 0;
     jobs_list_agent(member, &broker->jobs.agents);
     agent->known = true;
     agent->memory = plausible(usage->memory);

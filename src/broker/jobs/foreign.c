@@ -69,7 +69,8 @@ static bool is_ungranted(const struct broker *broker, const struct gpu_process *
 
     return process->kind == GPU_PROCESS_RESIDENT && job &&
            !gpu_process_is_small(process, cards_reserve(&broker->cards, process->gpu)) &&
-           (!job->has_asked || sched_ticket(broker->sched, job->id).state == SCHED_GRANTED);
+           (!job->lifecycle.has_asked ||
+            sched_ticket(broker->sched, job->id).state == SCHED_GRANTED);
 }
 
 void foreign_adjust(const struct broker *broker, int index, struct sched_gpu *gpu)

@@ -41,7 +41,7 @@ static void resize(struct broker *broker, struct job *job, uint64_t shrinks_to)
 {
     struct member *member;
 
-    job->shrinks_to = shrinks_to;
+    job->grant.shrinks_to = shrinks_to;
     QUEUE_FOREACH (member, &job->members) {
         if (member->role == WIRE_AGENT && member->connection)
             notify_cap(broker, member);
@@ -52,12 +52,12 @@ static void note_grant(struct broker *broker, struct job *job)
 {
     gpu_set gpus = sched_ticket(broker->sched, job->id).gpus;
 
-    job->pinned = false;
+    job->grant.pinned = false;
     GPU_SET_FOREACH (index, gpus)
-        job->pinned |= would_be_pinned(broker, job, index);
-    job->visited |= gpus;
-    job->granted_at = clock_ms();
-    job->changed_at = clock_ns();
+        job->grant.pinned |= would_be_pinned(broker, job, index);
+    job->grant.visited |= gpus;
+    job->grant.granted_at = clock_ms();
+    job->grant.changed_at = clock_ns();
     log_gpus(job, "is granted", gpus);
     log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id, job_reason(broker, job));
     if (sched_ticket(broker->sched, job->id).request.automatic)
@@ -81,7 +81,7 @@ static void enter(struct broker *broker, struct job *job, const struct sched_act
     if (granted)
         note_grant(broker, job);
     else if (action->state == SCHED_QUEUED)
-        job->place = sched_place(broker->sched, job->id);
+        job->grant.place = sched_place(broker->sched, job->id);
     QUEUE_FOREACH (member, &job->members) {
         if (member->state != MEMBER_IDLE && member->state != MEMBER_DELEGATED)
             tell_member(broker, member, granted);
@@ -117,7 +117,7 @@ static void ask_off(struct broker *broker, struct job *job, const struct sched_a
         g_array_append_val(broker->sched_events, pin);
         return;
     }
-    job->asked_because = action->reason;
+    job->grant.asked_because = action->reason;
     log_line(LOG_EVENT, "job %" PRIu64 " is asked to move off for job %" PRIu64 ": %s", job->id,
              action->other, sched_move_off_words(action->reason));
     tell_holders(broker, job);
@@ -196,7 +196,7 @@ void grants_end(struct broker *broker, const struct job *job)
 {
     bool completed = job->outcome.reported && !job->outcome.status && !job->outcome.ending;
 
-    if (job->begun)
+    if (job->spec.begun)
         grants_step(broker, (struct sched_event){
                                 .type = SCHED_END, .job = job->id, .completed = completed});
 }
@@ -225,7 +225,7 @@ static void step_for(struct broker *broker, enum sched_event_type type, const st
 {
     struct sched_event event = {.type = type, .job = member->job->id, .request = member->request};
 
-    event.stamp = type == SCHED_TRY ? 0 : member->job->changed_at;
+    event.stamp = type == SCHED_TRY ? 0 : member->job->grant.changed_at;
     job_fill_request(member->job, &event.request);
     grants_step(broker, event);
 }
@@ -233,7 +233,7 @@ static void step_for(struct broker *broker, enum sched_event_type type, const st
 static void give_up_ticket(struct broker *broker, struct job *job, struct sched_ticket ticket)
 {
     if (ticket.state == SCHED_GRANTED) {
-        job->changed_at = job->released_at = clock_ns();
+        job->grant.changed_at = job->grant.released_at = clock_ns();
         log_gpus(job, "gives back", ticket.gpus);
         processes_note_release(&broker->processes, job, ticket.gpus);
     }
@@ -248,7 +248,8 @@ void grants_reconcile(struct broker *broker, struct job *job)
     struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
     const struct member *waiting = job_member(job, MEMBER_WAITING);
     const struct member *first = waiting ? waiting : job_member(job, MEMBER_STANDBY);
-    const struct member *lead = job->awaits_context && job_assigned_gpu(job) ? NULL : first;
+    const struct member *lead =
+        job->placement.awaits_context && job_assigned_gpu(job) ? NULL : first;
     bool keeps_place = (ticket.state == SCHED_QUEUED || ticket.state == SCHED_OFFERED) && lead &&
                        is_same_request(&ticket.request, &lead->request);
 
@@ -257,10 +258,10 @@ void grants_reconcile(struct broker *broker, struct job *job)
     if (!lead)
         return;
     if (!keeps_place)
-        job->changed_at = job->saved_stamp ? job->saved_stamp : clock_ns();
-    job->saved_stamp = 0;
+        job->grant.changed_at = job->grant.saved_stamp ? job->grant.saved_stamp : clock_ns();
+    job->grant.saved_stamp = 0;
     step_for(broker, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
-    job->place = sched_place(broker->sched, job->id);
+    job->grant.place = sched_place(broker->sched, job->id);
 }
 
 static void try_now(struct broker *broker, struct member *member, struct sched_ticket ticket)
@@ -308,10 +309,10 @@ static void note_restored(struct broker *broker, struct job *job, gpu_set gpus)
 {
     struct member *member;
 
-    job->visited |= gpus;
-    job->saved_stamp = 0;
+    job->grant.visited |= gpus;
+    job->grant.saved_stamp = 0;
     GPU_SET_FOREACH (index, gpus)
-        job->pinned |= broker->cards.machine->gpus[index].exclusive;
+        job->grant.pinned |= broker->cards.machine->gpus[index].exclusive;
     log_gpus(job, "still has", gpus);
     /* Those that came back first have been waiting for their own job's grant. */
     QUEUE_FOREACH (member, &job->members) {

@@ -30,9 +30,9 @@ static void job_free(struct jobs *jobs, struct job *job)
     g_queue_unlink(&jobs->all, &job->link);
     g_hash_table_remove(jobs->by_id, &job->id);
     g_hash_table_remove(jobs->by_key, &job->key);
-    g_free(job->name);
-    g_free(job->line);
-    g_free(job->batch);
+    g_free(job->spec.name);
+    g_free(job->spec.line);
+    g_free(job->spec.batch);
     g_free(job);
 }
 
@@ -77,11 +77,11 @@ static struct job *job_new(struct jobs *jobs, uint64_t id, uint64_t key, uid_t u
 
     job->id = id;
     job->key = key;
-    job->uid = uid;
-    job->name = g_utf8_make_valid(hello->name, -1);
-    job->line = g_utf8_make_valid(hello->line, (gssize)strnlen(hello->line, WIRE_LINE_MAX));
-    job->batch = g_utf8_make_valid(hello->batch, (gssize)strnlen(hello->batch, WIRE_NAME_MAX));
-    job->changed_at = clock_ns();
+    job->spec.uid = uid;
+    job->spec.name = g_utf8_make_valid(hello->name, -1);
+    job->spec.line = g_utf8_make_valid(hello->line, (gssize)strnlen(hello->line, WIRE_LINE_MAX));
+    job->spec.batch = g_utf8_make_valid(hello->batch, (gssize)strnlen(hello->batch, WIRE_NAME_MAX));
+    job->grant.changed_at = clock_ns();
     job->began_at = clock_ms();
     job->link.data = job;
     g_queue_push_tail_link(&jobs->all, &job->link);
@@ -94,7 +94,7 @@ static struct job *job_begin(struct jobs *jobs, uid_t uid, const struct wire_mes
 {
     struct job *job = job_new(jobs, ++jobs->last_job, new_key(jobs), uid, hello);
 
-    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d begins: %s", job->id, (int)uid, job->name);
+    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d begins: %s", job->id, (int)uid, job->spec.name);
     return job;
 }
 
@@ -102,9 +102,10 @@ struct job *jobs_revive(struct jobs *jobs, uid_t uid, const struct wire_message 
 {
     struct job *job = job_new(jobs, hello->job, hello->key, uid, hello);
 
-    job->returned = true;
+    job->recovered = true;
     jobs->last_job = MAX(jobs->last_job, job->id);
-    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d is taken up: %s", job->id, (int)uid, job->name);
+    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d is taken up: %s", job->id, (int)uid,
+             job->spec.name);
     return job;
 }
 
@@ -142,8 +143,8 @@ static struct job *job_of_process(const struct jobs *jobs, struct process_id pro
 static void enrol(struct member *member, struct job *job)
 {
     member->job = job;
-    if (!job->leader)
-        job->leader = member->id;
+    if (!job->spec.leader)
+        job->spec.leader = member->id;
     g_queue_push_tail_link(&job->members, &member->job_link);
 }
 
@@ -206,7 +207,7 @@ struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
 {
     struct job *job = g_hash_table_lookup(jobs->by_key, &hello->key);
 
-    if (!job || job->uid != connection->uid)
+    if (!job || job->spec.uid != connection->uid)
         job = hello->apart ? NULL : job_above(jobs, connection->pid);
     if (!job && hello->role >= WIRE_DELEGATED)
         job = job_of_process(jobs, process_identify(connection->pid));
@@ -267,16 +268,16 @@ enum sched_priority job_priority(const struct job *job)
     static const enum sched_priority levels[] = {
         [WIRE_LOW] = SCHED_LOW, [WIRE_NORMAL] = SCHED_NORMAL, [WIRE_HIGH] = SCHED_HIGH};
 
-    return levels[job->priority];
+    return levels[job->spec.priority];
 }
 
 void job_fill_request(const struct job *job, struct sched_request *request)
 {
-    request->user = job->uid;
-    request->command = job->command;
+    request->user = job->spec.uid;
+    request->command = job->spec.command;
     request->priority = job_priority(job);
     request->limit = run_time_left(job);
-    request->preferred = job->visited;
+    request->preferred = job->grant.visited;
 }
 
 bool job_can_move(const struct job *job)
@@ -287,7 +288,7 @@ bool job_can_move(const struct job *job)
         if (member->state == MEMBER_HOLDING && !member->request.movable)
             return false;
     }
-    return !job->pinned && !job_swaps(job);
+    return !job->grant.pinned && !job_swaps(job);
 }
 
 void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
@@ -348,7 +349,7 @@ gpu_set job_assigned_gpu(const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_DELEGATED || member->agent.swaps)
-            return job->assigned;
+            return job->placement.gpu;
     }
     return 0;
 }

@@ -111,55 +111,79 @@ struct job_outcome {
     int64_t unseen_at;
 };
 
-struct job {
-    uint64_t id;
-    uint64_t key;
+struct job_spec {
     uid_t uid;
     char *name;  /* valid UTF-8, as the next two are */
-    char *line;  /* its command, which is for its owner and administrators; may be empty */
+    char *line;  /* the command, shown only to the owner and administrators; may be empty */
     char *batch; /* may be empty */
-    struct account *account; /* see accounts.h */
-    GQueue members;
 
-    uint64_t leader;            /* the member that began it, whose terms these are */
-    bool begun;                 /* the scheduler knows of it */
-    bool returned;              /* it began under an earlier broker */
-    enum job_phase saved_phase; /* as the last broker left it */
-    int64_t saved_stamp;        /* of the place in the queue that it is coming back to */
-    struct job_outcome outcome;
-    uint64_t command;
+    uint64_t leader;  /* the member that began the job, and whose first request sets the rest */
+    bool begun;       /* a first request has come, and the scheduler knows of the job */
+    uint64_t command; /* the hash under which the scheduler keeps history; 0 for none */
+    int64_t limit_ms; /* 0 for none */
     enum wire_priority priority;
     bool priority_capped; /* by an administrator, at priority_cap */
     enum wire_priority priority_cap;
-    int64_t limit_ms;                /* 0 for none */
-    int64_t ran_ms;                  /* towards that, up to `counted_at`; see run_time.h */
-    int64_t counted_at;              /* 0 until its program starts */
-    enum sched_reason asked_because; /* while it is asked to move off */
+};
 
-    bool paused;         /* `ran_ms` stands still */
-    bool has_asked;      /* for a GPU, at some time */
-    bool on_cpu;         /* runs without a GPU, and will not get one */
-    bool pinned;         /* its grant lasts while a process of it has a context */
-    gpu_set visited;     /* where it may have left contexts */
+struct job_lifecycle {
+    enum job_phase saved_phase; /* as the last broker left it */
+    bool has_asked;             /* for a GPU, at some time */
+    bool on_cpu;                /* runs without a GPU, and will not get one */
+};
+
+/* What the broker adds to the scheduler's ticket. */
+struct job_grant {
+    bool pinned;         /* the grant lasts while any process of the job has a context */
+    gpu_set visited;     /* where the job may have left contexts */
     size_t place;        /* in the queue, as last counted */
-    bool behind_foreign; /* as it was last told */
-    int64_t changed_at;  /* when it began, joined the queue, was granted or released */
-    int64_t released_at; /* both in nanoseconds */
-    int64_t began_at;    /* milliseconds */
+    bool behind_foreign; /* as the members were last told */
+    int64_t saved_stamp; /* of the place in the last broker's queue that the job returns to */
+    int64_t changed_at;  /* nanoseconds; when it began, joined the queue, was granted or released */
+    int64_t released_at; /* nanoseconds */
     int64_t granted_at;  /* milliseconds */
-    int64_t active_at;   /* nanoseconds; the latest of its tenants', which may have ended since */
+    enum sched_reason asked_because; /* while the job is asked to move off */
+    uint64_t shrinks_to;             /* the cap that its agents are putting in force, or 0 */
+};
 
-    /* If it swaps. */
-    gpu_set assigned; /* as last set; job_assigned_gpu() says whether it still is */
+/* The time that counts towards --time. */
+struct job_run_time {
+    int64_t ran_ms;     /* up to `counted_at` */
+    int64_t counted_at; /* 0 until the program starts */
+    bool paused;
+};
+
+/* Where a job that swaps keeps its context. */
+struct job_placement {
+    gpu_set gpu; /* as last set; job_assigned_gpu() says whether the job still has it */
     struct demand demand;
-    bool awaits_context;
-    struct suspend_history suspend_history;
-    const char *stays_because; /* while it holds its GPU */
+    bool awaits_context; /* stays out of the queue until the GPU has room for its context */
+};
 
-    struct pace_runner runner;
-    uint64_t shrinks_to; /* the cap that its agents are putting in force, if any */
+struct job_suspend {
+    struct suspend_history history;
+    const char *stays_because; /* why the job cannot be suspended, while it holds its GPU */
+};
 
+/* Only the file that is named writes each part, except that persist/saved_state.c restores them. */
+struct job {
+    uint64_t id;
+    uint64_t key;
+    int64_t began_at; /* milliseconds */
+    bool recovered;   /* it began under an earlier broker */
+    GQueue members;
     GList link;
+
+    struct job_spec spec;           /* jobs/spec.c */
+    struct job_lifecycle lifecycle; /* jobs/lifecycle.c */
+    struct job_grant grant;         /* jobs/grants.c */
+    struct job_run_time run_time;   /* jobs/run_time.c */
+    struct job_outcome outcome;     /* jobs/outcome.c */
+    int64_t active_at; /* jobs/processes.c: when it last may have run a kernel, in ns */
+    struct job_placement placement; /* control/placement.c */
+    struct job_suspend suspend;     /* control/suspend.c */
+    struct pace_runner runner;      /* control/pacing.c */
+    struct account *account;        /* persist/accounts.c */
 };
 
 struct jobs {

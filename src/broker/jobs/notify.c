@@ -14,8 +14,9 @@ const char *job_reason(const struct broker *broker, const struct job *job)
 
 const char *job_why_asked(const struct broker *broker, const struct job *job)
 {
-    return sched_ticket(broker->sched, job->id).asked ? sched_move_off_words(job->asked_because)
-                                                      : NULL;
+    return sched_ticket(broker->sched, job->id).asked
+               ? sched_move_off_words(job->grant.asked_because)
+               : NULL;
 }
 
 enum job_phase job_phase(const struct broker *broker, const struct job *job)
@@ -28,9 +29,9 @@ enum job_phase job_phase(const struct broker *broker, const struct job *job)
         return JOB_SWAPPED;
     if (job_member(job, MEMBER_WAITING) || job_pending_admission(job))
         return JOB_WAITING;
-    if (state == SCHED_ABSENT && job->saved_phase && job_has_absent_member(job))
-        return job->saved_phase;
-    return state != SCHED_ABSENT || job->on_cpu ? JOB_ON_CPU : JOB_IDLE;
+    if (state == SCHED_ABSENT && job->lifecycle.saved_phase && job_has_absent_member(job))
+        return job->lifecycle.saved_phase;
+    return state != SCHED_ABSENT || job->lifecycle.on_cpu ? JOB_ON_CPU : JOB_IDLE;
 }
 
 static void answer(struct member *member, struct wire_message message)
@@ -40,7 +41,7 @@ static void answer(struct member *member, struct wire_message message)
     message.type = WIRE_REQUEST_STATUS;
     message.sequence = member->sequence;
     if (message.request_status == WIRE_QUEUED || message.request_status == WIRE_OFFERED)
-        message.stamp = (uint64_t)member->job->changed_at;
+        message.stamp = (uint64_t)member->job->grant.changed_at;
     connection_send(member->connection, &message);
     member->answered = true;
 }
@@ -70,7 +71,7 @@ static void tell_granted(const struct broker *broker, struct member *member, gpu
     cards_pci_indices(&broker->cards, member->same_view ? gpus : 0, indices);
     answer(member, (struct wire_message){
                        .request_status = WIRE_GRANTED,
-                       .stay = member->state == MEMBER_DELEGATED || member->job->pinned ||
+                       .stay = member->state == MEMBER_DELEGATED || member->job->grant.pinned ||
                                is_held_by_launcher(member->job),
                        .move_off = why != NULL,
                        .memory = share,
@@ -94,10 +95,10 @@ static void tell_queued(const struct broker *broker, struct member *member,
     const struct job *job = member->job;
     g_autofree char *text = g_strdup_printf("waiting for %s, number %zu in the queue: %s",
                                             demand_describe(ticket->request.demand).text,
-                                            job->place, job_reason(broker, job));
+                                            job->grant.place, job_reason(broker, job));
 
     answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
-                                         .place = job->place,
+                                         .place = job->grant.place,
                                          .ping = ticket->pinged,
                                          .text = text});
 }
@@ -112,7 +113,7 @@ void notify_member(const struct broker *broker, struct member *member)
     else if (member->state == MEMBER_HOLDING)
         tell_granted(broker, member, gpus, ticket.whole ? 0 : ticket.memory);
     else if (member->state == MEMBER_DELEGATED)
-        tell_granted(broker, member, member->job->assigned, 0);
+        tell_granted(broker, member, member->job->placement.gpu, 0);
     else if (ticket.state == SCHED_ABSENT)
         answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
                                              .text = "waiting for its GPU: " NOTIFY_CONTEXT_WAIT});
@@ -130,8 +131,8 @@ void notify_cap(const struct broker *broker, struct member *member)
     struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
     uint64_t cap = ticket.whole ? UINT64_MAX : ticket.memory;
 
-    if (member->job->shrinks_to)
-        cap = member->job->shrinks_to;
+    if (member->job->grant.shrinks_to)
+        cap = member->job->grant.shrinks_to;
     connection_send(member->connection,
                     &(struct wire_message){.type = WIRE_CAP,
                                            .memory = ticket.state == SCHED_GRANTED ? cap : 0});
@@ -192,10 +193,10 @@ static void note_place(uint64_t id, size_t place, void *context)
     struct job *job = jobs_find(&broker->jobs, id);
     struct member *member;
     bool foreign = sched_reason(broker->sched, id) == SCHED_FOREIGN;
-    bool is_news = notify_is_news(job->place, place) || job->behind_foreign != foreign;
+    bool is_news = notify_is_news(job->grant.place, place) || job->grant.behind_foreign != foreign;
 
-    job->behind_foreign = foreign;
-    job->place = place;
+    job->grant.behind_foreign = foreign;
+    job->grant.place = place;
     if (!is_news)
         return;
     QUEUE_FOREACH (member, &job->members) {

@@ -18,7 +18,7 @@ bool outcome_end_job(struct broker *broker, struct job *job, enum wire_ending wh
             connection_send(member->connection, &command);
             told = true;
             /* Any other is below its keeper. */
-            if (member->id == job->leader)
+            if (member->id == job->spec.leader)
                 break;
         }
     }

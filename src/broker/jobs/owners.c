@@ -32,7 +32,7 @@ static void index_member(struct owners *owners, struct member *member)
     index_process(owners, member->program, member);
     if (member->peer.started && member->launcher && has_gpus(member))
         g_ptr_array_add(owners->holders, member);
-    else if (!member->peer.started && (has_gpus(member) || member->job->visited))
+    else if (!member->peer.started && (has_gpus(member) || member->job->grant.visited))
         g_ptr_array_add(owners->unseen, member);
 }
 
@@ -108,7 +108,7 @@ static bool could_have_started(const struct owners *owners, const struct member 
     return is_granted(owners, launcher->job, entry->gpu) &&
            (launcher->state == MEMBER_HOLDING || !launcher->blocker.pid) &&
            start_of(launcher) <= container->root.started &&
-           (container->starter == 0 || container->starter == launcher->job->uid);
+           (container->starter == 0 || container->starter == launcher->job->spec.uid);
 }
 
 /* A job with nothing on a GPU yet is the likelier, and then the one that began last. */
@@ -167,14 +167,14 @@ static enum gpu_process_kind kind_under(const struct owners *owners, const struc
                                         const struct gpu_process *entry)
 {
     bool known = entry->tie == TIE_TIMING;
-    bool came_later = entry->first_seen / 1000000 >= job->granted_at;
+    bool came_later = entry->first_seen / 1000000 >= job->grant.granted_at;
 
     if (!(known || came_later) || job_member(job, MEMBER_RELEASING))
         return GPU_PROCESS_FOREIGN;
     if (is_granted(owners, job, entry->gpu))
         return GPU_PROCESS_HOLDER;
-    return gpu_set_has(job->visited, entry->gpu) &&
-                   (known || entry->first_seen < job->released_at + ACTIVITY_LAG_NS)
+    return gpu_set_has(job->grant.visited, entry->gpu) &&
+                   (known || entry->first_seen < job->grant.released_at + ACTIVITY_LAG_NS)
                ? GPU_PROCESS_RESIDENT
                : GPU_PROCESS_FOREIGN;
 }

@@ -65,12 +65,12 @@ static enum gpu_process_kind kind_of_member(const struct count *count, const str
 
     /* A figure from before the job's release is not that of a bare context. */
     if ((ticket.state == SCHED_GRANTED && gpu_set_has(ticket.gpus, entry->gpu)) ||
-        job->released_at > count->asked_at) {
+        job->grant.released_at > count->asked_at) {
         entry->entitled_at = clock_ns();
         return GPU_PROCESS_HOLDER;
     }
-    if (gpu_set_has(job->visited, entry->gpu))
-        entry->entitled_at = MAX(entry->entitled_at, job->released_at);
+    if (gpu_set_has(job->grant.visited, entry->gpu))
+        entry->entitled_at = MAX(entry->entitled_at, job->grant.released_at);
     return GPU_PROCESS_RESIDENT;
 }
 

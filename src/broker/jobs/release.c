@@ -30,7 +30,7 @@ static bool may_be_orphan_of(const struct gpu_process *process, const struct mem
     bool unclaimed = !process->job || (process->job == member->job->id && !process->asker.pid);
 
     return unclaimed && process->first_seen > member->left_at && member->peer.pid &&
-           process->uid == member->job->uid && process->id.started >= member->peer.started;
+           process->uid == member->job->spec.uid && process->id.started >= member->peer.started;
 }
 
 static bool is_in_the_way(const struct broker *broker, const struct gpu_process *process,

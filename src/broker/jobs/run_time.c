@@ -5,7 +5,9 @@
 /* A program comes back to a new broker only at its next call, which may be a long step away. */
 static bool was_saved_in_queue(const struct job *job)
 {
-    return job->has_asked && (job->saved_phase == JOB_WAITING || job->saved_phase == JOB_ON_CPU) &&
+    return job->lifecycle.has_asked &&
+           (job->lifecycle.saved_phase == JOB_WAITING ||
+            job->lifecycle.saved_phase == JOB_ON_CPU) &&
            job_has_absent_member(job);
 }
 
@@ -20,7 +22,9 @@ static bool is_kept_from_gpu(const struct job *job)
 
 static int64_t time_run(const struct job *job)
 {
-    return job->ran_ms + (job->counted_at && !job->paused ? clock_ms() - job->counted_at : 0);
+    return job->run_time.ran_ms + (job->run_time.counted_at && !job->run_time.paused
+                                       ? clock_ms() - job->run_time.counted_at
+                                       : 0);
 }
 
 void run_time_start(struct member *launcher)
@@ -29,8 +33,8 @@ void run_time_start(struct member *launcher)
 
     launcher->started = true;
     launcher->told_paused = false;
-    if (job->limit_ms && !job->counted_at)
-        job->counted_at = clock_ms();
+    if (job->spec.limit_ms && !job->run_time.counted_at)
+        job->run_time.counted_at = clock_ms();
 }
 
 static void tell_keepers(const struct job *job)
@@ -39,11 +43,11 @@ static void tell_keepers(const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         if (!member->timed || !member->connection || !member->started ||
-            member->told_paused == job->paused)
+            member->told_paused == job->run_time.paused)
             continue;
-        member->told_paused = job->paused;
-        connection_send(member->connection,
-                        &(struct wire_message){.type = WIRE_TIME_LEFT, .paused = job->paused});
+        member->told_paused = job->run_time.paused;
+        connection_send(member->connection, &(struct wire_message){.type = WIRE_TIME_LEFT,
+                                                                   .paused = job->run_time.paused});
     }
 }
 
@@ -51,15 +55,15 @@ void run_time_update(struct job *job)
 {
     bool paused = is_kept_from_gpu(job);
 
-    if (paused != job->paused && job->counted_at) {
-        job->ran_ms = time_run(job);
-        job->counted_at = clock_ms();
+    if (paused != job->run_time.paused && job->run_time.counted_at) {
+        job->run_time.ran_ms = time_run(job);
+        job->run_time.counted_at = clock_ms();
     }
-    job->paused = paused;
+    job->run_time.paused = paused;
     tell_keepers(job);
 }
 
 int64_t run_time_left(const struct job *job)
 {
-    return job->limit_ms ? MAX(job->limit_ms - time_run(job), 1) : 0;
+    return job->spec.limit_ms ? MAX(job->spec.limit_ms - time_run(job), 1) : 0;
 }

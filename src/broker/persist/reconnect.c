@@ -21,7 +21,7 @@ static struct member *enrol_unsaved(struct broker *broker, uid_t uid,
     bool was_alive = registration_find(&broker->registration, hello->job, hello->member) &&
                      !jobs_find_member(jobs, hello->member);
     bool known = was_alive || (uid == CONNECTION_NO_UID && hello->job <= jobs->last_job);
-    bool fits = job ? job->key == hello->key && job->uid == uid
+    bool fits = job ? job->key == hello->key && job->spec.uid == uid
                     : hello->key && !g_hash_table_contains(jobs->by_key, &hello->key);
 
     if (!known || !fits)
@@ -33,16 +33,16 @@ static struct member *enrol_unsaved(struct broker *broker, uid_t uid,
     uint64_t id = was_alive ? hello->member : jobs->last_member + 1;
 
     /* The member that began the job brings its terms, and need not be the first back. */
-    if (id < job->leader) {
-        job->leader = id;
-        job->begun = false;
+    if (id < job->spec.leader) {
+        job->spec.leader = id;
+        job->spec.begun = false;
     }
     return jobs_enrol(jobs, job, id, hello->role);
 }
 
 bool reconnect_is_pinned(const struct member *member)
 {
-    return member->job->pinned && member->role != WIRE_AGENT;
+    return member->job->grant.pinned && member->role != WIRE_AGENT;
 }
 
 /* It has let go while there was no broker to tell. */
@@ -127,10 +127,10 @@ static bool restore_claim(struct broker *broker, struct member *member,
 
     if (granted && !(claim->eligible & ~ticket.gpus))
         return true;
-    if (!job->returned ||
+    if (!job->recovered ||
         (granted && is_held_by_another(member) && !can_widen(broker, ticket.gpus, claim->eligible)))
         return false;
-    job->granted_at = clock_ms();
+    job->grant.granted_at = clock_ms();
     return grants_restore(broker, job, *claim, share);
 }
 
@@ -139,7 +139,7 @@ static void reclaim(struct broker *broker, struct member *member, const struct w
     struct sched_request claim = {
         .demand = ask->demand,
         .eligible = selection_by_uuids(broker->cards.machine, ask->gpus) & broker->cards.managed,
-        .mps_group = ask->mps ? (uint64_t)member->job->uid + 1 : 0,
+        .mps_group = ask->mps ? (uint64_t)member->job->spec.uid + 1 : 0,
         .movable = ask->movable,
         .automatic = ask->automatic,
     };
@@ -156,7 +156,7 @@ static void reclaim(struct broker *broker, struct member *member, const struct w
         return;
     }
     member->request = claim;
-    member->job->has_asked = true;
+    member->job->lifecycle.has_asked = true;
     jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
     if (member->role == WIRE_AGENT)
         placement_ask(broker, member, WIRE_WAIT, &claim);
@@ -164,7 +164,7 @@ static void reclaim(struct broker *broker, struct member *member, const struct w
 
 static const struct sched_request *terms_of(const struct broker *broker, const struct job *job)
 {
-    const struct member *leader = jobs_find_member(&broker->jobs, job->leader);
+    const struct member *leader = jobs_find_member(&broker->jobs, job->spec.leader);
 
     return leader && leader->launcher && leader->request.eligible ? &leader->request : NULL;
 }
@@ -191,7 +191,7 @@ static bool restore_from_sockets(struct broker *broker, struct job *job, gpu_set
 
     struct sched_request request = *terms;
     request.eligible = gpus;
-    job->granted_at = clock_ms();
+    job->grant.granted_at = clock_ms();
     if (grants_restore(broker, job, request, share_of(&broker->cards, request.demand, gpus)))
         return true;
     grants_reconcile(broker, job);
@@ -210,11 +210,11 @@ struct member *reconnect_presume(struct broker *broker, const struct registratio
         return NULL;
     if (!member) {
         member = jobs_enrol(&broker->jobs, job, entry->member, WIRE_PROGRAM);
-        member->uid = job->uid;
+        member->uid = job->spec.uid;
     }
     member->request = sched_ticket(broker->sched, job->id).request;
     member->request.movable = false;
-    job->has_asked = true;
+    job->lifecycle.has_asked = true;
     jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
     return member;
 }
@@ -222,9 +222,10 @@ struct member *reconnect_presume(struct broker *broker, const struct registratio
 /* A place can be no older than the job, where the books say how old that is. */
 static void note_stamp(struct job *job, int64_t stamp)
 {
-    if (!job->returned || stamp <= 0 || stamp > clock_ns())
+    if (!job->recovered || stamp <= 0 || stamp > clock_ns())
         return;
-    job->saved_stamp = job->saved_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
+    job->grant.saved_stamp =
+        job->lifecycle.saved_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
 }
 
 bool reconnect_ask(struct broker *broker, struct member *member, const struct wire_message *ask)

@@ -58,7 +58,7 @@ static bool is_alive(const struct broker *broker, const struct member *member, b
 
 static bool may_have_a_place(const struct member *member)
 {
-    enum job_phase phase = member->job->saved_phase;
+    enum job_phase phase = member->job->lifecycle.saved_phase;
 
     return member->state == MEMBER_IDLE &&
            (member->launcher || phase == JOB_WAITING || phase == JOB_ON_CPU);

@@ -27,24 +27,24 @@ struct grant {
 static const struct field job_fields[] = {
     {"id", FIELD(job, id)},
     {"key", FIELD(job, key)},
-    {"uid", FIELD(job, uid)},
-    {"founder", FIELD(job, leader)},
-    {"begun", FIELD(job, begun)},
-    {"command", FIELD(job, command)},
-    {"priority", FIELD(job, priority)},
-    {"priority_capped", FIELD(job, priority_capped)},
-    {"priority_cap", FIELD(job, priority_cap)},
-    {"limit_ms", FIELD(job, limit_ms)},
-    {"ran_ms", FIELD(job, ran_ms)},
-    {"counted_at", FIELD(job, counted_at)},
-    {"has_asked", FIELD(job, has_asked)},
-    {"on_cpu", FIELD(job, on_cpu)},
-    {"pinned", FIELD(job, pinned)},
+    {"uid", FIELD(job, spec.uid)},
+    {"founder", FIELD(job, spec.leader)},
+    {"begun", FIELD(job, spec.begun)},
+    {"command", FIELD(job, spec.command)},
+    {"priority", FIELD(job, spec.priority)},
+    {"priority_capped", FIELD(job, spec.priority_capped)},
+    {"priority_cap", FIELD(job, spec.priority_cap)},
+    {"limit_ms", FIELD(job, spec.limit_ms)},
+    {"ran_ms", FIELD(job, run_time.ran_ms)},
+    {"counted_at", FIELD(job, run_time.counted_at)},
+    {"has_asked", FIELD(job, lifecycle.has_asked)},
+    {"on_cpu", FIELD(job, lifecycle.on_cpu)},
+    {"pinned", FIELD(job, grant.pinned)},
     {"began_at", FIELD(job, began_at)},
-    {"changed_at", FIELD(job, changed_at)},
-    {"granted_at", FIELD(job, granted_at)},
-    {"demand.gpus", FIELD(job, demand.gpus)},
-    {"demand.memory", FIELD(job, demand.memory)},
+    {"changed_at", FIELD(job, grant.changed_at)},
+    {"granted_at", FIELD(job, grant.granted_at)},
+    {"demand.gpus", FIELD(job, placement.demand.gpus)},
+    {"demand.memory", FIELD(job, placement.demand.memory)},
     {"outcome.started", FIELD(job, outcome.started)},
     {"outcome.reported", FIELD(job, outcome.reported)},
     {"outcome.has_status", FIELD(job, outcome.has_status)},
@@ -170,9 +170,9 @@ char *saved_state_write(const struct broker *broker, const struct job *job)
     QUEUE_FOREACH (member, &job->members)
         json_array_append_new(members, write_member(member));
     json_object_set_new(saved, "boot", json_string(boot_id()));
-    json_object_set_new(saved, "name", json_string(job->name));
-    json_object_set_new(saved, "line", json_string(job->line));
-    json_object_set_new(saved, "batch", json_string(job->batch));
+    json_object_set_new(saved, "name", json_string(job->spec.name));
+    json_object_set_new(saved, "line", json_string(job->spec.line));
+    json_object_set_new(saved, "batch", json_string(job->spec.batch));
     json_object_set_new(saved, "state", json_string(job_phase_names[job_phase(broker, job)]));
     json_object_set_new(saved, "grant", write_grant(broker, job));
     json_object_set_new(saved, "home", write_gpus(broker, job_assigned_gpu(job)));
@@ -226,14 +226,14 @@ static struct job *read_job(struct broker *broker, const json_t *saved)
     struct job *job = jobs_revive(&broker->jobs, (uid_t)number_in(saved, "uid"), &hello);
 
     read_fields(job_fields, saved, job);
-    job->assigned = gpus_in(broker, saved, "home");
+    job->placement.gpu = gpus_in(broker, saved, "home");
     for (int phase = 0; phase < JOB_PHASES; phase++) {
         if (phase != JOB_ON_GPU && strcmp(text_in(saved, "state"), job_phase_names[phase]) == 0)
-            job->saved_phase = (enum job_phase)phase;
+            job->lifecycle.saved_phase = (enum job_phase)phase;
     }
     /* It has had no GPU meanwhile, so that time does not count towards its --time. */
-    job->paused =
-        job->has_asked && (job->saved_phase == JOB_WAITING || job->saved_phase == JOB_ON_CPU);
+    job->run_time.paused = job->lifecycle.has_asked && (job->lifecycle.saved_phase == JOB_WAITING ||
+                                                        job->lifecycle.saved_phase == JOB_ON_CPU);
     return job;
 }
 
@@ -247,11 +247,11 @@ static struct member *read_member(struct broker *broker, struct job *job, const 
     member->role = role;
     member->absent = true;
     jobs_set_keeper(&broker->jobs, member, member->keeper);
-    if (job->assigned)
+    if (job->placement.gpu)
         read_fields(agent_fields, json_object_get(object, "agent"), &member->agent);
     if (member->agent.known)
-        job->visited |= job->assigned;
-    if (job->assigned && json_is_true(json_object_get(object, "rides")))
+        job->grant.visited |= job->placement.gpu;
+    if (job->placement.gpu && json_is_true(json_object_get(object, "rides")))
         jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
     return member;
 }
@@ -302,7 +302,7 @@ static struct job *take_up(struct broker *broker, const json_t *saved)
     json_array_foreach (members, i, object)
         read_member(broker, job, object);
     job_fill_request(job, &begin.request);
-    if (job->begun)
+    if (job->spec.begun)
         grants_step(broker, begin);
     json_array_foreach (members, i, object) {
         if (json_is_true(json_object_get(object, "holds")))

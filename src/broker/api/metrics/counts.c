@@ -119,7 +119,7 @@ void counts_note(struct counts *counts, const struct job *job, enum job_phase ph
         leave(entry);
     } else {
         entry = g_new0(struct entry, 1);
-        entry->user = user_of(counts, job->uid);
+        entry->user = user_of(counts, job->spec.uid);
         g_hash_table_insert(counts->entries, (void *)job, entry);
     }
     enter(entry, phase);

@@ -37,7 +37,7 @@ static void add_processes(json_t *object, const struct broker *broker, const str
 
     QUEUE_FOREACH (member, &job->members) {
         add_member(member, helpers, programs);
-        if (member->launcher && member->id == job->leader)
+        if (member->launcher && member->id == job->spec.leader)
             json_object_set_new(object, "keeper",
                                 process_json(member->keeper.pid ? member->keeper : member->peer));
     }
@@ -54,11 +54,11 @@ static void add_processes(json_t *object, const struct broker *broker, const str
 static json_t *describe(const struct connection *connection, uint64_t id)
 {
     const struct job *job = jobs_find(&connection->broker->jobs, id);
-    json_t *object = job ? json_pack("{s:I, s:s, s:o}", "id", (json_int_t)id, "name", job->name,
-                                     "uid", to_json_uid(job->uid))
+    json_t *object = job ? json_pack("{s:I, s:s, s:o}", "id", (json_int_t)id, "name",
+                                     job->spec.name, "uid", to_json_uid(job->spec.uid))
                          : outcomes_find(connection, id);
 
-    if (job && access_speaks_for(connection, job->uid)) {
+    if (job && access_speaks_for(connection, job->spec.uid)) {
         json_object_set_new(object, "log", json_integer(job_log_tag(job->key)));
         add_processes(object, connection->broker, job);
     }
@@ -120,7 +120,7 @@ static void kill_job(struct connection *connection, struct job *job, json_t *ans
     }
 
     g_autofree char *words =
-        connection->uid == job->uid
+        connection->uid == job->spec.uid
             ? g_strdup("the job was killed by its owner")
             : g_strdup_printf("the job was killed by an administrator (uid %u)", connection->uid);
     bool told = outcome_end_job(connection->broker, job, WIRE_KILLED, words);

@@ -44,7 +44,7 @@ static GArray *gather(const struct broker *broker, uid_t uid, const char *patter
     QUEUE_FOREACH (job, &broker->jobs.all) {
         struct match match = {job->id, job->began_at, CLOCK_NEVER, 0};
 
-        if (job->uid == uid && fits(pattern, job->name))
+        if (job->spec.uid == uid && fits(pattern, job->spec.name))
             g_array_append_val(matches, match);
     }
     g_array_sort(matches, compare_ids);

@@ -159,14 +159,14 @@ void outcomes_note(struct broker *broker, const struct job *job)
 
     *outcome = (struct outcome){
         .id = job->id,
-        .uid = job->uid,
+        .uid = job->spec.uid,
         .log_tag = job_log_tag(job->key),
-        .name = g_strdup(job->name),
+        .name = g_strdup(job->spec.name),
         .began_at = job->began_at,
         .ended_at = clock_ms(),
         .status = job->outcome.has_status ? job->outcome.status : -1,
         .ending = job->outcome.ending,
-        .launched = job->outcome.started || *job->line,
+        .launched = job->outcome.started || *job->spec.line,
     };
     remember(broker->outcomes, outcome);
     while ((waiters = g_hash_table_lookup(broker->outcomes->by_job, &job->id))) {

@@ -32,10 +32,10 @@ static json_t *reason_json(const struct broker *broker, const struct job *job,
         return json_string(admission_words(job_pending_admission(job)->verdict));
     if (state == SCHED_QUEUED)
         return json_string(job_reason(broker, job));
-    if (state == SCHED_ABSENT && job->awaits_context && job_member(job, MEMBER_WAITING))
+    if (state == SCHED_ABSENT && job->placement.awaits_context && job_member(job, MEMBER_WAITING))
         return json_string(NOTIFY_CONTEXT_WAIT);
-    if (state == SCHED_GRANTED && job->stays_because && job_assigned_gpu(job))
-        return json_sprintf("not swapped, since %s", job->stays_because);
+    if (state == SCHED_GRANTED && job->suspend.stays_because && job_assigned_gpu(job))
+        return json_sprintf("not swapped, since %s", job->suspend.stays_because);
     if (state == SCHED_OFFERED)
         return json_sprintf("it can move at its next chance, since %s", job_reason(broker, job));
     if (releasing && releasing->blocker.pid && !job_member(job, MEMBER_HOLDING))
@@ -74,7 +74,7 @@ static void add_terms(struct rows *rows, const struct broker *broker, const stru
     bool movable = ticket->request.movable && demand_count(ticket->request.demand) == 1 &&
                    (ticket->state != SCHED_GRANTED || job_can_move(job));
 
-    rows_put(rows, "priority", json_string(priority_name(job->priority)));
+    rows_put(rows, "priority", json_string(priority_name(job->spec.priority)));
     rows_put(rows, "time_left", seconds_json(run_time_left(job)));
     rows_put(rows, "movable", json_boolean(movable));
     rows_put(rows, "asked_to_move", json_boolean(ticket->asked));
@@ -97,12 +97,12 @@ static void add_job(struct rows *rows, const struct broker *broker, const struct
     bool granted = ticket.state == SCHED_GRANTED;
 
     rows_put(rows, "id", json_integer((json_int_t)job->id));
-    rows_put(rows, "name", json_string(job->name));
-    rows_put(rows, "uid", to_json_uid(job->uid));
-    rows_put(rows, "batch", *job->batch ? json_string(job->batch) : json_null());
+    rows_put(rows, "name", json_string(job->spec.name));
+    rows_put(rows, "uid", to_json_uid(job->spec.uid));
+    rows_put(rows, "batch", *job->spec.batch ? json_string(job->spec.batch) : json_null());
     rows_put(rows, "pid", pid_json(job));
     rows_put(rows, "state", json_string(job_phase_names[job_phase(broker, job)]));
-    rows_put(rows, "seconds", json_integer((clock_ns() - job->changed_at) / 1000000000));
+    rows_put(rows, "seconds", json_integer((clock_ns() - job->grant.changed_at) / 1000000000));
     rows_put(rows, "request",
              ticket.state == SCHED_ABSENT
                  ? json_null()
@@ -114,7 +114,8 @@ static void add_job(struct rows *rows, const struct broker *broker, const struct
     rows_put(rows, "memory_parked",
              json_integer(footprint.suspended ? (json_int_t)footprint.memory : 0));
     rows_put(rows, "place",
-             ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->place) : json_null());
+             ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->grant.place)
+                                          : json_null());
     rows_put(rows, "reason", reason_json(broker, job, ticket.state));
     add_terms(rows, broker, job, &ticket);
 }
