@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "admin/fields.h"
-#include "broker/api/rpc/rpc.h"
+#include "broker/base/json.h"
 #include "common/exit_codes.h"
 #include "common/text.h"
 #include "common/variables.h"

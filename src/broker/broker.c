@@ -1,7 +1,10 @@
+/* Builds the broker's layers and connects them. One thread owns them all, and nothing on that
+ * thread waits for a client, a disk or a GPU. docs/internals/architecture.md has a map. */
 #include "broker/broker.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <sysexits.h>
 
 #include "broker/api/metrics/metrics.h"
 #include "broker/api/private_broker.h"
@@ -10,10 +13,10 @@
 #include "broker/api/rpc/outcomes.h"
 #include "broker/api/rpc/queries.h"
 #include "broker/api/rpc/reload.h"
-#include "broker/api/rpc/service.h"
+#include "broker/base/listener.h"
 #include "broker/base/log.h"
-#include "broker/control/admission.h"
 #include "broker/control/enforcement.h"
+#include "broker/control/health.h"
 #include "broker/control/pacing.h"
 #include "broker/control/rules.h"
 #include "broker/control/supply.h"
@@ -27,26 +30,56 @@
 #include "common/array.h"
 #include "common/clock.h"
 #include "common/exit_codes.h"
-#include "common/variables.h"
-#include "wire/view.h"
 
 #define ROUND_SECONDS 1
+
+/* By layer, lowest first. */
+struct broker {
+    const struct broker_settings *settings;
+    struct policy policy; /* as it is now */
+    struct event_base *loop;
+    struct event *signals[2];
+    struct event *round_timer;
+    struct listener local;
+    struct listener tcp;
+
+    struct cards cards;
+    struct watch watch;
+
+    struct jobs jobs;
+
+    struct admission_control *admission;
+    struct placement_control *placement;
+    struct suspend_control *suspend;
+    struct pacing *pacing;
+    struct enforcement *enforcement;
+    struct health *health;
+
+    struct reconnect reconnect;
+    struct recovery *recovery;
+    struct accounts *accounts;
+
+    struct private_broker *private_broker;
+    struct metrics *metrics;
+    struct api api;
+};
 
 static void on_surveyed(const struct survey *survey, gpu_set gpus, int64_t asked_at, void *context)
 {
     struct broker *broker = context;
+    struct jobs *jobs = &broker->jobs;
     gpu_set quiet = gpus;
 
     if (survey) {
-        processes_update(&broker->processes, survey, gpus, asked_at, &broker->jobs, broker->sched);
+        processes_update(&jobs->processes, survey, gpus, asked_at, jobs);
         cards_update(&broker->cards, survey);
-        service_note_survey(broker, survey, gpus);
-        accounts_note_survey(broker, survey, gpus);
-        quiet &= ~processes_gpus_with(&broker->processes, GPU_PROCESS_ENDED);
+        health_note_survey(broker->health, survey, gpus);
+        accounts_note_survey(broker->accounts, survey, gpus);
+        quiet &= ~processes_gpus_with(&jobs->processes, GPU_PROCESS_ENDED);
     }
-    recovery_review(broker, quiet, asked_at);
-    supply_update(broker, gpus);
-    release_review(broker, gpus, asked_at);
+    recovery_review(broker->recovery, quiet, asked_at);
+    supply_update(jobs, gpus);
+    release_review(jobs, gpus, asked_at);
 }
 
 static void on_round(evutil_socket_t fd, short what, void *context)
@@ -55,33 +88,43 @@ static void on_round(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
-    notify_recount(broker);
-    enforcement_review(broker);
+    notify_recount(&broker->jobs);
+    enforcement_review(broker->enforcement);
 }
 
-static void on_job_changed(struct job *job, void *broker)
-{
-    run_time_update(job);
-    accounts_note(broker, job);
-    metrics_note(broker, job);
-}
-
-static void on_job_ending(struct job *job, void *broker)
-{
-    grants_end(broker, job);
-    enforcement_forget(broker, job);
-    accounts_end(broker, job);
-    outcomes_note(broker, job);
-    metrics_end(broker, job);
-}
-
-static void on_signal(evutil_socket_t number, short what, void *context)
+static void on_job_changed(struct job *job, void *context)
 {
     struct broker *broker = context;
 
+    run_time_update(job);
+    accounts_note(broker->accounts, job);
+    metrics_note(broker->metrics, job);
+}
+
+static void on_job_ended(struct job *job, void *context)
+{
+    struct broker *broker = context;
+
+    grants_end(&broker->jobs, job);
+    enforcement_forget(broker->enforcement, job);
+    accounts_end(broker->accounts, job);
+    outcomes_note(&broker->api, job);
+    metrics_end(broker->metrics, job);
+}
+
+static void review_agents(void *context)
+{
+    struct broker *broker = context;
+
+    suspend_review_soon(broker->suspend);
+    pacing_review_soon(broker->pacing);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *loop)
+{
     (void)what;
     log_line(LOG_EVENT, "stopped by signal %d", number);
-    event_base_loopbreak(broker->base);
+    event_base_loopbreak(loop);
 }
 
 static void handle_signals(struct broker *broker)
@@ -90,11 +133,59 @@ static void handle_signals(struct broker *broker)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGINT, SIG_IGN);
-    broker->signals[0] = evsignal_new(broker->base, SIGTERM, on_signal, broker);
-    broker->signals[1] = evsignal_new(broker->base, SIGINT, on_signal, broker);
+    broker->signals[0] = evsignal_new(broker->loop, SIGTERM, on_signal, broker->loop);
+    broker->signals[1] = evsignal_new(broker->loop, SIGINT, on_signal, broker->loop);
     evsignal_add(broker->signals[0], NULL);
     if (broker->settings->foreground)
         evsignal_add(broker->signals[1], NULL);
+}
+
+static void open_jobs(struct broker *broker)
+{
+    broker->watch = (struct watch){.surveyed = on_surveyed, .context = broker};
+    broker->jobs = (struct jobs){
+        .loop = broker->loop,
+        .policy = &broker->policy,
+        .cards = &broker->cards,
+        .watch = &broker->watch,
+        .observer = {on_job_changed, on_job_ended, review_agents, broker},
+    };
+    jobs_open(&broker->jobs);
+    grants_open(&broker->jobs);
+    release_open(&broker->jobs);
+}
+
+static void open_control(struct broker *broker)
+{
+    const struct broker_settings *settings = broker->settings;
+    struct jobs *jobs = &broker->jobs;
+
+    broker->admission = admission_open(jobs, settings->cpu_cores, settings->cpu_memory);
+    broker->placement = placement_new(jobs);
+    broker->suspend = suspend_open(jobs, settings->swap_memory);
+    broker->pacing = pacing_open(jobs);
+    broker->enforcement = enforcement_open(jobs);
+}
+
+static void open_api(struct broker *broker)
+{
+    struct api *api = &broker->api;
+
+    *api = (struct api){
+        .settings = broker->settings,
+        .policy = &broker->policy,
+        .jobs = &broker->jobs,
+        .admission = broker->admission,
+        .placement = broker->placement,
+        .suspend = broker->suspend,
+        .pacing = broker->pacing,
+        .enforcement = broker->enforcement,
+        .reconnect = &broker->reconnect,
+    };
+    quotas_open(api);
+    outcomes_open(api);
+    queries_open(api);
+    broker->local = broker->tcp = (struct listener){.accepted = requests_accept, .context = api};
 }
 
 static struct broker *broker_new(const struct broker_settings *settings)
@@ -103,26 +194,13 @@ static struct broker *broker_new(const struct broker_settings *settings)
 
     broker->settings = settings;
     broker->policy = settings->policy;
-    broker->view = view_of_process();
-    broker->base = event_base_new();
-    if (!broker->base)
+    broker->loop = event_base_new();
+    if (!broker->loop)
         g_error("cannot make an event loop");
-    broker->round_timer = event_new(broker->base, -1, EV_PERSIST, on_round, broker);
-    broker->local = broker->tcp = (struct listener){.accepted = requests_accept, .context = broker};
-    broker->watch = (struct watch){.surveyed = on_surveyed, .context = broker};
-    jobs_init(&broker->jobs);
-    broker->jobs.changed = on_job_changed;
-    broker->jobs.ending = on_job_ending;
-    broker->jobs.context = broker;
-    quotas_open(broker);
-    grants_open(broker);
-    release_open(broker);
-    admission_open(broker);
-    suspend_open(broker);
-    pacing_open(broker);
-    enforcement_open(broker);
-    outcomes_open(broker);
-    queries_open(broker);
+    broker->round_timer = event_new(broker->loop, -1, EV_PERSIST, on_round, broker);
+    open_jobs(broker);
+    open_control(broker);
+    open_api(broker);
     return broker;
 }
 
@@ -131,11 +209,32 @@ int broker_listen(const struct broker_settings *settings, struct broker **broker
 {
     struct broker *made = *broker = broker_new(settings);
 
-    if (listener_open_local(&made->local, made->base, settings->port, problem) < 0 ||
+    if (listener_open_local(&made->local, made->loop, settings->port, problem) < 0 ||
         (settings->token &&
-         listener_open_tcp(&made->tcp, made->base, settings->address, settings->port, problem) < 0))
+         listener_open_tcp(&made->tcp, made->loop, settings->address, settings->port, problem) < 0))
         return errno == EADDRINUSE ? EX_TEMPFAIL : EX_OSERR;
     return EX_OK;
+}
+
+/* Takes over the GPUs' states and the jobs that the last broker left in the state folder. */
+static int recover(struct broker *broker, struct problem *problem)
+{
+    const char *folder = broker->settings->state_dir;
+    struct api *api = &broker->api;
+
+    api->health = broker->health = health_open(&broker->jobs, folder, problem);
+    if (!broker->health)
+        return -1;
+    supply_update(&broker->jobs, broker->cards.managed);
+    broker->reconnect = (struct reconnect){
+        .jobs = &broker->jobs, .admission = broker->admission, .placement = broker->placement};
+    api->recovery = broker->recovery = recovery_open(&broker->reconnect);
+    api->accounts = broker->accounts = accounts_open(&broker->reconnect, folder, problem);
+    if (!broker->accounts)
+        return -1;
+    recovery_begin(broker->recovery);
+    recovery_audit_holders(broker->recovery);
+    return 0;
 }
 
 /* Foreign processes must be known before the first grant. */
@@ -154,28 +253,25 @@ int broker_take_gpus(struct broker *broker, struct problem *problem)
 {
     const struct broker_settings *settings = broker->settings;
 
-    broker->machine = variables_get(VAR_SIM_MACHINE);
-    if (watch_open(&broker->watch, broker->base, problem) < 0)
+    if (watch_open(&broker->watch, broker->loop, problem) < 0)
         return EX_OSERR;
     if (cards_open(&broker->cards, broker->watch.survey, settings->gpu_list, settings->port,
                    problem) < 0)
         return errno == EBUSY ? EX_TEMPFAIL : EXIT_USAGE;
-    if (rules_configure(broker, problem) < 0)
+    if (rules_configure(&broker->jobs, problem) < 0)
         return EXIT_USAGE;
-    if (private_broker_open(broker, problem) < 0 || metrics_open(broker, problem) < 0)
-        return errno == EADDRINUSE || errno == EBUSY ? EX_TEMPFAIL : EXIT_USAGE;
-    if (service_open(broker, problem) < 0)
+    broker->private_broker = private_broker_open(&broker->jobs, settings);
+    if (settings->metrics) {
+        broker->metrics = metrics_open(&broker->jobs, settings->metrics, problem);
+        if (!broker->metrics)
+            return errno == EADDRINUSE || errno == EBUSY ? EX_TEMPFAIL : EXIT_USAGE;
+    }
+    if (recover(broker, problem) < 0)
         return EX_CANTCREAT;
-    supply_update(broker, broker->cards.managed);
-    recovery_open(broker);
-    if (accounts_open(broker, problem) < 0)
-        return EX_CANTCREAT;
-    recovery_begin(broker);
-    recovery_audit_holders(broker);
     take_first_survey(broker);
     handle_signals(broker);
     log_line(LOG_EVENT, "AGA " AGA_VERSION " serves on port %u with %u %sGPUs", settings->port,
-             gpu_set_count(broker->cards.managed), broker->machine ? "simulated " : "");
+             gpu_set_count(broker->cards.managed), broker->cards.simulated ? "simulated " : "");
     log_flush();
     return EX_OK;
 }
@@ -184,44 +280,38 @@ bool broker_serve(struct broker *broker)
 {
     watch_request(&broker->watch, broker->cards.managed);
     evtimer_add(broker->round_timer, &(struct timeval){.tv_sec = ROUND_SECONDS});
-    event_base_dispatch(broker->base);
+    event_base_dispatch(broker->loop);
     return broker->jobs.all.length || broker->cards.inherited;
 }
 
-/* Clients are cut off before the GPUs are unlocked, as client/session.c relies on. */
+/* Clients are cut off before the GPUs are unlocked, which client/session.c relies on. */
 void broker_close(struct broker *broker)
 {
-    struct connection *connection;
-
     listener_close(&broker->tcp);
     listener_close(&broker->local);
-    QUEUE_FOREACH (connection, &broker->connections) {
-        if (connection->abandoned)
-            connection->abandoned(connection);
-        connection_free(connection);
-    }
+    requests_close(&broker->api);
     for (size_t i = 0; i < COUNT_OF(broker->signals) && broker->signals[i]; i++)
         event_free(broker->signals[i]);
     event_free(broker->round_timer);
-    queries_close(broker);
-    accounts_close(broker);
-    recovery_close(broker);
-    service_close(broker);
-    metrics_close(broker);
-    private_broker_close(broker);
-    reload_close(broker);
-    outcomes_close(broker);
-    enforcement_close(broker);
-    pacing_close(broker);
-    suspend_close(broker);
-    admission_close(broker);
-    release_close(broker);
-    grants_close(broker);
-    quotas_close(broker);
+    queries_close(&broker->api);
+    accounts_close(broker->accounts);
+    recovery_close(broker->recovery);
+    health_close(broker->health);
+    metrics_close(broker->metrics);
+    private_broker_close(broker->private_broker);
+    reload_close(&broker->api);
+    outcomes_close(&broker->api);
+    quotas_close(&broker->api);
+    enforcement_close(broker->enforcement);
+    pacing_close(broker->pacing);
+    suspend_close(broker->suspend);
+    g_free(broker->placement);
+    admission_close(broker->admission);
+    release_close(&broker->jobs);
+    grants_close(&broker->jobs);
+    jobs_close(&broker->jobs);
     watch_close(&broker->watch);
-    event_base_free(broker->base);
-    jobs_clear(&broker->jobs);
-    processes_clear(&broker->processes);
+    event_base_free(broker->loop);
     cards_close(&broker->cards);
     g_free(broker);
     log_flush();

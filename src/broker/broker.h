@@ -3,27 +3,9 @@
 #define BROKER_BROKER_H
 
 #include <stdbool.h>
-#include <stdint.h>
 
-#include "broker/base/policy.h"
 #include "broker/base/settings.h"
 #include "common/problem.h"
-
-struct broker_settings {
-    unsigned port;
-    const char *address;
-    const char *token;     /* if set, also listen on TCP */
-    const char *gpu_list;  /* as for agarun --on; NULL for every GPU */
-    unsigned cpu_cores;    /* for jobs without a GPU; 0 for the default */
-    uint64_t cpu_memory;   /* likewise */
-    uint64_t swap_memory;  /* for parked jobs; 0 for the default */
-    const char *state_dir; /* absolute */
-    const char *metrics;   /* [HOST:]PORT, or NULL */
-    struct policy policy;  /* at the start */
-    struct policy_source source;
-    struct private_terms private_terms;
-    bool foreground;
-};
 
 struct broker;
 

@@ -1,12 +1,10 @@
 #include "broker/api/access.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
-bool access_is_administrator(const struct broker *broker, uid_t uid)
+bool access_is_administrator(const struct connection *connection)
 {
-    return uid == 0 || uid == geteuid() ||
-           policy_find_user(&broker->policy.administrators, uid) >= 0;
+    return policy_is_administrator(connection->api->policy, connection->uid);
 }
 
 static const char *remedy(const struct connection *connection)
@@ -19,7 +17,7 @@ static const char *remedy(const struct connection *connection)
 int access_check_administrator(const struct connection *connection, const char *action,
                                struct problem *problem)
 {
-    if (access_is_administrator(connection->broker, connection->uid))
+    if (access_is_administrator(connection))
         return 0;
     return problem_set(problem, "only the broker's administrators may %s%s", action,
                        remedy(connection));
@@ -28,8 +26,7 @@ int access_check_administrator(const struct connection *connection, const char *
 bool access_speaks_for(const struct connection *connection, uid_t owner)
 {
     return connection->uid != CONNECTION_NO_UID &&
-           (connection->uid == owner ||
-            access_is_administrator(connection->broker, connection->uid));
+           (connection->uid == owner || access_is_administrator(connection));
 }
 
 int access_check_owner(const struct connection *connection, const struct job *job,

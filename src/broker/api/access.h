@@ -2,9 +2,9 @@
 #ifndef BROKER_API_ACCESS_H
 #define BROKER_API_ACCESS_H
 
-#include "broker/state.h"
+#include "broker/api/api.h"
 
-bool access_is_administrator(const struct broker *broker, uid_t uid);
+bool access_is_administrator(const struct connection *connection);
 
 /* `deed` is as in "drain a GPU". */
 int access_check_administrator(const struct connection *connection, const char *action,

@@ -5,13 +5,14 @@
 #include "broker/base/log.h"
 #include "broker/base/port_guard.h"
 #include "broker/jobs/outcome.h"
-#include "broker/persist/recovery.h"
 #include "common/clock.h"
 
 #define REVIEW_SECONDS 1
 #define NOTICE_MS 30000 /* for jobs to end in, once their batch job has */
 
 struct private_broker {
+    struct jobs *jobs;
+    const struct private_terms *terms;
     struct event *timer;
     struct port_guard *port_guard;
     int64_t leaves_at; /* 0 until its batch job has ended */
@@ -24,72 +25,71 @@ static bool has_ended(struct process_id process)
 
 /* Where a batch system tracks its processes loosely, some outlive their job, on GPUs that it is
  * about to give to the next one. */
-static void give_notice(struct broker *broker)
+static void give_notice(struct private_broker *self)
 {
     struct job *job;
 
-    if (!broker->private_broker->leaves_at)
-        broker->private_broker->leaves_at = clock_ms() + NOTICE_MS;
-    QUEUE_FOREACH (job, &broker->jobs.all) {
+    if (!self->leaves_at)
+        self->leaves_at = clock_ms() + NOTICE_MS;
+    QUEUE_FOREACH (job, &self->jobs->all) {
         if (job->outcome.ending != WIRE_KILLED)
-            outcome_end_job(broker, job, WIRE_KILLED,
+            outcome_end_job(self->jobs, job, WIRE_KILLED,
                             "the batch job that it was part of has ended");
     }
 }
 
-static bool is_over(const struct broker *broker)
+static bool is_over(const struct private_broker *self)
 {
-    bool vacant = !broker->jobs.all.length && !recovery_is_registering(broker);
+    bool vacant = !self->jobs->all.length && !self->jobs->registering;
 
-    if (broker->private_broker->leaves_at)
-        return vacant || clock_ms() >= broker->private_broker->leaves_at;
-    return vacant && has_ended(broker->settings->private_terms.parent);
+    if (self->leaves_at)
+        return vacant || clock_ms() >= self->leaves_at;
+    return vacant && has_ended(self->terms->parent);
 }
 
 static void on_review(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
+    struct private_broker *self = context;
 
     (void)fd;
     (void)what;
-    if (has_ended(broker->settings->private_terms.leader))
-        give_notice(broker);
-    if (!is_over(broker))
+    if (has_ended(self->terms->leader))
+        give_notice(self);
+    if (!is_over(self))
         return;
     log_line(LOG_EVENT, "stopped, since what it was started for has ended");
-    event_base_loopbreak(broker->base);
+    event_base_loopbreak(self->jobs->loop);
 }
 
-int private_broker_open(struct broker *broker, struct problem *problem)
+struct private_broker *private_broker_open(struct jobs *jobs,
+                                           const struct broker_settings *settings)
 {
-    const struct private_terms *terms = &broker->settings->private_terms;
-    struct private_broker *private_broker = broker->private_broker =
-        g_new0(struct private_broker, 1);
+    const struct private_terms *terms = &settings->private_terms;
+    struct private_broker *self = g_new0(struct private_broker, 1);
 
-    (void)problem;
-    private_broker->timer = event_new(broker->base, -1, EV_PERSIST, on_review, broker);
+    self->jobs = jobs;
+    self->terms = terms;
+    self->timer = event_new(jobs->loop, -1, EV_PERSIST, on_review, self);
     if (terms->parent.pid || terms->leader.pid)
-        evtimer_add(private_broker->timer, &(struct timeval){.tv_sec = REVIEW_SECONDS});
+        evtimer_add(self->timer, &(struct timeval){.tv_sec = REVIEW_SECONDS});
     if (!terms->of_batch_job)
-        private_broker->port_guard =
-            port_guard_keep(broker->base, broker->settings->port, terms->private);
-    return 0;
+        self->port_guard = port_guard_keep(jobs->loop, settings->port, terms->private);
+    return self;
 }
 
-void private_broker_close(struct broker *broker)
+void private_broker_close(struct private_broker *self)
 {
-    if (!broker->private_broker)
+    if (!self)
         return;
-    port_guard_leave(broker->private_broker->port_guard,
-                     broker->jobs.all.length || broker->cards.inherited);
-    event_free(broker->private_broker->timer);
-    g_free(broker->private_broker);
+    port_guard_leave(self->port_guard, self->jobs->all.length || self->jobs->cards->inherited);
+    event_free(self->timer);
+    g_free(self);
 }
 
 /* A client over TCP has shown the token, which only the broker's user can read. */
-int private_broker_check_client(const struct connection *connection, struct problem *problem)
+int private_broker_check_client(const struct broker_settings *settings,
+                                const struct connection *connection, struct problem *problem)
 {
-    const struct broker_settings *settings = connection->broker->settings;
 
     if (!settings->private_terms.private || connection->uid == geteuid() ||
         connection->uid == CONNECTION_NO_UID)

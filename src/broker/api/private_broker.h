@@ -2,10 +2,13 @@
 #ifndef BROKER_API_PRIVATE_BROKER_H
 #define BROKER_API_PRIVATE_BROKER_H
 
-#include "broker/state.h"
+#include "broker/base/settings.h"
+#include "broker/jobs/jobs.h"
 
-int private_broker_open(struct broker *broker, struct problem *problem);
-void private_broker_close(struct broker *broker);
-int private_broker_check_client(const struct connection *connection, struct problem *problem);
+struct private_broker *private_broker_open(struct jobs *jobs,
+                                           const struct broker_settings *settings);
+void private_broker_close(struct private_broker *private_broker);
+int private_broker_check_client(const struct broker_settings *settings,
+                                const struct connection *connection, struct problem *problem);
 
 #endif

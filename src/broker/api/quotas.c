@@ -41,20 +41,20 @@ static unsigned raise_descriptors(void)
     return (unsigned)CLAMP(limit.rlim_cur, 2 * (rlim_t)OWN_DESCRIPTORS, INT32_MAX);
 }
 
-void quotas_open(struct broker *broker)
+void quotas_open(struct api *api)
 {
-    struct quotas *quotas = broker->quotas = g_new0(struct quotas, 1);
+    struct quotas *quotas = api->quotas = g_new0(struct quotas, 1);
 
     quotas->users = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     quotas->for_all = raise_descriptors() - OWN_DESCRIPTORS - COMMAND_CONNECTIONS;
     quotas->for_each = MIN(JOB_CONNECTIONS_MAX, quotas->for_all / 4 * 3);
 }
 
-void quotas_close(struct broker *broker)
+void quotas_close(struct api *api)
 {
-    g_queue_clear(&broker->quotas->unauthenticated);
-    g_hash_table_destroy(broker->quotas->users);
-    g_free(broker->quotas);
+    g_queue_clear(&api->quotas->unauthenticated);
+    g_hash_table_destroy(api->quotas->users);
+    g_free(api->quotas);
 }
 
 /* It is kept when its connections have gone, or a new one would bring new credit. */
@@ -79,16 +79,15 @@ static void count(struct connection *connection, struct quota *quota)
 
 static int check_count(const struct connection *connection, unsigned spare, struct problem *problem)
 {
-    const struct broker *broker = connection->broker;
-    const struct quotas *quotas = broker->quotas;
+    const struct quotas *quotas = connection->api->quotas;
 
     if (connection->quota->connections > quotas->for_each + spare)
         return problem_set(problem,
                            "one user's jobs may have %u connections to the broker, and this user's "
                            "have; let some end first",
                            quotas->for_each);
-    if (broker->connections.length > quotas->for_all + spare &&
-        !(spare && access_is_administrator(broker, connection->uid)))
+    if (connection->api->connections.length > quotas->for_all + spare &&
+        !(spare && access_is_administrator(connection)))
         return problem_set(problem,
                            "the broker has all the %u connections that its limit on open files "
                            "allows; let some jobs end first",
@@ -99,7 +98,7 @@ static int check_count(const struct connection *connection, unsigned spare, stru
 /* A real client sends its token at once, so the one that has been silent for longest makes room. */
 int quotas_admit(struct connection *connection, struct problem *problem)
 {
-    struct quotas *quotas = connection->broker->quotas;
+    struct quotas *quotas = connection->api->quotas;
 
     if (connection->uid != CONNECTION_NO_UID) {
         count(connection, quota_of(quotas, connection->uid));
@@ -115,7 +114,7 @@ int quotas_admit(struct connection *connection, struct problem *problem)
 
 void quotas_release(struct connection *connection)
 {
-    struct quotas *quotas = connection->broker->quotas;
+    struct quotas *quotas = connection->api->quotas;
 
     connection->quota->connections--;
     if (connection->quota == &quotas->for_unauthenticated)
@@ -125,7 +124,7 @@ void quotas_release(struct connection *connection)
 int quotas_greet(struct connection *connection, bool is_member, struct problem *problem)
 {
     quotas_release(connection);
-    count(connection, quota_of(connection->broker->quotas, connection->uid));
+    count(connection, quota_of(connection->api->quotas, connection->uid));
     return check_count(connection, is_member ? 0 : COMMAND_CONNECTIONS, problem);
 }
 
@@ -146,8 +145,7 @@ int quotas_check_inquiry(const struct connection *connection, struct problem *pr
             problem,
             "this user's other clients have left over %s of answers unread; end or continue them",
             quantity_size(UNREAD_MAX).text);
-    if (credit_of(connection) < INQUIRY_FLOOR_NS &&
-        !access_is_administrator(connection->broker, connection->uid))
+    if (credit_of(connection) < INQUIRY_FLOOR_NS && !access_is_administrator(connection))
         return problem_set(
             problem,
             "this user's requests have been taking over half of the broker's time; ask less often");
@@ -164,5 +162,5 @@ int64_t quotas_delay(const struct connection *connection)
 {
     if (connection->quota->credit > 0 || credit_of(connection) > 0)
         return 0;
-    return access_is_administrator(connection->broker, connection->uid) ? 0 : DELAY_MS;
+    return access_is_administrator(connection) ? 0 : DELAY_MS;
 }

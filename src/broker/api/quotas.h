@@ -4,11 +4,11 @@
 #ifndef BROKER_API_QUOTAS_H
 #define BROKER_API_QUOTAS_H
 
-#include "broker/state.h"
+#include "broker/api/api.h"
 
 /* Sets the limits by the descriptors that this process may have, having raised that. */
-void quotas_open(struct broker *broker);
-void quotas_close(struct broker *broker);
+void quotas_open(struct api *api);
+void quotas_close(struct api *api);
 
 /* A connection is counted from the first call to the second, even if the first refuses it. */
 int quotas_admit(struct connection *connection, struct problem *problem);

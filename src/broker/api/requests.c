@@ -16,6 +16,7 @@
 #include "broker/control/placement.h"
 #include "broker/control/resizes.h"
 #include "broker/control/rules.h"
+#include "broker/control/suspend.h"
 #include "broker/control/swap.h"
 #include "broker/jobs/eligibility.h"
 #include "broker/jobs/figures.h"
@@ -33,32 +34,33 @@
 static void admit_member(struct connection *connection, const struct wire_message *hello,
                          struct wire_message *welcome)
 {
-    struct broker *broker = connection->broker;
-    struct member *member = reconnect_admit(broker, connection, hello);
+    struct api *api = connection->api;
+    struct member *member = reconnect_admit(api->reconnect, connection, hello);
 
     if (member)
-        recovery_look_soon(broker);
+        recovery_look_soon(api->recovery);
     else
-        member = jobs_admit(&broker->jobs, connection, hello);
+        member = jobs_admit(api->jobs, connection, hello);
     member->view = connection->uid == CONNECTION_NO_UID ? 0 : hello->view;
-    member->same_view = connection->uid != CONNECTION_NO_UID && hello->view == broker->view;
+    member->same_view =
+        connection->uid != CONNECTION_NO_UID && hello->view == api->jobs->cards->view;
     connection->member = member;
     welcome->joined = member->job->members.length > 1;
     welcome->job = member->job->id;
     welcome->member = member->id;
     welcome->key = member->job->key;
-    welcome->stay = sched_ticket(broker->sched, member->job->id).state == SCHED_GRANTED;
-    broker_review_agents(broker);
+    welcome->stay = sched_ticket(api->jobs->sched, member->job->id).state == SCHED_GRANTED;
+    jobs_review_agents(api->jobs);
 }
 
 static void handle_hello(struct connection *connection, const struct wire_message *message)
 {
-    const struct broker *broker = connection->broker;
-    const char *token = broker->settings->token;
+    const struct api *api = connection->api;
+    const char *token = api->settings->token;
     struct wire_message welcome = {
         .type = WIRE_WELCOME,
         .version = WIRE_VERSION,
-        .machine = broker->machine,
+        .machine = api->jobs->cards->simulated,
     };
     struct problem problem;
 
@@ -69,7 +71,7 @@ static void handle_hello(struct connection *connection, const struct wire_messag
                           "the broker (AGA " AGA_VERSION ") speaks protocol %d, and this client "
                           "%" PRIu64 "; install the same version for both",
                           WIRE_VERSION, message->version);
-    } else if (private_broker_check_client(connection, &problem) < 0 ||
+    } else if (private_broker_check_client(api->settings, connection, &problem) < 0 ||
                quotas_greet(connection, *message->name, &problem) < 0) {
         connection_reject(connection, "%s", problem.text);
     } else if (strlen(message->name) > WIRE_NAME_MAX) {
@@ -84,25 +86,25 @@ static void handle_hello(struct connection *connection, const struct wire_messag
     }
 }
 
-static void ask(struct broker *broker, struct member *member, const struct wire_message *message)
+static void ask(struct api *api, struct member *member, const struct wire_message *message)
 {
     struct problem problem;
 
-    jobs_rejoin(&broker->jobs, member);
+    jobs_rejoin(api->jobs, member);
     member->timed = message->limit != 0;
-    if (rules_begin_job(broker, member, message, &problem) < 0) {
+    if (rules_begin_job(api->jobs, member, message, &problem) < 0) {
         notify_refusal(member, WIRE_REFUSED, problem.text);
         return;
     }
-    if (reconnect_ask(broker, member, message))
+    if (reconnect_ask(api->reconnect, member, message))
         return;
 
     struct sched_request request = member->request;
     enum wire_request_mode mode = (enum wire_request_mode)message->mode;
     bool anew = member->state == MEMBER_IDLE || member->state == MEMBER_RELEASING;
     enum wire_request_status verdict =
-        anew ? eligibility_of(broker, member, message, &request, &problem) : WIRE_IDLE;
-    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+        anew ? eligibility_of(api->jobs, member, message, &request, &problem) : WIRE_IDLE;
+    struct sched_ticket ticket = sched_ticket(api->jobs->sched, member->job->id);
 
     /* An MPS server serves one user. */
     if (anew && message->mps)
@@ -110,33 +112,33 @@ static void ask(struct broker *broker, struct member *member, const struct wire_
     /* Otherwise the blame would fall on the CUDA_VISIBLE_DEVICES that the grant itself set. */
     if (verdict == WIRE_REFUSED && ticket.state == SCHED_GRANTED &&
         demand_count(message->demand) > gpu_set_count(ticket.gpus)) {
-        notify_beyond_grant(broker, member);
+        notify_beyond_grant(api->jobs, member);
     } else if (verdict != WIRE_IDLE) {
         member->job->lifecycle.on_cpu |= verdict == WIRE_NO_GPUS;
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         notify_refusal(member, verdict, problem.text);
     } else if (mode == WIRE_CHECK) {
         member->request = request;
-        notify_eligible(broker, member, request.eligible);
+        notify_eligible(api->jobs, member, request.eligible);
     } else {
         member->job->lifecycle.has_asked = true;
-        if (!placement_ask(broker, member, mode, &request))
-            grants_ask(broker, member, mode, &request);
+        if (!placement_ask(api->placement, member, mode, &request))
+            grants_ask(api->jobs, member, mode, &request);
     }
 }
 
-static void release(struct broker *broker, struct member *member)
+static void release(struct jobs *jobs, struct member *member)
 {
     member->wants_back = false;
     member->agent.suspending = false;
     member->agent.idle_ms = 0;
     if (member->state == MEMBER_HOLDING && member->job->grant.pinned && !member->agent.suspended)
-        release_begin(broker, member);
+        release_begin(jobs, member);
     else if (member->state != MEMBER_RELEASING)
-        grants_drop(broker, member);
+        grants_drop(jobs, member);
 }
 
-static void enter(struct broker *broker, struct member *member, const struct wire_message *message)
+static void enter(struct api *api, struct member *member, const struct wire_message *message)
 {
     unsigned threads = (unsigned)MIN(message->threads, UINT16_MAX);
 
@@ -144,17 +146,17 @@ static void enter(struct broker *broker, struct member *member, const struct wir
     if (member->admission.state != ADMISSION_NONE)
         return;
     if (message->stay && member->returned)
-        admission_restore(broker, member, threads);
+        admission_restore(api->admission, member, threads);
     else
-        admission_request(broker, member, threads);
+        admission_request(api->admission, member, threads);
 }
 
-static void decline(struct broker *broker, const struct member *member)
+static void decline(struct jobs *jobs, const struct member *member)
 {
-    if (member->state != MEMBER_HOLDING || !job_why_asked(broker, member->job))
+    if (member->state != MEMBER_HOLDING || !job_why_asked(jobs, member->job))
         return;
     log_line(LOG_EVENT, "job %" PRIu64 " declines to move off", member->job->id);
-    grants_decline(broker, member->job);
+    grants_decline(jobs, member->job);
 }
 
 /* Every numbered request gets at least one answer. */
@@ -170,19 +172,19 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     member->sequence = message->sequence;
     member->answered = false;
     if (message->type == WIRE_ASK)
-        ask(connection->broker, member, message);
+        ask(connection->api, member, message);
     else if (message->type == WIRE_ENTER)
-        enter(connection->broker, member, message);
+        enter(connection->api, member, message);
     else if (message->type == WIRE_DECLINE)
-        decline(connection->broker, member);
+        decline(connection->api->jobs, member);
     else
-        release(connection->broker, member);
+        release(connection->api->jobs, member);
     if (!member->answered)
-        notify_member(connection->broker, member);
+        notify_member(connection->api->jobs, member);
     /* A check, and a seat that it had, come before its place in the queue. */
     if (message->type == WIRE_ASK ? message->mode != WIRE_CHECK : !message->stay)
-        recovery_note_registered(connection->broker, member);
-    broker_review_agents(connection->broker);
+        recovery_note_registered(connection->api->recovery, member);
+    jobs_review_agents(connection->api->jobs);
 }
 
 /* A pid that a client names counts only if the kernel agrees on whose child it is. Its parent may
@@ -210,7 +212,7 @@ static void handle_started(struct connection *connection, const struct wire_mess
     /* A keeper comes back by itself. */
     if ((uint64_t)keeper.pid != message->keeper)
         keeper = child_of(member, member->peer, (uint64_t)member->peer.pid, message->keeper);
-    jobs_set_keeper(&connection->broker->jobs, member, keeper);
+    jobs_set_keeper(connection->api->jobs, member, keeper);
     member->program = child_of(member, member->keeper, message->keeper, message->pid);
     member->job->outcome.started = true;
     run_time_start(member);
@@ -232,33 +234,33 @@ static void handle_ended(struct connection *connection, const struct wire_messag
     }
     member->ended = true;
     if (member->state == MEMBER_HOLDING)
-        release_begin(connection->broker, member);
+        release_begin(connection->api->jobs, member);
 }
 
 static void handle_usage(struct connection *connection, const struct wire_message *message)
 {
-    swap_note_usage(connection->broker, connection->member, message);
+    suspend_note_usage(connection->api->suspend, connection->member, message);
 }
 
 static void handle_work(struct connection *connection, const struct wire_message *message)
 {
-    pacing_note_work(connection->broker, connection->member, message);
+    pacing_note_work(connection->api->pacing, connection->member, message);
 }
 
 static void handle_peak(struct connection *connection, const struct wire_message *message)
 {
-    resizes_note_peak(connection->broker, connection->member, message);
-    recovery_note_registered(connection->broker, connection->member);
+    resizes_note_peak(connection->api->jobs, connection->member, message);
+    recovery_note_registered(connection->api->recovery, connection->member);
 }
 
 static void handle_grow(struct connection *connection, const struct wire_message *message)
 {
-    resizes_grow(connection->broker, connection->member, message->memory);
+    resizes_grow(connection->api->jobs, connection->member, message->memory);
 }
 
 static void handle_status(struct connection *connection, const struct wire_message *message)
 {
-    char *report = report_status(connection->broker);
+    char *report = report_status(connection->api);
 
     (void)message;
     connection_send(connection, &(struct wire_message){.type = WIRE_REPORT, .text = report});
@@ -267,7 +269,7 @@ static void handle_status(struct connection *connection, const struct wire_messa
 
 static void handle_figures(struct connection *connection, const struct wire_message *message)
 {
-    figures_note(connection->broker, connection->member, message);
+    figures_note(connection->api->jobs, connection->member, message);
 }
 
 static void handle_pong(struct connection *connection, const struct wire_message *message)
@@ -276,14 +278,21 @@ static void handle_pong(struct connection *connection, const struct wire_message
                                .job = connection->member->job->id,
                                .microseconds = (int64_t)MIN(message->span, INT32_MAX) * 1000};
 
-    grants_step(connection->broker, pong);
+    grants_step(connection->api->jobs, pong);
 }
 
 static void handle_priority(struct connection *connection, const struct wire_message *message)
 {
+    struct job *job = jobs_find(connection->api->jobs, message->job);
     struct problem problem;
 
-    if (rules_change_priority(connection, message, &problem) < 0)
+    if (!job)
+        connection_reject(connection,
+                          "there is no job %" PRIu64 "; 'gpu_assigner status' lists them",
+                          message->job);
+    else if (access_check_owner(connection, job, "change its priority", &problem) < 0 ||
+             rules_set_priority(connection->api->jobs, job, message->priority, connection->uid,
+                                &problem) < 0)
         connection_reject(connection, "%s", problem.text);
     else
         connection_send(connection, &(struct wire_message){.type = WIRE_REPORT});
@@ -291,7 +300,7 @@ static void handle_priority(struct connection *connection, const struct wire_mes
 
 static void handle_clock(struct connection *connection, const struct wire_message *message)
 {
-    const struct job *job = g_hash_table_lookup(connection->broker->jobs.by_key, &message->key);
+    const struct job *job = g_hash_table_lookup(connection->api->jobs->by_key, &message->key);
 
     connection_send(connection,
                     &(struct wire_message){.type = WIRE_TIME_LEFT,
@@ -310,7 +319,7 @@ static void handle_stop(struct connection *connection, const struct wire_message
     /* The last status says what is left behind, and the socket's closing that the stop is done. */
     handle_status(connection, message);
     connection_linger(connection);
-    event_base_loopbreak(connection->broker->base);
+    event_base_loopbreak(connection->api->jobs->loop);
 }
 
 enum sender {
@@ -359,7 +368,7 @@ static void on_received(struct connection *connection, const struct wire_message
     else
         requests[type].handle(connection, message);
     if (connection->member)
-        jobs_touch(&connection->broker->jobs, connection->member->job);
+        jobs_touch(connection->api->jobs, connection->member->job);
     quotas_charge(connection, clock_ns() - began);
 }
 
@@ -372,36 +381,47 @@ static bool may_be_relieved(const struct connection *connection, const struct me
 
 static void on_closed(struct connection *connection)
 {
-    struct broker *broker = connection->broker;
+    struct api *api = connection->api;
     struct member *member = connection->member;
 
-    g_queue_unlink(&broker->connections, &connection->link);
+    g_queue_unlink(&api->connections, &connection->link);
     quotas_release(connection);
     if (connection->abandoned)
         connection->abandoned(connection);
     if (!member)
         return;
-    jobs_disconnect(&broker->jobs, member);
-    broker_review_agents(broker);
+    jobs_disconnect(api->jobs, member);
+    jobs_review_agents(api->jobs);
     if (job_has_absent_member(member->job))
-        recovery_look_soon(broker);
+        recovery_look_soon(api->recovery);
     if (may_be_relieved(connection, member)) {
-        admission_leave(broker, member);
-        recovery_expect(broker, member);
+        admission_leave(api->admission, member);
+        recovery_expect(api->recovery, member);
     } else {
-        reconnect_lose(broker, member);
+        reconnect_lose(api->reconnect, member);
     }
 }
 
 void requests_accept(int fd, bool local, void *context)
 {
     static const struct connection_handlers handlers = {on_received, quotas_delay, on_closed};
-    struct broker *broker = context;
-    struct connection *connection = connection_new(broker->base, fd, local, &handlers);
+    struct api *api = context;
+    struct connection *connection = connection_new(api->jobs->loop, fd, local, &handlers);
     struct problem problem;
 
-    connection->broker = broker;
-    g_queue_push_tail_link(&broker->connections, &connection->link);
+    connection->api = api;
+    g_queue_push_tail_link(&api->connections, &connection->link);
     if (quotas_admit(connection, &problem) < 0)
         connection_reject(connection, "%s", problem.text);
+}
+
+void requests_close(struct api *api)
+{
+    struct connection *connection;
+
+    QUEUE_FOREACH (connection, &api->connections) {
+        if (connection->abandoned)
+            connection->abandoned(connection);
+        connection_free(connection);
+    }
 }

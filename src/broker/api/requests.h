@@ -2,9 +2,12 @@
 #ifndef BROKER_API_REQUESTS_H
 #define BROKER_API_REQUESTS_H
 
-#include "broker/state.h"
+#include "broker/api/api.h"
 
-/* A listener's callback, whose context is the broker. */
+/* A listener's callback, whose context is a struct api. */
 void requests_accept(int fd, bool local, void *context);
+
+/* Cuts off every client, and leaves the jobs as they are, for the next broker. */
+void requests_close(struct api *api);
 
 #endif

@@ -27,7 +27,7 @@ struct connection {
     uid_t uid;
 
     /* For the handlers. */
-    struct broker *broker;
+    struct api *api;
     struct member *member;
     struct quota *quota;
     size_t *unread_by_user; /* a sum that this connection adds its unsent bytes to */

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include "common/problem.h"
 #include "sched/settings.h"
@@ -55,6 +56,11 @@ struct policy {
     uint64_t foreign_margin; /* and this much more */
     int64_t history_ms;      /* how long records are kept; 0 for ever */
 };
+
+static inline bool policy_is_administrator(const struct policy *policy, uid_t uid)
+{
+    return uid == 0 || uid == geteuid() || policy_find_user(&policy->administrators, uid) >= 0;
+}
 
 /* What the config file says now. The lists are of its settings that have no effect. */
 struct policy_reading {

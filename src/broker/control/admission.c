@@ -3,13 +3,21 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/base/usage.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
 #define MEASURE_MS 500
 
-static void update_facts(const struct broker *broker, struct admission_job *entry)
+struct admission_control {
+    struct jobs *jobs;
+    struct admission state;
+    struct event *timer;
+    int64_t measured_at;
+};
+
+static void update_facts(const struct jobs *jobs, struct admission_job *entry)
 {
     const struct member *launcher = entry->owner;
     const struct job *job = launcher->job;
@@ -24,18 +32,18 @@ static void update_facts(const struct broker *broker, struct admission_job *entr
         .has_asked = job->lifecycle.has_asked,
         .falls_back = job_member(job, MEMBER_STANDBY),
         .waits = job_member(job, MEMBER_WAITING),
-        .granted = sched_ticket(broker->sched, job->id).state == SCHED_GRANTED,
+        .granted = sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED,
     };
 }
 
-static void measure(struct broker *broker)
+static void measure(struct admission_control *admission)
 {
     struct admission_job *entry;
 
-    if (clock_ms() - broker->admission_measured_at < MEASURE_MS)
+    if (clock_ms() - admission->measured_at < MEASURE_MS)
         return;
-    broker->admission_measured_at = clock_ms();
-    QUEUE_FOREACH (entry, &broker->admission.admitted) {
+    admission->measured_at = clock_ms();
+    QUEUE_FOREACH (entry, &admission->state.admitted) {
         const struct member *launcher = entry->owner;
 
         /* A job in another container, or hidden by /proc, keeps its expected figures. */
@@ -43,40 +51,40 @@ static void measure(struct broker *broker)
             continue;
 
         struct usage usage = usage_of_tree(launcher->keeper.pid);
-        update_facts(broker, entry);
+        update_facts(admission->jobs, entry);
         admission_note_usage(entry, usage.cpu_ticks, usage.memory);
     }
 }
 
-static struct admission_round begin_round(const struct broker *broker)
+static struct admission_round begin_round(const struct admission_control *admission)
 {
     struct admission_round round = {.now = clock_ms(),
                                     .spare_memory = usage_available_memory(),
-                                    .adapts = broker->policy.sched.adapts,
-                                    .recovering = broker->registering};
+                                    .adapts = admission->jobs->policy->sched.adapts,
+                                    .recovering = admission->jobs->registering};
     struct admission_job *entry;
 
-    GPU_SET_FOREACH (index, broker->cards.managed)
-        round.gpus_in_use += sched_holder_count(broker->sched, index) > 0;
-    QUEUE_FOREACH (entry, &broker->admission.admitted)
-        update_facts(broker, entry);
-    admission_begin(&broker->admission, &round);
+    GPU_SET_FOREACH (index, admission->jobs->cards->managed)
+        round.gpus_in_use += sched_holder_count(admission->jobs->sched, index) > 0;
+    QUEUE_FOREACH (entry, &admission->state.admitted)
+        update_facts(admission->jobs, entry);
+    admission_begin(&admission->state, &round);
     return round;
 }
 
 /* Returns whether the job was admitted. */
-static bool consider(struct broker *broker, struct admission_round *round,
+static bool consider(struct admission_control *admission, struct admission_round *round,
                      struct admission_job *entry, size_t place)
 {
     struct member *launcher = entry->owner;
 
-    update_facts(broker, entry);
-    if (admission_try(&broker->admission, round, entry, place,
-                      sched_room_for(broker->sched, &launcher->request))) {
+    update_facts(admission->jobs, entry);
+    if (admission_try(&admission->state, round, entry, place,
+                      sched_room_for(admission->jobs->sched, &launcher->request))) {
         log_line(LOG_DETAIL, "job %" PRIu64 " starts with %u threads", launcher->job->id,
                  entry->threads);
-        notify_eligible(broker, launcher, launcher->request.eligible);
-        jobs_touch(&broker->jobs, launcher->job);
+        notify_eligible(admission->jobs, launcher, launcher->request.eligible);
+        jobs_touch(admission->jobs, launcher->job);
         return true;
     }
     if (notify_is_news(entry->place, place) && !connection_is_behind(launcher->connection)) {
@@ -86,89 +94,93 @@ static bool consider(struct broker *broker, struct admission_round *round,
     return false;
 }
 
-static void review_soon(struct broker *broker)
+static void review_soon(struct admission_control *admission)
 {
     int64_t now = clock_ms();
-    int64_t deadline = admission_deadline(&broker->admission, now);
+    int64_t deadline = admission_deadline(&admission->state, now);
 
-    if (deadline != INT64_MAX && !evtimer_pending(broker->admission_timer, NULL))
-        timer_set_us(broker->admission_timer, (deadline - now) * 1000);
+    if (deadline != INT64_MAX && !evtimer_pending(admission->timer, NULL))
+        timer_set_us(admission->timer, (deadline - now) * 1000);
 }
 
 static void review(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
+    struct admission_control *admission = context;
     struct admission_job *entry;
     size_t place = 1;
 
     (void)fd;
     (void)what;
-    measure(broker);
+    measure(admission);
 
-    struct admission_round round = begin_round(broker);
-    QUEUE_FOREACH (entry, &broker->admission.line)
-        update_facts(broker, entry);
+    struct admission_round round = begin_round(admission);
+    QUEUE_FOREACH (entry, &admission->state.line)
+        update_facts(admission->jobs, entry);
     if (round.adapts)
-        admission_sort(&broker->admission);
-    QUEUE_FOREACH (entry, &broker->admission.line)
-        place += !consider(broker, &round, entry, place);
-    review_soon(broker);
+        admission_sort(&admission->state);
+    QUEUE_FOREACH (entry, &admission->state.line)
+        place += !consider(admission, &round, entry, place);
+    review_soon(admission);
 }
 
-void admission_open(struct broker *broker)
+struct admission_control *admission_open(struct jobs *jobs, unsigned cores, uint64_t memory)
 {
-    const struct broker_settings *settings = broker->settings;
+    struct admission_control *admission = g_new0(struct admission_control, 1);
 
-    admission_init(&broker->admission,
-                   settings->cpu_cores ? settings->cpu_cores : usage_host_cores(),
-                   settings->cpu_memory ? settings->cpu_memory : usage_host_memory() / 2);
-    broker->admission_timer = evtimer_new(broker->base, review, broker);
+    admission->jobs = jobs;
+    admission_init(&admission->state, cores ? cores : usage_host_cores(),
+                   memory ? memory : usage_host_memory() / 2);
+    admission->timer = evtimer_new(jobs->loop, review, admission);
+    return admission;
 }
 
-void admission_close(struct broker *broker)
+void admission_close(struct admission_control *admission)
 {
-    event_free(broker->admission_timer);
-    admission_clear(&broker->admission);
+    event_free(admission->timer);
+    admission_clear(&admission->state);
+    g_free(admission);
 }
 
-void admission_request(struct broker *broker, struct member *launcher, unsigned reserved)
+void admission_request(struct admission_control *admission, struct member *launcher,
+                       unsigned reserved)
 {
     struct admission_job *entry = &launcher->admission;
 
     *entry = (struct admission_job){.owner = launcher, .reserved = reserved};
-    if (admission_add(&broker->admission, entry)) {
-        struct admission_round round = begin_round(broker);
+    if (admission_add(&admission->state, entry)) {
+        struct admission_round round = begin_round(admission);
 
-        consider(broker, &round, entry, broker->admission.line.length);
+        consider(admission, &round, entry, admission->state.line.length);
     } else {
-        entry->place = broker->admission.line.length;
+        entry->place = admission->state.line.length;
         notify_pending(launcher);
     }
-    review_soon(broker);
+    review_soon(admission);
 }
 
-void admission_restore(struct broker *broker, struct member *launcher, unsigned threads)
+void admission_restore(struct admission_control *admission, struct member *launcher,
+                       unsigned threads)
 {
     struct admission_job *entry = &launcher->admission;
 
     *entry = (struct admission_job){.owner = launcher};
-    update_facts(broker, entry);
-    admission_add_running(&broker->admission, entry, threads, launcher->job->began_at);
+    update_facts(admission->jobs, entry);
+    admission_add_running(&admission->state, entry, threads, launcher->job->began_at);
 }
 
-void admission_leave(struct broker *broker, struct member *member)
+void admission_leave(struct admission_control *admission, struct member *member)
 {
     struct admission_job *entry = &member->admission;
 
     if (entry->state == ADMISSION_NONE)
         return;
-    update_facts(broker, entry);
-    if (!admission_remove(&broker->admission, entry))
+    update_facts(admission->jobs, entry);
+    if (!admission_remove(&admission->state, entry))
         return;
 
-    struct admission_round round = begin_round(broker);
-    QUEUE_FOREACH (entry, &broker->admission.line) {
-        if (!consider(broker, &round, entry, 1))
+    struct admission_round round = begin_round(admission);
+    QUEUE_FOREACH (entry, &admission->state.line) {
+        if (!consider(admission, &round, entry, 1))
             break;
     }
 }

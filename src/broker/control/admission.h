@@ -3,18 +3,21 @@
 #ifndef BROKER_CONTROL_ADMISSION_H
 #define BROKER_CONTROL_ADMISSION_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void admission_open(struct broker *broker);
-void admission_close(struct broker *broker);
+/* The budget is for all the jobs that have no GPU; 0 stands for the default. */
+struct admission_control *admission_open(struct jobs *jobs, unsigned cores, uint64_t memory);
+void admission_close(struct admission_control *admission);
 
 /* The launcher is answered when its job may start. */
-void admission_request(struct broker *broker, struct member *launcher, unsigned reserved);
+void admission_request(struct admission_control *admission, struct member *launcher,
+                       unsigned reserved);
 
 /* The member's connection has closed. */
-void admission_leave(struct broker *broker, struct member *member);
+void admission_leave(struct admission_control *admission, struct member *member);
 
 /* For a job that the last broker let start. */
-void admission_restore(struct broker *broker, struct member *launcher, unsigned threads);
+void admission_restore(struct admission_control *admission, struct member *launcher,
+                       unsigned threads);
 
 #endif

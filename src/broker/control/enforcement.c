@@ -28,6 +28,7 @@ struct record {
 };
 
 struct enforcement {
+    struct jobs *jobs;
     GHashTable *records; /* by job */
 };
 
@@ -47,41 +48,43 @@ static void record_free(void *record)
     g_free(record);
 }
 
-void enforcement_open(struct broker *broker)
+struct enforcement *enforcement_open(struct jobs *jobs)
 {
-    broker->enforcement = g_new(struct enforcement, 1);
-    broker->enforcement->records =
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
+    struct enforcement *enforcement = g_new(struct enforcement, 1);
+
+    enforcement->jobs = jobs;
+    enforcement->records = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
+    return enforcement;
 }
 
-void enforcement_close(struct broker *broker)
+void enforcement_close(struct enforcement *enforcement)
 {
-    if (broker->enforcement)
-        g_hash_table_destroy(broker->enforcement->records);
-    g_clear_pointer(&broker->enforcement, g_free);
+    g_hash_table_destroy(enforcement->records);
+    g_free(enforcement);
 }
 
-static struct record *find_record(const struct broker *broker, const struct job *job)
+static struct record *find_record(const struct enforcement *enforcement, const struct job *job)
 {
-    return g_hash_table_lookup(broker->enforcement->records, &job->id);
+    return g_hash_table_lookup(enforcement->records, &job->id);
 }
 
-static struct record *record_of(struct broker *broker, const struct job *job)
+static struct record *record_of(struct enforcement *enforcement, const struct job *job)
 {
-    struct record *record = find_record(broker, job);
+    struct record *record = find_record(enforcement, job);
 
     if (record)
         return record;
     record = g_new0(struct record, 1);
     record->job = job->id;
-    g_hash_table_insert(broker->enforcement->records, &record->job, record);
+    g_hash_table_insert(enforcement->records, &record->job, record);
     return record;
 }
 
 /* Takes over the sentence. */
-static void raise_flag(struct broker *broker, const struct job *job, enum flag flag, char *sentence)
+static void raise_flag(struct enforcement *enforcement, const struct job *job, enum flag flag,
+                       char *sentence)
 {
-    struct record *record = record_of(broker, job);
+    struct record *record = record_of(enforcement, job);
 
     if (!record->logged[flag])
         log_line(LOG_EVENT, "job %" PRIu64 " %s", job->id, sentence);
@@ -96,36 +99,36 @@ static bool is_answerable(const struct gpu_process *process)
     return !process->mps_server && (process->tie == TIE_DESCENT || process->tie == TIE_CONTAINER);
 }
 
-static void review_resident(struct broker *broker, const struct gpu_process *process)
+static void review_resident(struct enforcement *enforcement, const struct gpu_process *process)
 {
-    const struct job *job = jobs_find(&broker->jobs, process->job);
+    const struct job *job = jobs_find(enforcement->jobs, process->job);
     int gpu = process->gpu;
 
-    if (!job || gpu_set_has(sched_ticket(broker->sched, job->id).gpus, gpu))
+    if (!job || gpu_set_has(sched_ticket(enforcement->jobs->sched, job->id).gpus, gpu))
         return;
     if (gpu_process_ran_ungranted(process) && process->activity.idle_ms < UNGRANTED_FLAG_MS)
-        raise_flag(broker, job, FLAG_WRONG_GPU,
+        raise_flag(enforcement, job, FLAG_WRONG_GPU,
                    g_strdup_printf("computes on GPU %d, which it was not granted", gpu));
-    else if (!gpu_process_is_small(process, cards_reserve(&broker->cards, gpu)))
-        raise_flag(broker, job, FLAG_WRONG_GPU,
+    else if (!gpu_process_is_small(process, cards_reserve(enforcement->jobs->cards, gpu)))
+        raise_flag(enforcement, job, FLAG_WRONG_GPU,
                    g_strdup_printf("has %s on GPU %d, which it was not granted",
                                    quantity_size(process->memory).text, gpu));
 }
 
-static void review_memory(struct broker *broker, const struct job *job,
+static void review_memory(struct enforcement *enforcement, const struct job *job,
                           const struct sched_ticket *ticket)
 {
     uint64_t used = 0;
 
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    for (size_t i = 0; i < enforcement->jobs->processes.count; i++) {
+        const struct gpu_process *process = &enforcement->jobs->processes.entries[i];
 
         if (process->job == job->id && process->kind == GPU_PROCESS_HOLDER &&
             gpu_set_has(ticket->gpus, process->gpu) && is_answerable(process))
             used += process->memory;
     }
     if (!ticket->whole && used > ticket->memory + ticket->memory / TOLERANCE)
-        raise_flag(broker, job, FLAG_OVER_GRANT,
+        raise_flag(enforcement, job, FLAG_OVER_GRANT,
                    g_strdup_printf("uses %s, over its grant of %s", quantity_size(used).text,
                                    quantity_size(ticket->memory).text));
 }
@@ -143,10 +146,10 @@ static bool can_be_ended(const struct job *job)
 }
 
 /* Takes over the words. */
-static void end_job(struct broker *broker, struct job *job, enum wire_ending why, char *words)
+static void end_job(struct jobs *jobs, struct job *job, enum wire_ending why, char *words)
 {
     if (!job->outcome.ending && can_be_ended(job))
-        outcome_end_job(broker, job, why, words);
+        outcome_end_job(jobs, job, why, words);
     g_free(words);
 }
 
@@ -168,81 +171,81 @@ static struct quantity_text in_seconds(int64_t ms)
     return quantity_duration(ms / 1000 * 1000);
 }
 
-static void review_idleness(struct broker *broker, struct job *job, gpu_set gpus)
+static void review_idleness(struct enforcement *enforcement, struct job *job, gpu_set gpus)
 {
-    const struct policy *policy = &broker->policy;
-    int64_t idle = time_idle(&broker->processes, job, gpus);
+    const struct policy *policy = enforcement->jobs->policy;
+    int64_t idle = time_idle(&enforcement->jobs->processes, job, gpus);
 
     if (policy->idle_action == POLICY_IDLE_IGNORE || job_swaps(job) || idle < policy->idle_after_ms)
         return;
-    raise_flag(broker, job, FLAG_IDLE,
+    raise_flag(enforcement, job, FLAG_IDLE,
                g_strdup_printf("has run no kernel for %s", in_seconds(idle).text));
-    if (policy->idle_action == POLICY_IDLE_END && !broker->watch.stalled)
-        end_job(broker, job, WIRE_HELD_IDLE,
+    if (policy->idle_action == POLICY_IDLE_END && !enforcement->jobs->watch->stalled)
+        end_job(enforcement->jobs, job, WIRE_HELD_IDLE,
                 g_strdup_printf("it has held a GPU for %s without running a kernel; --swap lets "
                                 "a job be idle",
                                 in_seconds(idle).text));
 }
 
 /* A job gets its full notice even when a new policy finds it over the limit already. */
-static void review_length(struct broker *broker, struct job *job)
+static void review_length(struct enforcement *enforcement, struct job *job)
 {
-    int64_t limit = broker->policy.longest_hold_ms;
+    int64_t limit = enforcement->jobs->policy->longest_hold_ms;
     int64_t notice = MIN(limit / NOTICE, LONGEST_NOTICE_MS);
     int64_t now = clock_ms();
-    struct record *record = find_record(broker, job);
+    struct record *record = find_record(enforcement, job);
 
     if (!limit || now - job->grant.granted_at < limit - notice) {
         if (record)
             record->warned_at = 0;
         return;
     }
-    record = record_of(broker, job);
+    record = record_of(enforcement, job);
     record->warned_at = record->warned_at ? record->warned_at : now;
 
     int64_t left = MAX(job->grant.granted_at + limit, record->warned_at + notice) - now;
     struct quantity_text most = quantity_duration(limit);
 
     if (left > 0 && can_be_ended(job)) {
-        raise_flag(broker, job, FLAG_LONG_HOLD,
+        raise_flag(enforcement, job, FLAG_LONG_HOLD,
                    g_strdup_printf("will be ended in %s, since no job may hold GPUs for over %s",
                                    in_seconds(left + 999).text, most.text));
     } else if (left <= 0) {
-        raise_flag(broker, job, FLAG_LONG_HOLD,
+        raise_flag(enforcement, job, FLAG_LONG_HOLD,
                    g_strdup_printf("has held GPUs for over %s, which no job may", most.text));
-        end_job(broker, job, WIRE_HELD_TOO_LONG,
+        end_job(enforcement->jobs, job, WIRE_HELD_TOO_LONG,
                 g_strdup_printf("no job may hold GPUs for over %s here", most.text));
     }
 }
 
-void enforcement_review(struct broker *broker)
+void enforcement_review(struct enforcement *enforcement)
 {
     struct job *job;
 
-    g_hash_table_foreach(broker->enforcement->records, clear_sentences, NULL);
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    g_hash_table_foreach(enforcement->records, clear_sentences, NULL);
+    for (size_t i = 0; i < enforcement->jobs->processes.count; i++) {
+        const struct gpu_process *process = &enforcement->jobs->processes.entries[i];
 
         if (process->kind == GPU_PROCESS_RESIDENT && is_answerable(process))
-            review_resident(broker, process);
+            review_resident(enforcement, process);
     }
-    QUEUE_FOREACH (job, &broker->jobs.all) {
+    QUEUE_FOREACH (job, &enforcement->jobs->all) {
         if (!job_member(job, MEMBER_HOLDING) && !job_member(job, MEMBER_RELEASING))
             continue;
 
-        struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+        struct sched_ticket ticket = sched_ticket(enforcement->jobs->sched, job->id);
 
         if (ticket.state != SCHED_GRANTED)
             continue;
-        review_memory(broker, job, &ticket);
-        review_idleness(broker, job, ticket.gpus);
-        review_length(broker, job);
+        review_memory(enforcement, job, &ticket);
+        review_idleness(enforcement, job, ticket.gpus);
+        review_length(enforcement, job);
     }
 }
 
-json_t *enforcement_flags(const struct broker *broker, const struct job *job)
+json_t *enforcement_flags(const struct enforcement *enforcement, const struct job *job)
 {
-    const struct record *record = find_record(broker, job);
+    const struct record *record = find_record(enforcement, job);
     json_t *flags = json_array();
 
     for (int flag = 0; record && flag < FLAGS; flag++) {
@@ -252,7 +255,7 @@ json_t *enforcement_flags(const struct broker *broker, const struct job *job)
     return flags;
 }
 
-void enforcement_forget(struct broker *broker, const struct job *job)
+void enforcement_forget(struct enforcement *enforcement, const struct job *job)
 {
-    g_hash_table_remove(broker->enforcement->records, &job->id);
+    g_hash_table_remove(enforcement->records, &job->id);
 }

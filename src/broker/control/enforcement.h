@@ -2,17 +2,19 @@
 #ifndef BROKER_CONTROL_ENFORCEMENT_H
 #define BROKER_CONTROL_ENFORCEMENT_H
 
-#include "broker/api/rpc/rpc.h"
+#include <jansson.h>
 
-void enforcement_open(struct broker *broker);
-void enforcement_close(struct broker *broker);
+#include "broker/jobs/jobs.h"
+
+struct enforcement *enforcement_open(struct jobs *jobs);
+void enforcement_close(struct enforcement *enforcement);
 
 /* Flags jobs by the census, and ends those that the policy says to. */
-void enforcement_review(struct broker *broker);
+void enforcement_review(struct enforcement *enforcement);
 
 /* For the status: an array of sentences. */
-json_t *enforcement_flags(const struct broker *broker, const struct job *job);
+json_t *enforcement_flags(const struct enforcement *enforcement, const struct job *job);
 
-void enforcement_forget(struct broker *broker, const struct job *job);
+void enforcement_forget(struct enforcement *enforcement, const struct job *job);
 
 #endif

@@ -67,30 +67,30 @@ static void note_xid(struct cards *cards, struct survey_xid xid)
 
 /* A job that is busy on the CPU keeps its place, and so does one that is swapped out: they have
  * work to lose, and the GPU may come back. */
-static bool is_stranded(const struct broker *broker, const struct member *member,
-                        struct problem *why)
+static bool is_stranded(const struct jobs *jobs, const struct member *member, struct problem *why)
 {
     return member->state == MEMBER_WAITING && member->connection && !member->agent.suspended &&
-           eligibility_check_failures(broker, member->job, &member->request, why) < 0;
+           eligibility_check_failures(jobs, member->job, &member->request, why) < 0;
 }
 
-static void refuse_stranded(struct broker *broker, const struct job *job)
+static void refuse_stranded(struct jobs *jobs, const struct job *job)
 {
     struct member *member;
     struct problem why;
 
     QUEUE_FOREACH (member, &job->members) {
-        if (!is_stranded(broker, member, &why))
+        if (!is_stranded(jobs, member, &why))
             continue;
         log_line(LOG_EVENT, "job %" PRIu64 " is refused: %s", job->id, why.text);
-        grants_drop(broker, member);
+        grants_drop(jobs, member);
         notify_refusal(member, WIRE_REFUSED, why.text);
     }
 }
 
-gpu_set health_review(struct broker *broker, const struct survey *survey, gpu_set gpus)
+/* Returns the GPUs that have newly failed. */
+static gpu_set find_failures(struct jobs *jobs, const struct survey *survey, gpu_set gpus)
 {
-    struct cards *cards = &broker->cards;
+    struct cards *cards = jobs->cards;
     gpu_set before = cards->failed;
     struct job *job;
 
@@ -101,11 +101,40 @@ gpu_set health_review(struct broker *broker, const struct survey *survey, gpu_se
             fail(cards, gpu_set_of(index), survey_trouble_words(survey->gpus[index].trouble));
     }
     if (cards->failed != before) {
-        supply_update(broker, cards->failed & ~before);
-        QUEUE_FOREACH (job, &broker->jobs.all) {
-            refuse_stranded(broker, job);
-            jobs_touch(&broker->jobs, job);
+        supply_update(jobs, cards->failed & ~before);
+        QUEUE_FOREACH (job, &jobs->all) {
+            refuse_stranded(jobs, job);
+            jobs_touch(jobs, job);
         }
     }
     return cards->failed & ~before;
+}
+
+void health_note_survey(struct health *health, const struct survey *survey, gpu_set gpus)
+{
+    GPU_SET_FOREACH (index, gpus)
+        health->checked_at[index] = health->jobs->watch->asked_at;
+    if (find_failures(health->jobs, survey, gpus))
+        service_file_save(health->file, health->jobs->cards);
+}
+
+struct health *health_open(struct jobs *jobs, const char *folder, struct problem *problem)
+{
+    struct cards *cards = jobs->cards;
+    struct health health = {.jobs = jobs, .file = service_file_open(folder, cards, problem)};
+
+    if (!health.file)
+        return NULL;
+    GPU_SET_FOREACH (index, cards->drained | cards->failed)
+        log_line(LOG_NOTICE, "GPU %d is still out of service; 'gpu_assigner status' says why",
+                 index);
+    watch_follow(jobs->watch, cards->managed);
+    return g_memdup2(&health, sizeof health);
+}
+
+void health_close(struct health *health)
+{
+    if (health)
+        service_file_close(health->file);
+    g_free(health);
 }

@@ -1,10 +1,20 @@
-/* Taking a GPU out of service when NVML says that it has failed. */
+/* Which GPUs are in service. A GPU is taken out when NVML says that it has failed. */
 #ifndef BROKER_CONTROL_HEALTH_H
 #define BROKER_CONTROL_HEALTH_H
 
-#include "broker/state.h"
+#include "broker/gpus/service_file.h"
+#include "broker/jobs/jobs.h"
 
-/* Returns the GPUs that have newly failed. */
-gpu_set health_review(struct broker *broker, const struct survey *survey, gpu_set gpus);
+struct health {
+    struct jobs *jobs;
+    struct service_file *file;
+    int64_t checked_at[GPU_MAX]; /* when the latest survey of each GPU was asked for */
+};
+
+/* Restores the drains and failures that the last broker left in `folder`, and starts sampling. */
+struct health *health_open(struct jobs *jobs, const char *folder, struct problem *problem);
+void health_close(struct health *health);
+
+void health_note_survey(struct health *health, const struct survey *survey, gpu_set gpus);
 
 #endif

@@ -1,14 +1,21 @@
 #include "broker/control/pacing.h"
 
+#include "broker/base/timer.h"
 #include "common/clock.h"
 
 #define RETRY_US 100000
 #define LIGHT_PERCENT 40 /* of its turn, below which a job leaves the GPU mostly unused */
 
+struct pacing {
+    struct jobs *jobs;
+    struct event *timer;
+    struct pace paces[GPU_MAX];
+};
+
 /* The GPU whose time the job shares, or -1. A share of memory counts as that fraction. */
-static int weigh(const struct broker *broker, struct job *job)
+static int weigh(const struct jobs *jobs, struct job *job)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
     struct demand demand = ticket.request.demand;
     int index = gpu_set_next(ticket.gpus, -1);
 
@@ -16,7 +23,7 @@ static int weigh(const struct broker *broker, struct job *job)
         return -1;
 
     uint64_t grantable =
-        broker->cards.machine->gpus[index].memory - cards_reserve(&broker->cards, index);
+        jobs->cards->machine->gpus[index].memory - cards_reserve(jobs->cards, index);
     job->runner.weight = demand_fraction(demand)
                              ? (double)demand_fraction(demand) / DEMAND_ONE_GPU
                              : (double)ticket.memory / (double)MAX(grantable, ticket.memory);
@@ -73,13 +80,13 @@ static bool pass_on(struct member *member)
     return agent->work != before;
 }
 
-static void gather(const struct broker *broker, GPtrArray *fields[GPU_MAX])
+static void gather(const struct jobs *jobs, GPtrArray *fields[GPU_MAX])
 {
     const struct member *member;
 
-    QUEUE_FOREACH (member, &broker->jobs.agents) {
+    QUEUE_FOREACH (member, &jobs->agents) {
         struct job *job = member->job;
-        int index = weigh(broker, job);
+        int index = weigh(jobs, job);
 
         if (index < 0) {
             job->runner = (struct pace_runner){0};
@@ -96,7 +103,7 @@ static void gather(const struct broker *broker, GPtrArray *fields[GPU_MAX])
 
 static void review(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
+    struct pacing *pacing = context;
     GPtrArray *fields[GPU_MAX] = {0};
     int64_t now = clock_ns() / 1000;
     int64_t due = INT64_MAX;
@@ -104,16 +111,16 @@ static void review(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
-    gather(broker, fields);
+    gather(pacing->jobs, fields);
     for (int index = 0; index < GPU_MAX; index++) {
         g_autoptr(GPtrArray) field = fields[index];
-        int64_t own = field ? pace_step(&broker->paces[index],
+        int64_t own = field ? pace_step(&pacing->paces[index],
                                         (struct pace_runner *const *)field->pdata, field->len, now)
                             : INT64_MAX;
 
         due = MIN(due, own);
     }
-    QUEUE_FOREACH (member, &broker->jobs.agents) {
+    QUEUE_FOREACH (member, &pacing->jobs->agents) {
         /* Orders for a process that is not reading would only pile up. */
         if (connection_is_behind(member->connection))
             due = MIN(due, now + RETRY_US);
@@ -121,20 +128,30 @@ static void review(evutil_socket_t fd, short what, void *context)
             due = now;
     }
     if (due != INT64_MAX)
-        timer_set_us(broker->pace_timer, due - now);
+        timer_set_us(pacing->timer, due - now);
 }
 
-void pacing_open(struct broker *broker)
+struct pacing *pacing_open(struct jobs *jobs)
 {
-    broker->pace_timer = evtimer_new(broker->base, review, broker);
+    struct pacing *pacing = g_new0(struct pacing, 1);
+
+    pacing->jobs = jobs;
+    pacing->timer = evtimer_new(jobs->loop, review, pacing);
+    return pacing;
 }
 
-void pacing_close(struct broker *broker)
+void pacing_close(struct pacing *pacing)
 {
-    event_free(broker->pace_timer);
+    event_free(pacing->timer);
+    g_free(pacing);
 }
 
-void pacing_note_work(struct broker *broker, struct member *member, const struct wire_message *work)
+void pacing_review_soon(struct pacing *pacing)
+{
+    event_active(pacing->timer, EV_TIMEOUT, 0);
+}
+
+void pacing_note_work(struct pacing *pacing, struct member *member, const struct wire_message *work)
 {
     struct agent *agent = &member->agent;
 
@@ -149,5 +166,5 @@ void pacing_note_work(struct broker *broker, struct member *member, const struct
         agent->measured = true;
         agent->load = (unsigned)MIN(work->load - 1, 100);
     }
-    event_active(broker->pace_timer, EV_TIMEOUT, 0);
+    pacing_review_soon(pacing);
 }

@@ -2,12 +2,13 @@
 #ifndef BROKER_CONTROL_PACING_H
 #define BROKER_CONTROL_PACING_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void pacing_open(struct broker *broker);
-void pacing_close(struct broker *broker);
+struct pacing *pacing_open(struct jobs *jobs);
+void pacing_close(struct pacing *pacing);
 
-void pacing_note_work(struct broker *broker, struct member *member,
+void pacing_review_soon(struct pacing *pacing);
+void pacing_note_work(struct pacing *pacing, struct member *member,
                       const struct wire_message *work);
 
 #endif

@@ -4,52 +4,67 @@
 #include "broker/jobs/grants.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
+#include "sched/placement.h"
 
 #define JOBS_COUNTED_A_MS 100
 
+struct placement_control {
+    struct jobs *jobs;
+    struct placement_gpu gpus[GPU_MAX];
+    int64_t counted_at; /* their loads */
+};
+
+struct placement_control *placement_new(struct jobs *jobs)
+{
+    struct placement_control *placement = g_new0(struct placement_control, 1);
+
+    placement->jobs = jobs;
+    return placement;
+}
+
 /* With many jobs a count is reused for some milliseconds, and only new jobs are added to it. */
-static void count_loads(struct broker *broker)
+static void count_loads(struct placement_control *placement)
 {
     const struct job *job;
 
-    if (clock_ms() - broker->loads_counted_at < broker->jobs.all.length / JOBS_COUNTED_A_MS)
+    if (clock_ms() - placement->counted_at < placement->jobs->all.length / JOBS_COUNTED_A_MS)
         return;
-    broker->loads_counted_at = clock_ms();
+    placement->counted_at = clock_ms();
     for (int index = 0; index < GPU_MAX; index++)
-        broker->placements[index].load = (struct placement_load){0};
-    QUEUE_FOREACH (job, &broker->jobs.all) {
-        struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+        placement->gpus[index].load = (struct placement_load){0};
+    QUEUE_FOREACH (job, &placement->jobs->all) {
+        struct sched_ticket ticket = sched_ticket(placement->jobs->sched, job->id);
         gpu_set assigned = job_assigned_gpu(job);
 
         GPU_SET_FOREACH (index, assigned ? assigned : ticket.gpus)
-            placement_add_load(&broker->placements[index],
+            placement_add_load(&placement->gpus[index],
                                assigned ? job->placement.demand : ticket.request.demand, assigned);
     }
 }
 
-static gpu_set choose_gpu(struct broker *broker, const struct job *job,
+static gpu_set choose_gpu(struct placement_control *placement, const struct job *job,
                           struct sched_request request)
 {
-    const struct cards *cards = &broker->cards;
-    gpu_set held = sched_ticket(broker->sched, job->id).gpus;
+    const struct cards *cards = placement->jobs->cards;
+    gpu_set held = sched_ticket(placement->jobs->sched, job->id).gpus;
 
     GPU_SET_FOREACH (index, survey_all(cards->machine)) {
-        struct placement_gpu *gpu = &broker->placements[index];
+        struct placement_gpu *gpu = &placement->gpus[index];
 
         gpu->spec = (struct sched_gpu){.memory = cards->machine->gpus[index].memory,
                                        .reserve = cards_reserve(cards, index)};
-        foreign_adjust(broker, index, &gpu->spec);
+        foreign_adjust(placement->jobs, index, &gpu->spec);
         gpu->failed = gpu_set_has(cards->failed, index) || cards->machine->gpus[index].prohibited;
         gpu->drained = gpu_set_has(cards->drained, index);
-        gpu->recovering = broker->registering || gpu_set_has(cards->inherited, index);
+        gpu->recovering = placement->jobs->registering || gpu_set_has(cards->inherited, index);
     }
-    count_loads(broker);
+    count_loads(placement);
     request.eligible = held ? held : request.eligible;
-    return placement_assign(broker->sched, broker->placements, request);
+    return placement_assign(placement->jobs->sched, placement->gpus, request);
 }
 
 /* The job's ticket is left for the caller to reconcile, so that an agent can take it over. */
-static void assign(struct broker *broker, struct job *job, gpu_set assigned, struct demand demand)
+static void assign(struct jobs *jobs, struct job *job, gpu_set assigned, struct demand demand)
 {
     struct member *member;
 
@@ -59,40 +74,40 @@ static void assign(struct broker *broker, struct job *job, gpu_set assigned, str
         if (member->role != WIRE_DELEGATED)
             continue;
         if (member->state == MEMBER_STANDBY) {
-            jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
+            jobs_set_state(jobs, member, MEMBER_IDLE);
             notify_offered(member, assigned);
         } else if (member->state == MEMBER_WAITING || member->state == MEMBER_HOLDING) {
-            jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
-            notify_member(broker, member);
+            jobs_set_state(jobs, member, MEMBER_DELEGATED);
+            notify_member(jobs, member);
         }
     }
 }
 
 /* Bytes needed to swap the job in. The foreign-process margin counts as free, since the job may
  * have been using it. */
-static uint64_t room_to_return(const struct broker *broker, const struct job *job)
+static uint64_t room_to_return(const struct jobs *jobs, const struct job *job)
 {
     struct job_footprint footprint = job_footprint(job);
     uint64_t size = footprint.suspended ? footprint.memory + footprint.fixed : 0;
 
-    return size - MIN(size, broker->policy.foreign_margin);
+    return size - MIN(size, jobs->policy->foreign_margin);
 }
 
-static void queue_agent(struct broker *broker, struct member *member, struct sched_request *request)
+static void queue_agent(struct jobs *jobs, struct member *member, struct sched_request *request)
 {
     struct job *job = member->job;
     bool has_place = job_member(job, MEMBER_WAITING) && !job->placement.awaits_context;
 
     member->agent.swaps = true;
-    request->swapped_memory = room_to_return(broker, job);
-    if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED && !has_place)
+    request->swapped_memory = room_to_return(jobs, job);
+    if (sched_ticket(jobs->sched, job->id).state != SCHED_GRANTED && !has_place)
         job->placement.awaits_context = !job_footprint(job).known;
-    grants_ask(broker, member, WIRE_WAIT, request);
-    placement_review_waiters(broker);
+    grants_ask(jobs, member, WIRE_WAIT, request);
+    placement_review_waiters(jobs);
 }
 
-bool placement_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
-                   struct sched_request *request)
+bool placement_ask(struct placement_control *placement, struct member *member,
+                   enum wire_request_mode mode, struct sched_request *request)
 {
     struct job *job = member->job;
     bool settles = mode == WIRE_ASSIGN || member->role == WIRE_AGENT;
@@ -102,7 +117,7 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_reque
     if (!assigned && !settles)
         return false;
     if (assigns)
-        assigned = choose_gpu(broker, job, *request);
+        assigned = choose_gpu(placement, job, *request);
     if (!(request->eligible & assigned) || demand_count(request->demand) > 1) {
         notify_refusal(member, WIRE_REFUSED,
                        "a job that swaps has one GPU, and a request from inside it must fit in "
@@ -111,27 +126,27 @@ bool placement_ask(struct broker *broker, struct member *member, enum wire_reque
     }
     request->eligible = assigned;
     if (assigns)
-        assign(broker, job, assigned, request->demand);
+        assign(placement->jobs, job, assigned, request->demand);
     if (member->role == WIRE_AGENT)
-        queue_agent(broker, member, request);
+        queue_agent(placement->jobs, member, request);
     else if (member->role != WIRE_DELEGATED)
         return false;
     else if (mode == WIRE_STANDBY && member->state == MEMBER_IDLE)
         notify_offered(member, assigned);
     else
-        jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
-    grants_reconcile(broker, job);
+        jobs_set_state(placement->jobs, member, MEMBER_DELEGATED);
+    grants_reconcile(placement->jobs, job);
     return true;
 }
 
-static bool has_room_for_context(const struct broker *broker, const struct member *agent)
+static bool has_room_for_context(const struct jobs *jobs, const struct member *agent)
 {
     gpu_set assigned = agent->job->placement.gpu;
     struct placement_contexts contexts = {
-        .reserve = cards_reserve(&broker->cards, gpu_set_next(assigned, -1))};
+        .reserve = cards_reserve(jobs->cards, gpu_set_next(assigned, -1))};
     const struct member *member;
 
-    QUEUE_FOREACH (member, &broker->jobs.agents) {
+    QUEUE_FOREACH (member, &jobs->agents) {
         const struct job *job = member->job;
         struct job_footprint footprint = job_footprint(job);
 
@@ -141,27 +156,26 @@ static bool has_room_for_context(const struct broker *broker, const struct membe
         contexts.any_unmeasured |= !footprint.known && member->state != MEMBER_IDLE;
         contexts.any_suspended |= member->agent.suspended;
     }
-    return placement_has_context_room(broker->sched, &agent->request, &contexts);
+    return placement_has_context_room(jobs->sched, &agent->request, &contexts);
 }
 
 /* Returns false if the agent's job must go on waiting. */
-static bool end_context_wait(struct broker *broker, struct member *agent)
+static bool end_context_wait(struct jobs *jobs, struct member *agent)
 {
     struct job *job = agent->job;
 
-    if (job->placement.awaits_context && !has_room_for_context(broker, agent))
+    if (job->placement.awaits_context && !has_room_for_context(jobs, agent))
         return false;
-    jobs_list_agent(agent, &broker->jobs.agents);
+    jobs_list_agent(agent, &jobs->agents);
     job->placement.awaits_context = false;
-    grants_reconcile(broker, job);
+    grants_reconcile(jobs, job);
     return true;
 }
 
 /* An agent that has reported its usage, or is paced, stays in `agents`, where swapping and pacing
  * look for it. The other waiting agents move to `context_waiters`. */
-void placement_review_waiters(struct broker *broker)
+void placement_review_waiters(struct jobs *jobs)
 {
-    struct jobs *jobs = &broker->jobs;
     struct member *member;
     gpu_set full = 0;
 
@@ -172,14 +186,14 @@ void placement_review_waiters(struct broker *broker)
             continue;
         if (!member->agent.known && member->agent.command == PACE_FREE)
             jobs_list_agent(member, &jobs->context_waiters[gpu_set_next(assigned, -1)]);
-        else if (!(full & assigned) && !end_context_wait(broker, member))
+        else if (!(full & assigned) && !end_context_wait(jobs, member))
             full |= assigned;
     }
     for (int index = 0; index < GPU_MAX; index++) {
         GQueue *waiters = &jobs->context_waiters[index];
 
         while (waiters->length && !gpu_set_has(full, index) &&
-               end_context_wait(broker, waiters->head->data))
+               end_context_wait(jobs, waiters->head->data))
             continue;
     }
 }

@@ -5,14 +5,17 @@
 #ifndef BROKER_CONTROL_PLACEMENT_H
 #define BROKER_CONTROL_PLACEMENT_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
+
+/* The caller frees it with g_free(). */
+struct placement_control *placement_new(struct jobs *jobs);
 
 /* Handles a request from a job that swaps, or is about to. Returns false if the caller must pass
  * the request to grants_ask() instead; its eligible GPUs may then have been narrowed. */
-bool placement_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
-                   struct sched_request *request);
+bool placement_ask(struct placement_control *placement, struct member *member,
+                   enum wire_request_mode mode, struct sched_request *request);
 
 /* Lets waiting jobs join the queue, as their GPUs have room for more contexts. */
-void placement_review_waiters(struct broker *broker);
+void placement_review_waiters(struct jobs *jobs);
 
 #endif

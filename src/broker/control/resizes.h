@@ -4,15 +4,14 @@
 #ifndef BROKER_CONTROL_RESIZES_H
 #define BROKER_CONTROL_RESIZES_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void resizes_note_peak(struct broker *broker, struct member *agent,
-                       const struct wire_message *peak);
+void resizes_note_peak(struct jobs *jobs, struct member *agent, const struct wire_message *peak);
 
 /* Answers at once, with the cap that the job has now. */
-void resizes_grow(struct broker *broker, struct member *member, uint64_t need);
+void resizes_grow(struct jobs *jobs, struct member *member, uint64_t need);
 
 /* Whether it is an agent whose peaks say how large a share its job has in force. */
-bool resizes_is_sizer(const struct broker *broker, const struct member *member);
+bool resizes_is_sizer(const struct jobs *jobs, const struct member *member);
 
 #endif

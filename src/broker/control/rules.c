@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "broker/api/access.h"
 #include "broker/base/log.h"
 #include "broker/gpus/selection.h"
 #include "broker/jobs/grants.h"
@@ -26,100 +25,100 @@ static int find_short_gpus(const struct cards *cards, const char *list, gpu_set 
     return 0;
 }
 
-int rules_check(const struct broker *broker, const struct policy *policy, struct problem *problem)
+int rules_check(const struct jobs *jobs, const struct policy *policy, struct problem *problem)
 {
     gpu_set gpus;
 
-    return find_short_gpus(&broker->cards, policy->short_gpus, &gpus, problem);
+    return find_short_gpus(jobs->cards, policy->short_gpus, &gpus, problem);
 }
 
-static void limit_user(struct broker *broker, uid_t uid, uint64_t gpus)
+static void limit_user(struct jobs *jobs, uid_t uid, uint64_t gpus)
 {
     struct sched_request request = {.user = uid, .demand.gpus = gpus};
 
-    grants_step(broker, (struct sched_event){.type = SCHED_LIMIT_USER, .request = request});
+    grants_step(jobs, (struct sched_event){.type = SCHED_LIMIT_USER, .request = request});
 }
 
 /* Each step may grant. So users get their own limits before the usual one can rise. */
-int rules_configure(struct broker *broker, struct problem *problem)
+int rules_configure(struct jobs *jobs, struct problem *problem)
 {
-    const struct policy *policy = &broker->policy;
+    const struct policy *policy = jobs->policy;
     struct sched_settings settings = policy->sched;
 
     settings.user_limit = policy->limits.usual;
-    if (find_short_gpus(&broker->cards, policy->short_gpus, &settings.short_gpus, problem) < 0)
+    if (find_short_gpus(jobs->cards, policy->short_gpus, &settings.short_gpus, problem) < 0)
         return -1;
     for (size_t i = 0; i < policy->limits.users.count; i++)
-        limit_user(broker, policy->limits.users.uids[i], policy->limits.own[i]);
-    grants_step(broker, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
+        limit_user(jobs, policy->limits.users.uids[i], policy->limits.own[i]);
+    grants_step(jobs, (struct sched_event){.type = SCHED_CONFIGURE, .settings = &settings});
     return 0;
 }
 
-void rules_replace(struct broker *broker, const struct policy *policy)
+void rules_replace(struct jobs *jobs, struct policy *current, const struct policy *policy)
 {
-    struct policy_users had_limits = broker->policy.limits.users;
+    struct policy_users had_limits = current->limits.users;
     struct problem none;
 
-    broker->policy = *policy;
-    rules_configure(broker, &none);
+    *current = *policy;
+    rules_configure(jobs, &none);
     for (size_t i = 0; i < had_limits.count; i++) {
         if (policy_find_user(&policy->limits.users, had_limits.uids[i]) < 0)
-            limit_user(broker, had_limits.uids[i], 0);
+            limit_user(jobs, had_limits.uids[i], 0);
     }
 }
 
 /* One that is absent is judged when it asks again. */
-static void refuse_waiters(struct broker *broker, const struct job *job, const char *why)
+static void refuse_waiters(struct jobs *jobs, const struct job *job, const char *why)
 {
     struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_WAITING && member->connection) {
             notify_refusal(member, WIRE_REFUSED, why);
-            grants_drop(broker, member);
+            grants_drop(jobs, member);
         }
     }
 }
 
-void rules_review_queue(struct broker *broker, GArray *refused, GArray *stuck)
+void rules_review_queue(struct jobs *jobs, GArray *refused, GArray *stuck)
 {
     struct job *job;
 
-    QUEUE_FOREACH (job, &broker->jobs.all) {
-        struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    QUEUE_FOREACH (job, &jobs->all) {
+        struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
 
-        if (ticket.state != SCHED_QUEUED || sched_could_fit(broker->sched, &ticket.request))
+        if (ticket.state != SCHED_QUEUED || sched_could_fit(jobs->sched, &ticket.request))
             continue;
 
-        bool only_waits = job_phase(broker, job) == JOB_WAITING && !job->grant.visited;
+        bool only_waits = job_phase(jobs, job) == JOB_WAITING && !job->grant.visited;
         g_autofree char *why =
             g_strdup_printf("cannot grant %s now that the broker's policy has changed: %s",
                             demand_describe(ticket.request.demand).text,
-                            sched_reason_words(sched_why_never(broker->sched, &ticket.request)));
+                            sched_reason_words(sched_why_never(jobs->sched, &ticket.request)));
 
         log_line(LOG_EVENT, "job %" PRIu64 " %s: %s", job->id,
                  only_waits ? "is refused" : "is stuck", why);
         g_array_append_val(only_waits ? refused : stuck, job->id);
         if (only_waits)
-            refuse_waiters(broker, job, why);
+            refuse_waiters(jobs, job, why);
     }
 }
 
-static int check_priority(const struct broker *broker, uid_t uid, uint64_t priority,
+static int check_priority(const struct jobs *jobs, uid_t uid, uint64_t priority,
                           struct problem *problem)
 {
-    const struct policy_users *high = &broker->policy.high;
+    const struct policy_users *high = &jobs->policy->high;
 
     if (priority > WIRE_HIGH)
         return problem_set(problem, "the broker does not know this priority; upgrade it");
-    if (priority != WIRE_HIGH || !high->restricted || access_is_administrator(broker, uid) ||
+    if (priority != WIRE_HIGH || !high->restricted || policy_is_administrator(jobs->policy, uid) ||
         policy_find_user(high, uid) >= 0)
         return 0;
     return problem_set(problem, "the broker keeps high priority for certain users; use normal, or "
                                 "ask an administrator to raise the job");
 }
 
-int rules_begin_job(struct broker *broker, struct member *member, const struct wire_message *ask,
+int rules_begin_job(struct jobs *jobs, struct member *member, const struct wire_message *ask,
                     struct problem *problem)
 {
     struct job *job = member->job;
@@ -128,7 +127,7 @@ int rules_begin_job(struct broker *broker, struct member *member, const struct w
     if (job->spec.begun)
         return 0;
     if (member->id == job->spec.leader) {
-        if (check_priority(broker, job->spec.uid, ask->priority, problem) < 0)
+        if (check_priority(jobs, job->spec.uid, ask->priority, problem) < 0)
             return -1;
         /* It may have been changed already. */
         if (ask->priority != WIRE_NORMAL && !job->spec.priority_capped)
@@ -139,7 +138,7 @@ int rules_begin_job(struct broker *broker, struct member *member, const struct w
     }
     job->spec.begun = true;
     job_fill_request(job, &event.request);
-    grants_step(broker, event);
+    grants_step(jobs, event);
     return 0;
 }
 
@@ -165,25 +164,18 @@ static int set_priority(struct job *job, enum wire_priority priority, bool by_ad
     return 0;
 }
 
-int rules_change_priority(const struct connection *connection, const struct wire_message *request,
-                          struct problem *problem)
+int rules_set_priority(struct jobs *jobs, struct job *job, uint64_t priority, uid_t asker,
+                       struct problem *problem)
 {
-    struct broker *broker = connection->broker;
-    uid_t asker = connection->uid;
-    struct job *job = jobs_find(&broker->jobs, request->job);
-    struct sched_event event = {.type = SCHED_PRIORITY, .job = request->job};
+    struct sched_event event = {.type = SCHED_PRIORITY, .job = job->id};
 
-    if (!job)
-        return problem_set(problem, "there is no job %" PRIu64 "; 'gpu_assigner status' lists them",
-                           request->job);
-    if (access_check_owner(connection, job, "change its priority", problem) < 0 ||
-        check_priority(broker, asker, request->priority, problem) < 0 ||
-        set_priority(job, (enum wire_priority)request->priority,
-                     access_is_administrator(broker, asker), problem) < 0)
+    if (check_priority(jobs, asker, priority, problem) < 0 ||
+        set_priority(job, (enum wire_priority)priority,
+                     policy_is_administrator(jobs->policy, asker), problem) < 0)
         return -1;
     log_line(LOG_EVENT, "job %" PRIu64 " is given %s priority by uid %d", job->id,
              priority_name(job->spec.priority), (int)asker);
     job_fill_request(job, &event.request);
-    grants_step(broker, event);
+    grants_step(jobs, event);
     return 0;
 }

@@ -2,27 +2,28 @@
 #ifndef BROKER_CONTROL_RULES_H
 #define BROKER_CONTROL_RULES_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
 /* Gives the scheduler its settings. The GPUs must be known. */
-int rules_configure(struct broker *broker, struct problem *problem);
+int rules_configure(struct jobs *jobs, struct problem *problem);
 
 /* Whether the policy suits this machine. */
-int rules_check(const struct broker *broker, const struct policy *policy, struct problem *problem);
+int rules_check(const struct jobs *jobs, const struct policy *policy, struct problem *problem);
 
 /* Puts a policy that has passed that check in force. Grants stand. */
-void rules_replace(struct broker *broker, const struct policy *policy);
+void rules_replace(struct jobs *jobs, struct policy *current, const struct policy *policy);
 
 /* Deals with the queued jobs that could no longer be granted, and appends their ids to the arrays.
  * Those that only wait are `refused`, as a new one would be. Those that work on the CPU or have
  * had a GPU have work to lose, so they stay in the queue, `stuck`. */
-void rules_review_queue(struct broker *broker, GArray *refused, GArray *stuck);
+void rules_review_queue(struct jobs *jobs, GArray *refused, GArray *stuck);
 
 /* Notes the terms in a job's first request, and introduces the job to the scheduler. */
-int rules_begin_job(struct broker *broker, struct member *member, const struct wire_message *ask,
+int rules_begin_job(struct jobs *jobs, struct member *member, const struct wire_message *ask,
                     struct problem *problem);
 
-int rules_change_priority(const struct connection *connection, const struct wire_message *request,
-                          struct problem *problem);
+/* `asker` must be the job's owner or an administrator. */
+int rules_set_priority(struct jobs *jobs, struct job *job, uint64_t priority, uid_t asker,
+                       struct problem *problem);
 
 #endif

@@ -2,34 +2,33 @@
 
 #include "broker/jobs/foreign.h"
 #include "broker/jobs/grants.h"
-#include "broker/persist/recovery.h"
 
-void supply_update(struct broker *broker, gpu_set gpus)
+void supply_update(struct jobs *jobs, gpu_set gpus)
 {
     GPU_SET_FOREACH (index, gpus) {
-        const struct survey_gpu *card = &broker->cards.machine->gpus[index];
+        const struct survey_gpu *card = &jobs->cards->machine->gpus[index];
         struct sched_gpu gpu = {
             .memory = card->memory,
-            .reserve = cards_reserve(&broker->cards, index),
-            .resident = processes_residents(&broker->processes, index, 0).memory,
+            .reserve = cards_reserve(jobs->cards, index),
+            .resident = processes_residents(&jobs->processes, index, 0).memory,
             .indivisible = card->exclusive,
-            .closed = cards_is_closed(&broker->cards, index) || recovery_is_registering(broker),
-            .recovering = gpu_set_has(broker->cards.inherited, index),
+            .closed = cards_is_closed(jobs->cards, index) || jobs->registering,
+            .recovering = gpu_set_has(jobs->cards->inherited, index),
         };
 
-        foreign_adjust(broker, index, &gpu);
-        grants_step(broker, (struct sched_event){.type = SCHED_UPDATE,
-                                                 .index = index,
-                                                 .gpu = gpu,
-                                                 .distances = card->distances});
+        foreign_adjust(jobs, index, &gpu);
+        grants_step(jobs, (struct sched_event){.type = SCHED_UPDATE,
+                                               .index = index,
+                                               .gpu = gpu,
+                                               .distances = card->distances});
     }
 }
 
-gpu_set supply_busy(const struct broker *broker)
+gpu_set supply_busy(const struct jobs *jobs)
 {
-    gpu_set busy = broker->cards.inherited;
+    gpu_set busy = jobs->cards->inherited;
 
-    GPU_SET_FOREACH (index, broker->cards.managed)
-        busy |= sched_holder_count(broker->sched, index) ? gpu_set_of(index) : 0;
+    GPU_SET_FOREACH (index, jobs->cards->managed)
+        busy |= sched_holder_count(jobs->sched, index) ? gpu_set_of(index) : 0;
     return busy;
 }

@@ -2,11 +2,11 @@
 #ifndef BROKER_CONTROL_SUPPLY_H
 #define BROKER_CONTROL_SUPPLY_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void supply_update(struct broker *broker, gpu_set gpus);
+void supply_update(struct jobs *jobs, gpu_set gpus);
 
 /* The GPUs that jobs hold or are offered, an earlier broker's jobs included. */
-gpu_set supply_busy(const struct broker *broker);
+gpu_set supply_busy(const struct jobs *jobs);
 
 #endif

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/base/usage.h"
 #include "broker/control/placement.h"
 #include "broker/control/swap.h"
@@ -16,11 +17,11 @@ static struct suspend_preemptor describe_preemptor(uint64_t id, void *jobs)
 }
 
 /* Jobs that do not swap leave contexts too, when they move off a GPU. */
-static void list_moved_contexts(const struct broker *broker, GArray *contexts)
+static void list_moved_contexts(const struct jobs *jobs, GArray *contexts)
 {
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
-        const struct job *owner = jobs_find(&broker->jobs, process->job);
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
+        const struct job *owner = jobs_find(jobs, process->job);
         struct suspend_context context = {process->job, gpu_set_of(process->gpu), process->memory,
                                           false};
 
@@ -30,15 +31,15 @@ static void list_moved_contexts(const struct broker *broker, GArray *contexts)
 }
 
 /* Makes room for one preemptor. Returns false if there is none. */
-static bool make_room(struct broker *broker, struct suspend_review *review)
+static bool make_room(struct suspend_control *suspend, struct suspend_review *review)
 {
     g_autoptr(GPtrArray) victims = g_ptr_array_new();
     g_autoptr(GArray) contexts = g_array_new(FALSE, FALSE, sizeof(struct suspend_context));
-    struct suspend_room room = {broker->swap_budget, swap_host_memory(broker),
+    struct suspend_room room = {suspend->budget, swap_host_memory(suspend->jobs),
                                 usage_available_memory(), contexts};
 
-    swap_list_contexts(broker, contexts);
-    list_moved_contexts(broker, contexts);
+    swap_list_contexts(suspend->jobs, contexts);
+    list_moved_contexts(suspend->jobs, contexts);
 
     uint64_t preemptor = suspend_choose(review, &room, victims);
     for (unsigned i = 0; preemptor && i < victims->len; i++) {
@@ -47,24 +48,24 @@ static bool make_room(struct broker *broker, struct suspend_review *review)
         log_line(LOG_EVENT, "job %" PRIu64 " is to swap out %s for job %" PRIu64 ", %s",
                  victim->job, quantity_size(victim->host_bytes).text, preemptor,
                  victim->idle ? "being idle" : "at the end of its turn");
-        swap_out(jobs_find(&broker->jobs, victim->job), victim->idle);
+        swap_out(jobs_find(suspend->jobs, victim->job), victim->idle);
     }
     return preemptor;
 }
 
 static void review_all(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
+    struct suspend_control *suspend = context;
     g_autoptr(GArray) candidates = g_array_new(FALSE, FALSE, sizeof(struct suspend_candidate));
-    struct suspend_review review = {.sched = broker->sched,
+    struct suspend_review review = {.sched = suspend->jobs->sched,
                                     .now = clock_ms(),
                                     .describe = describe_preemptor,
-                                    .context = &broker->jobs};
+                                    .context = suspend->jobs};
 
     (void)fd;
     (void)what;
-    placement_review_waiters(broker);
-    swap_list_candidates(broker, candidates);
+    placement_review_waiters(suspend->jobs);
+    swap_list_candidates(suspend->jobs, candidates);
     review.candidates = (struct suspend_candidate *)candidates->data;
     review.count = candidates->len;
 
@@ -73,30 +74,52 @@ static void review_all(evutil_socket_t fd, short what, void *context)
         const struct suspend_candidate *candidate = &review.candidates[i];
 
         if (candidate->wanted_ms >= 0)
-            swap_watch_idleness(jobs_find(&broker->jobs, candidate->job), candidate->wanted_ms);
+            swap_watch_idleness(jobs_find(suspend->jobs, candidate->job), candidate->wanted_ms);
     }
-    while (any_ready && make_room(broker, &review))
+    while (any_ready && make_room(suspend, &review))
         continue;
     for (size_t i = 0; i < review.count; i++) {
         const struct suspend_candidate *candidate = &review.candidates[i];
+        struct job *job = jobs_find(suspend->jobs, candidate->job);
 
-        if (candidate->reason)
-            jobs_find(&broker->jobs, candidate->job)->suspend.stays_because =
-                suspend_reason_words(candidate->reason);
+        job->suspend.stays_because = candidate->reason ? suspend_reason_words(candidate->reason)
+                                                       : swap_obstacle(suspend->jobs, job);
     }
     if (review.deadline != INT64_MAX)
-        timer_set_us(broker->suspend_timer, (review.deadline - review.now) * 1000);
+        timer_set_us(suspend->timer, (review.deadline - review.now) * 1000);
 }
 
-void suspend_open(struct broker *broker)
+struct suspend_control *suspend_open(struct jobs *jobs, uint64_t budget)
 {
-    uint64_t budget = broker->settings->swap_memory;
+    struct suspend_control *suspend = g_new(struct suspend_control, 1);
 
-    broker->swap_budget = budget ? budget : usage_host_memory() / 2;
-    broker->suspend_timer = evtimer_new(broker->base, review_all, broker);
+    suspend->jobs = jobs;
+    suspend->budget = budget ? budget : usage_host_memory() / 2;
+    suspend->timer = evtimer_new(jobs->loop, review_all, suspend);
+    return suspend;
 }
 
-void suspend_close(struct broker *broker)
+void suspend_close(struct suspend_control *suspend)
 {
-    event_free(broker->suspend_timer);
+    event_free(suspend->timer);
+    g_free(suspend);
+}
+
+void suspend_review_soon(struct suspend_control *suspend)
+{
+    event_active(suspend->timer, EV_TIMEOUT, 0);
+}
+
+void suspend_note_usage(struct suspend_control *suspend, struct member *agent,
+                        const struct wire_message *usage)
+{
+    struct suspend_history *history = &agent->job->suspend.history;
+    enum swap_news news = swap_note_usage(suspend->jobs, agent, usage);
+
+    if (news == SWAP_REFUSED)
+        suspend_note_refusal(history, clock_ms());
+    else if (news == SWAP_DONE)
+        history->retry_ms = 0;
+    if (news != SWAP_IGNORED)
+        suspend_review_soon(suspend);
 }

@@ -1,7 +1,6 @@
 #include "broker/control/swap.h"
 
 #include "broker/jobs/grants.h"
-#include "common/clock.h"
 
 #define LONGEST_COPY_MS 3600000
 
@@ -10,11 +9,11 @@ static bool is_holding_agent(const struct member *member)
     return member->agent.swaps && member->connection && member->state == MEMBER_HOLDING;
 }
 
-static const char *find_obstacle(const struct broker *broker, const struct job *job)
+const char *swap_obstacle(const struct jobs *jobs, const struct job *job)
 {
     const struct member *member;
 
-    if (broker->cards.machine->gpus[gpu_set_next(job->placement.gpu, -1)].exclusive)
+    if (jobs->cards->machine->gpus[gpu_set_next(job->placement.gpu, -1)].exclusive)
         return "its GPU is in exclusive-process mode";
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_HOLDING && member->role != WIRE_AGENT)
@@ -30,13 +29,13 @@ static const char *find_obstacle(const struct broker *broker, const struct job *
 }
 
 /* An agent that asks for the GPU while its job is swapping out waits for the outcome. */
-static void let_waiting_agents_in(struct broker *broker, struct job *job)
+static void let_waiting_agents_in(struct jobs *jobs, struct job *job)
 {
     struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_WAITING)
-            grants_admit(broker, member);
+            grants_admit(jobs, member);
     }
 }
 
@@ -53,49 +52,49 @@ static int64_t idle_time(const struct member *first)
     return first->agent.idle_ms;
 }
 
-static struct suspend_candidate describe(struct broker *broker, const struct member *agent)
+static struct suspend_candidate describe(struct jobs *jobs, const struct member *agent)
 {
     struct job *job = agent->job;
     struct job_footprint footprint = job_footprint(job);
     int gpu = gpu_set_next(job->placement.gpu, -1);
 
-    job->suspend.stays_because = find_obstacle(broker, job);
+    bool has_obstacle = swap_obstacle(jobs, job);
+
     if (!job_is_suspending(job))
-        let_waiting_agents_in(broker, job);
+        let_waiting_agents_in(jobs, job);
     return (struct suspend_candidate){
         .job = job->id,
         .history = &job->suspend.history,
         .gpu = gpu,
-        .gpu_memory = broker->cards.machine->gpus[gpu].memory,
-        .reserve = cards_reserve(&broker->cards, gpu),
+        .gpu_memory = jobs->cards->machine->gpus[gpu].memory,
+        .reserve = cards_reserve(jobs->cards, gpu),
         .host_bytes = footprint.memory,
         .left_bytes = footprint.fixed,
         .copy_ms = footprint.copy_ms,
         .granted_at = job->grant.changed_at / 1000000,
         .idle_ms = idle_time(agent),
-        .has_obstacle =
-            job->suspend.stays_because || !footprint.known || job_member(job, MEMBER_RELEASING),
+        .has_obstacle = has_obstacle || !footprint.known || job_member(job, MEMBER_RELEASING),
         .suspending = job_is_suspending(job),
     };
 }
 
-void swap_list_candidates(struct broker *broker, GArray *candidates)
+void swap_list_candidates(struct jobs *jobs, GArray *candidates)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     const struct member *member;
 
-    QUEUE_FOREACH (member, &broker->jobs.agents) {
+    QUEUE_FOREACH (member, &jobs->agents) {
         if (is_holding_agent(member) && g_hash_table_add(seen, member->job))
-            g_array_append_vals(candidates, (struct suspend_candidate[]){describe(broker, member)},
+            g_array_append_vals(candidates, (struct suspend_candidate[]){describe(jobs, member)},
                                 1);
     }
 }
 
-void swap_list_contexts(const struct broker *broker, GArray *contexts)
+void swap_list_contexts(const struct jobs *jobs, GArray *contexts)
 {
     const struct member *member;
 
-    QUEUE_FOREACH (member, &broker->jobs.agents) {
+    QUEUE_FOREACH (member, &jobs->agents) {
         struct suspend_context context = {member->job->id, member->job->placement.gpu,
                                           member->agent.fixed,
                                           is_holding_agent(member) && !member->agent.suspending};
@@ -139,19 +138,19 @@ static uint64_t plausible(uint64_t figure)
     return MIN(figure, UINT64_C(1) << 44);
 }
 
-void swap_note_usage(struct broker *broker, struct member *member, const struct wire_message *usage)
+enum swap_news swap_note_usage(struct jobs *jobs, struct member *member,
+                               const struct wire_message *usage)
 {
     struct agent *agent = &member->agent;
     bool answers = usage->swapped_out || usage->obstacle;
 
     /* Until the agent answers, the host memory that was set aside for it must not change. */
     if (agent->suspending && !answers)
-        return;
-    if (agent->suspending && !usage->swapped_out)
-        suspend_note_refusal(&member->job->suspend.history, clock_ms());
-    if (usage->swapped_out)
-        member->job->suspend.history.retry_ms = 0;
-    jobs_list_agent(member, &broker->jobs.agents);
+        return SWAP_IGNORED;
+
+    enum swap_news news = agent->suspending ? SWAP_REFUSED : SWAP_FIGURES;
+
+    jobs_list_agent(member, &jobs->agents);
     agent->known = true;
     agent->memory = plausible(usage->memory);
     agent->fixed = plausible(usage->fixed);
@@ -161,15 +160,15 @@ void swap_note_usage(struct broker *broker, struct member *member, const struct 
     agent->obstacle = usage->obstacle;
     /* An agent that has swapped out counts as suspending until it releases the GPU. */
     agent->suspending &= agent->suspended;
-    event_active(broker->suspend_timer, EV_TIMEOUT, 0);
+    return agent->suspended ? SWAP_DONE : news;
 }
 
-uint64_t swap_host_memory(const struct broker *broker)
+uint64_t swap_host_memory(const struct jobs *jobs)
 {
     const struct member *member;
     uint64_t total = 0;
 
-    QUEUE_FOREACH (member, &broker->jobs.agents)
+    QUEUE_FOREACH (member, &jobs->agents)
         total += member->agent.suspended || member->agent.suspending ? member->agent.memory : 0;
     return total;
 }

@@ -3,21 +3,31 @@
 #ifndef BROKER_CONTROL_SWAP_H
 #define BROKER_CONTROL_SWAP_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
 /* Appends a struct suspend_candidate for each job whose agents hold its GPU. */
-void swap_list_candidates(struct broker *broker, GArray *candidates);
+void swap_list_candidates(struct jobs *jobs, GArray *candidates);
 /* Appends a struct suspend_context for each agent. */
-void swap_list_contexts(const struct broker *broker, GArray *contexts);
+void swap_list_contexts(const struct jobs *jobs, GArray *contexts);
+
+/* Why the job cannot be swapped out, or NULL. */
+const char *swap_obstacle(const struct jobs *jobs, const struct job *job);
 
 /* Has the job's agents report once they have been idle for `idle_ms`; 0 cancels that. */
 void swap_watch_idleness(struct job *job, int64_t idle_ms);
 void swap_out(struct job *job, bool only_if_idle);
 
-void swap_note_usage(struct broker *broker, struct member *member,
-                     const struct wire_message *usage);
+enum swap_news {
+    SWAP_IGNORED,
+    SWAP_FIGURES,
+    SWAP_REFUSED, /* the agent was asked to swap out, and has not */
+    SWAP_DONE,
+};
+
+enum swap_news swap_note_usage(struct jobs *jobs, struct member *member,
+                               const struct wire_message *usage);
 
 /* The host memory that swapped jobs have, or that is set aside for them. */
-uint64_t swap_host_memory(const struct broker *broker);
+uint64_t swap_host_memory(const struct jobs *jobs);
 
 #endif

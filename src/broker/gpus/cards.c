@@ -10,6 +10,7 @@
 #include "common/variables.h"
 #include "gpu/assumptions.h"
 #include "wire/names.h"
+#include "wire/view.h"
 
 struct holder_sockets {
     const struct cards *cards;
@@ -165,6 +166,8 @@ int cards_open(struct cards *cards, const struct survey *survey, const char *lis
 
     cards->machine = g_memdup2(survey, offsetof(struct survey, processes));
     cards->notes = g_ptr_array_new_with_free_func(g_free);
+    cards->simulated = variables_get(VAR_SIM_MACHINE);
+    cards->view = view_of_process();
     cards->port = port;
     if (list && selection_by_list(survey, list, &wanted, problem) < 0) {
         errno = EINVAL;

@@ -9,6 +9,8 @@
 
 struct cards {
     struct survey *machine; /* as found at the start; indices elsewhere count in it */
+    const char *simulated;  /* the name of the simulated machine, or NULL */
+    uint64_t view;          /* the devices that this process can open; see wire/view.h */
     gpu_set managed;
     gpu_set inherited; /* managed, but not yet taken over from this port's last broker */
     GPtrArray *notes;  /* sentences on the GPUs that are left out */

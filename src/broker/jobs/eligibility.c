@@ -9,12 +9,12 @@
 
 /* The GPUs that a client can open. In a device cgroup or a container it has fewer than the broker,
  * and numbers them afresh. */
-static gpu_set seen_from(const struct broker *broker, uint64_t view)
+static gpu_set seen_from(const struct jobs *jobs, uint64_t view)
 {
-    const struct survey *machine = broker->cards.machine;
+    const struct survey *machine = jobs->cards->machine;
     gpu_set seen = 0;
 
-    if (view == broker->view || !(view & (gpu_set_of(VIEW_CARDS) - 1)))
+    if (view == jobs->cards->view || !(view & (gpu_set_of(VIEW_CARDS) - 1)))
         return survey_all(machine);
     for (int index = 0; index < machine->gpu_count; index++) {
         int minor = machine->gpus[index].minor;
@@ -25,11 +25,11 @@ static gpu_set seen_from(const struct broker *broker, uint64_t view)
     return seen;
 }
 
-static int check_any_gpu(const struct broker *broker, uint64_t view, const struct wire_message *ask,
+static int check_any_gpu(const struct jobs *jobs, uint64_t view, const struct wire_message *ask,
                          gpu_set *visible, struct problem *problem)
 {
-    const struct cards *cards = &broker->cards;
-    gpu_set seen = seen_from(broker, view);
+    const struct cards *cards = jobs->cards;
+    gpu_set seen = seen_from(jobs, view);
 
     *visible = cards->managed & seen;
     if (!cards->managed)
@@ -78,12 +78,12 @@ static int explain_too_large(const struct cards *cards, const struct sched_reque
                        demand_describe(request->demand).text, quantity_size(largest).text);
 }
 
-static int explain_never(const struct broker *broker, const struct sched_request *request,
+static int explain_never(const struct jobs *jobs, const struct sched_request *request,
                          struct problem *problem)
 {
-    enum sched_reason reason = sched_why_never(broker->sched, request);
+    enum sched_reason reason = sched_why_never(jobs->sched, request);
     struct quantity_text wanted = demand_describe(request->demand);
-    struct quantity_text time = quantity_duration(broker->policy.sched.short_time);
+    struct quantity_text time = quantity_duration(jobs->policy->sched.short_time);
 
     if (reason == SCHED_USER_LIMIT)
         return problem_set(problem,
@@ -95,60 +95,60 @@ static int explain_never(const struct broker *broker, const struct sched_request
                            "cannot grant %s without a GPU that is kept for short jobs; give a "
                            "--time of %s or less, or ask for other or fewer GPUs",
                            wanted.text, time.text);
-    return explain_too_large(&broker->cards, request, problem);
+    return explain_too_large(jobs->cards, request, problem);
 }
 
-static bool could_fit_on(const struct broker *broker, struct sched_request request, gpu_set gpus)
+static bool could_fit_on(const struct jobs *jobs, struct sched_request request, gpu_set gpus)
 {
     request.eligible &= gpus;
-    return request.eligible && sched_could_fit(broker->sched, &request);
+    return request.eligible && sched_could_fit(jobs->sched, &request);
 }
 
 /* A job that works on the CPU may start CUDA meanwhile, which then shows it only the first instance
  * in its mask. */
-static void keep_to_first_instance(const struct broker *broker, const char *mask,
+static void keep_to_first_instance(const struct jobs *jobs, const char *mask,
                                    struct sched_request *request)
 {
     char first[GPU_UUID_SIZE];
 
     text_next_item(&mask, first, sizeof first);
 
-    gpu_set shown = selection_by_uuids(broker->cards.machine, first);
-    if (could_fit_on(broker, *request, shown))
+    gpu_set shown = selection_by_uuids(jobs->cards->machine, first);
+    if (could_fit_on(jobs, *request, shown))
         request->eligible &= shown;
 }
 
 /* CUDA gives a process one MIG instance, and then no other GPU. So instances are no use to a job
  * of several GPUs, and one that is shown all its GPUs in advance is shown cards or instances. */
-static int keep_to_mig_rules(const struct broker *broker, const struct wire_message *ask,
+static int keep_to_mig_rules(const struct jobs *jobs, const struct wire_message *ask,
                              struct sched_request *request, struct problem *problem)
 {
-    gpu_set instances = request->eligible & survey_instances(broker->cards.machine);
+    gpu_set instances = request->eligible & survey_instances(jobs->cards->machine);
     bool several = demand_count(request->demand) > 1;
 
     if (!instances)
         return 0;
-    if (several && !could_fit_on(broker, *request, ~instances))
+    if (several && !could_fit_on(jobs, *request, ~instances))
         return problem_set(problem,
                            "cannot grant %s: a job can have only one MIG instance, and too few "
                            "GPUs are whole; ask for fewer",
                            demand_describe(request->demand).text);
     if (several || (ask->mode == WIRE_CHECK &&
-                    could_fit_on(broker, *request, ~instances & ~broker->cards.failed)))
+                    could_fit_on(jobs, *request, ~instances & ~jobs->cards->failed)))
         request->eligible &= ~instances;
     if (ask->mode == WIRE_STANDBY && uuid_is_instance(ask->visible))
-        keep_to_first_instance(broker, ask->visible, request);
+        keep_to_first_instance(jobs, ask->visible, request);
     return 0;
 }
 
-int eligibility_check_failures(const struct broker *broker, const struct job *job,
+int eligibility_check_failures(const struct jobs *jobs, const struct job *job,
                                const struct sched_request *request, struct problem *problem)
 {
-    const struct cards *cards = &broker->cards;
+    const struct cards *cards = jobs->cards;
     int index = gpu_set_next(request->eligible & cards->failed, -1);
 
-    if (index < 0 || sched_ticket(broker->sched, job->id).state == SCHED_GRANTED ||
-        could_fit_on(broker, *request, ~cards->failed))
+    if (index < 0 || sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED ||
+        could_fit_on(jobs, *request, ~cards->failed))
         return 0;
     return problem_set(problem,
                        "cannot grant %s without GPU %d, which has failed: %s; ask for other or "
@@ -157,17 +157,17 @@ int eligibility_check_failures(const struct broker *broker, const struct job *jo
 }
 
 /* With every GPU failed, jobs do as they would on a machine that has none. */
-static enum wire_request_status judge_failures(const struct broker *broker, const struct job *job,
+static enum wire_request_status judge_failures(const struct jobs *jobs, const struct job *job,
                                                const struct wire_message *ask,
                                                struct sched_request *request,
                                                struct problem *problem)
 {
-    const struct cards *cards = &broker->cards;
+    const struct cards *cards = jobs->cards;
 
-    if (eligibility_check_failures(broker, job, request, problem) == 0) {
+    if (eligibility_check_failures(jobs, job, request, problem) == 0) {
         /* The answer becomes CUDA_VISIBLE_DEVICES, which a lost GPU would cut short. */
         if (ask->mode == WIRE_CHECK)
-            request->eligible &= ~cards->failed | sched_ticket(broker->sched, job->id).gpus;
+            request->eligible &= ~cards->failed | sched_ticket(jobs->sched, job->id).gpus;
         return WIRE_IDLE;
     }
     if (cards->managed & ~cards->failed)
@@ -176,11 +176,11 @@ static enum wire_request_status judge_failures(const struct broker *broker, cons
     return WIRE_NO_GPUS;
 }
 
-enum wire_request_status eligibility_of(const struct broker *broker, const struct member *member,
+enum wire_request_status eligibility_of(const struct jobs *jobs, const struct member *member,
                                         const struct wire_message *ask,
                                         struct sched_request *request, struct problem *problem)
 {
-    const struct cards *cards = &broker->cards;
+    const struct cards *cards = jobs->cards;
     const struct job *job = member->job;
 
     *request = (struct sched_request){
@@ -188,15 +188,15 @@ enum wire_request_status eligibility_of(const struct broker *broker, const struc
     job_fill_request(job, request);
     if (demand_check(ask->demand, problem) < 0)
         return WIRE_REFUSED;
-    if (check_any_gpu(broker, member->view, ask, &request->eligible, problem) < 0)
+    if (check_any_gpu(jobs, member->view, ask, &request->eligible, problem) < 0)
         return WIRE_NO_GPUS;
     if (*ask->on && narrow_to_list(cards, ask->on, &request->eligible, problem) < 0)
         return WIRE_REFUSED;
-    if (keep_to_mig_rules(broker, ask, request, problem) < 0)
+    if (keep_to_mig_rules(jobs, ask, request, problem) < 0)
         return WIRE_REFUSED;
-    if (!sched_could_fit(broker->sched, request)) {
-        explain_never(broker, request, problem);
+    if (!sched_could_fit(jobs->sched, request)) {
+        explain_never(jobs, request, problem);
         return WIRE_REFUSED;
     }
-    return judge_failures(broker, job, ask, request, problem);
+    return judge_failures(jobs, job, ask, request, problem);
 }

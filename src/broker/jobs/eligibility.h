@@ -2,15 +2,15 @@
 #ifndef BROKER_JOBS_ELIGIBILITY_H
 #define BROKER_JOBS_ELIGIBILITY_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
 /* Returns WIRE_IDLE with the request as the scheduler takes it, or how it is refused and why. */
-enum wire_request_status eligibility_of(const struct broker *broker, const struct member *member,
+enum wire_request_status eligibility_of(const struct jobs *jobs, const struct member *member,
                                         const struct wire_message *ask,
                                         struct sched_request *request, struct problem *problem);
 
 /* Fails if the request could be met only with a GPU that has failed. */
-int eligibility_check_failures(const struct broker *broker, const struct job *job,
+int eligibility_check_failures(const struct jobs *jobs, const struct job *job,
                                const struct sched_request *request, struct problem *problem);
 
 #endif

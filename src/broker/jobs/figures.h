@@ -2,8 +2,8 @@
 #ifndef BROKER_JOBS_FIGURES_H
 #define BROKER_JOBS_FIGURES_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void figures_note(struct broker *broker, struct member *member, const struct wire_message *figures);
+void figures_note(struct jobs *jobs, struct member *member, const struct wire_message *figures);
 
 #endif

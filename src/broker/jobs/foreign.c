@@ -1,5 +1,7 @@
 #include "broker/jobs/foreign.h"
 
+#include "broker/base/json.h"
+
 /* A job's process that strays blocks the GPU only this long after its last kernel, since the job
  * may be waiting for that very GPU. */
 #define UNGRANTED_IDLE_MS 5000
@@ -12,22 +14,22 @@ static bool is_foreign(const struct gpu_process *process)
 }
 
 /* While NVML is silent the census cannot change, so /proc has to say who has gone. */
-static bool is_on(const struct broker *broker, const struct gpu_process *process, int index)
+static bool is_on(const struct jobs *jobs, const struct gpu_process *process, int index)
 {
     if (process->gpu != index)
         return false;
-    if (!broker->watch.stalled)
+    if (!jobs->watch->stalled)
         return true;
     return process->kind != GPU_PROCESS_ENDED &&
            (!process->id.started || process_is_running(process->id));
 }
 
 /* A bare context that has outlived its job, and has not been used since. */
-static bool is_retired(const struct broker *broker, const struct gpu_process *process)
+static bool is_retired(const struct jobs *jobs, const struct gpu_process *process)
 {
     return process->entitled_at && !gpu_process_ran_ungranted(process) &&
            process->activity.sign != SIGN_SUSPECT &&
-           gpu_process_is_small(process, cards_reserve(&broker->cards, process->gpu));
+           gpu_process_is_small(process, cards_reserve(jobs->cards, process->gpu));
 }
 
 static bool has_idled(const struct gpu_process *process, int64_t ms)
@@ -35,9 +37,9 @@ static bool has_idled(const struct gpu_process *process, int64_t ms)
     return process->activity.sign == SIGN_IDLE && process->activity.idle_ms >= ms;
 }
 
-static bool blocks(const struct broker *broker, const struct gpu_process *process)
+static bool blocks(const struct jobs *jobs, const struct gpu_process *process)
 {
-    int64_t idle_ms = broker->policy.foreign_idle_ms;
+    int64_t idle_ms = jobs->policy->foreign_idle_ms;
 
     if (!process->computes)
         return false;
@@ -46,16 +48,16 @@ static bool blocks(const struct broker *broker, const struct gpu_process *proces
                process->activity.idle_ms < MIN(idle_ms, UNGRANTED_IDLE_MS);
     if (!is_foreign(process))
         return false;
-    return broker->cards.machine->gpus[process->gpu].exclusive ||
-           !(is_retired(broker, process) || has_idled(process, idle_ms));
+    return jobs->cards->machine->gpus[process->gpu].exclusive ||
+           !(is_retired(jobs, process) || has_idled(process, idle_ms));
 }
 
-bool foreign_blocks(const struct broker *broker, int index)
+bool foreign_blocks(const struct jobs *jobs, int index)
 {
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
-        if (is_on(broker, process, index) && blocks(broker, process))
+        if (is_on(jobs, process, index) && blocks(jobs, process))
             return true;
     }
     return false;
@@ -63,39 +65,38 @@ bool foreign_blocks(const struct broker *broker, int index)
 
 /* A job's process with more than a context on a GPU that the job does not have. That must not keep
  * the job itself off, so it does not count for one that may be about to ask. */
-static bool is_ungranted(const struct broker *broker, const struct gpu_process *process)
+static bool is_ungranted(const struct jobs *jobs, const struct gpu_process *process)
 {
-    const struct job *job = jobs_find(&broker->jobs, process->job);
+    const struct job *job = jobs_find(jobs, process->job);
 
     return process->kind == GPU_PROCESS_RESIDENT && job &&
-           !gpu_process_is_small(process, cards_reserve(&broker->cards, process->gpu)) &&
-           (!job->lifecycle.has_asked ||
-            sched_ticket(broker->sched, job->id).state == SCHED_GRANTED);
+           !gpu_process_is_small(process, cards_reserve(jobs->cards, process->gpu)) &&
+           (!job->lifecycle.has_asked || sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED);
 }
 
-void foreign_adjust(const struct broker *broker, int index, struct sched_gpu *gpu)
+void foreign_adjust(const struct jobs *jobs, int index, struct sched_gpu *gpu)
 {
     bool any = false;
 
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
-        if (!is_on(broker, process, index))
+        if (!is_on(jobs, process, index))
             continue;
-        if (is_foreign(process) && is_retired(broker, process)) {
+        if (is_foreign(process) && is_retired(jobs, process)) {
             gpu->resident += process->memory;
-        } else if (is_foreign(process) || is_ungranted(broker, process)) {
+        } else if (is_foreign(process) || is_ungranted(jobs, process)) {
             gpu->foreign += process->memory;
             any = true;
         }
     }
     /* Once for all, since a desktop has a dozen processes that draw. */
     if (any)
-        gpu->foreign += MIN(broker->policy.foreign_margin, gpu->memory);
-    gpu->blocked = foreign_blocks(broker, index);
+        gpu->foreign += MIN(jobs->policy->foreign_margin, gpu->memory);
+    gpu->blocked = foreign_blocks(jobs, index);
 }
 
-static json_t *describe(const struct broker *broker, const struct gpu_process *process)
+static json_t *describe(const struct jobs *jobs, const struct gpu_process *process)
 {
     const struct activity *activity = &process->activity;
 
@@ -105,26 +106,26 @@ static json_t *describe(const struct broker *broker, const struct gpu_process *p
                      (json_int_t)process->memory, "graphics", !process->computes, "idle",
                      activity->sign == SIGN_UNCLEAR ? json_null()
                                                     : json_integer(activity->idle_ms / 1000),
-                     "blocks", blocks(broker, process));
+                     "blocks", blocks(jobs, process));
 }
 
 /* A missing process that first shows beside a job is most likely that job's, which has ended. */
-static bool is_shown(const struct broker *broker, const struct gpu_process *process)
+static bool is_shown(const struct jobs *jobs, const struct gpu_process *process)
 {
     return process->kind == GPU_PROCESS_FOREIGN ||
            (is_foreign(process) &&
-            (*process->name || !sched_holder_count(broker->sched, process->gpu)));
+            (*process->name || !sched_holder_count(jobs->sched, process->gpu)));
 }
 
-json_t *foreign_describe(const struct broker *broker, int index)
+json_t *foreign_describe(const struct jobs *jobs, int index)
 {
     json_t *list = json_array();
 
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
-        if (is_on(broker, process, index) && is_shown(broker, process))
-            json_array_append_new(list, describe(broker, process));
+        if (is_on(jobs, process, index) && is_shown(jobs, process))
+            json_array_append_new(list, describe(jobs, process));
     }
     return list;
 }

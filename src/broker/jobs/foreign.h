@@ -2,14 +2,16 @@
 #ifndef BROKER_JOBS_FOREIGN_H
 #define BROKER_JOBS_FOREIGN_H
 
-#include "broker/api/rpc/rpc.h"
+#include <jansson.h>
+
+#include "broker/jobs/jobs.h"
 
 /* Whether one of them keeps anything new from being granted on the GPU. */
-bool foreign_blocks(const struct broker *broker, int index);
+bool foreign_blocks(const struct jobs *jobs, int index);
 
 /* Adds their part to what the scheduler is told. */
-void foreign_adjust(const struct broker *broker, int index, struct sched_gpu *gpu);
+void foreign_adjust(const struct jobs *jobs, int index, struct sched_gpu *gpu);
 
-json_t *foreign_describe(const struct broker *broker, int index);
+json_t *foreign_describe(const struct jobs *jobs, int index);
 
 #endif

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
@@ -15,204 +16,204 @@ static void log_gpus(const struct job *job, const char *verb, gpu_set gpus)
 
 /* Whether the job could not leave its context behind on the GPU. Each of the GPU's tenants may
  * come to leave one, as large as the largest that is there now. */
-static bool would_be_pinned(const struct broker *broker, const struct job *job, int index)
+static bool would_be_pinned(const struct jobs *jobs, const struct job *job, int index)
 {
-    struct residents residents = processes_residents(&broker->processes, index, job->id);
-    uint64_t expected = sched_holder_count(broker->sched, index) * residents.largest;
+    struct residents residents = processes_residents(&jobs->processes, index, job->id);
+    uint64_t expected = sched_holder_count(jobs->sched, index) * residents.largest;
 
-    if (broker->cards.machine->gpus[index].exclusive)
+    if (jobs->cards->machine->gpus[index].exclusive)
         return true;
     return !residents.include_job &&
-           residents.memory + expected > cards_reserve(&broker->cards, index);
+           residents.memory + expected > cards_reserve(jobs->cards, index);
 }
 
 /* A job never waits for more while it holds any, so what its grant does not cover is refused. */
-static bool refuse_unless_covered(struct broker *broker, struct member *member)
+static bool refuse_unless_covered(struct jobs *jobs, struct member *member)
 {
-    if (sched_covers(broker->sched, member->job->id, &member->request))
+    if (sched_covers(jobs->sched, member->job->id, &member->request))
         return false;
     if (member->state != MEMBER_RELEASING)
-        jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
-    notify_beyond_grant(broker, member);
+        jobs_set_state(jobs, member, MEMBER_IDLE);
+    notify_beyond_grant(jobs, member);
     return true;
 }
 
-static void resize(struct broker *broker, struct job *job, uint64_t shrinks_to)
+static void resize(struct jobs *jobs, struct job *job, uint64_t shrinks_to)
 {
     struct member *member;
 
     job->grant.shrinks_to = shrinks_to;
     QUEUE_FOREACH (member, &job->members) {
         if (member->role == WIRE_AGENT && member->connection)
-            notify_cap(broker, member);
+            notify_cap(jobs, member);
     }
 }
 
-static void note_grant(struct broker *broker, struct job *job)
+static void note_grant(struct jobs *jobs, struct job *job)
 {
-    gpu_set gpus = sched_ticket(broker->sched, job->id).gpus;
+    gpu_set gpus = sched_ticket(jobs->sched, job->id).gpus;
 
     job->grant.pinned = false;
     GPU_SET_FOREACH (index, gpus)
-        job->grant.pinned |= would_be_pinned(broker, job, index);
+        job->grant.pinned |= would_be_pinned(jobs, job, index);
     job->grant.visited |= gpus;
     job->grant.granted_at = clock_ms();
     job->grant.changed_at = clock_ns();
     log_gpus(job, "is granted", gpus);
-    log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id, job_reason(broker, job));
-    if (sched_ticket(broker->sched, job->id).request.automatic)
-        resize(broker, job, 0);
+    log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id, job_reason(jobs, job));
+    if (sched_ticket(jobs->sched, job->id).request.automatic)
+        resize(jobs, job, 0);
 }
 
-static void tell_member(struct broker *broker, struct member *member, bool granted)
+static void tell_member(struct jobs *jobs, struct member *member, bool granted)
 {
-    if (granted && refuse_unless_covered(broker, member))
+    if (granted && refuse_unless_covered(jobs, member))
         return;
     if (granted && member->state == MEMBER_WAITING)
-        jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
-    notify_member(broker, member);
+        jobs_set_state(jobs, member, MEMBER_HOLDING);
+    notify_member(jobs, member);
 }
 
-static void enter(struct broker *broker, struct job *job, const struct sched_action *action)
+static void enter(struct jobs *jobs, struct job *job, const struct sched_action *action)
 {
     bool granted = action->state == SCHED_GRANTED;
     struct member *member;
 
     if (granted)
-        note_grant(broker, job);
+        note_grant(jobs, job);
     else if (action->state == SCHED_QUEUED)
-        job->grant.place = sched_place(broker->sched, job->id);
+        job->grant.place = sched_place(jobs->sched, job->id);
     QUEUE_FOREACH (member, &job->members) {
         if (member->state != MEMBER_IDLE && member->state != MEMBER_DELEGATED)
-            tell_member(broker, member, granted);
+            tell_member(jobs, member, granted);
     }
 }
 
-static void tell_holders(const struct broker *broker, const struct job *job)
+static void tell_holders(const struct jobs *jobs, const struct job *job)
 {
     struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_HOLDING && member->request.movable)
-            notify_member(broker, member);
+            notify_member(jobs, member);
     }
 }
 
-static void ping(const struct broker *broker, const struct job *job)
+static void ping(const struct jobs *jobs, const struct job *job)
 {
     struct member *member;
 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_STANDBY)
-            notify_member(broker, member);
+            notify_member(jobs, member);
     }
 }
 
 /* Since the job asked, it may have been pinned, or joined by a member that cannot move. */
-static void ask_off(struct broker *broker, struct job *job, const struct sched_action *action)
+static void ask_off(struct jobs *jobs, struct job *job, const struct sched_action *action)
 {
     if (!job_can_move(job)) {
         struct sched_event pin = {.type = SCHED_PIN, .job = job->id};
 
-        g_array_append_val(broker->sched_events, pin);
+        g_array_append_val(jobs->sched_events, pin);
         return;
     }
     job->grant.asked_because = action->reason;
     log_line(LOG_EVENT, "job %" PRIu64 " is asked to move off for job %" PRIu64 ": %s", job->id,
              action->other, sched_move_off_words(action->reason));
-    tell_holders(broker, job);
+    tell_holders(jobs, job);
 }
 
-static void carry_out(struct broker *broker, const struct sched_action *action)
+static void carry_out(struct jobs *jobs, const struct sched_action *action)
 {
-    struct job *job = jobs_find(&broker->jobs, action->job);
+    struct job *job = jobs_find(jobs, action->job);
 
     switch (action->verb) {
     case SCHED_ENTER:
-        enter(broker, job, action);
+        enter(jobs, job, action);
         break;
     case SCHED_MOVE_OFF:
-        ask_off(broker, job, action);
+        ask_off(jobs, job, action);
         break;
     case SCHED_STAY:
         log_line(LOG_EVENT, "job %" PRIu64 " stays: %s", job->id,
                  sched_reason_words(action->reason));
-        tell_holders(broker, job);
+        tell_holders(jobs, job);
         break;
     case SCHED_PING:
-        ping(broker, job);
+        ping(jobs, job);
         break;
     case SCHED_SHRINK:
-        resize(broker, job, action->memory);
+        resize(jobs, job, action->memory);
         break;
     case SCHED_RESIZED:
         log_line(LOG_EVENT, "job %" PRIu64 " has %s: %s", job->id,
                  quantity_size(action->memory).text, sched_reason_words(action->reason));
-        resize(broker, job, 0);
+        resize(jobs, job, 0);
         break;
     }
-    jobs_touch(&broker->jobs, job);
+    jobs_touch(jobs, job);
 }
 
-static void deal_with(struct broker *broker, struct sched_event event)
+static void deal_with(struct jobs *jobs, struct sched_event event)
 {
     const struct sched_action *actions;
 
     event.now = clock_ms();
-    size_t count = sched_step(broker->sched, &event, &actions);
+    size_t count = sched_step(jobs->sched, &event, &actions);
     for (size_t i = 0; i < count; i++)
-        carry_out(broker, &actions[i]);
+        carry_out(jobs, &actions[i]);
 
-    struct job *job = event.type == SCHED_END ? NULL : jobs_find(&broker->jobs, event.job);
+    struct job *job = event.type == SCHED_END ? NULL : jobs_find(jobs, event.job);
     if (job)
-        jobs_touch(&broker->jobs, job);
+        jobs_touch(jobs, job);
 }
 
-void grants_step(struct broker *broker, struct sched_event event)
+void grants_step(struct jobs *jobs, struct sched_event event)
 {
-    GArray *events = broker->sched_events;
+    GArray *events = jobs->sched_events;
 
     g_array_append_val(events, event);
     if (events->len > 1)
         return;
     for (unsigned i = 0; i < events->len; i++)
-        deal_with(broker, g_array_index(events, struct sched_event, i));
+        deal_with(jobs, g_array_index(events, struct sched_event, i));
     g_array_set_size(events, 0);
 
-    int left = clock_left(sched_deadline(broker->sched));
+    int left = clock_left(sched_deadline(jobs->sched));
     if (left >= 0)
-        timer_set_us(broker->offer_timer, left * INT64_C(1000));
-    broker_review_agents(broker);
+        timer_set_us(jobs->offer_timer, left * INT64_C(1000));
+    jobs_review_agents(jobs);
 }
 
-static void on_offer_timer(evutil_socket_t fd, short what, void *broker)
+static void on_offer_timer(evutil_socket_t fd, short what, void *jobs)
 {
     (void)fd;
     (void)what;
-    grants_step(broker, (struct sched_event){.type = SCHED_TICK});
+    grants_step(jobs, (struct sched_event){.type = SCHED_TICK});
 }
 
-void grants_end(struct broker *broker, const struct job *job)
+void grants_end(struct jobs *jobs, const struct job *job)
 {
     bool completed = job->outcome.reported && !job->outcome.status && !job->outcome.ending;
 
     if (job->spec.begun)
-        grants_step(broker, (struct sched_event){
-                                .type = SCHED_END, .job = job->id, .completed = completed});
+        grants_step(
+            jobs, (struct sched_event){.type = SCHED_END, .job = job->id, .completed = completed});
 }
 
-void grants_open(struct broker *broker)
+void grants_open(struct jobs *jobs)
 {
-    broker->sched = sched_new();
-    broker->sched_events = g_array_new(FALSE, FALSE, sizeof(struct sched_event));
-    broker->offer_timer = evtimer_new(broker->base, on_offer_timer, broker);
+    jobs->sched = sched_new();
+    jobs->sched_events = g_array_new(FALSE, FALSE, sizeof(struct sched_event));
+    jobs->offer_timer = evtimer_new(jobs->loop, on_offer_timer, jobs);
 }
 
-void grants_close(struct broker *broker)
+void grants_close(struct jobs *jobs)
 {
-    event_free(broker->offer_timer);
-    g_array_unref(broker->sched_events);
-    sched_free(broker->sched);
+    event_free(jobs->offer_timer);
+    g_array_unref(jobs->sched_events);
+    sched_free(jobs->sched);
 }
 
 static bool is_same_request(const struct sched_request *a, const struct sched_request *b)
@@ -221,31 +222,31 @@ static bool is_same_request(const struct sched_request *a, const struct sched_re
            a->eligible == b->eligible;
 }
 
-static void step_for(struct broker *broker, enum sched_event_type type, const struct member *member)
+static void step_for(struct jobs *jobs, enum sched_event_type type, const struct member *member)
 {
     struct sched_event event = {.type = type, .job = member->job->id, .request = member->request};
 
     event.stamp = type == SCHED_TRY ? 0 : member->job->grant.changed_at;
     job_fill_request(member->job, &event.request);
-    grants_step(broker, event);
+    grants_step(jobs, event);
 }
 
-static void give_up_ticket(struct broker *broker, struct job *job, struct sched_ticket ticket)
+static void give_up_ticket(struct jobs *jobs, struct job *job, struct sched_ticket ticket)
 {
     if (ticket.state == SCHED_GRANTED) {
         job->grant.changed_at = job->grant.released_at = clock_ns();
         log_gpus(job, "gives back", ticket.gpus);
-        processes_note_release(&broker->processes, job, ticket.gpus);
+        processes_note_release(&jobs->processes, job, ticket.gpus);
     }
-    grants_step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
+    grants_step(jobs, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
 }
 
-void grants_reconcile(struct broker *broker, struct job *job)
+void grants_reconcile(struct jobs *jobs, struct job *job)
 {
     if (job_member(job, MEMBER_HOLDING) || job_member(job, MEMBER_RELEASING))
         return;
 
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
     const struct member *waiting = job_member(job, MEMBER_WAITING);
     const struct member *first = waiting ? waiting : job_member(job, MEMBER_STANDBY);
     const struct member *lead =
@@ -254,33 +255,33 @@ void grants_reconcile(struct broker *broker, struct job *job)
                        is_same_request(&ticket.request, &lead->request);
 
     if (ticket.state != SCHED_ABSENT && !keeps_place)
-        give_up_ticket(broker, job, ticket);
+        give_up_ticket(jobs, job, ticket);
     if (!lead)
         return;
     if (!keeps_place)
         job->grant.changed_at = job->grant.saved_stamp ? job->grant.saved_stamp : clock_ns();
     job->grant.saved_stamp = 0;
-    step_for(broker, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
-    job->grant.place = sched_place(broker->sched, job->id);
+    step_for(jobs, waiting ? SCHED_WAIT : SCHED_STANDBY, lead);
+    job->grant.place = sched_place(jobs->sched, job->id);
 }
 
-static void try_now(struct broker *broker, struct member *member, struct sched_ticket ticket)
+static void try_now(struct jobs *jobs, struct member *member, struct sched_ticket ticket)
 {
     enum member_state before = member->state;
 
     if (job_member(member->job, MEMBER_WAITING) ||
         (ticket.state != SCHED_ABSENT && !is_same_request(&ticket.request, &member->request)))
         return;
-    jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
-    step_for(broker, SCHED_TRY, member);
+    jobs_set_state(jobs, member, MEMBER_WAITING);
+    step_for(jobs, SCHED_TRY, member);
     if (member->state == MEMBER_WAITING)
-        jobs_set_state(&broker->jobs, member, before);
+        jobs_set_state(jobs, member, before);
 }
 
-void grants_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
+void grants_ask(struct jobs *jobs, struct member *member, enum wire_request_mode mode,
                 const struct sched_request *request)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, member->job->id);
     bool standby = mode == WIRE_STANDBY;
 
     if (member->state == MEMBER_HOLDING)
@@ -288,40 +289,40 @@ void grants_ask(struct broker *broker, struct member *member, enum wire_request_
     if (member->state == MEMBER_IDLE || member->state == MEMBER_RELEASING)
         member->request = *request;
     if (ticket.state == SCHED_GRANTED) {
-        if (refuse_unless_covered(broker, member))
+        if (refuse_unless_covered(jobs, member))
             return;
         /* One that is leaving keeps the grant alive, and is offered it meanwhile. */
         if (standby && member->state == MEMBER_RELEASING)
             member->wants_back = true;
         else if (!standby && job_is_suspending(member->job))
-            jobs_set_state(&broker->jobs, member, MEMBER_WAITING);
+            jobs_set_state(jobs, member, MEMBER_WAITING);
         else
-            jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
+            jobs_set_state(jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
     } else if (mode == WIRE_TRY) {
-        try_now(broker, member, ticket);
+        try_now(jobs, member, ticket);
     } else {
-        jobs_set_state(&broker->jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
-        grants_reconcile(broker, member->job);
+        jobs_set_state(jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
+        grants_reconcile(jobs, member->job);
     }
 }
 
-static void note_restored(struct broker *broker, struct job *job, gpu_set gpus)
+static void note_restored(struct jobs *jobs, struct job *job, gpu_set gpus)
 {
     struct member *member;
 
     job->grant.visited |= gpus;
     job->grant.saved_stamp = 0;
     GPU_SET_FOREACH (index, gpus)
-        job->grant.pinned |= broker->cards.machine->gpus[index].exclusive;
+        job->grant.pinned |= jobs->cards->machine->gpus[index].exclusive;
     log_gpus(job, "still has", gpus);
     /* Those that came back first have been waiting for their own job's grant. */
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_WAITING || member->state == MEMBER_STANDBY)
-            tell_member(broker, member, true);
+            tell_member(jobs, member, true);
     }
 }
 
-bool grants_restore(struct broker *broker, struct job *job, struct sched_request request,
+bool grants_restore(struct jobs *jobs, struct job *job, struct sched_request request,
                     uint64_t share)
 {
     struct sched_event event = {.type = SCHED_RESTORE,
@@ -330,43 +331,43 @@ bool grants_restore(struct broker *broker, struct job *job, struct sched_request
                                 .gpus = request.eligible,
                                 .memory = share};
 
-    if (sched_ticket(broker->sched, job->id).state != SCHED_ABSENT)
-        grants_step(broker, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
+    if (sched_ticket(jobs->sched, job->id).state != SCHED_ABSENT)
+        grants_step(jobs, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
     job_fill_request(job, &event.request);
-    grants_step(broker, event);
-    if (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED)
+    grants_step(jobs, event);
+    if (sched_ticket(jobs->sched, job->id).state != SCHED_GRANTED)
         return false;
-    note_restored(broker, job, event.gpus);
+    note_restored(jobs, job, event.gpus);
     return true;
 }
 
-void grants_decline(struct broker *broker, const struct job *job)
+void grants_decline(struct jobs *jobs, const struct job *job)
 {
-    grants_step(broker, (struct sched_event){.type = SCHED_REFUSE, .job = job->id});
-    tell_holders(broker, job);
+    grants_step(jobs, (struct sched_event){.type = SCHED_REFUSE, .job = job->id});
+    tell_holders(jobs, job);
 }
 
-void grants_admit(struct broker *broker, struct member *member)
+void grants_admit(struct jobs *jobs, struct member *member)
 {
-    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
-    notify_member(broker, member);
+    jobs_set_state(jobs, member, MEMBER_HOLDING);
+    notify_member(jobs, member);
 }
 
-void grants_drop(struct broker *broker, struct member *member)
+void grants_drop(struct jobs *jobs, struct member *member)
 {
-    jobs_set_state(&broker->jobs, member, MEMBER_IDLE);
-    grants_reconcile(broker, member->job);
+    jobs_set_state(jobs, member, MEMBER_IDLE);
+    grants_reconcile(jobs, member->job);
     if (!member->connection)
-        jobs_dismiss(&broker->jobs, member);
+        jobs_dismiss(jobs, member);
 }
 
-void grants_see_off(struct broker *broker, struct member *member)
+void grants_see_off(struct jobs *jobs, struct member *member)
 {
     if (!member->connection) {
-        grants_drop(broker, member);
+        grants_drop(jobs, member);
         return;
     }
-    jobs_set_state(&broker->jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
-    grants_reconcile(broker, member->job);
-    notify_member(broker, member);
+    jobs_set_state(jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
+    grants_reconcile(jobs, member->job);
+    notify_member(jobs, member);
 }

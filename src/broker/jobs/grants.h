@@ -2,41 +2,41 @@
 #ifndef BROKER_JOBS_GRANTS_H
 #define BROKER_JOBS_GRANTS_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void grants_open(struct broker *broker);
-void grants_close(struct broker *broker);
+void grants_open(struct jobs *jobs);
+void grants_close(struct jobs *jobs);
 
 /* Feeds the scheduler an event, as of now, and carries out its actions. An event that is fed
  * while an action is carried out waits its turn. */
-void grants_step(struct broker *broker, struct sched_event event);
+void grants_step(struct jobs *jobs, struct sched_event event);
 
 /* The job's last member has gone. */
-void grants_end(struct broker *broker, const struct job *job);
+void grants_end(struct jobs *jobs, const struct job *job);
 
 /* Acts on a request that could be met on an empty machine. A member that is already asking keeps
  * its earlier request. */
-void grants_ask(struct broker *broker, struct member *member, enum wire_request_mode mode,
+void grants_ask(struct jobs *jobs, struct member *member, enum wire_request_mode mode,
                 const struct sched_request *request);
 
 /* Brings the job's ticket in line with its members. The first that waits asks for all. */
-void grants_reconcile(struct broker *broker, struct job *job);
+void grants_reconcile(struct jobs *jobs, struct job *job);
 
 /* Books the GPUs that the job has from the last broker, which are request.eligible, in place of any
  * ticket. `share` is 0 if it has them whole. Returns whether other grants left room. */
-bool grants_restore(struct broker *broker, struct job *job, struct sched_request request,
+bool grants_restore(struct jobs *jobs, struct job *job, struct sched_request request,
                     uint64_t share);
 
 /* The job will not move off now. */
-void grants_decline(struct broker *broker, const struct job *job);
+void grants_decline(struct jobs *jobs, const struct job *job);
 
 /* Lets a member that waits into the grant that its job has. */
-void grants_admit(struct broker *broker, struct member *member);
+void grants_admit(struct jobs *jobs, struct member *member);
 
 /* The member wants and holds nothing now. If its connection has closed, this frees it. */
-void grants_drop(struct broker *broker, struct member *member);
+void grants_drop(struct jobs *jobs, struct member *member);
 
 /* The member has finished leaving. */
-void grants_see_off(struct broker *broker, struct member *member);
+void grants_see_off(struct jobs *jobs, struct member *member);
 
 #endif

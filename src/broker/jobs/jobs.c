@@ -6,19 +6,16 @@
 #include <sys/random.h>
 
 #include "broker/base/log.h"
-#include "broker/jobs/run_time.h"
 #include "common/clock.h"
 
 const char *const job_phase_names[JOB_PHASES] = {"idle", "waiting", "cpu", "gpu", "swapped"};
 
-void jobs_init(struct jobs *jobs)
+void jobs_open(struct jobs *jobs)
 {
-    *jobs = (struct jobs){
-        .by_id = g_hash_table_new(g_int64_hash, g_int64_equal),
-        .by_key = g_hash_table_new(g_int64_hash, g_int64_equal),
-        .members = g_hash_table_new(g_int64_hash, g_int64_equal),
-        .keepers = g_hash_table_new(NULL, NULL),
-    };
+    jobs->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+    jobs->by_key = g_hash_table_new(g_int64_hash, g_int64_equal);
+    jobs->members = g_hash_table_new(g_int64_hash, g_int64_equal);
+    jobs->keepers = g_hash_table_new(NULL, NULL);
 }
 
 static void job_free(struct jobs *jobs, struct job *job)
@@ -36,7 +33,7 @@ static void job_free(struct jobs *jobs, struct job *job)
     g_free(job);
 }
 
-void jobs_clear(struct jobs *jobs)
+void jobs_close(struct jobs *jobs)
 {
     struct job *job;
 
@@ -46,6 +43,7 @@ void jobs_clear(struct jobs *jobs)
     g_hash_table_destroy(jobs->by_key);
     g_hash_table_destroy(jobs->members);
     g_hash_table_destroy(jobs->keepers);
+    processes_clear(&jobs->processes);
 }
 
 struct job *jobs_find(const struct jobs *jobs, uint64_t id)
@@ -157,7 +155,7 @@ static void strike_off(struct jobs *jobs, struct member *member)
     if (job->members.length)
         return;
     log_line(LOG_EVENT, "job %" PRIu64 " ends", job->id);
-    jobs->ending(job, jobs->context);
+    jobs->observer.ended(job, jobs->observer.context);
     job_free(jobs, job);
 }
 
@@ -263,34 +261,6 @@ void jobs_dismiss(struct jobs *jobs, struct member *member)
     g_free(member);
 }
 
-enum sched_priority job_priority(const struct job *job)
-{
-    static const enum sched_priority levels[] = {
-        [WIRE_LOW] = SCHED_LOW, [WIRE_NORMAL] = SCHED_NORMAL, [WIRE_HIGH] = SCHED_HIGH};
-
-    return levels[job->spec.priority];
-}
-
-void job_fill_request(const struct job *job, struct sched_request *request)
-{
-    request->user = job->spec.uid;
-    request->command = job->spec.command;
-    request->priority = job_priority(job);
-    request->limit = run_time_left(job);
-    request->preferred = job->grant.visited;
-}
-
-bool job_can_move(const struct job *job)
-{
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->state == MEMBER_HOLDING && !member->request.movable)
-            return false;
-    }
-    return !job->grant.pinned && !job_swaps(job);
-}
-
 void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
 {
     if (member->state == MEMBER_RELEASING)
@@ -301,81 +271,4 @@ void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state 
         jobs_list_agent(member, &jobs->agents);
     member->state = state;
     jobs_touch(jobs, member->job);
-}
-
-struct member *job_member(const struct job *job, enum member_state state)
-{
-    struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->state == state)
-            return member;
-    }
-    return NULL;
-}
-
-bool job_has_absent_member(const struct job *job)
-{
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->absent)
-            return true;
-    }
-    return false;
-}
-
-const struct admission_job *job_pending_admission(const struct job *job)
-{
-    const struct member *first = g_queue_peek_head((GQueue *)&job->members);
-
-    return first && first->admission.state == ADMISSION_PENDING ? &first->admission : NULL;
-}
-
-bool job_swaps(const struct job *job)
-{
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->role == WIRE_DELEGATED || member->agent.swaps)
-            return true;
-    }
-    return false;
-}
-
-gpu_set job_assigned_gpu(const struct job *job)
-{
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->state == MEMBER_DELEGATED || member->agent.swaps)
-            return job->placement.gpu;
-    }
-    return 0;
-}
-
-bool job_is_suspending(const struct job *job)
-{
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->agent.suspending)
-            return true;
-    }
-    return false;
-}
-
-struct job_footprint job_footprint(const struct job *job)
-{
-    struct job_footprint sum = {0};
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        sum.known |= member->agent.known;
-        sum.suspended |= member->agent.suspended;
-        sum.memory += member->agent.memory;
-        sum.fixed += member->agent.fixed;
-        sum.copy_ms += member->agent.copy_ms;
-    }
-    return sum;
 }

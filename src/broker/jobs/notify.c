@@ -5,23 +5,22 @@
 #define EXACT_PLACES 32
 #define ROUGH_BITS 2 /* so a later place is told twice on the way to its half */
 
-const char *job_reason(const struct broker *broker, const struct job *job)
+const char *job_reason(const struct jobs *jobs, const struct job *job)
 {
-    if (broker->registering && sched_ticket(broker->sched, job->id).state == SCHED_QUEUED)
+    if (jobs->registering && sched_ticket(jobs->sched, job->id).state == SCHED_QUEUED)
         return "the broker has just started, and is waiting for the queue to come back";
-    return sched_reason_words(sched_reason(broker->sched, job->id));
+    return sched_reason_words(sched_reason(jobs->sched, job->id));
 }
 
-const char *job_why_asked(const struct broker *broker, const struct job *job)
+const char *job_why_asked(const struct jobs *jobs, const struct job *job)
 {
-    return sched_ticket(broker->sched, job->id).asked
-               ? sched_move_off_words(job->grant.asked_because)
-               : NULL;
+    return sched_ticket(jobs->sched, job->id).asked ? sched_move_off_words(job->grant.asked_because)
+                                                    : NULL;
 }
 
-enum job_phase job_phase(const struct broker *broker, const struct job *job)
+enum job_phase job_phase(const struct jobs *jobs, const struct job *job)
 {
-    enum sched_state state = sched_ticket(broker->sched, job->id).state;
+    enum sched_state state = sched_ticket(jobs->sched, job->id).state;
 
     if (state == SCHED_GRANTED)
         return JOB_ON_GPU;
@@ -57,18 +56,18 @@ static bool is_held_by_launcher(const struct job *job)
     return false;
 }
 
-static void tell_granted(const struct broker *broker, struct member *member, gpu_set gpus,
+static void tell_granted(const struct jobs *jobs, struct member *member, gpu_set gpus,
                          uint64_t share)
 {
     g_autofree char *names = cards_describe(gpus);
-    const char *why = member->request.movable ? job_why_asked(broker, member->job) : NULL;
+    const char *why = member->request.movable ? job_why_asked(jobs, member->job) : NULL;
     g_autofree char *text = why ? g_strdup_printf("asked to move off %s: %s", names, why)
                                 : g_strdup_printf("holding %s", names);
     char uuids[GPU_LIST_SIZE];
     char indices[GPU_LIST_SIZE];
 
-    cards_uuids(&broker->cards, gpus, uuids);
-    cards_pci_indices(&broker->cards, member->same_view ? gpus : 0, indices);
+    cards_uuids(jobs->cards, gpus, uuids);
+    cards_pci_indices(jobs->cards, member->same_view ? gpus : 0, indices);
     answer(member, (struct wire_message){
                        .request_status = WIRE_GRANTED,
                        .stay = member->state == MEMBER_DELEGATED || member->job->grant.pinned ||
@@ -89,13 +88,13 @@ void notify_offered(struct member *member, gpu_set gpus)
     answer(member, (struct wire_message){.request_status = WIRE_OFFERED, .text = text});
 }
 
-static void tell_queued(const struct broker *broker, struct member *member,
+static void tell_queued(const struct jobs *jobs, struct member *member,
                         const struct sched_ticket *ticket)
 {
     const struct job *job = member->job;
     g_autofree char *text = g_strdup_printf("waiting for %s, number %zu in the queue: %s",
                                             demand_describe(ticket->request.demand).text,
-                                            job->grant.place, job_reason(broker, job));
+                                            job->grant.place, job_reason(jobs, job));
 
     answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
                                          .place = job->grant.place,
@@ -103,17 +102,17 @@ static void tell_queued(const struct broker *broker, struct member *member,
                                          .text = text});
 }
 
-void notify_member(const struct broker *broker, struct member *member)
+void notify_member(const struct jobs *jobs, struct member *member)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, member->job->id);
     gpu_set gpus = ticket.gpus & member->request.eligible;
 
     if (member->state == MEMBER_IDLE || (member->state == MEMBER_RELEASING && !member->wants_back))
         answer(member, (struct wire_message){.request_status = WIRE_IDLE});
     else if (member->state == MEMBER_HOLDING)
-        tell_granted(broker, member, gpus, ticket.whole ? 0 : ticket.memory);
+        tell_granted(jobs, member, gpus, ticket.whole ? 0 : ticket.memory);
     else if (member->state == MEMBER_DELEGATED)
-        tell_granted(broker, member, member->job->placement.gpu, 0);
+        tell_granted(jobs, member, member->job->placement.gpu, 0);
     else if (ticket.state == SCHED_ABSENT)
         answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
                                              .text = "waiting for its GPU: " NOTIFY_CONTEXT_WAIT});
@@ -121,14 +120,14 @@ void notify_member(const struct broker *broker, struct member *member)
         answer(member, (struct wire_message){.request_status = WIRE_QUEUED,
                                              .text = "waiting for its job to be swapped out"});
     else if (ticket.state == SCHED_QUEUED)
-        tell_queued(broker, member, &ticket);
+        tell_queued(jobs, member, &ticket);
     else
         notify_offered(member, gpus);
 }
 
-void notify_cap(const struct broker *broker, struct member *member)
+void notify_cap(const struct jobs *jobs, struct member *member)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, member->job->id);
     uint64_t cap = ticket.whole ? UINT64_MAX : ticket.memory;
 
     if (member->job->grant.shrinks_to)
@@ -138,11 +137,11 @@ void notify_cap(const struct broker *broker, struct member *member)
                                            .memory = ticket.state == SCHED_GRANTED ? cap : 0});
 }
 
-void notify_eligible(const struct broker *broker, struct member *member, gpu_set gpus)
+void notify_eligible(const struct jobs *jobs, struct member *member, gpu_set gpus)
 {
     char uuids[GPU_LIST_SIZE];
 
-    cards_uuids(&broker->cards, gpus, uuids);
+    cards_uuids(jobs->cards, gpus, uuids);
     answer(member, (struct wire_message){.request_status = WIRE_IDLE,
                                          .gpus = uuids,
                                          .threads = member->admission.threads});
@@ -163,9 +162,9 @@ void notify_refusal(struct member *member, enum wire_request_status how, const c
     answer(member, (struct wire_message){.request_status = how, .text = why});
 }
 
-void notify_beyond_grant(const struct broker *broker, struct member *member)
+void notify_beyond_grant(const struct jobs *jobs, struct member *member)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, member->job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, member->job->id);
     g_autofree char *names = cards_describe(ticket.gpus);
     g_autofree char *why = g_strdup_printf(
         "job %" PRIu64 " was granted %s (%s), and a request from inside it must fit in that; ask "
@@ -189,10 +188,10 @@ bool notify_is_news(size_t old_place, size_t place)
 
 static void note_place(uint64_t id, size_t place, void *context)
 {
-    struct broker *broker = context;
-    struct job *job = jobs_find(&broker->jobs, id);
+    struct jobs *jobs = context;
+    struct job *job = jobs_find(jobs, id);
     struct member *member;
-    bool foreign = sched_reason(broker->sched, id) == SCHED_FOREIGN;
+    bool foreign = sched_reason(jobs->sched, id) == SCHED_FOREIGN;
     bool is_news = notify_is_news(job->grant.place, place) || job->grant.behind_foreign != foreign;
 
     job->grant.behind_foreign = foreign;
@@ -204,11 +203,11 @@ static void note_place(uint64_t id, size_t place, void *context)
 
         /* News for a client that is not reading would only pile up. */
         if (queued && member->connection && !connection_is_behind(member->connection))
-            notify_member(broker, member);
+            notify_member(jobs, member);
     }
 }
 
-void notify_recount(struct broker *broker)
+void notify_recount(struct jobs *jobs)
 {
-    sched_visit_queue(broker->sched, note_place, broker);
+    sched_visit_queue(jobs->sched, note_place, jobs);
 }

@@ -2,36 +2,36 @@
 #ifndef BROKER_JOBS_NOTIFY_H
 #define BROKER_JOBS_NOTIFY_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
 #define NOTIFY_CONTEXT_WAIT "other jobs that swap are first, and their contexts need the room"
 
 /* Why a queued job has no GPU yet, or why a holder was chosen. */
-const char *job_reason(const struct broker *broker, const struct job *job);
+const char *job_reason(const struct jobs *jobs, const struct job *job);
 /* Why a holder is asked to move off, or NULL if it is not. */
-const char *job_why_asked(const struct broker *broker, const struct job *job);
+const char *job_why_asked(const struct jobs *jobs, const struct job *job);
 
-void notify_member(const struct broker *broker, struct member *member);
+void notify_member(const struct jobs *jobs, struct member *member);
 void notify_offered(struct member *member, gpu_set gpus);
 
 /* Tells the cap of a job under --gpus auto. */
-void notify_cap(const struct broker *broker, struct member *member);
+void notify_cap(const struct jobs *jobs, struct member *member);
 
 /* Answers a check, or a request for a seat, with the GPUs that could be granted. */
-void notify_eligible(const struct broker *broker, struct member *member, gpu_set gpus);
+void notify_eligible(const struct jobs *jobs, struct member *member, gpu_set gpus);
 
 /* Tells a launcher its place in the line for admission, and why it waits. */
 void notify_pending(struct member *launcher);
 
 void notify_refusal(struct member *member, enum wire_request_status how, const char *why);
-void notify_beyond_grant(const struct broker *broker, struct member *member);
+void notify_beyond_grant(const struct jobs *jobs, struct member *member);
 
 /* Far back, not every step is worth telling, or each job that left would wake all the others. */
 bool notify_is_news(size_t old_place, size_t place);
 
 /* Counts the queue, and tells those who have moved up. */
-void notify_recount(struct broker *broker);
+void notify_recount(struct jobs *jobs);
 
-enum job_phase job_phase(const struct broker *broker, const struct job *job);
+enum job_phase job_phase(const struct jobs *jobs, const struct job *job);
 
 #endif

@@ -4,8 +4,7 @@
 
 #include "broker/base/log.h"
 
-bool outcome_end_job(struct broker *broker, struct job *job, enum wire_ending why,
-                     const char *words)
+bool outcome_end_job(struct jobs *jobs, struct job *job, enum wire_ending why, const char *words)
 {
     struct wire_message command = {.type = WIRE_END, .ending = why, .text = words};
     const struct member *member;
@@ -22,7 +21,7 @@ bool outcome_end_job(struct broker *broker, struct job *job, enum wire_ending wh
                 break;
         }
     }
-    jobs_touch(&broker->jobs, job);
+    jobs_touch(jobs, job);
     return told;
 }
 

@@ -36,12 +36,12 @@ static void index_member(struct owners *owners, struct member *member)
         g_ptr_array_add(owners->unseen, member);
 }
 
-void owners_open(struct owners *owners, const struct jobs *jobs, const struct sched *sched)
+void owners_open(struct owners *owners, const struct jobs *jobs)
 {
     const struct job *job;
 
-    *owners =
-        (struct owners){sched, g_hash_table_new(NULL, NULL), g_ptr_array_new(), g_ptr_array_new()};
+    *owners = (struct owners){jobs->sched, g_hash_table_new(NULL, NULL), g_ptr_array_new(),
+                              g_ptr_array_new()};
     QUEUE_FOREACH (job, &jobs->all) {
         for (const GList *link = job->members.head; link; link = link->next)
             index_member(owners, link->data);

@@ -13,7 +13,7 @@ struct owners {
     GPtrArray *unseen; /* members whose processes /proc does not show, of jobs that have had GPUs */
 };
 
-void owners_open(struct owners *owners, const struct jobs *jobs, const struct sched *sched);
+void owners_open(struct owners *owners, const struct jobs *jobs);
 void owners_close(struct owners *owners);
 
 /* The next three say whose the occupant is, if they can. An orphan has no member above it any more,

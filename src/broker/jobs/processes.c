@@ -1,5 +1,6 @@
 #include "broker/jobs/processes.h"
 
+#include "broker/jobs/jobs.h"
 #include "broker/jobs/owners.h"
 #include "common/clock.h"
 #include "gpu/assumptions.h"
@@ -17,8 +18,8 @@ struct count {
     struct owners owners;
 };
 
-const struct member *processes_mps_member(const struct jobs *jobs, const struct sched *sched,
-                                          int gpu, const struct member *except)
+const struct member *processes_mps_member(const struct jobs *jobs, int gpu,
+                                          const struct member *except)
 {
     const struct job *job;
 
@@ -28,7 +29,7 @@ const struct member *processes_mps_member(const struct jobs *jobs, const struct 
 
             if (member != except && member->request.mps_group &&
                 (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING) &&
-                gpu_set_has(sched_ticket(sched, job->id).gpus, gpu))
+                gpu_set_has(sched_ticket(jobs->sched, job->id).gpus, gpu))
                 return member;
         }
     }
@@ -43,7 +44,7 @@ static bool claim_mps_server(const struct count *count, struct process process,
 
     entry->mps_server = entry->mps_server || mps_is_under_supervisor(process);
     if (entry->mps_server)
-        member = processes_mps_member(count->jobs, count->sched, entry->gpu, NULL);
+        member = processes_mps_member(count->jobs, entry->gpu, NULL);
     if (member)
         entry->job = member->job->id;
     return member;
@@ -249,9 +250,9 @@ static void credit_jobs(const struct process_table *table, const struct jobs *jo
 }
 
 void processes_update(struct process_table *table, const struct survey *survey, gpu_set gpus,
-                      int64_t asked_at, const struct jobs *jobs, const struct sched *sched)
+                      int64_t asked_at, const struct jobs *jobs)
 {
-    struct count count = {.table = table, .jobs = jobs, .sched = sched, .asked_at = asked_at};
+    struct count count = {.table = table, .jobs = jobs, .sched = jobs->sched, .asked_at = asked_at};
     GArray *next = g_array_sized_new(FALSE, FALSE, sizeof(struct gpu_process), 1);
 
     for (size_t i = 0; i < table->count; i++) {
@@ -259,7 +260,7 @@ void processes_update(struct process_table *table, const struct survey *survey, 
             g_array_append_val(next, table->entries[i]);
     }
     if (survey->process_count) {
-        owners_open(&count.owners, jobs, sched);
+        owners_open(&count.owners, jobs);
         add_listed(&count, survey, next);
         owners_close(&count.owners);
     }
@@ -267,7 +268,7 @@ void processes_update(struct process_table *table, const struct survey *survey, 
     table->count = next->len;
     table->entries = (struct gpu_process *)g_array_free(next, FALSE);
     GPU_SET_FOREACH (index, gpus) {
-        if (sched_holder_count(sched, index))
+        if (sched_holder_count(jobs->sched, index))
             table->gpus[index].granted_at = clock_ns();
         if (gpu_set_has(survey->sampled, index))
             note_sample(&table->gpus[index], survey, index,

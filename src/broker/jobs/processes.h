@@ -3,9 +3,11 @@
 #define BROKER_JOBS_PROCESSES_H
 
 #include "broker/jobs/gpu_process.h"
-#include "broker/jobs/jobs.h"
+#include "broker/jobs/job.h"
 
 #define PROCESSES_RELEASES 128
+
+struct jobs;
 
 /* A process that has given GPUs back, and may close its handle before any survey has listed it. */
 struct processes_release {
@@ -24,15 +26,15 @@ struct process_table {
 
 /* Replaces what is known of `gpus` by a survey that was asked for at `asked_at`. */
 void processes_update(struct process_table *table, const struct survey *survey, gpu_set gpus,
-                      int64_t asked_at, const struct jobs *jobs, const struct sched *sched);
+                      int64_t asked_at, const struct jobs *jobs);
 void processes_clear(struct process_table *table);
 
 /* The job is giving these GPUs back. */
 void processes_note_release(struct process_table *table, const struct job *job, gpu_set gpus);
 
 /* Returns a member other than `except` that has the GPU under MPS, or is leaving it; or NULL. */
-const struct member *processes_mps_member(const struct jobs *jobs, const struct sched *sched,
-                                          int gpu, const struct member *except);
+const struct member *processes_mps_member(const struct jobs *jobs, int gpu,
+                                          const struct member *except);
 
 /* The GPUs that have an occupant of this kind. */
 gpu_set processes_gpus_with(const struct process_table *table, enum gpu_process_kind kind);

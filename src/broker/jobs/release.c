@@ -8,9 +8,9 @@
 
 #define LOOK_AGAIN_US 20000
 
-static gpu_set gpus_of(const struct broker *broker, const struct member *member)
+static gpu_set gpus_of(const struct jobs *jobs, const struct member *member)
 {
-    return sched_ticket(broker->sched, member->job->id).gpus;
+    return sched_ticket(jobs->sched, member->job->id).gpus;
 }
 
 static bool has_vanished(const struct member *member)
@@ -33,13 +33,12 @@ static bool may_be_orphan_of(const struct gpu_process *process, const struct mem
            process->uid == member->job->spec.uid && process->id.started >= member->peer.started;
 }
 
-static bool is_in_the_way(const struct broker *broker, const struct gpu_process *process,
+static bool is_in_the_way(const struct jobs *jobs, const struct gpu_process *process,
                           const struct member *member)
 {
     /* It ends with the last of those that use it. */
     if (process->mps_server)
-        return member->request.mps_group &&
-               !processes_mps_member(&broker->jobs, broker->sched, process->gpu, member);
+        return member->request.mps_group && !processes_mps_member(jobs, process->gpu, member);
     if (process->kind == GPU_PROCESS_ENDED)
         return !process->job || process->job == member->job->id;
     return belongs_to(process, member) ||
@@ -47,84 +46,84 @@ static bool is_in_the_way(const struct broker *broker, const struct gpu_process 
 }
 
 /* Returns whether something still keeps the member from leaving, and notes what. */
-static bool find_blocker(const struct broker *broker, struct member *member)
+static bool find_blocker(const struct jobs *jobs, struct member *member)
 {
-    gpu_set gpus = gpus_of(broker, member);
+    gpu_set gpus = gpus_of(jobs, member);
 
     /* It may not have made its context yet. */
     member->blocker = member->launcher ? member->program : member->peer;
     if (has_vanished(member) && process_is_running(member->blocker))
         return true;
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
         /* While NVML is silent, what it last said of ended processes cannot change. */
         if (!gpu_set_has(gpus, process->gpu) ||
-            (broker->watch.stalled && !process_is_running(process->id)))
+            (jobs->watch->stalled && !process_is_running(process->id)))
             continue;
         member->blocker = process->id;
-        if (is_in_the_way(broker, process, member))
+        if (is_in_the_way(jobs, process, member))
             return true;
     }
     return false;
 }
 
-static void look_again_soon(struct broker *broker)
+static void look_again_soon(struct jobs *jobs)
 {
-    if (broker->jobs.releasing.length && !evtimer_pending(broker->release_timer, NULL))
-        evtimer_add(broker->release_timer, &(struct timeval){.tv_usec = LOOK_AGAIN_US});
+    if (jobs->releasing.length && !evtimer_pending(jobs->release_timer, NULL))
+        evtimer_add(jobs->release_timer, &(struct timeval){.tv_usec = LOOK_AGAIN_US});
 }
 
-void release_review(struct broker *broker, gpu_set gpus, int64_t asked_at)
+void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at)
 {
     struct member *member;
 
-    QUEUE_FOREACH (member, &broker->jobs.releasing) {
-        bool covered = member->left_at <= asked_at && !(gpus_of(broker, member) & ~gpus);
+    QUEUE_FOREACH (member, &jobs->releasing) {
+        bool covered = member->left_at <= asked_at && !(gpus_of(jobs, member) & ~gpus);
         pid_t earlier = member->blocker.pid;
 
-        if (!covered && !broker->watch.stalled)
+        if (!covered && !jobs->watch->stalled)
             continue;
-        if (!find_blocker(broker, member))
-            grants_see_off(broker, member);
+        if (!find_blocker(jobs, member))
+            grants_see_off(jobs, member);
         else if (member->blocker.pid != earlier)
             log_line(LOG_DETAIL, "job %" PRIu64 " keeps its grant for process %d", member->job->id,
                      member->blocker.pid);
     }
-    look_again_soon(broker);
+    look_again_soon(jobs);
 }
 
 /* A blocker may run for days, so NVML is asked this often only once it has ended. */
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
+    struct jobs *jobs = context;
     const struct member *member;
 
     (void)fd;
     (void)what;
-    QUEUE_FOREACH (member, &broker->jobs.releasing) {
+    QUEUE_FOREACH (member, &jobs->releasing) {
         if (!process_is_running(member->blocker))
-            watch_request(&broker->watch, gpus_of(broker, member));
+            watch_request(jobs->watch, gpus_of(jobs, member));
     }
-    release_review(broker, 0, 0);
+    release_review(jobs, 0, 0);
 }
 
-void release_open(struct broker *broker)
+void release_open(struct jobs *jobs)
 {
-    broker->release_timer = evtimer_new(broker->base, on_timer, broker);
+    jobs->release_timer = evtimer_new(jobs->loop, on_timer, jobs);
 }
 
-void release_close(struct broker *broker)
+void release_close(struct jobs *jobs)
 {
-    event_free(broker->release_timer);
+    event_free(jobs->release_timer);
 }
 
-void release_begin(struct broker *broker, struct member *member)
+void release_begin(struct jobs *jobs, struct member *member)
 {
     member->left_at = clock_ns();
     member->blocker = (struct process_id){0};
     member->wants_back = false;
-    jobs_set_state(&broker->jobs, member, MEMBER_RELEASING);
-    watch_request(&broker->watch, gpus_of(broker, member));
-    look_again_soon(broker);
+    jobs_set_state(jobs, member, MEMBER_RELEASING);
+    watch_request(jobs->watch, gpus_of(jobs, member));
+    look_again_soon(jobs);
 }

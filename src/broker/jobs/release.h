@@ -3,15 +3,15 @@
 #ifndef BROKER_JOBS_RELEASE_H
 #define BROKER_JOBS_RELEASE_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void release_open(struct broker *broker);
-void release_close(struct broker *broker);
+void release_open(struct jobs *jobs);
+void release_close(struct jobs *jobs);
 
 /* For a member that holds GPUs, or was leaving already. */
-void release_begin(struct broker *broker, struct member *member);
+void release_begin(struct jobs *jobs, struct member *member);
 
 /* Lets go of those who are done, going by a census of `gpus` that was begun at `asked_at`. */
-void release_review(struct broker *broker, gpu_set gpus, int64_t asked_at);
+void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at);
 
 #endif

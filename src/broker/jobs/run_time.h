@@ -5,7 +5,7 @@
 #ifndef BROKER_JOBS_RUN_TIME_H
 #define BROKER_JOBS_RUN_TIME_H
 
-#include "broker/jobs/jobs.h"
+#include "broker/jobs/job.h"
 
 /* The launcher's program has started. */
 void run_time_start(struct member *launcher);

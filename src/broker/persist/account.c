@@ -47,10 +47,10 @@ void account_free(struct account *account)
     g_free(account);
 }
 
-static double share_of(const struct broker *broker, const struct sched_ticket *ticket)
+static double share_of(const struct jobs *jobs, const struct sched_ticket *ticket)
 {
     int index = gpu_set_next(ticket->gpus, -1);
-    uint64_t memory = broker->cards.machine->gpus[index].memory;
+    uint64_t memory = jobs->cards->machine->gpus[index].memory;
     struct demand demand = ticket->request.demand;
 
     if (ticket->whole || !memory)
@@ -60,12 +60,12 @@ static double share_of(const struct broker *broker, const struct sched_ticket *t
     return MIN((double)ticket->memory / (double)memory, 1);
 }
 
-static struct span_state stay_of(const struct broker *broker, const struct job *job,
+static struct span_state stay_of(const struct jobs *jobs, const struct job *job,
                                  const struct sched_ticket *ticket)
 {
-    switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : job_phase(broker, job)) {
+    switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : job_phase(jobs, job)) {
     case JOB_ON_GPU:
-        return (struct span_state){PHASE_GPU, ticket->gpus, share_of(broker, ticket)};
+        return (struct span_state){PHASE_GPU, ticket->gpus, share_of(jobs, ticket)};
     case JOB_SWAPPED:
         return (struct span_state){PHASE_SWAPPED, job_assigned_gpu(job), 1};
     case JOB_WAITING:
@@ -125,15 +125,15 @@ static void come_back(struct account *account, struct span_state stay)
     spans_begin(&account->stays, stay, account->resumed);
 }
 
-void account_update(const struct broker *broker, struct account *account)
+void account_update(const struct jobs *jobs, struct account *account)
 {
     const struct job *job = account->job;
 
     if (account->unattended && !is_attended(job))
         return;
 
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
-    struct span_state stay = stay_of(broker, job, &ticket);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
+    struct span_state stay = stay_of(jobs, job, &ticket);
     const struct span_state *last = &account->stays.now;
 
     if (account->unattended)
@@ -178,11 +178,11 @@ static struct use use_of(const struct process_table *processes, const struct sur
 }
 
 /* The card's own figure is the better one for a job that has it alone. */
-void account_sample(const struct broker *broker, struct account *account,
-                    const struct survey *survey, int gpu)
+void account_sample(const struct jobs *jobs, struct account *account, const struct survey *survey,
+                    int gpu)
 {
-    struct use use = use_of(&broker->processes, survey, account->job, gpu);
-    bool alone = !use.others_work && sched_holder_count(broker->sched, gpu) == 1;
+    struct use use = use_of(&jobs->processes, survey, account->job, gpu);
+    bool alone = !use.others_work && sched_holder_count(jobs->sched, gpu) == 1;
     int utilisation = alone || use.unclear ? survey->gpus[gpu].utilisation : use.utilisation;
 
     account->peak_memory = MAX(account->peak_memory, use.memory);
@@ -211,7 +211,7 @@ static GArray *collect_spans(struct account *account)
     return spans_collect(&account->stays, now_of(account));
 }
 
-struct entry *account_enter(const struct broker *broker, struct account *account)
+struct entry *account_enter(const struct jobs *jobs, struct account *account)
 {
     const struct job *job = account->job;
     GArray *spans = collect_spans(account);
@@ -222,7 +222,7 @@ struct entry *account_enter(const struct broker *broker, struct account *account
         .name = g_strdup(job->spec.name),
         .command = g_strdup(job->spec.line),
         .batch = g_strdup(job->spec.batch),
-        .simulated = broker->machine,
+        .simulated = jobs->cards->simulated,
         .submitted = account->submitted,
         .started = account->started,
         .phase = account->stays.now.phase,
@@ -268,11 +268,10 @@ static enum ending ending_of(const struct account *account)
     return outcome->started ? ENDING_LOST : ENDING_FINISHED;
 }
 
-struct entry *account_close(const struct broker *broker, struct account *account,
-                            int64_t last_alive)
+struct entry *account_close(const struct jobs *jobs, struct account *account, int64_t last_alive)
 {
     const struct job_outcome *outcome = &account->job->outcome;
-    struct entry *entry = account_enter(broker, account);
+    struct entry *entry = account_enter(jobs, account);
     int64_t unseen_at = outcome->unseen_at < 0 ? last_alive : outcome->unseen_at;
 
     entry->ended = account->unattended ? entry->resumed : account->stays.counted;

@@ -2,7 +2,7 @@
 #ifndef BROKER_PERSIST_ACCOUNT_H
 #define BROKER_PERSIST_ACCOUNT_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 #include "store/records.h"
 #include "store/spans.h"
 
@@ -40,17 +40,16 @@ struct account *account_resume(struct job *job, const struct leftover *leftover)
 void account_free(struct account *account);
 
 /* Follows any change in the job. */
-void account_update(const struct broker *broker, struct account *account);
+void account_update(const struct jobs *jobs, struct account *account);
 
 /* For a GPU that the job holds, and the survey has sampled. */
-void account_sample(const struct broker *broker, struct account *account,
-                    const struct survey *survey, int gpu);
+void account_sample(const struct jobs *jobs, struct account *account, const struct survey *survey,
+                    int gpu);
 
 /* Returns what the store should be told, with no books. */
-struct entry *account_enter(const struct broker *broker, struct account *account);
+struct entry *account_enter(const struct jobs *jobs, struct account *account);
 
 /* Its last entry. `last_alive` is the last heartbeat of the broker before this. */
-struct entry *account_close(const struct broker *broker, struct account *account,
-                            int64_t last_alive);
+struct entry *account_close(const struct jobs *jobs, struct account *account, int64_t last_alive);
 
 #endif

@@ -2,7 +2,9 @@
  * a time, so that a request that comes meanwhile does not wait for ten thousand of them. */
 #include "broker/persist/accounts.h"
 
+#include "broker/base/json.h"
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/persist/account.h"
 #include "broker/persist/saved_state.h"
 #include "common/clock.h"
@@ -17,8 +19,10 @@
 #define BEATS_TO_REFRESH 12
 
 struct accounts {
-    struct store *store; /* NULL while the last broker's jobs are read back */
-    int64_t last_alive;  /* the last heartbeat of that broker */
+    struct jobs *jobs;
+    struct reconnect *reconnect;
+    struct store *store;
+    int64_t last_alive; /* the last heartbeat of that broker */
     GQueue dirty;
     GQueue holders;
     struct event *handover;
@@ -61,37 +65,34 @@ static void set_dirty(struct accounts *accounts, struct account *account)
     plan_handover(accounts);
 }
 
-static void set_all_dirty(struct broker *broker)
+static void set_all_dirty(struct accounts *accounts)
 {
     struct job *job;
 
-    QUEUE_FOREACH (job, &broker->jobs.all)
-        accounts_note(broker, job);
+    QUEUE_FOREACH (job, &accounts->jobs->all)
+        accounts_note(accounts, job);
 }
 
-static void hand_over(struct broker *broker, unsigned most)
+static void hand_over(struct accounts *accounts, unsigned most)
 {
-    struct accounts *accounts = broker->accounts;
-
     for (; most && accounts->dirty.length; most--) {
         struct account *account = g_queue_peek_head(&accounts->dirty);
-        struct entry *entry = account_enter(broker, account);
+        struct entry *entry = account_enter(accounts->jobs, account);
 
-        entry->saved_state = saved_state_write(broker, account->job);
+        entry->saved_state = saved_state_write(accounts->jobs, account->job);
         store_put(accounts->store, entry);
         set_queued(&accounts->dirty, &account->dirty_link, account, false);
     }
-    store_beat(accounts->store, broker->jobs.last_job);
+    store_beat(accounts->store, accounts->jobs->last_job);
 }
 
 static void on_handover(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
-    struct accounts *accounts = broker->accounts;
+    struct accounts *accounts = context;
 
     (void)fd;
     (void)what;
-    hand_over(broker, HANDED_AT_ONCE);
+    hand_over(accounts, HANDED_AT_ONCE);
     accounts->before_refreshed -= MIN(accounts->before_refreshed, HANDED_AT_ONCE);
     accounts->due = accounts->dirty.length;
     if (accounts->due)
@@ -100,12 +101,10 @@ static void on_handover(evutil_socket_t fd, short what, void *context)
         event_active(g_steal_pointer(&accounts->refreshed), EV_TIMEOUT, 0);
 }
 
-void accounts_refresh(struct broker *broker, bool running, struct event *done)
+void accounts_refresh(struct accounts *accounts, bool running, struct event *done)
 {
-    struct accounts *accounts = broker->accounts;
-
     if (running)
-        set_all_dirty(broker);
+        set_all_dirty(accounts);
     accounts->refreshed = done;
     accounts->before_refreshed = accounts->dirty.length;
     accounts->due = true;
@@ -132,45 +131,42 @@ static void log_trouble(struct accounts *accounts, enum log_level level)
 
 static void on_heartbeat(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
-    struct accounts *accounts = broker->accounts;
+    struct accounts *accounts = context;
 
     (void)fd;
     (void)what;
-    store_keep(accounts->store, broker->policy.history_ms);
+    store_keep(accounts->store, accounts->jobs->policy->history_ms);
     log_trouble(accounts, LOG_EVENT);
-    if (!broker->jobs.all.length)
+    if (!accounts->jobs->all.length)
         return;
-    store_beat(accounts->store, broker->jobs.last_job);
+    store_beat(accounts->store, accounts->jobs->last_job);
     if (++accounts->beats % BEATS_TO_REFRESH == 0)
-        set_all_dirty(broker);
+        set_all_dirty(accounts);
 }
 
-void accounts_note(struct broker *broker, struct job *job)
+void accounts_note(struct accounts *accounts, struct job *job)
 {
-    struct accounts *accounts = broker->accounts;
-
-    if (!accounts || !accounts->store)
+    if (!accounts)
         return;
     if (!job->account)
         job->account = account_new(job);
 
     struct account *account = job->account;
-    account_update(broker, account);
+    account_update(accounts->jobs, account);
     set_queued(&accounts->holders, &account->holder_link, account,
                !account->unattended && account->stays.now.phase == PHASE_GPU);
     set_dirty(accounts, account);
 }
 
-void accounts_note_survey(struct broker *broker, const struct survey *survey, gpu_set gpus)
+void accounts_note_survey(struct accounts *accounts, const struct survey *survey, gpu_set gpus)
 {
     struct account *account;
 
-    if (!broker->accounts || !survey->sampled)
+    if (!accounts || !survey->sampled)
         return;
-    QUEUE_FOREACH (account, &broker->accounts->holders) {
+    QUEUE_FOREACH (account, &accounts->holders) {
         GPU_SET_FOREACH (gpu, account->stays.now.gpus & gpus & survey->sampled)
-            account_sample(broker, account, survey, gpu);
+            account_sample(accounts->jobs, account, survey, gpu);
     }
 }
 
@@ -185,27 +181,26 @@ static void drop(struct accounts *accounts, struct job *job)
     account_free(account);
 }
 
-void accounts_end(struct broker *broker, struct job *job)
+void accounts_end(struct accounts *accounts, struct job *job)
 {
-    struct accounts *accounts = broker->accounts;
-
-    accounts_note(broker, job);
+    accounts_note(accounts, job);
     if (!job->account)
         return;
     if (accounts->store)
-        store_put(accounts->store, account_close(broker, job->account, accounts->last_alive));
+        store_put(accounts->store,
+                  account_close(accounts->jobs, job->account, accounts->last_alive));
     drop(accounts, job);
 }
 
 static void inherit(struct legacy *legacy, void *context)
 {
-    struct broker *broker = context;
+    struct accounts *accounts = context;
 
-    broker->jobs.last_job = MAX(broker->jobs.last_job, legacy->last_job);
-    broker->accounts->last_alive = legacy->alive;
+    accounts->jobs->last_job = MAX(accounts->jobs->last_job, legacy->last_job);
+    accounts->last_alive = legacy->alive;
     for (unsigned i = 0; i < legacy->leftovers->len; i++) {
         struct leftover *leftover = &g_array_index(legacy->leftovers, struct leftover, i);
-        struct job *job = saved_state_read(broker, leftover->saved_state);
+        struct job *job = saved_state_read(accounts->reconnect, leftover->saved_state);
 
         leftover->taken_up = job;
         if (job)
@@ -218,42 +213,47 @@ static void say(const char *sentence)
     log_line(LOG_NOTICE, "%s", sentence);
 }
 
-static struct store *open_store(struct broker *broker, struct problem *problem)
+static struct store *open_store(struct accounts *accounts, const char *folder,
+                                struct problem *problem)
 {
-    struct store_terms terms = {.folder = broker->settings->state_dir, .say = say};
+    struct store_terms terms = {.folder = folder, .say = say};
 
-    terms.machine.simulated = broker->machine;
-    for (int index = 0; index < broker->cards.machine->gpu_count; index++) {
-        const struct survey_gpu *found = &broker->cards.machine->gpus[index];
+    terms.machine.simulated = accounts->jobs->cards->simulated;
+    for (int index = 0; index < accounts->jobs->cards->machine->gpu_count; index++) {
+        const struct survey_gpu *found = &accounts->jobs->cards->machine->gpus[index];
         struct records_gpu *gpu = &terms.machine.gpus[index];
 
         text_copy(gpu->uuid, sizeof gpu->uuid, found->uuid);
         text_copy(gpu->name, sizeof gpu->name, found->name);
     }
-    return store_open(&terms, inherit, broker, problem);
+    return store_open(&terms, inherit, accounts, problem);
 }
 
-int accounts_open(struct broker *broker, struct problem *problem)
+struct accounts *accounts_open(struct reconnect *reconnect, const char *folder,
+                               struct problem *problem)
 {
-    struct accounts *accounts = broker->accounts = g_new0(struct accounts, 1);
+    struct accounts *accounts = g_new0(struct accounts, 1);
+    struct jobs *jobs = reconnect->jobs;
 
-    accounts->handover = evtimer_new(broker->base, on_handover, broker);
-    accounts->heartbeat = event_new(broker->base, -1, EV_PERSIST, on_heartbeat, broker);
-    accounts->store = open_store(broker, problem);
-    if (!accounts->store)
-        return -1;
-    store_keep(accounts->store, broker->policy.history_ms);
+    accounts->jobs = jobs;
+    accounts->reconnect = reconnect;
+    accounts->handover = evtimer_new(jobs->loop, on_handover, accounts);
+    accounts->heartbeat = event_new(jobs->loop, -1, EV_PERSIST, on_heartbeat, accounts);
+    accounts->store = open_store(accounts, folder, problem);
+    if (!accounts->store) {
+        accounts_close(accounts);
+        return NULL;
+    }
+    store_keep(accounts->store, jobs->policy->history_ms);
     log_trouble(accounts, LOG_NOTICE);
     evtimer_add(accounts->heartbeat, &(struct timeval){.tv_sec = BEAT_SECONDS});
-    return 0;
+    return accounts;
 }
 
-static void close_store(struct broker *broker)
+static void close_store(struct accounts *accounts)
 {
-    struct accounts *accounts = broker->accounts;
-
-    set_all_dirty(broker);
-    hand_over(broker, UINT_MAX);
+    set_all_dirty(accounts);
+    hand_over(accounts, UINT_MAX);
 
     unsigned unwritten = store_close(accounts->store);
     if (unwritten)
@@ -261,33 +261,32 @@ static void close_store(struct broker *broker)
                  unwritten > 1 ? "s" : "");
 }
 
-void accounts_close(struct broker *broker)
+void accounts_close(struct accounts *accounts)
 {
-    struct accounts *accounts = broker->accounts;
     struct job *job;
 
     if (!accounts)
         return;
     if (accounts->store)
-        close_store(broker);
-    QUEUE_FOREACH (job, &broker->jobs.all)
+        close_store(accounts);
+    QUEUE_FOREACH (job, &accounts->jobs->all)
         drop(accounts, job);
     event_free(accounts->handover);
     event_free(accounts->heartbeat);
-    g_clear_pointer(&broker->accounts, g_free);
+    g_free(accounts);
 }
 
-void accounts_add_notes(const struct broker *broker, json_t *notes)
+void accounts_add_notes(const struct accounts *accounts, json_t *notes)
 {
     struct problem note;
 
-    if (describe_trouble(broker->accounts, &note))
+    if (describe_trouble(accounts, &note))
         json_array_append_new(notes, to_json_text(note.text));
-    if (store_was_replaced(broker->accounts->store, &note))
+    if (store_was_replaced(accounts->store, &note))
         json_array_append_new(notes, to_json_text(note.text));
 }
 
-struct store *accounts_store(const struct broker *broker)
+struct store *accounts_store(const struct accounts *accounts)
 {
-    return broker->accounts->store;
+    return accounts->store;
 }

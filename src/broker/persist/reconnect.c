@@ -3,8 +3,6 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
-#include "broker/control/admission.h"
-#include "broker/control/placement.h"
 #include "broker/control/resizes.h"
 #include "broker/gpus/selection.h"
 #include "broker/jobs/grants.h"
@@ -13,12 +11,12 @@
 #include "common/clock.h"
 
 /* One that the books missed is known by its presence. Over TCP there is only the token to go by. */
-static struct member *enrol_unsaved(struct broker *broker, uid_t uid,
+static struct member *enrol_unsaved(struct reconnect *reconnect, uid_t uid,
                                     const struct wire_message *hello)
 {
-    struct jobs *jobs = &broker->jobs;
+    struct jobs *jobs = reconnect->jobs;
     struct job *job = jobs_find(jobs, hello->job);
-    bool was_alive = registration_find(&broker->registration, hello->job, hello->member) &&
+    bool was_alive = registration_find(&reconnect->registration, hello->job, hello->member) &&
                      !jobs_find_member(jobs, hello->member);
     bool known = was_alive || (uid == CONNECTION_NO_UID && hello->job <= jobs->last_job);
     bool fits = job ? job->key == hello->key && job->spec.uid == uid
@@ -46,22 +44,21 @@ bool reconnect_is_pinned(const struct member *member)
 }
 
 /* It has let go while there was no broker to tell. */
-static void correct_saved_state(struct broker *broker, struct member *member)
+static void correct_saved_state(struct jobs *jobs, struct member *member)
 {
     if (member->state == MEMBER_HOLDING && (member->launcher || reconnect_is_pinned(member)))
-        release_begin(broker, member);
+        release_begin(jobs, member);
     else if (member->state == MEMBER_HOLDING || member->state == MEMBER_DELEGATED)
-        grants_drop(broker, member);
+        grants_drop(jobs, member);
 }
 
-static void take_back(struct broker *broker, struct member *member,
-                      const struct wire_message *hello)
+static void take_back(struct jobs *jobs, struct member *member, const struct wire_message *hello)
 {
     /* Over TCP the old connection may not be known to be dead yet. */
     if (member->connection) {
         member->connection->member = NULL;
         connection_reject(member->connection, "this member has connected again");
-        jobs_disconnect(&broker->jobs, member);
+        jobs_disconnect(jobs, member);
     }
     /* One that was presumed has been taken for a program. */
     if (member->absent && member->role == WIRE_PROGRAM && hello->role <= WIRE_AGENT) {
@@ -70,28 +67,28 @@ static void take_back(struct broker *broker, struct member *member,
     }
 }
 
-struct member *reconnect_admit(struct broker *broker, struct connection *connection,
+struct member *reconnect_admit(struct reconnect *reconnect, struct connection *connection,
                                const struct wire_message *hello)
 {
-    struct member *member = jobs_find_member(&broker->jobs, hello->member);
+    struct member *member = jobs_find_member(reconnect->jobs, hello->member);
 
     if (!hello->job || !hello->member)
         return NULL;
     if (member && member->job->key == hello->key && member->uid == connection->uid)
-        take_back(broker, member, hello);
+        take_back(reconnect->jobs, member, hello);
     else
-        member = enrol_unsaved(broker, connection->uid, hello);
+        member = enrol_unsaved(reconnect, connection->uid, hello);
     if (!member)
         return NULL;
     member->returned = true;
     member->sequence = 0;
-    jobs_connect(&broker->jobs, member, connection);
+    jobs_connect(reconnect->jobs, member, connection);
     /* Otherwise the roll call waits for its request, or for its peak. */
     if (hello->request_status != WIRE_QUEUED && hello->request_status != WIRE_OFFERED &&
-        !resizes_is_sizer(broker, member))
-        registration_complete(&broker->registration, member->id);
+        !resizes_is_sizer(reconnect->jobs, member))
+        registration_complete(&reconnect->registration, member->id);
     if (hello->request_status != WIRE_GRANTED)
-        correct_saved_state(broker, member);
+        correct_saved_state(reconnect->jobs, member);
     return member;
 }
 
@@ -108,37 +105,39 @@ static bool is_held_by_another(const struct member *member)
 
 /* A grant is given up before a larger one is booked. So that other members do not lose theirs, no
  * other job may have any of the GPUs, or be able to take one. */
-static bool can_widen(const struct broker *broker, gpu_set from, gpu_set to)
+static bool can_widen(const struct jobs *jobs, gpu_set from, gpu_set to)
 {
     GPU_SET_FOREACH (index, to) {
-        if (sched_holder_count(broker->sched, index) > gpu_set_has(from, index))
+        if (sched_holder_count(jobs->sched, index) > gpu_set_has(from, index))
             return false;
     }
-    return !(from & ~to) && !(to & ~broker->cards.inherited);
+    return !(from & ~to) && !(to & ~jobs->cards->inherited);
 }
 
 /* The books stand if they agree. A member may have a part of its job's GPUs. */
-static bool restore_claim(struct broker *broker, struct member *member,
+static bool restore_claim(struct jobs *jobs, struct member *member,
                           const struct sched_request *claim, uint64_t share)
 {
     struct job *job = member->job;
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
     bool granted = ticket.state == SCHED_GRANTED;
 
     if (granted && !(claim->eligible & ~ticket.gpus))
         return true;
     if (!job->recovered ||
-        (granted && is_held_by_another(member) && !can_widen(broker, ticket.gpus, claim->eligible)))
+        (granted && is_held_by_another(member) && !can_widen(jobs, ticket.gpus, claim->eligible)))
         return false;
     job->grant.granted_at = clock_ms();
-    return grants_restore(broker, job, *claim, share);
+    return grants_restore(jobs, job, *claim, share);
 }
 
-static void reclaim(struct broker *broker, struct member *member, const struct wire_message *ask)
+static void reclaim(struct reconnect *reconnect, struct member *member,
+                    const struct wire_message *ask)
 {
     struct sched_request claim = {
         .demand = ask->demand,
-        .eligible = selection_by_uuids(broker->cards.machine, ask->gpus) & broker->cards.managed,
+        .eligible = selection_by_uuids(reconnect->jobs->cards->machine, ask->gpus) &
+                    reconnect->jobs->cards->managed,
         .mps_group = ask->mps ? (uint64_t)member->job->spec.uid + 1 : 0,
         .movable = ask->movable,
         .automatic = ask->automatic,
@@ -148,23 +147,23 @@ static void reclaim(struct broker *broker, struct member *member, const struct w
     job_fill_request(member->job, &claim);
     if (!member->returned || !*ask->gpus || demand_check(ask->demand, &problem) < 0 ||
         (ask->memory && gpu_set_count(claim.eligible) != 1) ||
-        !restore_claim(broker, member, &claim, ask->memory)) {
+        !restore_claim(reconnect->jobs, member, &claim, ask->memory)) {
         log_line(LOG_EVENT, "job %" PRIu64 " claims GPUs that it cannot be booked for",
                  member->job->id);
-        grants_drop(broker, member);
+        grants_drop(reconnect->jobs, member);
         notify_refusal(member, WIRE_REFUSED, "the broker cannot book these GPUs for the job");
         return;
     }
     member->request = claim;
     member->job->lifecycle.has_asked = true;
-    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    jobs_set_state(reconnect->jobs, member, MEMBER_HOLDING);
     if (member->role == WIRE_AGENT)
-        placement_ask(broker, member, WIRE_WAIT, &claim);
+        placement_ask(reconnect->placement, member, WIRE_WAIT, &claim);
 }
 
-static const struct sched_request *terms_of(const struct broker *broker, const struct job *job)
+static const struct sched_request *terms_of(const struct jobs *jobs, const struct job *job)
 {
-    const struct member *leader = jobs_find_member(&broker->jobs, job->spec.leader);
+    const struct member *leader = jobs_find_member(jobs, job->spec.leader);
 
     return leader && leader->launcher && leader->request.eligible ? &leader->request : NULL;
 }
@@ -179,10 +178,10 @@ static uint64_t share_of(const struct cards *cards, struct demand demand, gpu_se
     return demand_memory(demand, cards->machine->gpus[index].memory - cards_reserve(cards, index));
 }
 
-static bool restore_from_sockets(struct broker *broker, struct job *job, gpu_set gpus)
+static bool restore_from_sockets(struct jobs *jobs, struct job *job, gpu_set gpus)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
-    const struct sched_request *terms = terms_of(broker, job);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
+    const struct sched_request *terms = terms_of(jobs, job);
 
     if (ticket.state == SCHED_GRANTED)
         return !(gpus & ~ticket.gpus);
@@ -192,30 +191,30 @@ static bool restore_from_sockets(struct broker *broker, struct job *job, gpu_set
     struct sched_request request = *terms;
     request.eligible = gpus;
     job->grant.granted_at = clock_ms();
-    if (grants_restore(broker, job, request, share_of(&broker->cards, request.demand, gpus)))
+    if (grants_restore(jobs, job, request, share_of(jobs->cards, request.demand, gpus)))
         return true;
-    grants_reconcile(broker, job);
+    grants_reconcile(jobs, job);
     return false;
 }
 
-struct member *reconnect_presume(struct broker *broker, const struct registration_entry *entry)
+struct member *reconnect_presume(struct jobs *jobs, const struct registration_entry *entry)
 {
-    struct job *job = jobs_find(&broker->jobs, entry->job);
-    struct member *member = jobs_find_member(&broker->jobs, entry->member);
-    gpu_set gpus = entry->held & broker->cards.managed;
+    struct job *job = jobs_find(jobs, entry->job);
+    struct member *member = jobs_find_member(jobs, entry->member);
+    gpu_set gpus = entry->held & jobs->cards->managed;
 
     if (!job || !gpus ||
         (member && (member->job != job || !member->absent || member->state != MEMBER_IDLE)) ||
-        !restore_from_sockets(broker, job, gpus))
+        !restore_from_sockets(jobs, job, gpus))
         return NULL;
     if (!member) {
-        member = jobs_enrol(&broker->jobs, job, entry->member, WIRE_PROGRAM);
+        member = jobs_enrol(jobs, job, entry->member, WIRE_PROGRAM);
         member->uid = job->spec.uid;
     }
-    member->request = sched_ticket(broker->sched, job->id).request;
+    member->request = sched_ticket(jobs->sched, job->id).request;
     member->request.movable = false;
     job->lifecycle.has_asked = true;
-    jobs_set_state(&broker->jobs, member, MEMBER_HOLDING);
+    jobs_set_state(jobs, member, MEMBER_HOLDING);
     return member;
 }
 
@@ -228,21 +227,22 @@ static void note_stamp(struct job *job, int64_t stamp)
         job->lifecycle.saved_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
 }
 
-bool reconnect_ask(struct broker *broker, struct member *member, const struct wire_message *ask)
+bool reconnect_ask(struct reconnect *reconnect, struct member *member,
+                   const struct wire_message *ask)
 {
     if (ask->mode == WIRE_RECLAIM)
-        reclaim(broker, member, ask);
+        reclaim(reconnect, member, ask);
     else if (member->returned && ask->mode != WIRE_CHECK)
         note_stamp(member->job, (int64_t)ask->stamp);
     member->returned &= ask->mode == WIRE_CHECK;
     return ask->mode == WIRE_RECLAIM;
 }
 
-void reconnect_lose(struct broker *broker, struct member *member)
+void reconnect_lose(struct reconnect *reconnect, struct member *member)
 {
-    admission_leave(broker, member);
+    admission_leave(reconnect->admission, member);
     if (member->state == MEMBER_HOLDING)
-        release_begin(broker, member);
+        release_begin(reconnect->jobs, member);
     else if (member->state != MEMBER_RELEASING)
-        grants_drop(broker, member);
+        grants_drop(reconnect->jobs, member);
 }

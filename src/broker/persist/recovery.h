@@ -6,28 +6,26 @@
 #ifndef BROKER_PERSIST_RECOVERY_H
 #define BROKER_PERSIST_RECOVERY_H
 
-#include "broker/state.h"
+#include "broker/persist/reconnect.h"
 
-/* The first comes before the books are read, and the second after. */
-void recovery_open(struct broker *broker);
-void recovery_begin(struct broker *broker);
-void recovery_close(struct broker *broker);
+/* Call the first before the saved state is read, and the second after. */
+struct recovery *recovery_open(struct reconnect *reconnect);
+void recovery_begin(struct recovery *recovery);
+void recovery_close(struct recovery *recovery);
 
 /* Notes which inherited GPUs have only holders that are known. */
-void recovery_audit_holders(struct broker *broker);
+void recovery_audit_holders(struct recovery *recovery);
 
 /* Takes over those among `quiet` of which that was so before the survey was asked for. */
-void recovery_review(struct broker *broker, gpu_set quiet, int64_t asked_at);
+void recovery_review(struct recovery *recovery, gpu_set quiet, int64_t asked_at);
 
 /* A member has come back, or one of a job that has absent members has gone. */
-void recovery_look_soon(struct broker *broker);
+void recovery_look_soon(struct recovery *recovery);
 
 /* The member has said all that the roll call was waiting for. */
-void recovery_note_registered(struct broker *broker, const struct member *member);
+void recovery_note_registered(struct recovery *recovery, const struct member *member);
 
 /* Keeps the member, which has no connection, until it comes back or is seen to have ended. */
-void recovery_expect(struct broker *broker, struct member *member);
-
-bool recovery_is_registering(const struct broker *broker);
+void recovery_expect(struct recovery *recovery, struct member *member);
 
 #endif

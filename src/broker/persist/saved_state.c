@@ -7,7 +7,6 @@
 #include "broker/jobs/grants.h"
 #include "broker/jobs/notify.h"
 #include "broker/jobs/release.h"
-#include "broker/persist/reconnect.h"
 #include "common/clock.h"
 
 /* A whole number in a struct, of any size. Zero is not saved. */
@@ -127,24 +126,24 @@ static const char *boot_id(void)
     return g_strchomp(id);
 }
 
-static json_t *write_gpus(const struct broker *broker, gpu_set gpus)
+static json_t *write_gpus(const struct jobs *jobs, gpu_set gpus)
 {
     char uuids[GPU_LIST_SIZE];
 
-    cards_uuids(&broker->cards, gpus, uuids);
+    cards_uuids(jobs->cards, gpus, uuids);
     return gpus ? json_string(uuids) : NULL;
 }
 
-static json_t *write_grant(const struct broker *broker, const struct job *job)
+static json_t *write_grant(const struct jobs *jobs, const struct job *job)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
 
     if (ticket.state != SCHED_GRANTED)
         return NULL;
 
     json_t *object = write_fields(
         grant_fields, &(struct grant){ticket.request, ticket.whole ? 0 : ticket.memory});
-    json_object_set_new(object, "gpus", write_gpus(broker, ticket.gpus));
+    json_object_set_new(object, "gpus", write_gpus(jobs, ticket.gpus));
     return object;
 }
 
@@ -161,7 +160,7 @@ static json_t *write_member(const struct member *member)
     return object;
 }
 
-char *saved_state_write(const struct broker *broker, const struct job *job)
+char *saved_state_write(const struct jobs *jobs, const struct job *job)
 {
     json_t *saved = write_fields(job_fields, job);
     json_t *members = json_array();
@@ -173,9 +172,9 @@ char *saved_state_write(const struct broker *broker, const struct job *job)
     json_object_set_new(saved, "name", json_string(job->spec.name));
     json_object_set_new(saved, "line", json_string(job->spec.line));
     json_object_set_new(saved, "batch", json_string(job->spec.batch));
-    json_object_set_new(saved, "state", json_string(job_phase_names[job_phase(broker, job)]));
-    json_object_set_new(saved, "grant", write_grant(broker, job));
-    json_object_set_new(saved, "home", write_gpus(broker, job_assigned_gpu(job)));
+    json_object_set_new(saved, "state", json_string(job_phase_names[job_phase(jobs, job)]));
+    json_object_set_new(saved, "grant", write_grant(jobs, job));
+    json_object_set_new(saved, "home", write_gpus(jobs, job_assigned_gpu(job)));
     json_object_set_new(saved, "members", members);
 
     char *text = json_dumps(saved, JSON_COMPACT);
@@ -195,9 +194,9 @@ static uint64_t number_in(const json_t *object, const char *name)
     return (uint64_t)json_integer_value(json_object_get(object, name));
 }
 
-static gpu_set gpus_in(const struct broker *broker, const json_t *object, const char *name)
+static gpu_set gpus_in(const struct jobs *jobs, const json_t *object, const char *name)
 {
-    return selection_by_uuids(broker->cards.machine, text_in(object, name)) & broker->cards.managed;
+    return selection_by_uuids(jobs->cards->machine, text_in(object, name)) & jobs->cards->managed;
 }
 
 static bool can_take_up(const struct jobs *jobs, const json_t *saved)
@@ -216,17 +215,17 @@ static bool can_take_up(const struct jobs *jobs, const json_t *saved)
            !g_hash_table_contains(jobs->by_key, &key);
 }
 
-static struct job *read_job(struct broker *broker, const json_t *saved)
+static struct job *read_job(struct jobs *jobs, const json_t *saved)
 {
     struct wire_message hello = {.job = number_in(saved, "id"),
                                  .key = number_in(saved, "key"),
                                  .name = text_in(saved, "name"),
                                  .line = text_in(saved, "line"),
                                  .batch = text_in(saved, "batch")};
-    struct job *job = jobs_revive(&broker->jobs, (uid_t)number_in(saved, "uid"), &hello);
+    struct job *job = jobs_revive(jobs, (uid_t)number_in(saved, "uid"), &hello);
 
     read_fields(job_fields, saved, job);
-    job->placement.gpu = gpus_in(broker, saved, "home");
+    job->placement.gpu = gpus_in(jobs, saved, "home");
     for (int phase = 0; phase < JOB_PHASES; phase++) {
         if (phase != JOB_ON_GPU && strcmp(text_in(saved, "state"), job_phase_names[phase]) == 0)
             job->lifecycle.saved_phase = (enum job_phase)phase;
@@ -237,31 +236,31 @@ static struct job *read_job(struct broker *broker, const json_t *saved)
     return job;
 }
 
-static struct member *read_member(struct broker *broker, struct job *job, const json_t *object)
+static struct member *read_member(struct jobs *jobs, struct job *job, const json_t *object)
 {
     struct member *member =
-        jobs_enrol(&broker->jobs, job, number_in(object, "id"), number_in(object, "role"));
+        jobs_enrol(jobs, job, number_in(object, "id"), number_in(object, "role"));
     enum wire_role role = member->role;
 
     read_fields(member_fields, object, member);
     member->role = role;
     member->absent = true;
-    jobs_set_keeper(&broker->jobs, member, member->keeper);
+    jobs_set_keeper(jobs, member, member->keeper);
     if (job->placement.gpu)
         read_fields(agent_fields, json_object_get(object, "agent"), &member->agent);
     if (member->agent.known)
         job->grant.visited |= job->placement.gpu;
     if (job->placement.gpu && json_is_true(json_object_get(object, "rides")))
-        jobs_set_state(&broker->jobs, member, MEMBER_DELEGATED);
+        jobs_set_state(jobs, member, MEMBER_DELEGATED);
     return member;
 }
 
 /* What a member that was booked as a holder is now. Over TCP its marks may be out of sight. */
-static enum member_state judge_holder(const struct broker *broker, const struct member *member,
-                                      gpu_set gpus)
+static enum member_state judge_holder(const struct reconnect *reconnect,
+                                      const struct member *member, gpu_set gpus)
 {
     const struct registration_entry *entry =
-        registration_find(&broker->registration, member->job->id, member->id);
+        registration_find(&reconnect->registration, member->job->id, member->id);
 
     if (entry ? entry->held && !(entry->held & ~gpus) : member->uid == CONNECTION_NO_UID)
         return MEMBER_HOLDING;
@@ -271,51 +270,53 @@ static enum member_state judge_holder(const struct broker *broker, const struct 
                                                                            : MEMBER_IDLE;
 }
 
-static void give_back_grant(struct broker *broker, struct member *member, const json_t *object)
+static void give_back_grant(struct reconnect *reconnect, struct member *member,
+                            const json_t *object)
 {
     struct job *job = member->job;
-    gpu_set gpus = gpus_in(broker, object, "gpus");
-    enum member_state state = judge_holder(broker, member, gpus);
+    gpu_set gpus = gpus_in(reconnect->jobs, object, "gpus");
+    enum member_state state = judge_holder(reconnect, member, gpus);
     struct grant grant = {.request.eligible = gpus};
     bool movable = member->request.movable;
 
     read_fields(grant_fields, object, &grant);
-    if (state == MEMBER_IDLE || (sched_ticket(broker->sched, job->id).state != SCHED_GRANTED &&
-                                 !grants_restore(broker, job, grant.request, grant.share)))
+    if (state == MEMBER_IDLE ||
+        (sched_ticket(reconnect->jobs->sched, job->id).state != SCHED_GRANTED &&
+         !grants_restore(reconnect->jobs, job, grant.request, grant.share)))
         return;
     member->request = grant.request;
     member->request.movable = movable;
     if (state == MEMBER_RELEASING)
-        release_begin(broker, member);
+        release_begin(reconnect->jobs, member);
     else
-        jobs_set_state(&broker->jobs, member, state);
+        jobs_set_state(reconnect->jobs, member, state);
 }
 
-static struct job *take_up(struct broker *broker, const json_t *saved)
+static struct job *take_up(struct reconnect *reconnect, const json_t *saved)
 {
     const json_t *members = json_object_get(saved, "members");
-    struct job *job = read_job(broker, saved);
+    struct job *job = read_job(reconnect->jobs, saved);
     struct sched_event begin = {.type = SCHED_BEGIN, .job = job->id};
     const json_t *object;
     size_t i;
 
     json_array_foreach (members, i, object)
-        read_member(broker, job, object);
+        read_member(reconnect->jobs, job, object);
     job_fill_request(job, &begin.request);
     if (job->spec.begun)
-        grants_step(broker, begin);
+        grants_step(reconnect->jobs, begin);
     json_array_foreach (members, i, object) {
         if (json_is_true(json_object_get(object, "holds")))
-            give_back_grant(broker, jobs_find_member(&broker->jobs, number_in(object, "id")),
+            give_back_grant(reconnect, jobs_find_member(reconnect->jobs, number_in(object, "id")),
                             json_object_get(saved, "grant"));
     }
     return job;
 }
 
-struct job *saved_state_read(struct broker *broker, const char *text)
+struct job *saved_state_read(struct reconnect *reconnect, const char *text)
 {
     json_t *saved = json_loads(text, 0, NULL);
-    struct job *job = can_take_up(&broker->jobs, saved) ? take_up(broker, saved) : NULL;
+    struct job *job = can_take_up(reconnect->jobs, saved) ? take_up(reconnect, saved) : NULL;
 
     json_decref(saved);
     return job;

@@ -5,12 +5,12 @@
 #ifndef BROKER_PERSIST_SAVED_STATE_H
 #define BROKER_PERSIST_SAVED_STATE_H
 
-#include "broker/state.h"
+#include "broker/persist/reconnect.h"
 
 /* The caller frees it. */
-char *saved_state_write(const struct broker *broker, const struct job *job);
+char *saved_state_write(const struct jobs *jobs, const struct job *job);
 
 /* Returns the job, with every member absent, or NULL if the machine has started again since. */
-struct job *saved_state_read(struct broker *broker, const char *text);
+struct job *saved_state_read(struct reconnect *reconnect, const char *text);
 
 #endif

@@ -3,7 +3,7 @@
 #define BROKER_API_METRICS_COUNTS_H
 
 #include "broker/api/metrics/page.h"
-#include "broker/jobs/jobs.h"
+#include "broker/jobs/job.h"
 
 struct counts *counts_new(void);
 void counts_free(struct counts *counts);

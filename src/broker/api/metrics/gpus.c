@@ -82,9 +82,9 @@ static void write_figure(struct page *page, const json_t *gpus, const struct fig
         write_sample(page, gpu, figure->read(json_object_get(gpu, figure->key)), NULL);
 }
 
-void gpus_write(struct page *page, const struct broker *broker)
+void gpus_write(struct page *page, const struct jobs *jobs)
 {
-    json_t *gpus = report_gpus(broker);
+    json_t *gpus = report_gpus(jobs);
 
     page_family(page, "aga_gpu_info", "The GPU's model.");
     write_label(page, gpus, "name");

@@ -3,8 +3,8 @@
 #define BROKER_API_METRICS_GPUS_H
 
 #include "broker/api/metrics/page.h"
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-void gpus_write(struct page *page, const struct broker *broker);
+void gpus_write(struct page *page, const struct jobs *jobs);
 
 #endif

@@ -7,57 +7,59 @@
 #include "broker/jobs/notify.h"
 
 struct metrics {
+    const struct jobs *jobs;
     struct http *http;
     struct counts *counts;
 };
 
 static void write_page(struct evbuffer *text, void *context)
 {
-    struct broker *broker = context;
+    struct metrics *metrics = context;
     struct page page = {.text = text};
 
     page_family(&page, "aga_build_info", "The broker's version.");
     page_sample(&page, 1, "version", AGA_VERSION, NULL);
     page_single(&page, "aga_simulated", "1 if the GPUs, and so all figures here, are simulated.",
-                broker->machine != NULL);
-    page_single(&page, "aga_nvml_stalled", "1 while NVML does not answer.", broker->watch.stalled);
-    gpus_write(&page, broker);
+                metrics->jobs->cards->simulated != NULL);
+    page_single(&page, "aga_nvml_stalled", "1 while NVML does not answer.",
+                metrics->jobs->watch->stalled);
+    gpus_write(&page, metrics->jobs);
     page_single(&page, "aga_queue_length", "Jobs in the queue for a GPU, waiting or on the CPU.",
-                (double)sched_queue_length(broker->sched));
-    counts_write(&page, broker->metrics->counts);
+                (double)sched_queue_length(metrics->jobs->sched));
+    counts_write(&page, metrics->counts);
 }
 
-int metrics_open(struct broker *broker, struct problem *problem)
+struct metrics *metrics_open(const struct jobs *jobs, const char *address, struct problem *problem)
 {
-    if (!broker->settings->metrics)
-        return 0;
+    struct metrics *metrics = g_new(struct metrics, 1);
 
-    struct http *http =
-        http_open(broker->base, broker->settings->metrics, write_page, broker, problem);
-    if (!http)
-        return -1;
-    broker->metrics = g_new(struct metrics, 1);
-    *broker->metrics = (struct metrics){.http = http, .counts = counts_new()};
-    return 0;
+    metrics->http = http_open(jobs->loop, address, write_page, metrics, problem);
+    if (!metrics->http) {
+        g_free(metrics);
+        return NULL;
+    }
+    metrics->jobs = jobs;
+    metrics->counts = counts_new();
+    return metrics;
 }
 
-void metrics_close(struct broker *broker)
+void metrics_close(struct metrics *metrics)
 {
-    if (!broker->metrics)
+    if (!metrics)
         return;
-    http_close(broker->metrics->http);
-    counts_free(broker->metrics->counts);
-    g_clear_pointer(&broker->metrics, g_free);
+    http_close(metrics->http);
+    counts_free(metrics->counts);
+    g_free(metrics);
 }
 
-void metrics_note(struct broker *broker, const struct job *job)
+void metrics_note(struct metrics *metrics, const struct job *job)
 {
-    if (broker->metrics)
-        counts_note(broker->metrics->counts, job, job_phase(broker, job));
+    if (metrics)
+        counts_note(metrics->counts, job, job_phase(metrics->jobs, job));
 }
 
-void metrics_end(struct broker *broker, const struct job *job)
+void metrics_end(struct metrics *metrics, const struct job *job)
 {
-    if (broker->metrics)
-        counts_end(broker->metrics->counts, job);
+    if (metrics)
+        counts_end(metrics->counts, job);
 }

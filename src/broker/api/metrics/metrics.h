@@ -4,14 +4,15 @@
 #ifndef BROKER_API_METRICS_METRICS_H
 #define BROKER_API_METRICS_METRICS_H
 
-#include "broker/state.h"
+#include "broker/jobs/jobs.h"
 
-/* errno is EADDRINUSE if the port is taken. */
-int metrics_open(struct broker *broker, struct problem *problem);
-void metrics_close(struct broker *broker);
+/* errno is EADDRINUSE if the port is taken. The other functions accept NULL, and then do nothing.
+ */
+struct metrics *metrics_open(const struct jobs *jobs, const char *address, struct problem *problem);
+void metrics_close(struct metrics *metrics);
 
 /* The job may have changed, or it is ending. */
-void metrics_note(struct broker *broker, const struct job *job);
-void metrics_end(struct broker *broker, const struct job *job);
+void metrics_note(struct metrics *metrics, const struct job *job);
+void metrics_end(struct metrics *metrics, const struct job *job);
 
 #endif

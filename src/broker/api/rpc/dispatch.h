@@ -2,7 +2,7 @@
 #ifndef BROKER_API_RPC_DISPATCH_H
 #define BROKER_API_RPC_DISPATCH_H
 
-#include "broker/state.h"
+#include "broker/api/api.h"
 
 void rpc_dispatch(struct connection *connection, const struct wire_message *message);
 

@@ -5,6 +5,7 @@
 #include "broker/api/access.h"
 #include "broker/api/rpc/matches.h"
 #include "broker/api/rpc/outcomes.h"
+#include "broker/base/json.h"
 #include "broker/jobs/outcome.h"
 #include "common/job_log.h"
 
@@ -29,7 +30,7 @@ static void add_member(const struct member *member, json_t *helpers, json_t *pro
 }
 
 /* For a `kill` that must send the signals itself. */
-static void add_processes(json_t *object, const struct broker *broker, const struct job *job)
+static void add_processes(json_t *object, const struct jobs *jobs, const struct job *job)
 {
     json_t *helpers = json_array();
     json_t *programs = json_array();
@@ -41,8 +42,8 @@ static void add_processes(json_t *object, const struct broker *broker, const str
             json_object_set_new(object, "keeper",
                                 process_json(member->keeper.pid ? member->keeper : member->peer));
     }
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        const struct gpu_process *process = &broker->processes.entries[i];
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
         if (process->job == job->id && !process->mps_server)
             add_process(programs, process->id);
@@ -53,14 +54,14 @@ static void add_processes(json_t *object, const struct broker *broker, const str
 
 static json_t *describe(const struct connection *connection, uint64_t id)
 {
-    const struct job *job = jobs_find(&connection->broker->jobs, id);
+    const struct job *job = jobs_find(connection->api->jobs, id);
     json_t *object = job ? json_pack("{s:I, s:s, s:o}", "id", (json_int_t)id, "name",
                                      job->spec.name, "uid", to_json_uid(job->spec.uid))
                          : outcomes_find(connection, id);
 
     if (job && access_speaks_for(connection, job->spec.uid)) {
         json_object_set_new(object, "log", json_integer(job_log_tag(job->key)));
-        add_processes(object, connection->broker, job);
+        add_processes(object, connection->api->jobs, job);
     }
     return object ? object : json_object();
 }
@@ -82,8 +83,7 @@ static int rpc_match(struct connection *connection, const json_t *arguments,
 
     if (!pattern || strlen(pattern) > WIRE_NAME_MAX)
         return problem_set(problem, "give a pattern of at most %d bytes", WIRE_NAME_MAX);
-    rpc_answer(connection,
-               json_pack("{s:o}", "ids", matches_find(connection->broker, uid, pattern)));
+    rpc_answer(connection, json_pack("{s:o}", "ids", matches_find(connection->api, uid, pattern)));
     return 0;
 }
 
@@ -123,7 +123,7 @@ static void kill_job(struct connection *connection, struct job *job, json_t *ans
         connection->uid == job->spec.uid
             ? g_strdup("the job was killed by its owner")
             : g_strdup_printf("the job was killed by an administrator (uid %u)", connection->uid);
-    bool told = outcome_end_job(connection->broker, job, WIRE_KILLED, words);
+    bool told = outcome_end_job(connection->api->jobs, job, WIRE_KILLED, words);
 
     json_object_set_new(answer, "told", json_boolean(told));
 }
@@ -135,7 +135,7 @@ static int rpc_kill(struct connection *connection, const json_t *arguments, stru
     if (read_id(arguments, &id, problem) < 0)
         return -1;
 
-    struct job *job = jobs_find(&connection->broker->jobs, id);
+    struct job *job = jobs_find(connection->api->jobs, id);
     json_t *answer = describe(connection, id);
 
     if (job)

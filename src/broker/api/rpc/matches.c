@@ -29,19 +29,19 @@ static int compare_ids(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static GArray *gather(const struct broker *broker, uid_t uid, const char *pattern)
+static GArray *gather(const struct api *api, uid_t uid, const char *pattern)
 {
     GArray *matches = g_array_new(FALSE, FALSE, sizeof(struct match));
     const struct outcome *past;
     const struct job *job;
 
-    QUEUE_FOREACH (past, outcomes_all(broker)) {
+    QUEUE_FOREACH (past, outcomes_all(api)) {
         struct match match = {past->id, past->began_at, past->ended_at, past->heard_before};
 
         if (past->uid == uid && fits(pattern, past->name))
             g_array_append_val(matches, match);
     }
-    QUEUE_FOREACH (job, &broker->jobs.all) {
+    QUEUE_FOREACH (job, &api->jobs->all) {
         struct match match = {job->id, job->began_at, CLOCK_NEVER, 0};
 
         if (job->spec.uid == uid && fits(pattern, job->spec.name))
@@ -67,9 +67,9 @@ static unsigned find_last_gap(const GArray *matches)
     return first;
 }
 
-json_t *matches_find(const struct broker *broker, uid_t uid, const char *pattern)
+json_t *matches_find(const struct api *api, uid_t uid, const char *pattern)
 {
-    g_autoptr(GArray) matches = gather(broker, uid, pattern);
+    g_autoptr(GArray) matches = gather(api, uid, pattern);
     json_t *ids = json_array();
 
     for (unsigned i = find_last_gap(matches); i < matches->len; i++) {

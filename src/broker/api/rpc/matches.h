@@ -9,6 +9,6 @@
 #include "broker/api/rpc/rpc.h"
 
 /* Returns an array of the user's jobs' ids, in order. `pattern` is as for fnmatch(). */
-json_t *matches_find(const struct broker *broker, uid_t uid, const char *pattern);
+json_t *matches_find(const struct api *api, uid_t uid, const char *pattern);
 
 #endif

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "broker/api/access.h"
+#include "broker/base/json.h"
 #include "common/clock.h"
 #include "common/job_log.h"
 
@@ -30,28 +31,28 @@ static void outcome_free(void *data)
     g_free(outcome);
 }
 
-void outcomes_open(struct broker *broker)
+void outcomes_open(struct api *api)
 {
-    broker->outcomes = g_new0(struct outcomes, 1);
-    broker->outcomes->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
-    broker->outcomes->by_job = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    api->outcomes = g_new0(struct outcomes, 1);
+    api->outcomes->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+    api->outcomes->by_job = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 }
 
-void outcomes_close(struct broker *broker)
+void outcomes_close(struct api *api)
 {
-    struct outcomes *outcomes = broker->outcomes;
+    struct outcomes *outcomes = api->outcomes;
 
     if (!outcomes)
         return;
     g_queue_clear_full(&outcomes->all, outcome_free);
     g_hash_table_destroy(outcomes->by_id);
     g_hash_table_destroy(outcomes->by_job);
-    g_clear_pointer(&broker->outcomes, g_free);
+    g_clear_pointer(&api->outcomes, g_free);
 }
 
-const GQueue *outcomes_all(const struct broker *broker)
+const GQueue *outcomes_all(const struct api *api)
 {
-    return &broker->outcomes->all;
+    return &api->outcomes->all;
 }
 
 /* A program that uses libaga without agarun never has a status, which is no fault of its own. */
@@ -86,7 +87,7 @@ static json_t *outcome_json(const struct outcome *outcome)
 
 json_t *outcomes_find(const struct connection *connection, uint64_t id)
 {
-    const struct outcome *outcome = g_hash_table_lookup(connection->broker->outcomes->by_id, &id);
+    const struct outcome *outcome = g_hash_table_lookup(connection->api->outcomes->by_id, &id);
     json_t *object = outcome ? outcome_json(outcome) : NULL;
 
     if (outcome && access_speaks_for(connection, outcome->uid))
@@ -97,7 +98,7 @@ json_t *outcomes_find(const struct connection *connection, uint64_t id)
 static void tell(struct connection *connection, struct outcome *outcome)
 {
     if (connection->uid == outcome->uid && !outcome->heard_before)
-        outcome->heard_before = connection->broker->jobs.last_job + 1;
+        outcome->heard_before = connection->api->jobs->last_job + 1;
     rpc_answer(connection, outcomes_find(connection, outcome->id));
 }
 
@@ -109,12 +110,12 @@ static void stop_awaiting(struct connection *connection)
     connection->pending = NULL;
     g_queue_remove(&waiters->connections, connection);
     if (!waiters->connections.length)
-        g_hash_table_remove(connection->broker->outcomes->by_job, &waiters->job);
+        g_hash_table_remove(connection->api->outcomes->by_job, &waiters->job);
 }
 
 static void join_waiters(struct connection *connection, uint64_t job)
 {
-    GHashTable *by_job = connection->broker->outcomes->by_job;
+    GHashTable *by_job = connection->api->outcomes->by_job;
     struct waiters *waiters = g_hash_table_lookup(by_job, &job);
 
     if (!waiters) {
@@ -129,11 +130,11 @@ static void join_waiters(struct connection *connection, uint64_t job)
 
 bool outcomes_await(struct connection *connection, uint64_t id)
 {
-    struct outcome *outcome = g_hash_table_lookup(connection->broker->outcomes->by_id, &id);
+    struct outcome *outcome = g_hash_table_lookup(connection->api->outcomes->by_id, &id);
 
     if (outcome)
         tell(connection, outcome);
-    else if (jobs_find(&connection->broker->jobs, id))
+    else if (jobs_find(connection->api->jobs, id))
         join_waiters(connection, id);
     else
         return false;
@@ -152,7 +153,7 @@ static void remember(struct outcomes *outcomes, struct outcome *outcome)
     g_hash_table_replace(outcomes->by_id, &outcome->id, outcome);
 }
 
-void outcomes_note(struct broker *broker, const struct job *job)
+void outcomes_note(struct api *api, const struct job *job)
 {
     struct outcome *outcome = g_new(struct outcome, 1);
     struct waiters *waiters;
@@ -168,8 +169,8 @@ void outcomes_note(struct broker *broker, const struct job *job)
         .ending = job->outcome.ending,
         .launched = job->outcome.started || *job->spec.line,
     };
-    remember(broker->outcomes, outcome);
-    while ((waiters = g_hash_table_lookup(broker->outcomes->by_job, &job->id))) {
+    remember(api->outcomes, outcome);
+    while ((waiters = g_hash_table_lookup(api->outcomes->by_job, &job->id))) {
         struct connection *connection = g_queue_peek_head(&waiters->connections);
 
         stop_awaiting(connection);
@@ -177,12 +178,12 @@ void outcomes_note(struct broker *broker, const struct job *job)
     }
 }
 
-void outcomes_describe(const struct broker *broker, json_t *status)
+void outcomes_describe(const struct api *api, json_t *status)
 {
     int64_t since = clock_ms() - RECENT_MS;
     json_t *failures = json_array();
 
-    for (const GList *link = broker->outcomes->all.tail; link; link = link->prev) {
+    for (const GList *link = api->outcomes->all.tail; link; link = link->prev) {
         const struct outcome *outcome = link->data;
 
         if (outcome->ended_at < since || json_array_size(failures) == FAILURES_MAX)

@@ -17,12 +17,12 @@ struct outcome {
     bool launched; /* by agarun, which would have reported a status */
 };
 
-void outcomes_open(struct broker *broker);
-void outcomes_close(struct broker *broker);
-void outcomes_note(struct broker *broker, const struct job *job);
+void outcomes_open(struct api *api);
+void outcomes_close(struct api *api);
+void outcomes_note(struct api *api, const struct job *job);
 
 /* In the order of their ending. */
-const GQueue *outcomes_all(const struct broker *broker);
+const GQueue *outcomes_all(const struct api *api);
 
 /* What the client may know of the job, or NULL if it is not remembered. */
 json_t *outcomes_find(const struct connection *connection, uint64_t id);
@@ -31,6 +31,6 @@ json_t *outcomes_find(const struct connection *connection, uint64_t id);
 bool outcomes_await(struct connection *connection, uint64_t id);
 
 /* Adds the recent failures. */
-void outcomes_describe(const struct broker *broker, json_t *status);
+void outcomes_describe(const struct api *api, json_t *status);
 
 #endif

@@ -42,7 +42,7 @@ struct query {
 };
 
 struct queries {
-    struct broker *broker;
+    struct api *api;
     GQueue arrived;
     GQueue refreshing;
     struct event *refreshed;
@@ -125,7 +125,7 @@ static void start(struct query *query)
 
     move_to(query, &query->queries->running[query->lane]);
     if (fd >= 0) {
-        query->done = event_new(query->queries->broker->base, fd, EV_READ, on_done, query);
+        query->done = event_new(query->queries->api->jobs->loop, fd, EV_READ, on_done, query);
         event_add(query->done, NULL);
         query->thread = g_thread_try_new("query", answer, query, NULL);
     }
@@ -152,7 +152,7 @@ static void on_done(evutil_socket_t fd, short what, void *context)
     (void)what;
     g_thread_join(g_steal_pointer(&query->thread));
     if (query->inquiry.database.fault == DATABASE_DAMAGED)
-        store_suspect(accounts_store(queries->broker));
+        store_suspect(accounts_store(queries->api->accounts));
     reply(query);
     start_waiting(queries);
 }
@@ -169,7 +169,7 @@ static void refresh(struct queries *queries)
         move_to(query, &queries->refreshing);
     }
     queries->refresh_is_out = true;
-    accounts_refresh(queries->broker, running, queries->refreshed);
+    accounts_refresh(queries->api->accounts, running, queries->refreshed);
 }
 
 static void on_refreshed(evutil_socket_t fd, short what, void *context)
@@ -199,16 +199,16 @@ static void on_abandoned(struct connection *connection)
 static struct query *query_new(struct connection *connection, const json_t *arguments)
 {
     struct query *query = g_new0(struct query, 1);
-    struct broker *broker = connection->broker;
+    struct api *api = connection->api;
 
-    query->queries = broker->queries;
+    query->queries = api->queries;
     query->connection = connection;
     query->uid = connection->uid;
     query->link.data = query;
-    query->inquiry.folder = broker->settings->state_dir;
+    query->inquiry.folder = api->settings->state_dir;
     query->inquiry.arguments = json_deep_copy(arguments);
     query->inquiry.viewer = connection->uid == CONNECTION_NO_UID ? ENTRY_NONE : connection->uid;
-    query->inquiry.sees_all = access_is_administrator(broker, connection->uid);
+    query->inquiry.sees_all = access_is_administrator(connection);
     connection->pending = query;
     connection->abandoned = on_abandoned;
     add_to_count(query->queries, query->uid, 1);
@@ -218,7 +218,7 @@ static struct query *query_new(struct connection *connection, const json_t *argu
 static int ask(struct connection *connection, const json_t *arguments, inquiry_reader *reader,
                enum lane lane, struct problem *problem)
 {
-    struct queries *queries = connection->broker->queries;
+    struct queries *queries = connection->api->queries;
 
     if (add_to_count(queries, connection->uid, 0) >= PER_USER_MAX)
         return problem_set(problem, "this user has %d queries waiting already; try again later",
@@ -229,7 +229,7 @@ static int ask(struct connection *connection, const json_t *arguments, inquiry_r
 
     query->reader = reader;
     query->lane = lane;
-    query->store = later_page ? NULL : accounts_store(connection->broker);
+    query->store = later_page ? NULL : accounts_store(connection->api->accounts);
     move_to(query, later_page ? &queries->waiting[lane] : &queries->arrived);
     refresh(queries);
     start_waiting(queries);
@@ -261,20 +261,20 @@ const struct rpc queries_rpcs[] = {
     {0},
 };
 
-void queries_open(struct broker *broker)
+void queries_open(struct api *api)
 {
-    struct queries *queries = broker->queries = g_new0(struct queries, 1);
+    struct queries *queries = api->queries = g_new0(struct queries, 1);
 
-    queries->broker = broker;
-    queries->refreshed = evtimer_new(broker->base, on_refreshed, queries);
+    queries->api = api;
+    queries->refreshed = evtimer_new(api->jobs->loop, on_refreshed, queries);
     queries->counts = g_hash_table_new(NULL, NULL);
 }
 
 /* Every client has gone, so only threads are left. One that is stuck on the disk keeps its query.
  */
-void queries_close(struct broker *broker)
+void queries_close(struct api *api)
 {
-    struct queries *queries = g_steal_pointer(&broker->queries);
+    struct queries *queries = g_steal_pointer(&api->queries);
     int64_t deadline = clock_deadline(CLOSE_MS);
     struct query *query;
 

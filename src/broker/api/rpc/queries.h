@@ -6,7 +6,7 @@
 
 extern const struct rpc queries_rpcs[];
 
-void queries_open(struct broker *broker);
-void queries_close(struct broker *broker);
+void queries_open(struct api *api);
+void queries_close(struct api *api);
 
 #endif

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "broker/base/json.h"
 #include "broker/base/log.h"
 #include "broker/control/rules.h"
 
@@ -77,61 +78,61 @@ static json_t *list_jobs(const GArray *ids)
     return list;
 }
 
-static json_t *reject(const struct broker *broker, const char *why)
+static json_t *reject(const struct api *api, const char *why)
 {
-    if (!broker->reload->only_check)
+    if (!api->reload->only_check)
         log_line(LOG_EVENT, "the policy stays as it was: %s", why);
     return json_pack("{so}", "problem", to_json_text(why));
 }
 
-static json_t *adopt(struct broker *broker, const struct reading *reading)
+static json_t *adopt(struct api *api, const struct reading *reading)
 {
     const struct policy_reading *found = &reading->found;
     g_autoptr(GArray) refused = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     g_autoptr(GArray) stuck = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     struct problem problem;
 
-    if (rules_check(broker, &found->policy, &problem) < 0) {
+    if (rules_check(api->jobs, &found->policy, &problem) < 0) {
         problem_format(&problem, "%s: line %u: %s", reading->source.file, found->short_gpus_line,
                        problem.text + strlen("--"));
-        return reject(broker, problem.text);
+        return reject(api, problem.text);
     }
-    if (!broker->reload->only_check) {
-        log_line(LOG_EVENT, "uid %u has reloaded %s", broker->reload->uid, reading->source.file);
-        rules_replace(broker, &found->policy);
-        rules_review_queue(broker, refused, stuck);
+    if (!api->reload->only_check) {
+        log_line(LOG_EVENT, "uid %u has reloaded %s", api->reload->uid, reading->source.file);
+        rules_replace(api->jobs, api->policy, &found->policy);
+        rules_review_queue(api->jobs, refused, stuck);
     }
     return json_pack("{so si ss ss so so}", "file", to_json_text(reading->source.file), "settings",
                      (int)found->count, "postponed", found->postponed, "overridden",
                      found->overridden, "refused", list_jobs(refused), "stuck", list_jobs(stuck));
 }
 
-static json_t *conclude(struct broker *broker, bool in_time)
+static json_t *conclude(struct api *api, bool in_time)
 {
-    const struct reading *reading = broker->reload->reading;
+    const struct reading *reading = api->reload->reading;
     struct problem problem;
 
     if (in_time && g_atomic_int_get(&reading->failed))
-        return reject(broker, reading->problem.text);
+        return reject(api, reading->problem.text);
     if (in_time)
-        return adopt(broker, reading);
+        return adopt(api, reading);
     problem_format(
         &problem, "%s was not read within %d s; check its disk and the server that knows the users",
         reading->source.file, PATIENCE_SECONDS);
-    return reject(broker, problem.text);
+    return reject(api, problem.text);
 }
 
 static void forget_asker(struct connection *connection)
 {
-    connection->broker->reload->asker = NULL;
+    connection->api->reload->asker = NULL;
     connection->abandoned = NULL;
 }
 
 static void on_read(evutil_socket_t fd, short what, void *context)
 {
-    struct broker *broker = context;
-    json_t *answer = conclude(broker, what & EV_READ);
-    struct connection *asker = broker->reload->asker;
+    struct api *api = context;
+    json_t *answer = conclude(api, what & EV_READ);
+    struct connection *asker = api->reload->asker;
 
     (void)fd;
     if (asker) {
@@ -140,30 +141,30 @@ static void on_read(evutil_socket_t fd, short what, void *context)
     } else {
         json_decref(answer);
     }
-    reload_close(broker);
+    reload_close(api);
 }
 
 static int begin(struct connection *connection, const json_t *arguments, struct problem *problem)
 {
-    struct broker *broker = connection->broker;
+    struct api *api = connection->api;
 
-    if (!broker->settings->source.file)
+    if (!api->settings->source.file)
         return problem_set(problem, "the broker has no config file; start it with --config FILE");
-    if (broker->reload)
+    if (api->reload)
         return problem_set(problem, "the broker is still reading its config file; try again soon");
 
-    struct reading *reading = start_reading(&broker->settings->source, problem);
+    struct reading *reading = start_reading(&api->settings->source, problem);
     if (!reading)
         return -1;
-    broker->reload = g_new(struct reload, 1);
-    *broker->reload = (struct reload){
+    api->reload = g_new(struct reload, 1);
+    *api->reload = (struct reload){
         .reading = reading,
-        .event = event_new(broker->base, reading->done, EV_READ, on_read, broker),
+        .event = event_new(api->jobs->loop, reading->done, EV_READ, on_read, api),
         .asker = connection,
         .uid = connection->uid,
         .only_check = json_is_true(json_object_get(arguments, "check")),
     };
-    event_add(broker->reload->event, &(struct timeval){.tv_sec = PATIENCE_SECONDS});
+    event_add(api->reload->event, &(struct timeval){.tv_sec = PATIENCE_SECONDS});
     connection->abandoned = forget_asker;
     return 0;
 }
@@ -179,11 +180,11 @@ static int rpc_reload(struct connection *connection, const json_t *arguments,
 
 const struct rpc reload_rpcs[] = {{"reload", rpc_reload, "reload its config"}, {0}};
 
-void reload_close(struct broker *broker)
+void reload_close(struct api *api)
 {
-    if (!broker->reload)
+    if (!api->reload)
         return;
-    event_free(broker->reload->event);
-    g_atomic_rc_box_release_full(broker->reload->reading, clear_reading);
-    g_clear_pointer(&broker->reload, g_free);
+    event_free(api->reload->event);
+    g_atomic_rc_box_release_full(api->reload->reading, clear_reading);
+    g_clear_pointer(&api->reload, g_free);
 }

@@ -6,6 +6,6 @@
 
 extern const struct rpc reload_rpcs[];
 
-void reload_close(struct broker *broker);
+void reload_close(struct api *api);
 
 #endif

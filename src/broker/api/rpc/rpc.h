@@ -2,8 +2,9 @@
 #ifndef BROKER_API_RPC_RPC_H
 #define BROKER_API_RPC_RPC_H
 
-#include "broker/state.h"
 #include <jansson.h>
+
+#include "broker/api/api.h"
 
 /* A table of these ends with an entry that has no verb. */
 struct rpc {
@@ -17,10 +18,5 @@ struct rpc {
 
 /* Takes over the reference. */
 void rpc_answer(struct connection *connection, json_t *answer);
-
-/* Paths, commands and the driver's words need not be UTF-8, and JSON must. */
-json_t *to_json_text(const char *text);
-/* Null for a client over TCP. */
-json_t *to_json_uid(uid_t uid);
 
 #endif

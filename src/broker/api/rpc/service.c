@@ -5,11 +5,12 @@
  * has let go of NVML, which it takes back when that connection closes. */
 #include "broker/api/rpc/service.h"
 
+#include "broker/base/json.h"
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/control/health.h"
 #include "broker/control/supply.h"
 #include "broker/gpus/selection.h"
-#include "broker/gpus/service_file.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "gpu/assumptions.h"
@@ -18,36 +19,31 @@
 #define WRITE_PATIENCE_NS (2000 * MS)
 #define RELEASE_LIMIT_NS (120000 * MS) /* since the other GPUs go unwatched meanwhile */
 
-struct service {
-    struct service_file *file;
-    int64_t checked_at[GPU_MAX]; /* when the latest survey of each was asked for */
-};
-
 /* An order that is under way. */
 struct task {
     struct connection *connection;
     gpu_set gpus;
-    void (*stage)(struct broker *broker, struct task *task); /* is called until the task ends */
-    int64_t since;                                           /* when that stage began */
+    void (*stage)(struct api *api, struct task *task); /* is called until the task ends */
+    int64_t since;                                     /* when that stage began */
     struct event *timer;
     bool has_released;
 };
 
-static void change(struct broker *broker, gpu_set gpus)
+static void change(struct api *api, gpu_set gpus)
 {
-    service_file_save(broker->service->file, &broker->cards);
-    supply_update(broker, gpus);
+    service_file_save(api->health->file, api->jobs->cards);
+    supply_update(api->jobs, gpus);
 }
 
 static void end_task(struct connection *connection)
 {
     struct task *task = connection->pending;
-    struct broker *broker = connection->broker;
+    struct api *api = connection->api;
 
     if (task->has_released) {
         log_line(LOG_EVENT, "the broker takes NVML back");
-        broker->cards.resetting &= ~task->gpus;
-        watch_retake(&broker->watch);
+        api->jobs->cards->resetting &= ~task->gpus;
+        watch_retake(api->jobs->watch);
     }
     event_free(task->timer);
     g_free(task);
@@ -68,10 +64,10 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     (void)fd;
     (void)what;
     timer_set_us(task->timer, CLAMP(age_of(task) / 4, 2 * MS, 1000 * MS) / 1000);
-    task->stage(task->connection->broker, task);
+    task->stage(task->connection->api, task);
 }
 
-static void enter_stage(struct task *task, void (*stage)(struct broker *, struct task *))
+static void enter_stage(struct task *task, void (*stage)(struct api *, struct task *))
 {
     task->stage = stage;
     task->since = clock_ns();
@@ -79,38 +75,38 @@ static void enter_stage(struct task *task, void (*stage)(struct broker *, struct
 }
 
 static void begin_task(struct connection *connection, gpu_set gpus,
-                       void (*stage)(struct broker *, struct task *))
+                       void (*stage)(struct api *, struct task *))
 {
     struct task *task = g_new0(struct task, 1);
 
     task->connection = connection;
     task->gpus = gpus;
-    task->timer = evtimer_new(connection->broker->base, on_timer, task);
+    task->timer = evtimer_new(connection->api->jobs->loop, on_timer, task);
     connection->pending = task;
     connection->abandoned = end_task;
     enter_stage(task, stage);
 }
 
-static json_t *describe(const struct broker *broker, int index)
+static json_t *describe(const struct jobs *jobs, int index)
 {
     json_t *pids = json_array();
 
-    for (size_t i = 0; i < broker->processes.count; i++) {
-        if (broker->processes.entries[i].gpu == index)
-            json_array_append_new(pids, json_integer(broker->processes.entries[i].id.pid));
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        if (jobs->processes.entries[i].gpu == index)
+            json_array_append_new(pids, json_integer(jobs->processes.entries[i].id.pid));
     }
     return json_pack("{s:i, s:o, s:b, s:o}", "index", index, "uuid",
-                     to_json_text(broker->cards.machine->gpus[index].uuid), "busy",
-                     gpu_set_has(supply_busy(broker), index), "pids", pids);
+                     to_json_text(jobs->cards->machine->gpus[index].uuid), "busy",
+                     gpu_set_has(supply_busy(jobs), index), "pids", pids);
 }
 
-static void answer_states(const struct broker *broker, const struct task *task)
+static void answer_states(const struct api *api, const struct task *task)
 {
-    const struct service_file *file = broker->service->file;
+    const struct service_file *file = api->health->file;
     json_t *gpus = json_array();
 
     GPU_SET_FOREACH (index, task->gpus)
-        json_array_append_new(gpus, describe(broker, index));
+        json_array_append_new(gpus, describe(api->jobs, index));
     rpc_answer(task->connection,
                json_pack("{s:o, s:b}", "gpus", gpus, "saved",
                          service_file_is_settled(file) && !service_file_has_failed(file)));
@@ -122,61 +118,61 @@ static void give_up(struct task *task, const char *why)
     end_task(task->connection);
 }
 
-static void await_write(struct broker *broker, struct task *task)
+static void await_write(struct api *api, struct task *task)
 {
-    if (!service_file_is_settled(broker->service->file) && age_of(task) < WRITE_PATIENCE_NS)
+    if (!service_file_is_settled(api->health->file) && age_of(task) < WRITE_PATIENCE_NS)
         return;
-    answer_states(broker, task);
+    answer_states(api, task);
     end_task(task->connection);
 }
 
 /* Ends the task if they never will be. */
-static bool are_vacant(const struct broker *broker, struct task *task)
+static bool are_vacant(const struct jobs *jobs, struct task *task)
 {
-    if (!(task->gpus & ~broker->cards.drained))
-        return !(task->gpus & supply_busy(broker));
+    if (!(task->gpus & ~jobs->cards->drained))
+        return !(task->gpus & supply_busy(jobs));
     give_up(task, "a GPU was resumed meanwhile");
     return false;
 }
 
-static void await_vacancy(struct broker *broker, struct task *task)
+static void await_vacancy(struct api *api, struct task *task)
 {
-    if (are_vacant(broker, task))
+    if (are_vacant(api->jobs, task))
         enter_stage(task, await_write);
 }
 
 static void drain(struct connection *connection, gpu_set gpus, const char *reason)
 {
-    struct cards *cards = &connection->broker->cards;
+    struct cards *cards = connection->api->jobs->cards;
     g_autofree char *names = cards_describe(gpus);
 
     log_line(LOG_EVENT, "uid %d drains %s%s%s", (int)connection->uid, names, reason ? ": " : "",
              reason ? reason : "");
     GPU_SET_FOREACH (index, gpus)
         cards_drain(cards, index, reason);
-    change(connection->broker, gpus);
+    change(connection->api, gpus);
 }
 
-static void await_reset(struct broker *broker, struct task *task)
+static void await_reset(struct api *api, struct task *task)
 {
-    (void)broker;
+    (void)api;
     if (age_of(task) > RELEASE_LIMIT_NS)
         end_task(task->connection);
 }
 
-static void await_release(struct broker *broker, struct task *task)
+static void await_release(struct api *api, struct task *task)
 {
-    if (!watch_has_let_go(&broker->watch) && age_of(task) < ASSUMED_RELEASE_MS * MS)
+    if (!watch_has_let_go(api->jobs->watch) && age_of(task) < ASSUMED_RELEASE_MS * MS)
         return;
-    answer_states(broker, task);
+    answer_states(api, task);
     enter_stage(task, await_reset);
 }
 
-static void release_when_vacant(struct broker *broker, struct task *task)
+static void release_when_vacant(struct api *api, struct task *task)
 {
-    if (!are_vacant(broker, task))
+    if (!are_vacant(api->jobs, task))
         return;
-    if (broker->cards.resetting & task->gpus) {
+    if (api->jobs->cards->resetting & task->gpus) {
         give_up(task, "another command is resetting it");
         return;
     }
@@ -185,21 +181,21 @@ static void release_when_vacant(struct broker *broker, struct task *task)
     log_line(LOG_EVENT, "the broker lets go of NVML, for uid %d to reset GPU %d",
              (int)task->connection->uid, index);
     /* What stands if nobody says otherwise. */
-    cards_drain(&broker->cards, index, "a reset was begun, and not finished");
-    change(broker, task->gpus);
-    broker->cards.resetting |= task->gpus;
+    cards_drain(api->jobs->cards, index, "a reset was begun, and not finished");
+    change(api, task->gpus);
+    api->jobs->cards->resetting |= task->gpus;
     task->has_released = true;
-    watch_release(&broker->watch);
+    watch_release(api->jobs->watch);
     enter_stage(task, await_release);
 }
 
-static bool are_checked(const struct broker *broker, const struct task *task)
+static bool are_checked(const struct api *api, const struct task *task)
 {
     GPU_SET_FOREACH (index, task->gpus) {
-        if (broker->service->checked_at[index] < task->since)
+        if (api->health->checked_at[index] < task->since)
             return false;
     }
-    return !(task->gpus & broker->cards.resetting);
+    return !(task->gpus & api->jobs->cards->resetting);
 }
 
 static int check_soundness(const struct cards *cards, gpu_set gpus, struct problem *problem)
@@ -214,27 +210,27 @@ static int check_soundness(const struct cards *cards, gpu_set gpus, struct probl
     return 0;
 }
 
-static void resume(struct broker *broker, struct task *task)
+static void resume(struct api *api, struct task *task)
 {
     g_autofree char *names = cards_describe(task->gpus);
 
     log_line(LOG_EVENT, "uid %d resumes %s", (int)task->connection->uid, names);
     GPU_SET_FOREACH (index, task->gpus)
-        cards_resume(&broker->cards, index);
-    change(broker, task->gpus);
+        cards_resume(api->jobs->cards, index);
+    change(api, task->gpus);
     enter_stage(task, await_write);
 }
 
-static void resume_when_checked(struct broker *broker, struct task *task)
+static void resume_when_checked(struct api *api, struct task *task)
 {
     struct problem problem;
 
-    if (are_checked(broker, task)) {
-        if (check_soundness(&broker->cards, task->gpus, &problem) < 0)
+    if (are_checked(api, task)) {
+        if (check_soundness(api->jobs->cards, task->gpus, &problem) < 0)
             give_up(task, problem.text);
         else
-            resume(broker, task);
-    } else if (!broker->cards.resetting && age_of(task) > PROBE_START_MS * MS) {
+            resume(api, task);
+    } else if (!api->jobs->cards->resetting && age_of(task) > PROBE_START_MS * MS) {
         give_up(task, "NVML is not answering, so nothing is resumed; see whether nvidia-smi hangs");
     }
 }
@@ -279,9 +275,9 @@ static int rpc_drain(struct connection *connection, const json_t *arguments,
 {
     gpu_set gpus;
 
-    if (find_gpus(&connection->broker->cards, arguments, &gpus, problem) < 0 ||
+    if (find_gpus(connection->api->jobs->cards, arguments, &gpus, problem) < 0 ||
         (json_is_true(json_object_get(arguments, "for_reset")) &&
-         check_resettable(&connection->broker->cards, gpus, problem) < 0))
+         check_resettable(connection->api->jobs->cards, gpus, problem) < 0))
         return answer_mistake(connection, problem);
     drain(connection, gpus, json_string_value(json_object_get(arguments, "reason")));
     begin_task(connection, gpus, await_write);
@@ -293,7 +289,7 @@ static int rpc_vacancy(struct connection *connection, const json_t *arguments,
 {
     gpu_set gpus;
 
-    if (find_gpus(&connection->broker->cards, arguments, &gpus, problem) < 0)
+    if (find_gpus(connection->api->jobs->cards, arguments, &gpus, problem) < 0)
         return answer_mistake(connection, problem);
     begin_task(connection, gpus, await_vacancy);
     return 0;
@@ -304,8 +300,8 @@ static int rpc_release(struct connection *connection, const json_t *arguments,
 {
     gpu_set gpus;
 
-    if (find_gpus(&connection->broker->cards, arguments, &gpus, problem) < 0 ||
-        check_resettable(&connection->broker->cards, gpus, problem) < 0)
+    if (find_gpus(connection->api->jobs->cards, arguments, &gpus, problem) < 0 ||
+        check_resettable(connection->api->jobs->cards, gpus, problem) < 0)
         return answer_mistake(connection, problem);
     begin_task(connection, gpus, release_when_vacant);
     return 0;
@@ -314,18 +310,18 @@ static int rpc_release(struct connection *connection, const json_t *arguments,
 static int rpc_resume(struct connection *connection, const json_t *arguments,
                       struct problem *problem)
 {
-    struct broker *broker = connection->broker;
+    struct api *api = connection->api;
     gpu_set gpus;
 
-    if (find_gpus(&broker->cards, arguments, &gpus, problem) < 0)
+    if (find_gpus(api->jobs->cards, arguments, &gpus, problem) < 0)
         return answer_mistake(connection, problem);
     begin_task(connection, gpus, resume_when_checked);
     /* NVML finds a GPU that has come back only when it starts. */
-    if (check_soundness(&broker->cards, gpus, problem) < 0) {
-        watch_release(&broker->watch);
-        watch_retake(&broker->watch);
+    if (check_soundness(api->jobs->cards, gpus, problem) < 0) {
+        watch_release(api->jobs->watch);
+        watch_retake(api->jobs->watch);
     }
-    watch_request(&broker->watch, gpus);
+    watch_request(api->jobs->watch, gpus);
     return 0;
 }
 
@@ -336,33 +332,3 @@ const struct rpc service_rpcs[] = {
     {"resume", rpc_resume, "resume a GPU"},
     {0},
 };
-
-void service_note_survey(struct broker *broker, const struct survey *survey, gpu_set gpus)
-{
-    GPU_SET_FOREACH (index, gpus)
-        broker->service->checked_at[index] = broker->watch.asked_at;
-    if (health_review(broker, survey, gpus))
-        service_file_save(broker->service->file, &broker->cards);
-}
-
-int service_open(struct broker *broker, struct problem *problem)
-{
-    struct cards *cards = &broker->cards;
-
-    broker->service = g_new0(struct service, 1);
-    broker->service->file = service_file_open(broker->settings->state_dir, cards, problem);
-    if (!broker->service->file)
-        return -1;
-    GPU_SET_FOREACH (index, cards->drained | cards->failed)
-        log_line(LOG_NOTICE, "GPU %d is still out of service; 'gpu_assigner status' says why",
-                 index);
-    watch_follow(&broker->watch, cards->managed);
-    return 0;
-}
-
-void service_close(struct broker *broker)
-{
-    if (broker->service)
-        service_file_close(broker->service->file);
-    g_free(broker->service);
-}

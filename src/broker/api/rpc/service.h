@@ -6,8 +6,4 @@
 
 extern const struct rpc service_rpcs[];
 
-int service_open(struct broker *broker, struct problem *problem);
-void service_close(struct broker *broker);
-void service_note_survey(struct broker *broker, const struct survey *survey, gpu_set gpus);
-
 #endif

@@ -6,7 +6,9 @@
 #include "broker/api/rpc/outcomes.h"
 #include "broker/api/status/report_gpus.h"
 #include "broker/api/status/report_rows.h"
+#include "broker/base/json.h"
 #include "broker/control/enforcement.h"
+#include "broker/control/suspend.h"
 #include "broker/control/swap.h"
 #include "broker/jobs/notify.h"
 #include "broker/jobs/run_time.h"
@@ -14,35 +16,34 @@
 #include "common/clock.h"
 #include "wire/priority.h"
 
-static json_t *uuids_json(const struct broker *broker, gpu_set gpus)
+static json_t *uuids_json(const struct jobs *jobs, gpu_set gpus)
 {
     json_t *list = json_array();
 
     GPU_SET_FOREACH (index, gpus)
-        json_array_append_new(list, to_json_text(broker->cards.machine->gpus[index].uuid));
+        json_array_append_new(list, to_json_text(jobs->cards->machine->gpus[index].uuid));
     return list;
 }
 
-static json_t *reason_json(const struct broker *broker, const struct job *job,
-                           enum sched_state state)
+static json_t *reason_json(const struct jobs *jobs, const struct job *job, enum sched_state state)
 {
     const struct member *releasing = job_member(job, MEMBER_RELEASING);
 
     if (job_pending_admission(job))
         return json_string(admission_words(job_pending_admission(job)->verdict));
     if (state == SCHED_QUEUED)
-        return json_string(job_reason(broker, job));
+        return json_string(job_reason(jobs, job));
     if (state == SCHED_ABSENT && job->placement.awaits_context && job_member(job, MEMBER_WAITING))
         return json_string(NOTIFY_CONTEXT_WAIT);
     if (state == SCHED_GRANTED && job->suspend.stays_because && job_assigned_gpu(job))
         return json_sprintf("not swapped, since %s", job->suspend.stays_because);
     if (state == SCHED_OFFERED)
-        return json_sprintf("it can move at its next chance, since %s", job_reason(broker, job));
+        return json_sprintf("it can move at its next chance, since %s", job_reason(jobs, job));
     if (releasing && releasing->blocker.pid && !job_member(job, MEMBER_HOLDING))
         return json_sprintf("until process %d lets go", releasing->blocker.pid);
-    if (job_why_asked(broker, job))
-        return json_sprintf("asked to move off, since %s", job_why_asked(broker, job));
-    return state == SCHED_GRANTED ? json_string(job_reason(broker, job)) : json_null();
+    if (job_why_asked(jobs, job))
+        return json_sprintf("asked to move off, since %s", job_why_asked(jobs, job));
+    return state == SCHED_GRANTED ? json_string(job_reason(jobs, job)) : json_null();
 }
 
 static json_t *pid_json(const struct job *job)
@@ -58,9 +59,9 @@ static json_t *seconds_json(int64_t ms)
     return ms > 0 ? json_integer((ms + 999) / 1000) : json_null();
 }
 
-static json_t *estimate_json(const struct broker *broker, const struct job *job)
+static json_t *estimate_json(const struct jobs *jobs, const struct job *job)
 {
-    struct sched_estimate estimate = sched_estimate(broker->sched, job->id);
+    struct sched_estimate estimate = sched_estimate(jobs->sched, job->id);
 
     return json_pack("{s:o, s:o, s:o}", "speed_up",
                      estimate.speed_up > 0 ? json_real(estimate.speed_up) : json_null(), "memory",
@@ -68,7 +69,7 @@ static json_t *estimate_json(const struct broker *broker, const struct job *job)
                      "seconds_left", seconds_json(estimate.remaining));
 }
 
-static void add_terms(struct rows *rows, const struct broker *broker, const struct job *job,
+static void add_terms(struct rows *rows, const struct jobs *jobs, const struct job *job,
                       const struct sched_ticket *ticket)
 {
     bool movable = ticket->request.movable && demand_count(ticket->request.demand) == 1 &&
@@ -78,7 +79,7 @@ static void add_terms(struct rows *rows, const struct broker *broker, const stru
     rows_put(rows, "time_left", seconds_json(run_time_left(job)));
     rows_put(rows, "movable", json_boolean(movable));
     rows_put(rows, "asked_to_move", json_boolean(ticket->asked));
-    rows_put(rows, "estimate", estimate_json(broker, job));
+    rows_put(rows, "estimate", estimate_json(jobs, job));
 }
 
 static void note_wait(uint64_t job, int64_t start, void *waits)
@@ -90,9 +91,9 @@ static void note_wait(uint64_t job, int64_t start, void *waits)
     g_hash_table_insert(waits, GSIZE_TO_POINTER(job), GSIZE_TO_POINTER(MAX(wait, 1)));
 }
 
-static void add_job(struct rows *rows, const struct broker *broker, const struct job *job)
+static void add_job(struct rows *rows, const struct jobs *jobs, const struct job *job)
 {
-    struct sched_ticket ticket = sched_ticket(broker->sched, job->id);
+    struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
     struct job_footprint footprint = job_footprint(job);
     bool granted = ticket.state == SCHED_GRANTED;
 
@@ -101,75 +102,75 @@ static void add_job(struct rows *rows, const struct broker *broker, const struct
     rows_put(rows, "uid", to_json_uid(job->spec.uid));
     rows_put(rows, "batch", *job->spec.batch ? json_string(job->spec.batch) : json_null());
     rows_put(rows, "pid", pid_json(job));
-    rows_put(rows, "state", json_string(job_phase_names[job_phase(broker, job)]));
+    rows_put(rows, "state", json_string(job_phase_names[job_phase(jobs, job)]));
     rows_put(rows, "seconds", json_integer((clock_ns() - job->grant.changed_at) / 1000000000));
     rows_put(rows, "request",
              ticket.state == SCHED_ABSENT
                  ? json_null()
                  : json_string(demand_describe(ticket.request.demand).text));
-    rows_put(rows, "gpus", uuids_json(broker, granted ? ticket.gpus : 0));
-    rows_put(rows, "offered", uuids_json(broker, granted ? 0 : ticket.gpus));
+    rows_put(rows, "gpus", uuids_json(jobs, granted ? ticket.gpus : 0));
+    rows_put(rows, "offered", uuids_json(jobs, granted ? 0 : ticket.gpus));
     rows_put(rows, "memory_granted", json_integer(granted ? (json_int_t)ticket.memory : 0));
-    rows_put(rows, "home", uuids_json(broker, job_assigned_gpu(job)));
+    rows_put(rows, "home", uuids_json(jobs, job_assigned_gpu(job)));
     rows_put(rows, "memory_parked",
              json_integer(footprint.suspended ? (json_int_t)footprint.memory : 0));
     rows_put(rows, "place",
              ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->grant.place)
                                           : json_null());
-    rows_put(rows, "reason", reason_json(broker, job, ticket.state));
-    add_terms(rows, broker, job, &ticket);
+    rows_put(rows, "reason", reason_json(jobs, job, ticket.state));
+    add_terms(rows, jobs, job, &ticket);
 }
 
-static void append_jobs(GString *text, const struct broker *broker)
+static void append_jobs(GString *text, const struct api *api)
 {
     g_autoptr(GHashTable) waits = g_hash_table_new(NULL, NULL); /* milliseconds, by job */
     const struct job *job;
     struct rows rows;
 
-    sched_visit_starts(broker->sched, note_wait, waits);
+    sched_visit_starts(api->jobs->sched, note_wait, waits);
     rows_open(&rows, text);
-    QUEUE_FOREACH (job, &broker->jobs.all) {
+    QUEUE_FOREACH (job, &api->jobs->all) {
         size_t wait = GPOINTER_TO_SIZE(g_hash_table_lookup(waits, GSIZE_TO_POINTER(job->id)));
 
         rows_begin(&rows);
-        add_job(&rows, broker, job);
+        add_job(&rows, api->jobs, job);
         rows_put(&rows, "starts_in", seconds_json((int64_t)wait));
-        rows_put(&rows, "flags", enforcement_flags(broker, job));
+        rows_put(&rows, "flags", enforcement_flags(api->enforcement, job));
         rows_end(&rows);
     }
     rows_close(&rows);
 }
 
-static json_t *heading_json(struct broker *broker)
+static json_t *heading_json(struct api *api)
 {
     json_t *root = json_object();
-    json_t *notes = report_gpu_notes(broker);
+    json_t *notes = report_gpu_notes(api->jobs);
 
-    accounts_add_notes(broker, notes);
+    accounts_add_notes(api->accounts, notes);
     json_object_set_new(root, "version", json_string(AGA_VERSION));
-    json_object_set_new(root, "address", to_json_text(broker->settings->address));
-    json_object_set_new(root, "port", json_integer(broker->settings->port));
+    json_object_set_new(root, "address", to_json_text(api->settings->address));
+    json_object_set_new(root, "port", json_integer(api->settings->port));
     json_object_set_new(root, "pid", json_integer(getpid()));
-    json_object_set_new(root, "simulated", json_boolean(broker->machine));
+    json_object_set_new(root, "simulated", json_boolean(api->jobs->cards->simulated));
     json_object_set_new(root, "scheduler",
-                        json_string(sched_policy_names[broker->policy.scheduler]));
-    json_object_set_new(root, "swap_memory", json_integer((json_int_t)broker->swap_budget));
+                        json_string(sched_policy_names[api->jobs->policy->scheduler]));
+    json_object_set_new(root, "swap_memory", json_integer((json_int_t)api->suspend->budget));
     json_object_set_new(root, "swap_memory_used",
-                        json_integer((json_int_t)swap_host_memory(broker)));
+                        json_integer((json_int_t)swap_host_memory(api->jobs)));
     json_object_set_new(root, "notes", notes);
-    json_object_set_new(root, "gpus", report_gpus(broker));
+    json_object_set_new(root, "gpus", report_gpus(api->jobs));
     return root;
 }
 
-char *report_status(struct broker *broker)
+char *report_status(struct api *api)
 {
     GString *text = g_string_new("{");
     json_t *outcomes = json_object();
 
-    notify_recount(broker);
-    outcomes_describe(broker, outcomes);
-    rows_append(text, heading_json(broker), JSON_EMBED);
-    append_jobs(g_string_append(text, ",\"jobs\":"), broker);
+    notify_recount(api->jobs);
+    outcomes_describe(api, outcomes);
+    rows_append(text, heading_json(api), JSON_EMBED);
+    append_jobs(g_string_append(text, ",\"jobs\":"), api);
     rows_append(g_string_append_c(text, ','), outcomes, JSON_EMBED);
     return g_string_free(g_string_append_c(text, '}'), FALSE);
 }

@@ -4,9 +4,9 @@
 #ifndef BROKER_API_STATUS_REPORT_H
 #define BROKER_API_STATUS_REPORT_H
 
-#include "broker/state.h"
+#include "broker/api/api.h"
 
 /* The caller frees it with free(). */
-char *report_status(struct broker *broker);
+char *report_status(struct api *api);
 
 #endif

@@ -1,25 +1,26 @@
 #include "broker/api/status/report_gpus.h"
 
+#include "broker/base/json.h"
 #include "broker/control/supply.h"
 #include "broker/jobs/foreign.h"
 
-static const char *gpu_state(const struct broker *broker, int index)
+static const char *gpu_state(const struct jobs *jobs, int index)
 {
-    const struct survey_gpu *gpu = &broker->cards.machine->gpus[index];
+    const struct survey_gpu *gpu = &jobs->cards->machine->gpus[index];
 
-    if (gpu_set_has(broker->cards.resetting, index))
+    if (gpu_set_has(jobs->cards->resetting, index))
         return "resetting";
-    if (gpu_set_has(broker->cards.failed, index))
+    if (gpu_set_has(jobs->cards->failed, index))
         return "failed";
-    if (gpu_set_has(broker->cards.drained, index))
-        return gpu_set_has(supply_busy(broker), index) ? "draining" : "drained";
-    if (gpu_set_has(broker->cards.inherited, index))
+    if (gpu_set_has(jobs->cards->drained, index))
+        return gpu_set_has(supply_busy(jobs), index) ? "draining" : "drained";
+    if (gpu_set_has(jobs->cards->inherited, index))
         return "inherited";
     if (gpu->prohibited)
         return "prohibited";
-    if (sched_holder_count(broker->sched, index))
+    if (sched_holder_count(jobs->sched, index))
         return "granted";
-    return foreign_blocks(broker, index) ? "foreign" : "free";
+    return foreign_blocks(jobs, index) ? "foreign" : "free";
 }
 
 static json_t *reason_json(const struct cards *cards, int index)
@@ -53,42 +54,42 @@ static void add_gauge(json_t *object, const struct gauge *gauge)
     json_object_set_new(object, "history", history);
 }
 
-static json_t *gpu_json(const struct broker *broker, int index)
+static json_t *gpu_json(const struct jobs *jobs, int index)
 {
-    const struct survey_gpu *gpu = &broker->cards.machine->gpus[index];
+    const struct survey_gpu *gpu = &jobs->cards->machine->gpus[index];
     json_t *object = json_object();
 
     json_object_set_new(object, "index", json_integer(index));
     json_object_set_new(object, "uuid", to_json_text(gpu->uuid));
     json_object_set_new(object, "name", to_json_text(gpu->name));
-    json_object_set_new(object, "state", json_string(gpu_state(broker, index)));
-    json_object_set_new(object, "reason", reason_json(&broker->cards, index));
+    json_object_set_new(object, "state", json_string(gpu_state(jobs, index)));
+    json_object_set_new(object, "reason", reason_json(jobs->cards, index));
     json_object_set_new(object, "mig", mig_json(gpu));
     json_object_set_new(object, "exclusive", json_boolean(gpu->exclusive));
     json_object_set_new(object, "memory_total", json_integer((json_int_t)gpu->memory));
     json_object_set_new(object, "memory_granted",
-                        json_integer((json_int_t)sched_memory_granted(broker->sched, index)));
-    add_gauge(object, &broker->cards.gauges[index]);
-    json_object_set_new(object, "foreign", foreign_describe(broker, index));
+                        json_integer((json_int_t)sched_memory_granted(jobs->sched, index)));
+    add_gauge(object, &jobs->cards->gauges[index]);
+    json_object_set_new(object, "foreign", foreign_describe(jobs, index));
     return object;
 }
 
-json_t *report_gpus(const struct broker *broker)
+json_t *report_gpus(const struct jobs *jobs)
 {
     json_t *gpus = json_array();
 
-    GPU_SET_FOREACH (index, broker->cards.managed)
-        json_array_append_new(gpus, gpu_json(broker, index));
+    GPU_SET_FOREACH (index, jobs->cards->managed)
+        json_array_append_new(gpus, gpu_json(jobs, index));
     return gpus;
 }
 
-json_t *report_gpu_notes(const struct broker *broker)
+json_t *report_gpu_notes(const struct jobs *jobs)
 {
     json_t *list = json_array();
 
-    for (unsigned i = 0; i < broker->cards.notes->len; i++)
-        json_array_append_new(list, to_json_text(broker->cards.notes->pdata[i]));
-    if (broker->watch.stalled)
+    for (unsigned i = 0; i < jobs->cards->notes->len; i++)
+        json_array_append_new(list, to_json_text(jobs->cards->notes->pdata[i]));
+    if (jobs->watch->stalled)
         json_array_append_new(list, json_string("NVML is not answering, so GPUs are granted again "
                                                 "without waiting for the driver to let go"));
     return list;

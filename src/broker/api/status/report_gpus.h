@@ -2,9 +2,11 @@
 #ifndef BROKER_API_STATUS_REPORT_GPUS_H
 #define BROKER_API_STATUS_REPORT_GPUS_H
 
-#include "broker/api/rpc/rpc.h"
+#include <jansson.h>
 
-json_t *report_gpus(const struct broker *broker);
-json_t *report_gpu_notes(const struct broker *broker);
+#include "broker/jobs/jobs.h"
+
+json_t *report_gpus(const struct jobs *jobs);
+json_t *report_gpu_notes(const struct jobs *jobs);
 
 #endif

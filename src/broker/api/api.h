@@ -1,0 +1,32 @@
+/* What the handlers of clients' messages work with. Each connection points to it. */
+#ifndef BROKER_API_API_H
+#define BROKER_API_API_H
+
+#include "broker/base/settings.h"
+#include "broker/jobs/jobs.h"
+
+struct api {
+    /* The layers below, from broker.c. */
+    const struct broker_settings *settings;
+    struct policy *policy; /* which a reload replaces */
+    struct jobs *jobs;
+    struct admission_control *admission;
+    struct placement_control *placement;
+    struct suspend_control *suspend;
+    struct pacing *pacing;
+    struct enforcement *enforcement;
+    struct health *health;
+    struct reconnect *reconnect;
+    struct recovery *recovery;
+    struct accounts *accounts;
+
+    GQueue connections;
+
+    /* Each belongs to the module of that name. */
+    struct quotas *quotas;
+    struct outcomes *outcomes;
+    struct queries *queries;
+    struct reload *reload; /* NULL unless a reload is under way */
+};
+
+#endif

@@ -1,0 +1,220 @@
+/* A job and its members.
+ *
+ * A job is a process tree with at most one grant. Each client that acts for it is a member: its
+ * agarun, a nested agarun, a libaga handle. The grant lasts while any member holds it or is still
+ * leaving, and the job lasts while it has members. */
+#ifndef BROKER_JOBS_JOB_H
+#define BROKER_JOBS_JOB_H
+
+#include "broker/base/connection.h"
+#include "common/process.h"
+#include "common/queue.h"
+#include "sched/admission.h"
+#include "sched/pace.h"
+#include "sched/suspend.h"
+
+enum member_state {
+    MEMBER_IDLE,
+    MEMBER_STANDBY, /* in the queue, and busy on the CPU */
+    MEMBER_WAITING,
+    MEMBER_HOLDING,
+    MEMBER_RELEASING, /* has let go or vanished, but the driver may still have its memory */
+    MEMBER_DELEGATED, /* thinks that it holds; see placement.h */
+};
+
+/* What the broker knows of the process that an agent speaks for. */
+struct agent {
+    /* For swap.h. */
+    bool swaps;
+    bool known; /* it has told its usage, which follows */
+    uint64_t memory;
+    uint64_t fixed;
+    int64_t copy_ms;
+    uint64_t obstacle;
+    bool idle;
+    bool suspended;
+    bool suspending; /* it has been told to, and has not answered */
+    int64_t idle_ms; /* as it was last told */
+
+    uint64_t cap; /* for resizes.h: the one that it has in force */
+
+    /* For pacing.h. */
+    enum pace_work work;
+    bool measured;
+    unsigned load; /* percent */
+    enum pace_command command;
+    int batch_ms;
+
+    GQueue *list; /* that it is in, while it is connected */
+    GList link;
+};
+
+struct member {
+    uint64_t id;
+    struct job *job;
+    struct connection *connection; /* NULL once it has closed */
+    enum member_state state;
+    struct sched_request request;
+    uint64_t peak; /* of its allocations, as it last reported */
+    struct admission_job admission;
+    struct agent agent;
+
+    uid_t uid;
+    bool absent;   /* it is in the last broker's books, and has not come back yet */
+    bool returned; /* it has, so what it remembers is believed */
+
+    enum wire_role role;
+    bool launcher;  /* an agarun */
+    uint64_t view;  /* 0 over TCP */
+    bool same_view; /* numbers the GPUs as the broker does */
+    bool ended;     /* has said that its processes are done with the GPUs */
+    struct process_id peer;
+    struct process_id keeper;  /* of a launcher */
+    struct process_id program; /* likewise */
+
+    /* For run_time.h. */
+    bool timed;   /* it has a --time */
+    bool started; /* it has said so on this connection */
+    bool told_paused;
+
+    bool answered;
+    uint64_t sequence; /* of its latest request */
+
+    int64_t left_at;           /* nanoseconds */
+    struct process_id blocker; /* the process that its leaving waits for */
+    bool wants_back;           /* it has joined the queue again meanwhile */
+
+    GList job_link;
+    GList releasing_link;
+};
+
+/* What `status` calls a job's state. */
+enum job_phase {
+    JOB_IDLE, /* runs, and neither has nor wants a GPU */
+    JOB_WAITING,
+    JOB_ON_CPU,
+    JOB_ON_GPU,
+    JOB_SWAPPED,
+    JOB_PHASES
+};
+
+extern const char *const job_phase_names[JOB_PHASES];
+
+struct job_outcome {
+    bool started;    /* agarun has started its program */
+    bool reported;   /* the member that began it has said that it is done */
+    bool has_status; /* not if it is a bare libaga client, or its keeper or waiting agarun was
+                        killed */
+    int status;      /* from waitpid() */
+    enum wire_ending ending;
+    /* Set if it ended while no broker ran: when, by clock_ms(), or -1 if nobody can say. */
+    int64_t unseen_at;
+};
+
+struct job_spec {
+    uid_t uid;
+    char *name;  /* valid UTF-8, as the next two are */
+    char *line;  /* the command, shown only to the owner and administrators; may be empty */
+    char *batch; /* may be empty */
+
+    uint64_t leader;  /* the member that began the job, and whose first request sets the rest */
+    bool begun;       /* a first request has come, and the scheduler knows of the job */
+    uint64_t command; /* the hash under which the scheduler keeps history; 0 for none */
+    int64_t limit_ms; /* 0 for none */
+    enum wire_priority priority;
+    bool priority_capped; /* by an administrator, at priority_cap */
+    enum wire_priority priority_cap;
+};
+
+struct job_lifecycle {
+    enum job_phase saved_phase; /* as the last broker left it */
+    bool has_asked;             /* for a GPU, at some time */
+    bool on_cpu;                /* runs without a GPU, and will not get one */
+};
+
+/* What the broker adds to the scheduler's ticket. */
+struct job_grant {
+    bool pinned;         /* the grant lasts while any process of the job has a context */
+    gpu_set visited;     /* where the job may have left contexts */
+    size_t place;        /* in the queue, as last counted */
+    bool behind_foreign; /* as the members were last told */
+    int64_t saved_stamp; /* of the place in the last broker's queue that the job returns to */
+    int64_t changed_at;  /* nanoseconds; when it began, joined the queue, was granted or released */
+    int64_t released_at; /* nanoseconds */
+    int64_t granted_at;  /* milliseconds */
+    enum sched_reason asked_because; /* while the job is asked to move off */
+    uint64_t shrinks_to;             /* the cap that its agents are putting in force, or 0 */
+};
+
+/* The time that counts towards --time. */
+struct job_run_time {
+    int64_t ran_ms;     /* up to `counted_at` */
+    int64_t counted_at; /* 0 until the program starts */
+    bool paused;
+};
+
+/* Where a job that swaps keeps its context. */
+struct job_placement {
+    gpu_set gpu; /* as last set; job_assigned_gpu() says whether the job still has it */
+    struct demand demand;
+    bool awaits_context; /* stays out of the queue until the GPU has room for its context */
+};
+
+struct job_suspend {
+    struct suspend_history history;
+    const char *stays_because; /* why the job cannot be suspended, while it holds its GPU */
+};
+
+/* Only the file that is named writes each part, except that persist/saved_state.c restores them. */
+struct job {
+    uint64_t id;
+    uint64_t key;
+    int64_t began_at; /* milliseconds */
+    bool recovered;   /* it began under an earlier broker */
+    GQueue members;
+    GList link;
+
+    struct job_spec spec;           /* jobs/spec.c */
+    struct job_lifecycle lifecycle; /* jobs/lifecycle.c */
+    struct job_grant grant;         /* jobs/grants.c */
+    struct job_run_time run_time;   /* jobs/run_time.c */
+    struct job_outcome outcome;     /* jobs/outcome.c */
+    int64_t active_at; /* jobs/processes.c: when it last may have run a kernel, in ns */
+    struct job_placement placement; /* control/placement.c */
+    struct job_suspend suspend;     /* control/suspend.c */
+    struct pace_runner runner;      /* control/pacing.c */
+    struct account *account;        /* persist/accounts.c */
+};
+
+/* Returns the job's earliest member in this state, or NULL. */
+struct member *job_member(const struct job *job, enum member_state state);
+
+bool job_has_absent_member(const struct job *job);
+
+/* Its seat, while it waits for one. */
+const struct admission_job *job_pending_admission(const struct job *job);
+
+enum sched_priority job_priority(const struct job *job);
+
+/* Sets the fields that belong to the whole job. */
+void job_fill_request(const struct job *job, struct sched_request *request);
+
+/* Whether asking the job to move off could free its GPU. */
+bool job_can_move(const struct job *job);
+
+bool job_swaps(const struct job *job);
+gpu_set job_assigned_gpu(const struct job *job);
+bool job_is_suspending(const struct job *job);
+
+/* The sum of its agents' usages. */
+struct job_footprint {
+    bool known;
+    bool suspended;
+    uint64_t memory;
+    uint64_t fixed;
+    int64_t copy_ms;
+};
+
+struct job_footprint job_footprint(const struct job *job);
+
+#endif
