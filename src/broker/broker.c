@@ -22,9 +22,7 @@
 #include "broker/control/supply.h"
 #include "broker/control/suspend.h"
 #include "broker/jobs/grants.h"
-#include "broker/jobs/notify.h"
 #include "broker/jobs/release.h"
-#include "broker/jobs/run_time.h"
 #include "broker/persist/accounts.h"
 #include "broker/persist/recovery.h"
 #include "common/array.h"
@@ -88,7 +86,7 @@ static void on_round(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
-    notify_recount(&broker->jobs);
+    grants_recount(&broker->jobs);
     enforcement_review(broker->enforcement);
 }
 
@@ -96,7 +94,6 @@ static void on_job_changed(struct job *job, void *context)
 {
     struct broker *broker = context;
 
-    run_time_update(job);
     accounts_note(broker->accounts, job);
     metrics_note(broker->metrics, job);
 }
@@ -105,7 +102,6 @@ static void on_job_ended(struct job *job, void *context)
 {
     struct broker *broker = context;
 
-    grants_end(&broker->jobs, job);
     enforcement_forget(broker->enforcement, job);
     accounts_end(broker->accounts, job);
     outcomes_note(&broker->api, job);

@@ -87,7 +87,7 @@ def test_a_claim_to_a_gpu_from_a_job_that_no_broker_knew_is_refused(broker):
         client.sendall(wire.encode(wire.HELLO, version=1, name="liar", **claims))
         client.sendall(wire.encode(wire.ASK, sequence=1, mode=5, gpus=broker.uuids()[0]))
         assert wire.number(wire.decode(wire.receive(client))[1], "key") != 5
-        assert "cannot book" in wire.text(wire.decode(wire.receive(client))[1], "text")
+        assert "cannot give these GPUs back" in wire.text(wire.decode(wire.receive(client))[1], "text")
         assert broker.job("liar")["gpus"] == []
 
 

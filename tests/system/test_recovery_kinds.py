@@ -233,7 +233,7 @@ def test_a_claim_that_is_refused_leaves_the_job_what_it_had(new_broker):
             client.sendall(wire.encode(wire.HELLO, version=1, name=f"job{job}", **hello))
             client.sendall(wire.encode(wire.ASK, mode=5, gpus=gpus))
             answer = [wire.decode(wire.receive(client))[1] for _ in "12"][1]
-        assert "cannot book" in wire.text(answer, "text")
+        assert "cannot give these GPUs back" in wire.text(answer, "text")
         assert [job["gpus"] for job in broker.status()["jobs"]] == [[uuid] for uuid in uuids]
 
 

@@ -21,9 +21,9 @@
 #include "broker/jobs/eligibility.h"
 #include "broker/jobs/figures.h"
 #include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
 #include "broker/jobs/outcome.h"
-#include "broker/jobs/release.h"
 #include "broker/jobs/run_time.h"
 #include "broker/persist/reconnect.h"
 #include "broker/persist/recovery.h"
@@ -49,7 +49,7 @@ static void admit_member(struct connection *connection, const struct wire_messag
     welcome->job = member->job->id;
     welcome->member = member->id;
     welcome->key = member->job->key;
-    welcome->stay = sched_ticket(api->jobs->sched, member->job->id).state == SCHED_GRANTED;
+    welcome->stay = job_has_grant(member->job);
     jobs_review_agents(api->jobs);
 }
 
@@ -90,7 +90,7 @@ static void ask(struct api *api, struct member *member, const struct wire_messag
 {
     struct problem problem;
 
-    jobs_rejoin(api->jobs, member);
+    lifecycle_rejoin(api->jobs, member);
     member->timed = message->limit != 0;
     if (rules_begin_job(api->jobs, member, message, &problem) < 0) {
         notify_refusal(member, WIRE_REFUSED, problem.text);
@@ -114,14 +114,15 @@ static void ask(struct api *api, struct member *member, const struct wire_messag
         demand_count(message->demand) > gpu_set_count(ticket.gpus)) {
         notify_beyond_grant(api->jobs, member);
     } else if (verdict != WIRE_IDLE) {
-        member->job->lifecycle.on_cpu |= verdict == WIRE_NO_GPUS;
+        if (verdict == WIRE_NO_GPUS)
+            lifecycle_keep_on_cpu(member->job);
         log_line(LOG_DETAIL, "job %" PRIu64 " is refused: %s", member->job->id, problem.text);
         notify_refusal(member, verdict, problem.text);
     } else if (mode == WIRE_CHECK) {
         member->request = request;
         notify_eligible(api->jobs, member, request.eligible);
     } else {
-        member->job->lifecycle.has_asked = true;
+        lifecycle_note_request(member->job);
         if (!placement_ask(api->placement, member, mode, &request))
             grants_ask(api->jobs, member, mode, &request);
     }
@@ -129,20 +130,19 @@ static void ask(struct api *api, struct member *member, const struct wire_messag
 
 static void release(struct jobs *jobs, struct member *member)
 {
+    bool keeps_context = member->job->grant.pinned && !member_is_suspended(member);
+
     member->wants_back = false;
-    member->agent.suspending = false;
-    member->agent.idle_ms = 0;
-    if (member->state == MEMBER_HOLDING && member->job->grant.pinned && !member->agent.suspended)
-        release_begin(jobs, member);
-    else if (member->state != MEMBER_RELEASING)
-        grants_drop(jobs, member);
+    swap_note_release(member);
+    lifecycle_post_member(jobs, member, keeps_context ? MEMBER_LETS_GO : MEMBER_GIVES_UP);
 }
 
 static void enter(struct api *api, struct member *member, const struct wire_message *message)
 {
     unsigned threads = (unsigned)MIN(message->threads, UINT16_MAX);
 
-    member->job->lifecycle.on_cpu |= message->on_cpu != 0;
+    if (message->on_cpu)
+        lifecycle_keep_on_cpu(member->job);
     if (member->admission.state != ADMISSION_NONE)
         return;
     if (message->stay && member->returned)
@@ -214,27 +214,19 @@ static void handle_started(struct connection *connection, const struct wire_mess
         keeper = child_of(member, member->peer, (uint64_t)member->peer.pid, message->keeper);
     jobs_set_keeper(connection->api->jobs, member, keeper);
     member->program = child_of(member, member->keeper, message->keeper, message->pid);
-    member->job->outcome.started = true;
+    outcome_note_start(member->job);
     run_time_start(member);
 }
 
 static void handle_ended(struct connection *connection, const struct wire_message *message)
 {
     struct member *member = connection->member;
-    struct job_outcome *outcome = &member->job->outcome;
 
-    if (member->id == member->job->spec.leader) {
-        outcome->reported = true;
-        if (message->span && member->job->recovered)
-            outcome->unseen_at = MAX(clock_ms() - (int64_t)MIN(message->span, INT32_MAX), 1);
-        outcome->has_status = message->status != 0;
-        outcome->status = message->status ? (int)((message->status - 1) & UINT16_MAX) : 0;
-        if (!outcome->ending && message->ending <= WIRE_NOT_STARTED)
-            outcome->ending = (enum wire_ending)message->ending;
-    }
+    if (member->id == member->job->spec.leader)
+        outcome_note_report(member->job, message);
     member->ended = true;
     if (member->state == MEMBER_HOLDING)
-        release_begin(connection->api->jobs, member);
+        lifecycle_post_member(connection->api->jobs, member, MEMBER_LETS_GO);
 }
 
 static void handle_usage(struct connection *connection, const struct wire_message *message)
@@ -368,7 +360,7 @@ static void on_received(struct connection *connection, const struct wire_message
     else
         requests[type].handle(connection, message);
     if (connection->member)
-        jobs_touch(connection->api->jobs, connection->member->job);
+        lifecycle_update(connection->api->jobs, connection->member->job);
     quotas_charge(connection, clock_ns() - began);
 }
 

@@ -5,6 +5,7 @@
 #include "broker/base/log.h"
 #include "broker/base/timer.h"
 #include "broker/base/usage.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
@@ -17,7 +18,7 @@ struct admission_control {
     int64_t measured_at;
 };
 
-static void update_facts(const struct jobs *jobs, struct admission_job *entry)
+static void update_facts(struct admission_job *entry)
 {
     const struct member *launcher = entry->owner;
     const struct job *job = launcher->job;
@@ -32,7 +33,7 @@ static void update_facts(const struct jobs *jobs, struct admission_job *entry)
         .has_asked = job->lifecycle.has_asked,
         .falls_back = job_member(job, MEMBER_STANDBY),
         .waits = job_member(job, MEMBER_WAITING),
-        .granted = sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED,
+        .granted = job_has_grant(job),
     };
 }
 
@@ -51,7 +52,7 @@ static void measure(struct admission_control *admission)
             continue;
 
         struct usage usage = usage_of_tree(launcher->keeper.pid);
-        update_facts(admission->jobs, entry);
+        update_facts(entry);
         admission_note_usage(entry, usage.cpu_ticks, usage.memory);
     }
 }
@@ -67,7 +68,7 @@ static struct admission_round begin_round(const struct admission_control *admiss
     GPU_SET_FOREACH (index, admission->jobs->cards->managed)
         round.gpus_in_use += sched_holder_count(admission->jobs->sched, index) > 0;
     QUEUE_FOREACH (entry, &admission->state.admitted)
-        update_facts(admission->jobs, entry);
+        update_facts(entry);
     admission_begin(&admission->state, &round);
     return round;
 }
@@ -78,13 +79,13 @@ static bool consider(struct admission_control *admission, struct admission_round
 {
     struct member *launcher = entry->owner;
 
-    update_facts(admission->jobs, entry);
+    update_facts(entry);
     if (admission_try(&admission->state, round, entry, place,
                       sched_room_for(admission->jobs->sched, &launcher->request))) {
         log_line(LOG_DETAIL, "job %" PRIu64 " starts with %u threads", launcher->job->id,
                  entry->threads);
         notify_eligible(admission->jobs, launcher, launcher->request.eligible);
-        jobs_touch(admission->jobs, launcher->job);
+        lifecycle_update(admission->jobs, launcher->job);
         return true;
     }
     if (notify_is_news(entry->place, place) && !connection_is_behind(launcher->connection)) {
@@ -115,7 +116,7 @@ static void review(evutil_socket_t fd, short what, void *context)
 
     struct admission_round round = begin_round(admission);
     QUEUE_FOREACH (entry, &admission->state.line)
-        update_facts(admission->jobs, entry);
+        update_facts(entry);
     if (round.adapts)
         admission_sort(&admission->state);
     QUEUE_FOREACH (entry, &admission->state.line)
@@ -164,7 +165,7 @@ void admission_restore(struct admission_control *admission, struct member *launc
     struct admission_job *entry = &launcher->admission;
 
     *entry = (struct admission_job){.owner = launcher};
-    update_facts(admission->jobs, entry);
+    update_facts(entry);
     admission_add_running(&admission->state, entry, threads, launcher->job->began_at);
 }
 
@@ -174,7 +175,7 @@ void admission_leave(struct admission_control *admission, struct member *member)
 
     if (entry->state == ADMISSION_NONE)
         return;
-    update_facts(admission->jobs, entry);
+    update_facts(entry);
     if (!admission_remove(&admission->state, entry))
         return;
 

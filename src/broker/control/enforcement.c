@@ -230,13 +230,11 @@ void enforcement_review(struct enforcement *enforcement)
             review_resident(enforcement, process);
     }
     QUEUE_FOREACH (job, &enforcement->jobs->all) {
-        if (!job_member(job, MEMBER_HOLDING) && !job_member(job, MEMBER_RELEASING))
+        if (!job_has_grant(job))
             continue;
 
         struct sched_ticket ticket = sched_ticket(enforcement->jobs->sched, job->id);
 
-        if (ticket.state != SCHED_GRANTED)
-            continue;
         review_memory(enforcement, job, &ticket);
         review_idleness(enforcement, job, ticket.gpus);
         review_length(enforcement, job);

@@ -5,7 +5,7 @@
 #include "broker/base/log.h"
 #include "broker/control/supply.h"
 #include "broker/jobs/eligibility.h"
-#include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
 #include "common/array.h"
 
@@ -69,7 +69,7 @@ static void note_xid(struct cards *cards, struct survey_xid xid)
  * work to lose, and the GPU may come back. */
 static bool is_stranded(const struct jobs *jobs, const struct member *member, struct problem *why)
 {
-    return member->state == MEMBER_WAITING && member->connection && !member->agent.suspended &&
+    return member->state == MEMBER_WAITING && member->connection && !member_is_suspended(member) &&
            eligibility_check_failures(jobs, member->job, &member->request, why) < 0;
 }
 
@@ -82,7 +82,7 @@ static void refuse_stranded(struct jobs *jobs, const struct job *job)
         if (!is_stranded(jobs, member, &why))
             continue;
         log_line(LOG_EVENT, "job %" PRIu64 " is refused: %s", job->id, why.text);
-        grants_drop(jobs, member);
+        lifecycle_post_member(jobs, member, MEMBER_GIVES_UP);
         notify_refusal(member, WIRE_REFUSED, why.text);
     }
 }
@@ -104,7 +104,7 @@ static gpu_set find_failures(struct jobs *jobs, const struct survey *survey, gpu
         supply_update(jobs, cards->failed & ~before);
         QUEUE_FOREACH (job, &jobs->all) {
             refuse_stranded(jobs, job);
-            jobs_touch(jobs, job);
+            lifecycle_update(jobs, job);
         }
     }
     return cards->failed & ~before;

@@ -2,6 +2,7 @@
 
 #include "broker/jobs/foreign.h"
 #include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 #include "sched/placement.h"
@@ -63,7 +64,8 @@ static gpu_set choose_gpu(struct placement_control *placement, const struct job 
     return placement_assign(placement->jobs->sched, placement->gpus, request);
 }
 
-/* The job's ticket is left for the caller to reconcile, so that an agent can take it over. */
+/* The job keeps its ticket until the request that caused this, so that an agent can take it over.
+ */
 static void assign(struct jobs *jobs, struct job *job, gpu_set assigned, struct demand demand)
 {
     struct member *member;
@@ -71,15 +73,13 @@ static void assign(struct jobs *jobs, struct job *job, gpu_set assigned, struct 
     job->placement.gpu = assigned;
     job->placement.demand = demand;
     QUEUE_FOREACH (member, &job->members) {
-        if (member->role != WIRE_DELEGATED)
+        if (member->role != WIRE_DELEGATED ||
+            !lifecycle_post_member(jobs, member, MEMBER_IS_PLACED))
             continue;
-        if (member->state == MEMBER_STANDBY) {
-            jobs_set_state(jobs, member, MEMBER_IDLE);
+        if (member->state == MEMBER_IDLE)
             notify_offered(member, assigned);
-        } else if (member->state == MEMBER_WAITING || member->state == MEMBER_HOLDING) {
-            jobs_set_state(jobs, member, MEMBER_DELEGATED);
+        else
             notify_member(jobs, member);
-        }
     }
 }
 
@@ -100,7 +100,7 @@ static void queue_agent(struct jobs *jobs, struct member *member, struct sched_r
 
     member->agent.swaps = true;
     request->swapped_memory = room_to_return(jobs, job);
-    if (sched_ticket(jobs->sched, job->id).state != SCHED_GRANTED && !has_place)
+    if (!job_has_grant(job) && !has_place)
         job->placement.awaits_context = !job_footprint(job).known;
     grants_ask(jobs, member, WIRE_WAIT, request);
     placement_review_waiters(jobs);
@@ -134,8 +134,7 @@ bool placement_ask(struct placement_control *placement, struct member *member,
     else if (mode == WIRE_STANDBY && member->state == MEMBER_IDLE)
         notify_offered(member, assigned);
     else
-        jobs_set_state(placement->jobs, member, MEMBER_DELEGATED);
-    grants_reconcile(placement->jobs, job);
+        lifecycle_post_member(placement->jobs, member, MEMBER_DELEGATES);
     return true;
 }
 
@@ -168,7 +167,7 @@ static bool end_context_wait(struct jobs *jobs, struct member *agent)
         return false;
     jobs_list_agent(agent, &jobs->agents);
     job->placement.awaits_context = false;
-    grants_reconcile(jobs, job);
+    lifecycle_post_member(jobs, agent, MEMBER_WAITS);
     return true;
 }
 

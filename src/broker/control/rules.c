@@ -5,11 +5,9 @@
 #include "broker/base/log.h"
 #include "broker/gpus/selection.h"
 #include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
-#include "common/hash.h"
 #include "wire/priority.h"
-
-#define LONGEST_LIMIT_MS (UINT64_C(1) << 50) /* so that sums of times cannot overflow */
 
 static int find_short_gpus(const struct cards *cards, const char *list, gpu_set *gpus,
                            struct problem *problem)
@@ -75,7 +73,7 @@ static void refuse_waiters(struct jobs *jobs, const struct job *job, const char 
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_WAITING && member->connection) {
             notify_refusal(member, WIRE_REFUSED, why);
-            grants_drop(jobs, member);
+            lifecycle_post_member(jobs, member, MEMBER_GIVES_UP);
         }
     }
 }
@@ -90,7 +88,7 @@ void rules_review_queue(struct jobs *jobs, GArray *refused, GArray *stuck)
         if (ticket.state != SCHED_QUEUED || sched_could_fit(jobs->sched, &ticket.request))
             continue;
 
-        bool only_waits = job_phase(jobs, job) == JOB_WAITING && !job->grant.visited;
+        bool only_waits = job_phase(job) == PHASE_WAITING && !job->grant.visited;
         g_autofree char *why =
             g_strdup_printf("cannot grant %s now that the broker's policy has changed: %s",
                             demand_describe(ticket.request.demand).text,
@@ -121,46 +119,14 @@ static int check_priority(const struct jobs *jobs, uid_t uid, uint64_t priority,
 int rules_begin_job(struct jobs *jobs, struct member *member, const struct wire_message *ask,
                     struct problem *problem)
 {
-    struct job *job = member->job;
-    struct sched_event event = {.type = SCHED_BEGIN, .job = job->id};
+    struct job_spec *spec = &member->job->spec;
 
-    if (job->spec.begun)
+    if (spec->begun)
         return 0;
-    if (member->id == job->spec.leader) {
-        if (check_priority(jobs, job->spec.uid, ask->priority, problem) < 0)
-            return -1;
-        /* It may have been changed already. */
-        if (ask->priority != WIRE_NORMAL && !job->spec.priority_capped)
-            job->spec.priority = (enum wire_priority)ask->priority;
-        job->spec.limit_ms = (int64_t)MIN(ask->limit, LONGEST_LIMIT_MS);
-        job->spec.command =
-            ask->command ? hash_add(ask->command, &job->spec.uid, sizeof job->spec.uid) : 0;
-    }
-    job->spec.begun = true;
-    job_fill_request(job, &event.request);
-    grants_step(jobs, event);
-    return 0;
-}
-
-static bool is_above(enum wire_priority one, enum wire_priority other)
-{
-    return one != other && (one == WIRE_HIGH || other == WIRE_LOW);
-}
-
-/* Once an administrator has lowered a job's priority, only an administrator can raise it again. */
-static int set_priority(struct job *job, enum wire_priority priority, bool by_administrator,
-                        struct problem *problem)
-{
-    if (by_administrator) {
-        job->spec.priority_capped |= is_above(job->spec.priority, priority);
-        job->spec.priority_cap = priority;
-    } else if (job->spec.priority_capped && is_above(priority, job->spec.priority_cap)) {
-        return problem_set(problem,
-                           "an administrator has lowered job %" PRIu64
-                           " to %s priority; ask one to raise it",
-                           job->id, priority_name(job->spec.priority_cap));
-    }
-    job->spec.priority = priority;
+    if (member->id == spec->leader && check_priority(jobs, spec->uid, ask->priority, problem) < 0)
+        return -1;
+    spec_begin(spec, member->id, ask);
+    grants_begin(jobs, member->job);
     return 0;
 }
 
@@ -169,10 +135,14 @@ int rules_set_priority(struct jobs *jobs, struct job *job, uint64_t priority, ui
 {
     struct sched_event event = {.type = SCHED_PRIORITY, .job = job->id};
 
-    if (check_priority(jobs, asker, priority, problem) < 0 ||
-        set_priority(job, (enum wire_priority)priority,
-                     policy_is_administrator(jobs->policy, asker), problem) < 0)
+    if (check_priority(jobs, asker, priority, problem) < 0)
         return -1;
+    if (!spec_set_priority(&job->spec, (enum wire_priority)priority,
+                           policy_is_administrator(jobs->policy, asker)))
+        return problem_set(problem,
+                           "an administrator has lowered job %" PRIu64
+                           " to %s priority; ask one to raise it",
+                           job->id, priority_name(job->spec.priority_cap));
     log_line(LOG_EVENT, "job %" PRIu64 " is given %s priority by uid %d", job->id,
              priority_name(job->spec.priority), (int)asker);
     job_fill_request(job, &event.request);

@@ -48,7 +48,7 @@ static bool make_room(struct suspend_control *suspend, struct suspend_review *re
         log_line(LOG_EVENT, "job %" PRIu64 " is to swap out %s for job %" PRIu64 ", %s",
                  victim->job, quantity_size(victim->host_bytes).text, preemptor,
                  victim->idle ? "being idle" : "at the end of its turn");
-        swap_out(jobs_find(suspend->jobs, victim->job), victim->idle);
+        swap_out(suspend->jobs, jobs_find(suspend->jobs, victim->job), victim->idle);
     }
     return preemptor;
 }

@@ -1,6 +1,7 @@
 #include "broker/control/swap.h"
 
 #include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
 
 #define LONGEST_COPY_MS 3600000
 
@@ -58,9 +59,10 @@ static struct suspend_candidate describe(struct jobs *jobs, const struct member 
     struct job_footprint footprint = job_footprint(job);
     int gpu = gpu_set_next(job->placement.gpu, -1);
 
+    bool suspending = job->lifecycle.state == JOB_SUSPENDING;
     bool has_obstacle = swap_obstacle(jobs, job);
 
-    if (!job_is_suspending(job))
+    if (!suspending)
         let_waiting_agents_in(jobs, job);
     return (struct suspend_candidate){
         .job = job->id,
@@ -74,7 +76,7 @@ static struct suspend_candidate describe(struct jobs *jobs, const struct member 
         .granted_at = job->grant.changed_at / 1000000,
         .idle_ms = idle_time(agent),
         .has_obstacle = has_obstacle || !footprint.known || job_member(job, MEMBER_RELEASING),
-        .suspending = job_is_suspending(job),
+        .suspending = suspending,
     };
 }
 
@@ -117,7 +119,7 @@ void swap_watch_idleness(struct job *job, int64_t idle_ms)
     }
 }
 
-void swap_out(struct job *job, bool only_if_idle)
+void swap_out(struct jobs *jobs, struct job *job, bool only_if_idle)
 {
     struct member *member;
 
@@ -130,6 +132,7 @@ void swap_out(struct job *job, bool only_if_idle)
                                                                    .fixed = member->agent.fixed,
                                                                    .idle = only_if_idle});
     }
+    lifecycle_update(jobs, job);
 }
 
 /* No card has this much, and sums of such figures cannot overflow. */
@@ -161,6 +164,12 @@ enum swap_news swap_note_usage(struct jobs *jobs, struct member *member,
     /* An agent that has swapped out counts as suspending until it releases the GPU. */
     agent->suspending &= agent->suspended;
     return agent->suspended ? SWAP_DONE : news;
+}
+
+void swap_note_release(struct member *member)
+{
+    member->agent.suspending = false;
+    member->agent.idle_ms = 0;
 }
 
 uint64_t swap_host_memory(const struct jobs *jobs)

@@ -15,7 +15,7 @@ const char *swap_obstacle(const struct jobs *jobs, const struct job *job);
 
 /* Has the job's agents report once they have been idle for `idle_ms`; 0 cancels that. */
 void swap_watch_idleness(struct job *job, int64_t idle_ms);
-void swap_out(struct job *job, bool only_if_idle);
+void swap_out(struct jobs *jobs, struct job *job, bool only_if_idle);
 
 enum swap_news {
     SWAP_IGNORED,
@@ -26,6 +26,9 @@ enum swap_news {
 
 enum swap_news swap_note_usage(struct jobs *jobs, struct member *member,
                                const struct wire_message *usage);
+
+/* The member gives up its GPU, which ends any request to swap out or to report idleness. */
+void swap_note_release(struct member *member);
 
 /* The host memory that swapped jobs have, or that is set aside for them. */
 uint64_t swap_host_memory(const struct jobs *jobs);

@@ -147,8 +147,7 @@ int eligibility_check_failures(const struct jobs *jobs, const struct job *job,
     const struct cards *cards = jobs->cards;
     int index = gpu_set_next(request->eligible & cards->failed, -1);
 
-    if (index < 0 || sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED ||
-        could_fit_on(jobs, *request, ~cards->failed))
+    if (index < 0 || job_has_grant(job) || could_fit_on(jobs, *request, ~cards->failed))
         return 0;
     return problem_set(problem,
                        "cannot grant %s without GPU %d, which has failed: %s; ask for other or "

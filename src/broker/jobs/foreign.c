@@ -71,7 +71,7 @@ static bool is_ungranted(const struct jobs *jobs, const struct gpu_process *proc
 
     return process->kind == GPU_PROCESS_RESIDENT && job &&
            !gpu_process_is_small(process, cards_reserve(jobs->cards, process->gpu)) &&
-           (!job->lifecycle.has_asked || sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED);
+           (!job->lifecycle.has_asked || job_has_grant(job));
 }
 
 void foreign_adjust(const struct jobs *jobs, int index, struct sched_gpu *gpu)

@@ -4,6 +4,7 @@
 
 #include "broker/base/log.h"
 #include "broker/base/timer.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
@@ -28,14 +29,25 @@ static bool would_be_pinned(const struct jobs *jobs, const struct job *job, int 
 }
 
 /* A job never waits for more while it holds any, so what its grant does not cover is refused. */
-static bool refuse_unless_covered(struct jobs *jobs, struct member *member)
+static bool refuse_unless_covered(struct jobs *jobs, struct member *member,
+                                  enum member_event refusal)
 {
     if (sched_covers(jobs->sched, member->job->id, &member->request))
         return false;
-    if (member->state != MEMBER_RELEASING)
-        jobs_set_state(jobs, member, MEMBER_IDLE);
+    lifecycle_post_member(jobs, member, refusal);
     notify_beyond_grant(jobs, member);
     return true;
+}
+
+/* Turns a change of the job's ticket into an event. */
+static void follow_ticket(struct jobs *jobs, struct job *job)
+{
+    bool granted = sched_ticket(jobs->sched, job->id).state == SCHED_GRANTED;
+
+    if (granted == job_has_grant(job))
+        lifecycle_update(jobs, job);
+    else
+        lifecycle_post(jobs, job, granted ? JOB_IS_GRANTED : JOB_GIVES_BACK);
 }
 
 static void resize(struct jobs *jobs, struct job *job, uint64_t shrinks_to)
@@ -59,6 +71,7 @@ static void note_grant(struct jobs *jobs, struct job *job)
     job->grant.visited |= gpus;
     job->grant.granted_at = clock_ms();
     job->grant.changed_at = clock_ns();
+    follow_ticket(jobs, job);
     log_gpus(job, "is granted", gpus);
     log_line(LOG_DETAIL, "job %" PRIu64 " was chosen since %s", job->id, job_reason(jobs, job));
     if (sched_ticket(jobs->sched, job->id).request.automatic)
@@ -67,10 +80,10 @@ static void note_grant(struct jobs *jobs, struct job *job)
 
 static void tell_member(struct jobs *jobs, struct member *member, bool granted)
 {
-    if (granted && refuse_unless_covered(jobs, member))
+    if (granted && refuse_unless_covered(jobs, member, MEMBER_IS_EXCLUDED))
         return;
     if (granted && member->state == MEMBER_WAITING)
-        jobs_set_state(jobs, member, MEMBER_HOLDING);
+        lifecycle_post_member(jobs, member, MEMBER_IS_GRANTED);
     notify_member(jobs, member);
 }
 
@@ -152,7 +165,7 @@ static void carry_out(struct jobs *jobs, const struct sched_action *action)
         resize(jobs, job, 0);
         break;
     }
-    jobs_touch(jobs, job);
+    follow_ticket(jobs, job);
 }
 
 static void deal_with(struct jobs *jobs, struct sched_event event)
@@ -166,7 +179,7 @@ static void deal_with(struct jobs *jobs, struct sched_event event)
 
     struct job *job = event.type == SCHED_END ? NULL : jobs_find(jobs, event.job);
     if (job)
-        jobs_touch(jobs, job);
+        follow_ticket(jobs, job);
 }
 
 void grants_step(struct jobs *jobs, struct sched_event event)
@@ -191,6 +204,14 @@ static void on_offer_timer(evutil_socket_t fd, short what, void *jobs)
     (void)fd;
     (void)what;
     grants_step(jobs, (struct sched_event){.type = SCHED_TICK});
+}
+
+void grants_begin(struct jobs *jobs, const struct job *job)
+{
+    struct sched_event event = {.type = SCHED_BEGIN, .job = job->id};
+
+    job_fill_request(job, &event.request);
+    grants_step(jobs, event);
 }
 
 void grants_end(struct jobs *jobs, const struct job *job)
@@ -265,45 +286,59 @@ void grants_reconcile(struct jobs *jobs, struct job *job)
     job->grant.place = sched_place(jobs->sched, job->id);
 }
 
+/* A place in the queue can be no older than the job, if the saved state gives the job's age. */
+void grants_note_old_place(struct job *job, int64_t stamp)
+{
+    if (!job->recovered || stamp <= 0 || stamp > clock_ns())
+        return;
+    job->grant.saved_stamp =
+        job->lifecycle.saved_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
+}
+
 static void try_now(struct jobs *jobs, struct member *member, struct sched_ticket ticket)
 {
-    enum member_state before = member->state;
+    enum member_event back = member->state == MEMBER_STANDBY ? MEMBER_STANDS_BY : MEMBER_GIVES_UP;
 
     if (job_member(member->job, MEMBER_WAITING) ||
-        (ticket.state != SCHED_ABSENT && !is_same_request(&ticket.request, &member->request)))
+        (ticket.state != SCHED_ABSENT && !is_same_request(&ticket.request, &member->request)) ||
+        !lifecycle_post_member(jobs, member, MEMBER_TRIES))
         return;
-    jobs_set_state(jobs, member, MEMBER_WAITING);
     step_for(jobs, SCHED_TRY, member);
     if (member->state == MEMBER_WAITING)
-        jobs_set_state(jobs, member, before);
+        lifecycle_post_member(jobs, member, back);
+}
+
+/* The member asks while its job has a grant. */
+static void join_grant(struct jobs *jobs, struct member *member, bool standby)
+{
+    bool suspending = member->job->lifecycle.state == JOB_SUSPENDING;
+
+    if (refuse_unless_covered(jobs, member, MEMBER_GIVES_UP))
+        return;
+    /* A releasing member keeps the grant alive, and is offered it meanwhile. */
+    if (standby && member->state == MEMBER_RELEASING)
+        member->wants_back = true;
+    else if (standby)
+        lifecycle_post_member(jobs, member, MEMBER_STANDS_BY);
+    else
+        lifecycle_post_member(jobs, member, suspending ? MEMBER_WAITS : MEMBER_IS_GRANTED);
 }
 
 void grants_ask(struct jobs *jobs, struct member *member, enum wire_request_mode mode,
                 const struct sched_request *request)
 {
-    struct sched_ticket ticket = sched_ticket(jobs->sched, member->job->id);
     bool standby = mode == WIRE_STANDBY;
 
     if (member->state == MEMBER_HOLDING)
         return;
     if (member->state == MEMBER_IDLE || member->state == MEMBER_RELEASING)
         member->request = *request;
-    if (ticket.state == SCHED_GRANTED) {
-        if (refuse_unless_covered(jobs, member))
-            return;
-        /* One that is leaving keeps the grant alive, and is offered it meanwhile. */
-        if (standby && member->state == MEMBER_RELEASING)
-            member->wants_back = true;
-        else if (!standby && job_is_suspending(member->job))
-            jobs_set_state(jobs, member, MEMBER_WAITING);
-        else
-            jobs_set_state(jobs, member, standby ? MEMBER_STANDBY : MEMBER_HOLDING);
-    } else if (mode == WIRE_TRY) {
-        try_now(jobs, member, ticket);
-    } else {
-        jobs_set_state(jobs, member, standby ? MEMBER_STANDBY : MEMBER_WAITING);
-        grants_reconcile(jobs, member->job);
-    }
+    if (job_has_grant(member->job))
+        join_grant(jobs, member, standby);
+    else if (mode == WIRE_TRY)
+        try_now(jobs, member, sched_ticket(jobs->sched, member->job->id));
+    else
+        lifecycle_post_member(jobs, member, standby ? MEMBER_STANDS_BY : MEMBER_WAITS);
 }
 
 static void note_restored(struct jobs *jobs, struct job *job, gpu_set gpus)
@@ -323,7 +358,7 @@ static void note_restored(struct jobs *jobs, struct job *job, gpu_set gpus)
 }
 
 bool grants_restore(struct jobs *jobs, struct job *job, struct sched_request request,
-                    uint64_t share)
+                    uint64_t share, int64_t since)
 {
     struct sched_event event = {.type = SCHED_RESTORE,
                                 .job = job->id,
@@ -335,8 +370,11 @@ bool grants_restore(struct jobs *jobs, struct job *job, struct sched_request req
         grants_step(jobs, (struct sched_event){.type = SCHED_LEAVE, .job = job->id});
     job_fill_request(job, &event.request);
     grants_step(jobs, event);
-    if (sched_ticket(jobs->sched, job->id).state != SCHED_GRANTED)
+    if (!job_has_grant(job)) {
+        grants_reconcile(jobs, job);
         return false;
+    }
+    job->grant.granted_at = since;
     note_restored(jobs, job, event.gpus);
     return true;
 }
@@ -349,25 +387,32 @@ void grants_decline(struct jobs *jobs, const struct job *job)
 
 void grants_admit(struct jobs *jobs, struct member *member)
 {
-    jobs_set_state(jobs, member, MEMBER_HOLDING);
+    lifecycle_post_member(jobs, member, MEMBER_IS_GRANTED);
     notify_member(jobs, member);
 }
 
-void grants_drop(struct jobs *jobs, struct member *member)
+static void note_place(uint64_t id, size_t place, void *context)
 {
-    jobs_set_state(jobs, member, MEMBER_IDLE);
-    grants_reconcile(jobs, member->job);
-    if (!member->connection)
-        jobs_dismiss(jobs, member);
-}
+    struct jobs *jobs = context;
+    struct job *job = jobs_find(jobs, id);
+    struct member *member;
+    bool foreign = sched_reason(jobs->sched, id) == SCHED_FOREIGN;
+    bool is_news = notify_is_news(job->grant.place, place) || job->grant.behind_foreign != foreign;
 
-void grants_see_off(struct jobs *jobs, struct member *member)
-{
-    if (!member->connection) {
-        grants_drop(jobs, member);
+    job->grant.behind_foreign = foreign;
+    job->grant.place = place;
+    if (!is_news)
         return;
+    QUEUE_FOREACH (member, &job->members) {
+        bool queued = member->state == MEMBER_WAITING || member->state == MEMBER_STANDBY;
+
+        /* News for a client that is not reading would only pile up. */
+        if (queued && member->connection && !connection_is_behind(member->connection))
+            notify_member(jobs, member);
     }
-    jobs_set_state(jobs, member, member->wants_back ? MEMBER_STANDBY : MEMBER_IDLE);
-    grants_reconcile(jobs, member->job);
-    notify_member(jobs, member);
+}
+
+void grants_recount(struct jobs *jobs)
+{
+    sched_visit_queue(jobs->sched, note_place, jobs);
 }

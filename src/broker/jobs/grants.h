@@ -11,7 +11,8 @@ void grants_close(struct jobs *jobs);
  * while an action is carried out waits its turn. */
 void grants_step(struct jobs *jobs, struct sched_event event);
 
-/* The job's last member has gone. */
+/* The scheduler remembers a job from the first call to the second. */
+void grants_begin(struct jobs *jobs, const struct job *job);
 void grants_end(struct jobs *jobs, const struct job *job);
 
 /* Acts on a request that could be met on an empty machine. A member that is already asking keeps
@@ -19,13 +20,17 @@ void grants_end(struct jobs *jobs, const struct job *job);
 void grants_ask(struct jobs *jobs, struct member *member, enum wire_request_mode mode,
                 const struct sched_request *request);
 
-/* Brings the job's ticket in line with its members. The first that waits asks for all. */
+/* For lifecycle.c: brings the job's ticket in line with its members. The first member that waits
+ * asks for all. */
 void grants_reconcile(struct jobs *jobs, struct job *job);
+
+/* When the job next joins the queue, it returns to its place in the last broker's queue. */
+void grants_note_old_place(struct job *job, int64_t stamp);
 
 /* Books the GPUs that the job has from the last broker, which are request.eligible, in place of any
  * ticket. `share` is 0 if it has them whole. Returns whether other grants left room. */
 bool grants_restore(struct jobs *jobs, struct job *job, struct sched_request request,
-                    uint64_t share);
+                    uint64_t share, int64_t since);
 
 /* The job will not move off now. */
 void grants_decline(struct jobs *jobs, const struct job *job);
@@ -33,10 +38,7 @@ void grants_decline(struct jobs *jobs, const struct job *job);
 /* Lets a member that waits into the grant that its job has. */
 void grants_admit(struct jobs *jobs, struct member *member);
 
-/* The member wants and holds nothing now. If its connection has closed, this frees it. */
-void grants_drop(struct jobs *jobs, struct member *member);
-
-/* The member has finished leaving. */
-void grants_see_off(struct jobs *jobs, struct member *member);
+/* Counts the queue, and tells those who have moved up. */
+void grants_recount(struct jobs *jobs);
 
 #endif

@@ -7,20 +7,13 @@
 #define BROKER_JOBS_JOB_H
 
 #include "broker/base/connection.h"
+#include "broker/jobs/spec.h"
+#include "broker/jobs/states.h"
 #include "common/process.h"
 #include "common/queue.h"
 #include "sched/admission.h"
 #include "sched/pace.h"
 #include "sched/suspend.h"
-
-enum member_state {
-    MEMBER_IDLE,
-    MEMBER_STANDBY, /* in the queue, and busy on the CPU */
-    MEMBER_WAITING,
-    MEMBER_HOLDING,
-    MEMBER_RELEASING, /* has let go or vanished, but the driver may still have its memory */
-    MEMBER_DELEGATED, /* thinks that it holds; see placement.h */
-};
 
 /* What the broker knows of the process that an agent speaks for. */
 struct agent {
@@ -53,7 +46,7 @@ struct member {
     uint64_t id;
     struct job *job;
     struct connection *connection; /* NULL once it has closed */
-    enum member_state state;
+    enum member_state state;       /* only lifecycle.c changes it */
     struct sched_request request;
     uint64_t peak; /* of its allocations, as it last reported */
     struct admission_job admission;
@@ -88,18 +81,6 @@ struct member {
     GList releasing_link;
 };
 
-/* What `status` calls a job's state. */
-enum job_phase {
-    JOB_IDLE, /* runs, and neither has nor wants a GPU */
-    JOB_WAITING,
-    JOB_ON_CPU,
-    JOB_ON_GPU,
-    JOB_SWAPPED,
-    JOB_PHASES
-};
-
-extern const char *const job_phase_names[JOB_PHASES];
-
 struct job_outcome {
     bool started;    /* agarun has started its program */
     bool reported;   /* the member that began it has said that it is done */
@@ -111,25 +92,11 @@ struct job_outcome {
     int64_t unseen_at;
 };
 
-struct job_spec {
-    uid_t uid;
-    char *name;  /* valid UTF-8, as the next two are */
-    char *line;  /* the command, shown only to the owner and administrators; may be empty */
-    char *batch; /* may be empty */
-
-    uint64_t leader;  /* the member that began the job, and whose first request sets the rest */
-    bool begun;       /* a first request has come, and the scheduler knows of the job */
-    uint64_t command; /* the hash under which the scheduler keeps history; 0 for none */
-    int64_t limit_ms; /* 0 for none */
-    enum wire_priority priority;
-    bool priority_capped; /* by an administrator, at priority_cap */
-    enum wire_priority priority_cap;
-};
-
 struct job_lifecycle {
-    enum job_phase saved_phase; /* as the last broker left it */
-    bool has_asked;             /* for a GPU, at some time */
-    bool on_cpu;                /* runs without a GPU, and will not get one */
+    enum job_state state;
+    enum phase saved_phase; /* as the last broker left it */
+    bool has_asked;         /* for a GPU, at some time */
+    bool on_cpu;            /* runs without a GPU, and will not get one */
 };
 
 /* What the broker adds to the scheduler's ticket. */
@@ -186,6 +153,27 @@ struct job {
     struct account *account;        /* persist/accounts.c */
 };
 
+static inline bool job_has_grant(const struct job *job)
+{
+    return job_state_has_grant(job->lifecycle.state);
+}
+
+static inline enum phase job_phase(const struct job *job)
+{
+    return job_state_phase(job->lifecycle.state);
+}
+
+/* Whether the member keeps its job's grant alive. */
+static inline bool member_has_gpus(const struct member *member)
+{
+    return member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING;
+}
+
+static inline bool member_is_suspended(const struct member *member)
+{
+    return member->agent.suspended;
+}
+
 /* Returns the job's earliest member in this state, or NULL. */
 struct member *job_member(const struct job *job, enum member_state state);
 
@@ -204,6 +192,7 @@ bool job_can_move(const struct job *job);
 
 bool job_swaps(const struct job *job);
 gpu_set job_assigned_gpu(const struct job *job);
+/* For lifecycle.c, which makes JOB_SUSPENDING of it. */
 bool job_is_suspending(const struct job *job);
 
 /* The sum of its agents' usages. */

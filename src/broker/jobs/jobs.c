@@ -1,14 +1,10 @@
 #include "broker/jobs/jobs.h"
 
-#include <assert.h>
 #include <inttypes.h>
-#include <string.h>
 #include <sys/random.h>
 
 #include "broker/base/log.h"
 #include "common/clock.h"
-
-const char *const job_phase_names[JOB_PHASES] = {"idle", "waiting", "cpu", "gpu", "swapped"};
 
 void jobs_open(struct jobs *jobs)
 {
@@ -18,7 +14,7 @@ void jobs_open(struct jobs *jobs)
     jobs->keepers = g_hash_table_new(NULL, NULL);
 }
 
-static void job_free(struct jobs *jobs, struct job *job)
+void jobs_remove(struct jobs *jobs, struct job *job)
 {
     struct member *member;
 
@@ -27,9 +23,7 @@ static void job_free(struct jobs *jobs, struct job *job)
     g_queue_unlink(&jobs->all, &job->link);
     g_hash_table_remove(jobs->by_id, &job->id);
     g_hash_table_remove(jobs->by_key, &job->key);
-    g_free(job->spec.name);
-    g_free(job->spec.line);
-    g_free(job->spec.batch);
+    spec_clear(&job->spec);
     g_free(job);
 }
 
@@ -38,7 +32,7 @@ void jobs_close(struct jobs *jobs)
     struct job *job;
 
     QUEUE_FOREACH (job, &jobs->all)
-        job_free(jobs, job);
+        jobs_remove(jobs, job);
     g_hash_table_destroy(jobs->by_id);
     g_hash_table_destroy(jobs->by_key);
     g_hash_table_destroy(jobs->members);
@@ -75,10 +69,7 @@ static struct job *job_new(struct jobs *jobs, uint64_t id, uint64_t key, uid_t u
 
     job->id = id;
     job->key = key;
-    job->spec.uid = uid;
-    job->spec.name = g_utf8_make_valid(hello->name, -1);
-    job->spec.line = g_utf8_make_valid(hello->line, (gssize)strnlen(hello->line, WIRE_LINE_MAX));
-    job->spec.batch = g_utf8_make_valid(hello->batch, (gssize)strnlen(hello->batch, WIRE_NAME_MAX));
+    spec_init(&job->spec, uid, hello);
     job->grant.changed_at = clock_ns();
     job->began_at = clock_ms();
     job->link.data = job;
@@ -142,21 +133,8 @@ static void enrol(struct member *member, struct job *job)
 {
     member->job = job;
     if (!job->spec.leader)
-        job->spec.leader = member->id;
+        spec_set_leader(&job->spec, member->id);
     g_queue_push_tail_link(&job->members, &member->job_link);
-}
-
-static void strike_off(struct jobs *jobs, struct member *member)
-{
-    struct job *job = member->job;
-
-    assert(member->state == MEMBER_IDLE);
-    g_queue_unlink(&job->members, &member->job_link);
-    if (job->members.length)
-        return;
-    log_line(LOG_EVENT, "job %" PRIu64 " ends", job->id);
-    jobs->observer.ended(job, jobs->observer.context);
-    job_free(jobs, job);
 }
 
 struct member *jobs_enrol(struct jobs *jobs, struct job *job, uint64_t id, uint64_t role)
@@ -197,7 +175,6 @@ void jobs_connect(struct jobs *jobs, struct member *member, struct connection *c
         jobs_list_agent(member, &jobs->agents);
         jobs->agent_count++;
     }
-    jobs_touch(jobs, member->job);
 }
 
 struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
@@ -227,19 +204,10 @@ void jobs_disconnect(struct jobs *jobs, struct member *member)
     }
 }
 
-void jobs_rejoin(struct jobs *jobs, struct member *member)
+void jobs_move_member(struct member *member, struct job *job)
 {
-    const struct member *releasing;
-
-    if (member->state != MEMBER_IDLE || member->job->members.length > 1)
-        return;
-    QUEUE_FOREACH (releasing, &jobs->releasing) {
-        if (process_is_same(releasing->peer, member->peer)) {
-            strike_off(jobs, member);
-            enrol(member, releasing->job);
-            return;
-        }
-    }
+    g_queue_unlink(&member->job->members, &member->job_link);
+    enrol(member, job);
 }
 
 void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper)
@@ -253,22 +221,10 @@ void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_
         g_hash_table_insert(jobs->keepers, GINT_TO_POINTER(keeper.pid), launcher);
 }
 
-void jobs_dismiss(struct jobs *jobs, struct member *member)
+void jobs_remove_member(struct jobs *jobs, struct member *member)
 {
     jobs_set_keeper(jobs, member, (struct process_id){0});
     g_hash_table_remove(jobs->members, &member->id);
-    strike_off(jobs, member);
+    g_queue_unlink(&member->job->members, &member->job_link);
     g_free(member);
-}
-
-void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state)
-{
-    if (member->state == MEMBER_RELEASING)
-        g_queue_unlink(&jobs->releasing, &member->releasing_link);
-    if (state == MEMBER_RELEASING)
-        g_queue_push_tail_link(&jobs->releasing, &member->releasing_link);
-    if (member->agent.list && state != member->state)
-        jobs_list_agent(member, &jobs->agents);
-    member->state = state;
-    jobs_touch(jobs, member->job);
 }

@@ -55,12 +55,6 @@ static inline void jobs_review_agents(const struct jobs *jobs)
 void jobs_open(struct jobs *jobs);
 void jobs_close(struct jobs *jobs);
 
-/* Something about the job may have changed. */
-static inline void jobs_touch(const struct jobs *jobs, struct job *job)
-{
-    jobs->observer.changed(job, jobs->observer.context);
-}
-
 struct job *jobs_find(const struct jobs *jobs, uint64_t id);
 
 /* Makes the client a member of the job that has this key, if that is its own user's, or of the one
@@ -83,15 +77,11 @@ void jobs_list_agent(struct member *member, GQueue *list);
 /* Its connection has closed. */
 void jobs_disconnect(struct jobs *jobs, struct member *member);
 
-/* A process that pins a GPU with its context must not queue behind itself with another handle. So
- * an idle member that is a job of its own moves to the job that its process is leaving, if any. */
-void jobs_rejoin(struct jobs *jobs, struct member *member);
-
 void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper);
 
-/* Frees the member, and its job if that was the last. */
-void jobs_dismiss(struct jobs *jobs, struct member *member);
-
-void jobs_set_state(struct jobs *jobs, struct member *member, enum member_state state);
+/* For lifecycle.c. The last two free what they remove. */
+void jobs_move_member(struct member *member, struct job *job);
+void jobs_remove_member(struct jobs *jobs, struct member *member);
+void jobs_remove(struct jobs *jobs, struct job *job);
 
 #endif

@@ -18,21 +18,6 @@ const char *job_why_asked(const struct jobs *jobs, const struct job *job)
                                                     : NULL;
 }
 
-enum job_phase job_phase(const struct jobs *jobs, const struct job *job)
-{
-    enum sched_state state = sched_ticket(jobs->sched, job->id).state;
-
-    if (state == SCHED_GRANTED)
-        return JOB_ON_GPU;
-    if (job_footprint(job).suspended)
-        return JOB_SWAPPED;
-    if (job_member(job, MEMBER_WAITING) || job_pending_admission(job))
-        return JOB_WAITING;
-    if (state == SCHED_ABSENT && job->lifecycle.saved_phase && job_has_absent_member(job))
-        return job->lifecycle.saved_phase;
-    return state != SCHED_ABSENT || job->lifecycle.on_cpu ? JOB_ON_CPU : JOB_IDLE;
-}
-
 static void answer(struct member *member, struct wire_message message)
 {
     if (!member->connection)
@@ -184,30 +169,4 @@ static size_t roughly(size_t place)
 bool notify_is_news(size_t old_place, size_t place)
 {
     return roughly(old_place) != roughly(place);
-}
-
-static void note_place(uint64_t id, size_t place, void *context)
-{
-    struct jobs *jobs = context;
-    struct job *job = jobs_find(jobs, id);
-    struct member *member;
-    bool foreign = sched_reason(jobs->sched, id) == SCHED_FOREIGN;
-    bool is_news = notify_is_news(job->grant.place, place) || job->grant.behind_foreign != foreign;
-
-    job->grant.behind_foreign = foreign;
-    job->grant.place = place;
-    if (!is_news)
-        return;
-    QUEUE_FOREACH (member, &job->members) {
-        bool queued = member->state == MEMBER_WAITING || member->state == MEMBER_STANDBY;
-
-        /* News for a client that is not reading would only pile up. */
-        if (queued && member->connection && !connection_is_behind(member->connection))
-            notify_member(jobs, member);
-    }
-}
-
-void notify_recount(struct jobs *jobs)
-{
-    sched_visit_queue(jobs->sched, note_place, jobs);
 }

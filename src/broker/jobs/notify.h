@@ -29,9 +29,4 @@ void notify_beyond_grant(const struct jobs *jobs, struct member *member);
 /* Far back, not every step is worth telling, or each job that left would wake all the others. */
 bool notify_is_news(size_t old_place, size_t place);
 
-/* Counts the queue, and tells those who have moved up. */
-void notify_recount(struct jobs *jobs);
-
-enum job_phase job_phase(const struct jobs *jobs, const struct job *job);
-
 #endif

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
+#include "broker/jobs/lifecycle.h"
+#include "common/clock.h"
 
 bool outcome_end_job(struct jobs *jobs, struct job *job, enum wire_ending why, const char *words)
 {
@@ -21,7 +23,7 @@ bool outcome_end_job(struct jobs *jobs, struct job *job, enum wire_ending why, c
                 break;
         }
     }
-    jobs_touch(jobs, job);
+    lifecycle_update(jobs, job);
     return told;
 }
 
@@ -35,4 +37,28 @@ void outcome_repeat_ending(const struct member *member)
             &(struct wire_message){.type = WIRE_END,
                                    .ending = why,
                                    .text = "the job was told to end before the broker restarted"});
+}
+
+void outcome_note_start(struct job *job)
+{
+    job->outcome.started = true;
+}
+
+void outcome_note_report(struct job *job, const struct wire_message *report)
+{
+    struct job_outcome *outcome = &job->outcome;
+
+    outcome->reported = true;
+    if (report->span && job->recovered)
+        outcome->unseen_at = MAX(clock_ms() - (int64_t)MIN(report->span, INT32_MAX), 1);
+    outcome->has_status = report->status != 0;
+    outcome->status = report->status ? (int)((report->status - 1) & UINT16_MAX) : 0;
+    if (!outcome->ending && report->ending <= WIRE_NOT_STARTED)
+        outcome->ending = (enum wire_ending)report->ending;
+}
+
+void outcome_note_unseen_end(struct job *job)
+{
+    if (!job->outcome.unseen_at)
+        job->outcome.unseen_at = -1;
 }

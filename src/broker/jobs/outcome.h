@@ -10,4 +10,12 @@ bool outcome_end_job(struct jobs *jobs, struct job *job, enum wire_ending why, c
 /* For a member that may have been absent when its job was told. */
 void outcome_repeat_ending(const struct member *member);
 
+void outcome_note_start(struct job *job);
+
+/* For the leader's WIRE_ENDED. */
+void outcome_note_report(struct job *job, const struct wire_message *report);
+
+/* The job ended while no broker ran, at an unknown time. */
+void outcome_note_unseen_end(struct job *job);
+
 #endif

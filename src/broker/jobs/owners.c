@@ -1,13 +1,8 @@
 #include "broker/jobs/owners.h"
 
-static bool has_gpus(const struct member *member)
-{
-    return member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING;
-}
-
 static int rank(const struct member *member)
 {
-    return 2 * !member->launcher + has_gpus(member);
+    return 2 * !member->launcher + member_has_gpus(member);
 }
 
 static const struct member *member_with_pid(const struct owners *owners, pid_t pid)
@@ -30,9 +25,9 @@ static void index_member(struct owners *owners, struct member *member)
     index_process(owners, member->peer, member);
     index_process(owners, member->keeper, member);
     index_process(owners, member->program, member);
-    if (member->peer.started && member->launcher && has_gpus(member))
+    if (member->peer.started && member->launcher && member_has_gpus(member))
         g_ptr_array_add(owners->holders, member);
-    else if (!member->peer.started && (has_gpus(member) || member->job->grant.visited))
+    else if (!member->peer.started && (member_has_gpus(member) || member->job->grant.visited))
         g_ptr_array_add(owners->unseen, member);
 }
 

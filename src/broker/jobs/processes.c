@@ -27,8 +27,7 @@ const struct member *processes_mps_member(const struct jobs *jobs, int gpu,
         for (const GList *link = job->members.head; link; link = link->next) {
             const struct member *member = link->data;
 
-            if (member != except && member->request.mps_group &&
-                (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING) &&
+            if (member != except && member->request.mps_group && member_has_gpus(member) &&
                 gpu_set_has(sched_ticket(jobs->sched, job->id).gpus, gpu))
                 return member;
         }

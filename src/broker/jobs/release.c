@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
-#include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
+#include "broker/jobs/notify.h"
 #include "common/clock.h"
 
 #define LOOK_AGAIN_US 20000
@@ -68,6 +69,16 @@ static bool find_blocker(const struct jobs *jobs, struct member *member)
     return false;
 }
 
+static void clear(struct jobs *jobs, struct member *member)
+{
+    if (!member->connection) {
+        lifecycle_post_member(jobs, member, MEMBER_IS_CLEARED); /* frees it */
+        return;
+    }
+    lifecycle_post_member(jobs, member, member->wants_back ? MEMBER_STANDS_BY : MEMBER_IS_CLEARED);
+    notify_member(jobs, member);
+}
+
 static void look_again_soon(struct jobs *jobs)
 {
     if (jobs->releasing.length && !evtimer_pending(jobs->release_timer, NULL))
@@ -85,7 +96,7 @@ void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at)
         if (!covered && !jobs->watch->stalled)
             continue;
         if (!find_blocker(jobs, member))
-            grants_see_off(jobs, member);
+            clear(jobs, member);
         else if (member->blocker.pid != earlier)
             log_line(LOG_DETAIL, "job %" PRIu64 " keeps its grant for process %d", member->job->id,
                      member->blocker.pid);
@@ -123,7 +134,6 @@ void release_begin(struct jobs *jobs, struct member *member)
     member->left_at = clock_ns();
     member->blocker = (struct process_id){0};
     member->wants_back = false;
-    jobs_set_state(jobs, member, MEMBER_RELEASING);
     watch_request(jobs->watch, gpus_of(jobs, member));
     look_again_soon(jobs);
 }

@@ -8,7 +8,7 @@
 void release_open(struct jobs *jobs);
 void release_close(struct jobs *jobs);
 
-/* For a member that holds GPUs, or was leaving already. */
+/* For lifecycle.c, when a member has become MEMBER_RELEASING. */
 void release_begin(struct jobs *jobs, struct member *member);
 
 /* Lets go of those who are done, going by a census of `gpus` that was begun at `asked_at`. */

@@ -6,8 +6,8 @@
 static bool was_saved_in_queue(const struct job *job)
 {
     return job->lifecycle.has_asked &&
-           (job->lifecycle.saved_phase == JOB_WAITING ||
-            job->lifecycle.saved_phase == JOB_ON_CPU) &&
+           (job->lifecycle.saved_phase == PHASE_WAITING ||
+            job->lifecycle.saved_phase == PHASE_CPU) &&
            job_has_absent_member(job);
 }
 

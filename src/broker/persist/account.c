@@ -1,6 +1,5 @@
 #include "broker/persist/account.h"
 
-#include "broker/jobs/notify.h"
 #include "common/clock.h"
 
 #define STEP_MS 1000 /* of the wall clock, which is more than drift */
@@ -60,21 +59,14 @@ static double share_of(const struct jobs *jobs, const struct sched_ticket *ticke
     return MIN((double)ticket->memory / (double)memory, 1);
 }
 
-static struct span_state stay_of(const struct jobs *jobs, const struct job *job,
-                                 const struct sched_ticket *ticket)
+static struct span_state span_state_of(const struct jobs *jobs, const struct job *job,
+                                       const struct sched_ticket *ticket)
 {
-    switch (ticket->state == SCHED_GRANTED ? JOB_ON_GPU : job_phase(jobs, job)) {
-    case JOB_ON_GPU:
-        return (struct span_state){PHASE_GPU, ticket->gpus, share_of(jobs, ticket)};
-    case JOB_SWAPPED:
-        return (struct span_state){PHASE_SWAPPED, job_assigned_gpu(job), 1};
-    case JOB_WAITING:
-        return (struct span_state){PHASE_WAITING, 0, 1};
-    case JOB_ON_CPU:
-        return (struct span_state){PHASE_CPU, 0, 1};
-    default:
-        return (struct span_state){PHASE_IDLE, 0, 1};
-    }
+    enum phase phase = job_phase(job);
+
+    if (phase == PHASE_GPU)
+        return (struct span_state){phase, ticket->gpus, share_of(jobs, ticket)};
+    return (struct span_state){phase, phase == PHASE_SWAPPED ? job_assigned_gpu(job) : 0, 1};
 }
 
 /* A job that is offered a GPU as soon as it asks has not computed on the CPU. */
@@ -133,7 +125,7 @@ void account_update(const struct jobs *jobs, struct account *account)
         return;
 
     struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
-    struct span_state stay = stay_of(jobs, job, &ticket);
+    struct span_state stay = span_state_of(jobs, job, &ticket);
     const struct span_state *last = &account->stays.now;
 
     if (account->unattended)

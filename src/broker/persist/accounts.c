@@ -183,12 +183,9 @@ static void drop(struct accounts *accounts, struct job *job)
 
 void accounts_end(struct accounts *accounts, struct job *job)
 {
-    accounts_note(accounts, job);
     if (!job->account)
         return;
-    if (accounts->store)
-        store_put(accounts->store,
-                  account_close(accounts->jobs, job->account, accounts->last_alive));
+    store_put(accounts->store, account_close(accounts->jobs, job->account, accounts->last_alive));
     drop(accounts, job);
 }
 

@@ -6,8 +6,8 @@
 #include "broker/control/resizes.h"
 #include "broker/gpus/selection.h"
 #include "broker/jobs/grants.h"
+#include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
-#include "broker/jobs/release.h"
 #include "common/clock.h"
 
 /* One that the books missed is known by its presence. Over TCP there is only the token to go by. */
@@ -31,10 +31,8 @@ static struct member *enrol_unsaved(struct reconnect *reconnect, uid_t uid,
     uint64_t id = was_alive ? hello->member : jobs->last_member + 1;
 
     /* The member that began the job brings its terms, and need not be the first back. */
-    if (id < job->spec.leader) {
-        job->spec.leader = id;
-        job->spec.begun = false;
-    }
+    if (id < job->spec.leader)
+        spec_set_leader(&job->spec, id);
     return jobs_enrol(jobs, job, id, hello->role);
 }
 
@@ -46,10 +44,10 @@ bool reconnect_is_pinned(const struct member *member)
 /* It has let go while there was no broker to tell. */
 static void correct_saved_state(struct jobs *jobs, struct member *member)
 {
-    if (member->state == MEMBER_HOLDING && (member->launcher || reconnect_is_pinned(member)))
-        release_begin(jobs, member);
-    else if (member->state == MEMBER_HOLDING || member->state == MEMBER_DELEGATED)
-        grants_drop(jobs, member);
+    bool may_have_memory = member->launcher || reconnect_is_pinned(member);
+
+    if (member->state == MEMBER_HOLDING || member->state == MEMBER_DELEGATED)
+        lifecycle_post_member(jobs, member, may_have_memory ? MEMBER_LETS_GO : MEMBER_GIVES_UP);
 }
 
 static void take_back(struct jobs *jobs, struct member *member, const struct wire_message *hello)
@@ -97,7 +95,7 @@ static bool is_held_by_another(const struct member *member)
     const struct member *other;
 
     QUEUE_FOREACH (other, &member->job->members) {
-        if (other != member && (other->state == MEMBER_HOLDING || other->state == MEMBER_RELEASING))
+        if (other != member && member_has_gpus(other))
             return true;
     }
     return false;
@@ -127,8 +125,7 @@ static bool restore_claim(struct jobs *jobs, struct member *member,
     if (!job->recovered ||
         (granted && is_held_by_another(member) && !can_widen(jobs, ticket.gpus, claim->eligible)))
         return false;
-    job->grant.granted_at = clock_ms();
-    return grants_restore(jobs, job, *claim, share);
+    return grants_restore(jobs, job, *claim, share, clock_ms());
 }
 
 static void reclaim(struct reconnect *reconnect, struct member *member,
@@ -148,15 +145,15 @@ static void reclaim(struct reconnect *reconnect, struct member *member,
     if (!member->returned || !*ask->gpus || demand_check(ask->demand, &problem) < 0 ||
         (ask->memory && gpu_set_count(claim.eligible) != 1) ||
         !restore_claim(reconnect->jobs, member, &claim, ask->memory)) {
-        log_line(LOG_EVENT, "job %" PRIu64 " claims GPUs that it cannot be booked for",
+        log_line(LOG_EVENT, "job %" PRIu64 " claims GPUs that cannot be restored to it",
                  member->job->id);
-        grants_drop(reconnect->jobs, member);
-        notify_refusal(member, WIRE_REFUSED, "the broker cannot book these GPUs for the job");
+        lifecycle_post_member(reconnect->jobs, member, MEMBER_IS_CLEARED);
+        notify_refusal(member, WIRE_REFUSED, "the broker cannot give these GPUs back to the job");
         return;
     }
     member->request = claim;
-    member->job->lifecycle.has_asked = true;
-    jobs_set_state(reconnect->jobs, member, MEMBER_HOLDING);
+    lifecycle_note_request(member->job);
+    lifecycle_post_member(reconnect->jobs, member, MEMBER_IS_GRANTED);
     if (member->role == WIRE_AGENT)
         placement_ask(reconnect->placement, member, WIRE_WAIT, &claim);
 }
@@ -190,11 +187,8 @@ static bool restore_from_sockets(struct jobs *jobs, struct job *job, gpu_set gpu
 
     struct sched_request request = *terms;
     request.eligible = gpus;
-    job->grant.granted_at = clock_ms();
-    if (grants_restore(jobs, job, request, share_of(jobs->cards, request.demand, gpus)))
-        return true;
-    grants_reconcile(jobs, job);
-    return false;
+    return grants_restore(jobs, job, request, share_of(jobs->cards, request.demand, gpus),
+                          clock_ms());
 }
 
 struct member *reconnect_presume(struct jobs *jobs, const struct registration_entry *entry)
@@ -213,18 +207,9 @@ struct member *reconnect_presume(struct jobs *jobs, const struct registration_en
     }
     member->request = sched_ticket(jobs->sched, job->id).request;
     member->request.movable = false;
-    job->lifecycle.has_asked = true;
-    jobs_set_state(jobs, member, MEMBER_HOLDING);
+    lifecycle_note_request(job);
+    lifecycle_post_member(jobs, member, MEMBER_IS_GRANTED);
     return member;
-}
-
-/* A place can be no older than the job, where the books say how old that is. */
-static void note_stamp(struct job *job, int64_t stamp)
-{
-    if (!job->recovered || stamp <= 0 || stamp > clock_ns())
-        return;
-    job->grant.saved_stamp =
-        job->lifecycle.saved_phase ? MAX(stamp, job->began_at * 1000000) : stamp;
 }
 
 bool reconnect_ask(struct reconnect *reconnect, struct member *member,
@@ -233,7 +218,7 @@ bool reconnect_ask(struct reconnect *reconnect, struct member *member,
     if (ask->mode == WIRE_RECLAIM)
         reclaim(reconnect, member, ask);
     else if (member->returned && ask->mode != WIRE_CHECK)
-        note_stamp(member->job, (int64_t)ask->stamp);
+        grants_note_old_place(member->job, (int64_t)ask->stamp);
     member->returned &= ask->mode == WIRE_CHECK;
     return ask->mode == WIRE_RECLAIM;
 }
@@ -241,8 +226,5 @@ bool reconnect_ask(struct reconnect *reconnect, struct member *member,
 void reconnect_lose(struct reconnect *reconnect, struct member *member)
 {
     admission_leave(reconnect->admission, member);
-    if (member->state == MEMBER_HOLDING)
-        release_begin(reconnect->jobs, member);
-    else if (member->state != MEMBER_RELEASING)
-        grants_drop(reconnect->jobs, member);
+    lifecycle_post_member(reconnect->jobs, member, MEMBER_LETS_GO);
 }

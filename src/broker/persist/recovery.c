@@ -4,6 +4,8 @@
 #include "broker/base/timer.h"
 #include "broker/control/resizes.h"
 #include "broker/control/supply.h"
+#include "broker/jobs/lifecycle.h"
+#include "broker/jobs/outcome.h"
 #include "common/clock.h"
 #include "gpu/assumptions.h"
 #include "wire/names.h"
@@ -61,10 +63,10 @@ static bool is_alive(const struct recovery *recovery, const struct member *membe
 
 static bool may_have_a_place(const struct member *member)
 {
-    enum job_phase phase = member->job->lifecycle.saved_phase;
+    enum phase phase = member->job->lifecycle.saved_phase;
 
     return member->state == MEMBER_IDLE &&
-           (member->launcher || phase == JOB_WAITING || phase == JOB_ON_CPU);
+           (member->launcher || phase == PHASE_WAITING || phase == PHASE_CPU);
 }
 
 /* Returns whether it is still absent. */
@@ -143,6 +145,7 @@ void recovery_note_registered(struct recovery *recovery, const struct member *me
 void recovery_expect(struct recovery *recovery, struct member *member)
 {
     member->absent = true;
+    lifecycle_update(recovery->jobs, member->job);
     g_array_append_val(recovery->absent, member->id);
     recovery_look_soon(recovery);
 }
@@ -173,8 +176,7 @@ static bool list_members(struct recovery *recovery, const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         g_array_append_val(recovery->absent, member->id);
-        lives |= member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING ||
-                 is_alive(recovery, member, false);
+        lives |= member_has_gpus(member) || is_alive(recovery, member, false);
         if (!may_have_a_place(member) && !resizes_is_sizer(recovery->jobs, member))
             registration_complete(recovery->registration, member->id);
     }
@@ -187,8 +189,8 @@ void recovery_begin(struct recovery *recovery)
 
     recovery->began_at = recovery->last_return = clock_ms();
     QUEUE_FOREACH (job, &recovery->jobs->all) {
-        if (!list_members(recovery, job) && !job->outcome.unseen_at)
-            job->outcome.unseen_at = -1;
+        if (!list_members(recovery, job))
+            outcome_note_unseen_end(job);
     }
     look_for_absent(recovery);
     recovery->jobs->registering = registration_goes_on(recovery);
@@ -217,7 +219,7 @@ static bool is_explained(const struct jobs *jobs, uint64_t id, int gpu)
     const struct member *member =
         id ? jobs_find_member(jobs, id) : processes_mps_member(jobs, gpu, NULL);
 
-    return member && (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING) &&
+    return member && member_has_gpus(member) &&
            gpu_set_has(sched_ticket(jobs->sched, member->job->id).gpus, gpu);
 }
 

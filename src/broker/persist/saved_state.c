@@ -5,8 +5,7 @@
 
 #include "broker/gpus/selection.h"
 #include "broker/jobs/grants.h"
-#include "broker/jobs/notify.h"
-#include "broker/jobs/release.h"
+#include "broker/jobs/lifecycle.h"
 #include "common/clock.h"
 
 /* A whole number in a struct, of any size. Zero is not saved. */
@@ -151,7 +150,7 @@ static json_t *write_member(const struct member *member)
 {
     json_t *object = write_fields(member_fields, member);
 
-    if (member->state == MEMBER_HOLDING || member->state == MEMBER_RELEASING)
+    if (member_has_gpus(member))
         json_object_set_new(object, "holds", json_true());
     if (member->state == MEMBER_DELEGATED)
         json_object_set_new(object, "rides", json_true());
@@ -172,7 +171,7 @@ char *saved_state_write(const struct jobs *jobs, const struct job *job)
     json_object_set_new(saved, "name", json_string(job->spec.name));
     json_object_set_new(saved, "line", json_string(job->spec.line));
     json_object_set_new(saved, "batch", json_string(job->spec.batch));
-    json_object_set_new(saved, "state", json_string(job_phase_names[job_phase(jobs, job)]));
+    json_object_set_new(saved, "state", json_string(phase_names[job_phase(job)]));
     json_object_set_new(saved, "grant", write_grant(jobs, job));
     json_object_set_new(saved, "home", write_gpus(jobs, job_assigned_gpu(job)));
     json_object_set_new(saved, "members", members);
@@ -226,13 +225,14 @@ static struct job *read_job(struct jobs *jobs, const json_t *saved)
 
     read_fields(job_fields, saved, job);
     job->placement.gpu = gpus_in(jobs, saved, "home");
-    for (int phase = 0; phase < JOB_PHASES; phase++) {
-        if (phase != JOB_ON_GPU && strcmp(text_in(saved, "state"), job_phase_names[phase]) == 0)
-            job->lifecycle.saved_phase = (enum job_phase)phase;
+    for (int phase = 0; phase < PHASES; phase++) {
+        if (phase != PHASE_GPU && strcmp(text_in(saved, "state"), phase_names[phase]) == 0)
+            job->lifecycle.saved_phase = (enum phase)phase;
     }
     /* It has had no GPU meanwhile, so that time does not count towards its --time. */
-    job->run_time.paused = job->lifecycle.has_asked && (job->lifecycle.saved_phase == JOB_WAITING ||
-                                                        job->lifecycle.saved_phase == JOB_ON_CPU);
+    job->run_time.paused =
+        job->lifecycle.has_asked &&
+        (job->lifecycle.saved_phase == PHASE_WAITING || job->lifecycle.saved_phase == PHASE_CPU);
     return job;
 }
 
@@ -251,7 +251,7 @@ static struct member *read_member(struct jobs *jobs, struct job *job, const json
     if (member->agent.known)
         job->grant.visited |= job->placement.gpu;
     if (job->placement.gpu && json_is_true(json_object_get(object, "rides")))
-        jobs_set_state(jobs, member, MEMBER_DELEGATED);
+        lifecycle_post_member(jobs, member, MEMBER_DELEGATES);
     return member;
 }
 
@@ -281,35 +281,33 @@ static void give_back_grant(struct reconnect *reconnect, struct member *member,
 
     read_fields(grant_fields, object, &grant);
     if (state == MEMBER_IDLE ||
-        (sched_ticket(reconnect->jobs->sched, job->id).state != SCHED_GRANTED &&
-         !grants_restore(reconnect->jobs, job, grant.request, grant.share)))
+        (!job_has_grant(job) &&
+         !grants_restore(reconnect->jobs, job, grant.request, grant.share, job->grant.granted_at)))
         return;
     member->request = grant.request;
     member->request.movable = movable;
+    lifecycle_post_member(reconnect->jobs, member, MEMBER_IS_GRANTED);
     if (state == MEMBER_RELEASING)
-        release_begin(reconnect->jobs, member);
-    else
-        jobs_set_state(reconnect->jobs, member, state);
+        lifecycle_post_member(reconnect->jobs, member, MEMBER_LETS_GO);
 }
 
 static struct job *take_up(struct reconnect *reconnect, const json_t *saved)
 {
     const json_t *members = json_object_get(saved, "members");
     struct job *job = read_job(reconnect->jobs, saved);
-    struct sched_event begin = {.type = SCHED_BEGIN, .job = job->id};
     const json_t *object;
     size_t i;
 
     json_array_foreach (members, i, object)
         read_member(reconnect->jobs, job, object);
-    job_fill_request(job, &begin.request);
     if (job->spec.begun)
-        grants_step(reconnect->jobs, begin);
+        grants_begin(reconnect->jobs, job);
     json_array_foreach (members, i, object) {
         if (json_is_true(json_object_get(object, "holds")))
             give_back_grant(reconnect, jobs_find_member(reconnect->jobs, number_in(object, "id")),
                             json_object_get(saved, "grant"));
     }
+    lifecycle_update(reconnect->jobs, job);
     return job;
 }
 

@@ -20,19 +20,19 @@ static const char *const result_names[RESULTS] = {"succeeded", "failed", "stoppe
 struct user {
     uid_t uid;
     char label[16];
-    unsigned jobs[JOB_PHASES];
-    int64_t spent_ms[JOB_PHASES]; /* by all those jobs, up to `counted_at` */
+    unsigned jobs[PHASES];
+    int64_t spent_ms[PHASES]; /* by all those jobs, up to `counted_at` */
     int64_t counted_at;
 };
 
-struct entry {
+struct counted_job {
     struct user *user;
-    enum job_phase phase;
+    enum phase phase;
     int64_t since;
 };
 
 struct counts {
-    GHashTable *entries; /* by the job's address */
+    GHashTable *by_job; /* by the job's address */
     GPtrArray *users;
     uint64_t grants;
     uint64_t swaps;
@@ -43,14 +43,14 @@ struct counts *counts_new(void)
 {
     struct counts *counts = g_new0(struct counts, 1);
 
-    counts->entries = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    counts->by_job = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     counts->users = g_ptr_array_new_with_free_func(g_free);
     return counts;
 }
 
 void counts_free(struct counts *counts)
 {
-    g_hash_table_destroy(counts->entries);
+    g_hash_table_destroy(counts->by_job);
     g_ptr_array_free(counts->users, TRUE);
     g_free(counts);
 }
@@ -90,41 +90,41 @@ static void count_time(struct user *user)
 {
     int64_t now = clock_ms();
 
-    for (int phase = 0; phase < JOB_PHASES; phase++)
+    for (int phase = 0; phase < PHASES; phase++)
         user->spent_ms[phase] += user->jobs[phase] * (now - user->counted_at);
     user->counted_at = now;
 }
 
-static void enter(struct entry *entry, enum job_phase phase)
+static void enter(struct counted_job *counted, enum phase phase)
 {
-    count_time(entry->user);
-    entry->user->jobs[phase]++;
-    entry->phase = phase;
-    entry->since = entry->user->counted_at;
+    count_time(counted->user);
+    counted->user->jobs[phase]++;
+    counted->phase = phase;
+    counted->since = counted->user->counted_at;
 }
 
-static void leave(const struct entry *entry)
+static void leave(const struct counted_job *counted)
 {
-    count_time(entry->user);
-    entry->user->jobs[entry->phase]--;
+    count_time(counted->user);
+    counted->user->jobs[counted->phase]--;
 }
 
-void counts_note(struct counts *counts, const struct job *job, enum job_phase phase)
+void counts_note(struct counts *counts, const struct job *job, enum phase phase)
 {
-    struct entry *entry = g_hash_table_lookup(counts->entries, job);
+    struct counted_job *counted = g_hash_table_lookup(counts->by_job, job);
 
-    if (entry && entry->phase == phase)
+    if (counted && counted->phase == phase)
         return;
-    if (entry) {
-        leave(entry);
+    if (counted) {
+        leave(counted);
     } else {
-        entry = g_new0(struct entry, 1);
-        entry->user = user_of(counts, job->spec.uid);
-        g_hash_table_insert(counts->entries, (void *)job, entry);
+        counted = g_new0(struct counted_job, 1);
+        counted->user = user_of(counts, job->spec.uid);
+        g_hash_table_insert(counts->by_job, (void *)job, counted);
     }
-    enter(entry, phase);
-    counts->grants += phase == JOB_ON_GPU;
-    counts->swaps += phase == JOB_SWAPPED;
+    enter(counted, phase);
+    counts->grants += phase == PHASE_GPU;
+    counts->swaps += phase == PHASE_SWAPPED;
 }
 
 static enum result result_of(const struct job_outcome *outcome)
@@ -140,11 +140,11 @@ static enum result result_of(const struct job_outcome *outcome)
 
 void counts_end(struct counts *counts, const struct job *job)
 {
-    const struct entry *entry = g_hash_table_lookup(counts->entries, job);
+    const struct counted_job *counted = g_hash_table_lookup(counts->by_job, job);
 
-    if (entry)
-        leave(entry);
-    g_hash_table_remove(counts->entries, job);
+    if (counted)
+        leave(counted);
+    g_hash_table_remove(counts->by_job, job);
     counts->ended[result_of(&job->outcome)]++;
 }
 
@@ -152,13 +152,13 @@ static double longest_wait(const struct counts *counts)
 {
     int64_t now = clock_ms();
     int64_t earliest = now;
-    const struct entry *entry;
+    const struct counted_job *counted;
     GHashTableIter each;
 
-    g_hash_table_iter_init(&each, counts->entries);
-    while (g_hash_table_iter_next(&each, NULL, (void **)&entry)) {
-        if (entry->phase == JOB_WAITING)
-            earliest = MIN(earliest, entry->since);
+    g_hash_table_iter_init(&each, counts->by_job);
+    while (g_hash_table_iter_next(&each, NULL, (void **)&counted)) {
+        if (counted->phase == PHASE_WAITING)
+            earliest = MIN(earliest, counted->since);
     }
     return (double)(now - earliest) / 1000;
 }
@@ -176,9 +176,8 @@ static void write_jobs(void *data, void *page)
 {
     const struct user *user = data;
 
-    for (int phase = 0; phase < JOB_PHASES; phase++)
-        page_sample(page, user->jobs[phase], "uid", user->label, "state", job_phase_names[phase],
-                    NULL);
+    for (int phase = 0; phase < PHASES; phase++)
+        page_sample(page, user->jobs[phase], "uid", user->label, "state", phase_names[phase], NULL);
 }
 
 static void write_time(void *data, void *page)
@@ -186,9 +185,9 @@ static void write_time(void *data, void *page)
     struct user *user = data;
 
     count_time(user);
-    for (int phase = 0; phase < JOB_PHASES; phase++)
+    for (int phase = 0; phase < PHASES; phase++)
         page_sample(page, (double)user->spent_ms[phase] / 1000, "uid", user->label, "state",
-                    job_phase_names[phase], NULL);
+                    phase_names[phase], NULL);
 }
 
 void counts_write(struct page *page, struct counts *counts)

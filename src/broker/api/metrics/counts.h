@@ -8,7 +8,7 @@
 struct counts *counts_new(void);
 void counts_free(struct counts *counts);
 
-void counts_note(struct counts *counts, const struct job *job, enum job_phase phase);
+void counts_note(struct counts *counts, const struct job *job, enum phase phase);
 void counts_end(struct counts *counts, const struct job *job);
 
 void counts_write(struct page *page, struct counts *counts);

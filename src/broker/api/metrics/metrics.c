@@ -4,7 +4,6 @@
 #include "broker/api/metrics/gpus.h"
 #include "broker/api/metrics/page.h"
 #include "broker/base/http.h"
-#include "broker/jobs/notify.h"
 
 struct metrics {
     const struct jobs *jobs;
@@ -55,7 +54,7 @@ void metrics_close(struct metrics *metrics)
 void metrics_note(struct metrics *metrics, const struct job *job)
 {
     if (metrics)
-        counts_note(metrics->counts, job, job_phase(metrics->jobs, job));
+        counts_note(metrics->counts, job, job_phase(job));
 }
 
 void metrics_end(struct metrics *metrics, const struct job *job)

@@ -10,6 +10,7 @@
 #include "broker/control/enforcement.h"
 #include "broker/control/suspend.h"
 #include "broker/control/swap.h"
+#include "broker/jobs/grants.h"
 #include "broker/jobs/notify.h"
 #include "broker/jobs/run_time.h"
 #include "broker/persist/accounts.h"
@@ -102,7 +103,7 @@ static void add_job(struct rows *rows, const struct jobs *jobs, const struct job
     rows_put(rows, "uid", to_json_uid(job->spec.uid));
     rows_put(rows, "batch", *job->spec.batch ? json_string(job->spec.batch) : json_null());
     rows_put(rows, "pid", pid_json(job));
-    rows_put(rows, "state", json_string(job_phase_names[job_phase(jobs, job)]));
+    rows_put(rows, "state", json_string(phase_names[job_phase(job)]));
     rows_put(rows, "seconds", json_integer((clock_ns() - job->grant.changed_at) / 1000000000));
     rows_put(rows, "request",
              ticket.state == SCHED_ABSENT
@@ -167,7 +168,7 @@ char *report_status(struct api *api)
     GString *text = g_string_new("{");
     json_t *outcomes = json_object();
 
-    notify_recount(api->jobs);
+    grants_recount(api->jobs);
     outcomes_describe(api, outcomes);
     rows_append(text, heading_json(api), JSON_EMBED);
     append_jobs(g_string_append(text, ",\"jobs\":"), api);
