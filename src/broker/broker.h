@@ -9,13 +9,13 @@
 
 struct broker;
 
-/* These take the port, then the GPUs, and return an exit code from sysexits.h. *broker needs
- * closing even after a failure, and `settings` must outlive it. */
+/* These take the port, then the GPUs, and return an exit code from sysexits.h. Close *broker even
+ * after a failure. `settings` must outlive the broker. */
 int broker_listen(const struct broker_settings *settings, struct broker **broker,
                   struct problem *problem);
 int broker_take_gpus(struct broker *broker, struct problem *problem);
 
-/* Serves until it is told to stop. Returns whether it leaves jobs behind. */
+/* Serves until told to stop. Returns whether jobs are left behind. */
 bool broker_serve(struct broker *broker);
 
 void broker_close(struct broker *broker);

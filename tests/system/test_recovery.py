@@ -142,7 +142,7 @@ def test_a_newcomer_does_not_pass_a_job_that_is_slow_to_come_back(one):
     newcomer.stdin.close()
     assert waiter.wait(timeout=60) == second.wait(timeout=60) == 0
     assert (one.folder / "order").read_text().split() == ["waiter", "second"]
-    assert "called, with 1 missing" in (one.folder / "state/gpu-assigner.log").read_text()
+    assert "ended, with 1 missing" in (one.folder / "state/gpu-assigner.log").read_text()
 
 
 def test_a_job_that_ends_with_no_broker_is_accounted_with_its_status(one):

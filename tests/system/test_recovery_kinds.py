@@ -54,9 +54,9 @@ def await_roll(broker):
     log = broker.folder / "state/gpu-assigner.log"
 
     def called():
-        return "roll has been called" in log.read_text().rpartition("serves on port")[2]
+        return "registration has ended" in log.read_text().rpartition("serves on port")[2]
 
-    wait_until(called, "the roll has been called")
+    wait_until(called, "registration has ended")
 
 
 @pytest.mark.parametrize("how", ["kill", "amnesia"])

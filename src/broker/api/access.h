@@ -1,4 +1,4 @@
-/* Who may do what. Over TCP there is no telling one user from another. */
+/* Who may do what. Over TCP the broker cannot tell one user from another. */
 #ifndef BROKER_API_ACCESS_H
 #define BROKER_API_ACCESS_H
 
@@ -6,14 +6,14 @@
 
 bool access_is_administrator(const struct connection *connection);
 
-/* `deed` is as in "drain a GPU". */
+/* `action` is as in "drain a GPU". */
 int access_check_administrator(const struct connection *connection, const char *action,
                                struct problem *problem);
 
 /* Whether the client is that user, or an administrator. */
 bool access_speaks_for(const struct connection *connection, uid_t owner);
 
-/* `deed` is as in "kill it". */
+/* `action` is as in "kill it". */
 int access_check_owner(const struct connection *connection, const struct job *job,
                        const char *action, struct problem *problem);
 

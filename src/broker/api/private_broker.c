@@ -15,7 +15,7 @@ struct private_broker {
     const struct private_terms *terms;
     struct event *timer;
     struct port_guard *port_guard;
-    int64_t leaves_at; /* 0 until its batch job has ended */
+    int64_t leaves_at; /* 0 until the batch job has ended */
 };
 
 static bool has_ended(struct process_id process)
@@ -23,8 +23,8 @@ static bool has_ended(struct process_id process)
     return process.pid && !process_is_running(process);
 }
 
-/* Where a batch system tracks its processes loosely, some outlive their job, on GPUs that it is
- * about to give to the next one. */
+/* If a batch system tracks processes loosely, some outlive their batch job, on GPUs that the system
+ * is about to give to the next one. */
 static void give_notice(struct private_broker *self)
 {
     struct job *job;
@@ -90,7 +90,6 @@ void private_broker_close(struct private_broker *self)
 int private_broker_check_client(const struct broker_settings *settings,
                                 const struct connection *connection, struct problem *problem)
 {
-
     if (!settings->private_terms.private || connection->uid == geteuid() ||
         connection->uid == CONNECTION_NO_UID)
         return 0;

@@ -57,7 +57,7 @@ void quotas_close(struct api *api)
     g_free(api->quotas);
 }
 
-/* It is kept when its connections have gone, or a new one would bring new credit. */
+/* A quota outlasts its user's connections, or reconnecting would bring new credit. */
 static struct quota *quota_of(struct quotas *quotas, uid_t uid)
 {
     struct quota *quota = g_hash_table_lookup(quotas->users, GUINT_TO_POINTER(uid));
@@ -95,7 +95,7 @@ static int check_count(const struct connection *connection, unsigned spare, stru
     return 0;
 }
 
-/* A real client sends its token at once, so the one that has been silent for longest makes room. */
+/* A real client sends its token at once, so the client that has been silent longest makes room. */
 int quotas_admit(struct connection *connection, struct problem *problem)
 {
     struct quotas *quotas = connection->api->quotas;

@@ -181,14 +181,15 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
         release(connection->api->jobs, member);
     if (!member->answered)
         notify_member(connection->api->jobs, member);
-    /* A check, and a seat that it had, come before its place in the queue. */
+    /* A reconnecting job first sends a check and reclaims its admission, and only then its place in
+     * the queue. */
     if (message->type == WIRE_ASK ? message->mode != WIRE_CHECK : !message->stay)
         recovery_note_registered(connection->api->recovery, member);
     jobs_review_agents(connection->api->jobs);
 }
 
-/* A pid that a client names counts only if the kernel agrees on whose child it is. Its parent may
- * have been killed since, and then it must be the same user's, and no older than the client. */
+/* A pid that a client names counts only if the kernel agrees on its parent. If that parent has been
+ * killed since, the process must belong to the same user, and be no older than the client. */
 static struct process_id child_of(const struct member *member, struct process_id parent,
                                   uint64_t named_parent, uint64_t pid)
 {
@@ -209,7 +210,7 @@ static void handle_started(struct connection *connection, const struct wire_mess
     struct member *member = connection->member;
     struct process_id keeper = member->peer;
 
-    /* A keeper comes back by itself. */
+    /* A keeper may have reconnected by itself. */
     if ((uint64_t)keeper.pid != message->keeper)
         keeper = child_of(member, member->peer, (uint64_t)member->peer.pid, message->keeper);
     jobs_set_keeper(connection->api->jobs, member, keeper);
@@ -308,7 +309,8 @@ static void handle_stop(struct connection *connection, const struct wire_message
         return;
     }
     log_line(LOG_EVENT, "stopped by uid %d", (int)connection->uid);
-    /* The last status says what is left behind, and the socket's closing that the stop is done. */
+    /* The status tells the client what is left behind. The socket closes when the broker has
+     * ended. */
     handle_status(connection, message);
     connection_linger(connection);
     event_base_loopbreak(connection->api->jobs->loop);
@@ -364,7 +366,8 @@ static void on_received(struct connection *connection, const struct wire_message
     quotas_charge(connection, clock_ns() - began);
 }
 
-/* A keeper that came back by itself does not share its connection with agarun, which takes over. */
+/* A keeper that reconnected by itself has a connection of its own, and closes it when agarun takes
+ * over. */
 static bool may_be_relieved(const struct connection *connection, const struct member *member)
 {
     return member->launcher && member->state == MEMBER_IDLE && !member->ended && connection->pid &&

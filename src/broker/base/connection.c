@@ -43,7 +43,7 @@ static void count_unsent(struct evbuffer *output, const struct evbuffer_cb_info 
 
 static void on_readable(evutil_socket_t fd, short what, void *data);
 
-/* The same event serves as a timer meanwhile. */
+/* While reading is delayed, the read event serves as the timer. */
 static void set_delay(struct connection *connection, int64_t ms)
 {
     struct event *event = connection->readable;
@@ -118,14 +118,14 @@ static void on_readable(evutil_socket_t fd, short what, void *data)
         take_input(connection);
 }
 
-/* A client that has been turned away gets only so long to hear why. */
+/* A rejected client gets only a few seconds to read the reason. */
 static void await_room(struct connection *connection)
 {
     event_add(connection->writable,
               connection->closing ? &(struct timeval){.tv_sec = LAST_WORDS_SECONDS} : NULL);
 }
 
-/* After a failed write, reading goes on: the client's last words may still be on their way. */
+/* Reading goes on after a failed write, since the client's last messages may still arrive. */
 static void on_writable(evutil_socket_t fd, short what, void *data)
 {
     struct connection *connection = data;
@@ -158,7 +158,7 @@ struct connection *connection_new(struct event_base *base, int fd, bool local,
     if (!connection->readable || !connection->writable)
         g_error("out of memory");
     event_add(connection->readable, NULL);
-    /* Its hello is usually there already. */
+    /* The client's hello has usually arrived already. */
     event_active(connection->readable, EV_READ, 0);
     return connection;
 }

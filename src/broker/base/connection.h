@@ -18,7 +18,7 @@ struct connection_handlers {
     void (*received)(struct connection *connection, const struct wire_message *message);
     /* Says how many milliseconds to wait before reading. */
     int64_t (*delay)(const struct connection *connection);
-    /* Comes last, and always from the event loop, never from within a call below. */
+    /* Is the last call, and always comes from the event loop, never from a function below. */
     void (*closed)(struct connection *connection);
 };
 
@@ -32,8 +32,8 @@ struct connection {
     struct quota *quota;
     size_t *unread_by_user; /* a sum that this connection adds its unsent bytes to */
     bool greeted;
-    void (*abandoned)(struct connection *connection); /* if set, is told when it closes */
-    void *pending;                                    /* for whoever set that */
+    void (*abandoned)(struct connection *connection); /* called on closing, if set */
+    void *pending;                                    /* the data of whoever set `abandoned` */
     GList link;
 
     int fd;

@@ -36,7 +36,7 @@ static void on_request(struct evhttp_request *request, void *context)
     evhttp_send_reply(request, HTTP_OK, "OK", NULL);
 }
 
-/* If evhttp still has the connection, it sees the stream end and lets go too. */
+/* If evhttp still has the connection, it sees the end of the stream and closes it too. */
 static void dismiss(struct bufferevent *visitor)
 {
     if (!visitor)
@@ -45,8 +45,8 @@ static void dismiss(struct bufferevent *visitor)
     bufferevent_decref(visitor);
 }
 
-/* evhttp has no limit on connections, and a byte now and then outlasts its timeout. So each new
- * connection ends an old one, whose descriptor our reference has kept from being reused. */
+/* evhttp has no limit on connections, and a client can defeat its timeout with an occasional byte.
+ * So each new connection ends the oldest. Our reference keeps that descriptor from being reused. */
 static struct bufferevent *on_visitor(struct event_base *base, void *context)
 {
     struct http *http = context;
@@ -130,7 +130,7 @@ static void on_pause_over(evutil_socket_t fd, short what, void *listener)
     evconnlistener_enable(listener);
 }
 
-/* A listener that cannot accept, for want of descriptors, would spin unless it rested. */
+/* Without a pause, a listener that is out of descriptors would spin. */
 static void on_accept_failed(struct evconnlistener *listener, void *http)
 {
     (void)http;

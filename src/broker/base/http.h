@@ -1,5 +1,4 @@
-/* A web server of one page, whose clients can take neither the broker's time nor its descriptors.
- */
+/* A web server for one page. Its clients cannot use up the broker's time or descriptors. */
 #ifndef BROKER_BASE_HTTP_H
 #define BROKER_BASE_HTTP_H
 

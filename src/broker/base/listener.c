@@ -33,7 +33,8 @@ static void on_accept(struct evconnlistener *socket, evutil_socket_t fd, struct 
         setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     }
     listener->accepted(fd, local, listener->context);
-    /* libevent would go on for as long as clients come, and refused ones are closed only after. */
+    /* libevent would accept for as long as clients come, and rejected ones are closed only
+     * afterwards. */
     if (++listener->count % ACCEPTS_AT_ONCE == 0) {
         evconnlistener_disable(socket);
         evtimer_add(listener->pause, &(struct timeval){0});

@@ -12,7 +12,7 @@ struct listener {
     void *context;
     struct evconnlistener *socket;
     unsigned count;
-    struct event *pause; /* ends a rest from accepting */
+    struct event *pause; /* ends a pause in accepting */
 };
 
 /* These leave errno at EADDRINUSE if the port is taken. */

@@ -29,10 +29,10 @@ static struct {
     GMutex lock; /* guards the rest */
     GCond changed;
     GPtrArray *waiting;
-    size_t backlog; /* the bytes of those, and of the ones being written */
+    size_t backlog; /* bytes that are waiting or being written */
 } journal = {.fd = -1, .threshold = LOG_EVENT};
 
-/* Returns their bytes. A line that cannot be written is dropped. */
+/* Returns the size of the entries. A line that cannot be written is dropped. */
 static size_t write_entries(const GPtrArray *entries)
 {
     g_autoptr(GString) lines = g_string_new(NULL);

@@ -1,6 +1,6 @@
-/* The broker's log: a line for each thing that happens, with users' text made plain.
+/* The broker's log: one line for each event, with control characters removed from users' text.
  *
- * A thread writes it, so that no grant waits for a disk that is slow, stuck or full. */
+ * A thread writes the log, so that no grant waits for a disk that is slow, stuck or full. */
 #ifndef BROKER_BASE_LOG_H
 #define BROKER_BASE_LOG_H
 
@@ -17,7 +17,8 @@ enum log_level {
 int log_open(const char *path, bool verbose, struct problem *problem);
 void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* For a broker that has left its terminal, so that the words of a failed assertion are kept. */
+/* Sends standard error to the log, so that a detached broker keeps the text of a failed
+ * assertion. */
 void log_take_over_stderr(void);
 
 /* Waits until what was logged has been written, for a second at most. */

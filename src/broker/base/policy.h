@@ -43,7 +43,7 @@ enum policy_idle_action {
 
 struct policy {
     enum sched_policy scheduler;
-    struct sched_settings sched; /* but for its user_limit and short_gpus, which follow */
+    struct sched_settings sched; /* except user_limit and short_gpus, which follow */
     struct policy_limits limits;
     char short_gpus[POLICY_GPUS_SIZE];  /* as for agarun --on, or empty */
     struct policy_users high;           /* who may use that priority */
@@ -52,8 +52,8 @@ struct policy {
     int64_t longest_hold_ms; /* 0 for no limit */
     int64_t idle_after_ms;   /* when a holder that runs no kernel counts as idle */
     enum policy_idle_action idle_action;
-    int64_t foreign_idle_ms; /* when a foreign process does, and then costs only its memory */
-    uint64_t foreign_margin; /* and this much more */
+    int64_t foreign_idle_ms; /* when a foreign one does; it then costs only its memory */
+    uint64_t foreign_margin; /* plus this many bytes */
     int64_t history_ms;      /* how long records are kept; 0 for ever */
 };
 
@@ -62,7 +62,7 @@ static inline bool policy_is_administrator(const struct policy *policy, uid_t ui
     return uid == 0 || uid == geteuid() || policy_find_user(&policy->administrators, uid) >= 0;
 }
 
-/* What the config file says now. The lists are of its settings that have no effect. */
+/* What the config file says now. The two lists name the settings that have no effect. */
 struct policy_reading {
     struct policy policy;
     unsigned count;           /* of its settings */

@@ -93,7 +93,7 @@ static struct holder find_last_holder(unsigned port)
     return last;
 }
 
-/* By name, since the file may have been removed while this process was stopped. */
+/* Opens the file by name, since it may have been removed while this process was stopped. */
 static void on_renewal(evutil_socket_t unused, short what, void *context)
 {
     const struct port_guard *port_guard = context;
@@ -152,7 +152,7 @@ int port_guard_check(unsigned port, struct problem *problem)
 
     if (signs.of_broker)
         return problem_set(problem, "a broker is already running on port %u; use it", port);
-    /* This is that broker's own restart. */
+    /* The same user's private broker is restarting. */
     if (last.private && last.file.st_uid == geteuid())
         return 0;
     if (signs.of_jobs)

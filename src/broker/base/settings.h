@@ -1,4 +1,4 @@
-/* Whom a broker serves, and for how long. */
+/* What a broker is started with. */
 #ifndef BROKER_BASE_SETTINGS_H
 #define BROKER_BASE_SETTINGS_H
 
@@ -7,12 +7,12 @@
 #include "broker/base/policy.h"
 #include "common/process.h"
 
-/* A pid of 0 is no such term. */
+/* Whom a private broker serves, and for how long. A pid of 0 means that the term does not apply. */
 struct private_terms {
-    bool private;             /* it serves its own user alone */
+    bool private;             /* serves only its own user */
     bool of_batch_job;        /* no other broker comes to its port */
-    struct process_id parent; /* it stops once this has ended, and its jobs have too */
-    struct process_id leader; /* of its batch job: when this ends, so do its jobs */
+    struct process_id parent; /* the broker stops once this process and all jobs have ended */
+    struct process_id leader; /* of the batch job; when this process ends, so do all jobs */
 };
 
 struct broker_settings {
@@ -21,8 +21,8 @@ struct broker_settings {
     const char *token;     /* if set, also listen on TCP */
     const char *gpu_list;  /* as for agarun --on; NULL for every GPU */
     unsigned cpu_cores;    /* for jobs without a GPU; 0 for the default */
-    uint64_t cpu_memory;   /* likewise */
-    uint64_t swap_memory;  /* for parked jobs; 0 for the default */
+    uint64_t cpu_memory;   /* for the same jobs; 0 for the default */
+    uint64_t swap_memory;  /* for suspended jobs; 0 for the default */
     const char *state_dir; /* absolute */
     const char *metrics;   /* [HOST:]PORT, or NULL */
     struct policy policy;  /* at the start */

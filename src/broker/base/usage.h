@@ -7,12 +7,13 @@
 
 struct usage {
     uint64_t cpu_ticks;
-    uint64_t memory; /* resident; pages that forked workers share count for each, which is safe */
+    uint64_t
+        memory; /* resident; shared pages count for each process, which errs on the safe side */
 };
 
 struct usage usage_of_tree(pid_t root);
 
-/* These heed this process's affinity and memory cgroup. */
+/* These respect this process's CPU affinity and memory cgroup. */
 unsigned usage_host_cores(void);
 uint64_t usage_host_memory(void);
 

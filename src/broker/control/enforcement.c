@@ -7,9 +7,9 @@
 #include "common/clock.h"
 
 #define TOLERANCE 20 /* one part in so many: a cap has to guess what a context takes */
-#define NOTICE 10    /* likewise, of the longest hold */
+#define NOTICE 10    /* a job is warned for one part in so many of the longest hold */
 #define LONGEST_NOTICE_MS 3600000
-#define UNGRANTED_FLAG_MS 60000 /* how long after its last kernel a stray stays flagged */
+#define UNGRANTED_FLAG_MS 60000 /* after the last kernel on an ungranted GPU */
 
 enum flag {
     FLAG_OVER_GRANT,
@@ -19,7 +19,7 @@ enum flag {
     FLAGS
 };
 
-/* Only a job that has been flagged has one. */
+/* Only a job that has been flagged has a record. */
 struct record {
     uint64_t job;
     char *sentences[FLAGS]; /* as of the last review */
@@ -80,7 +80,7 @@ static struct record *record_of(struct enforcement *enforcement, const struct jo
     return record;
 }
 
-/* Takes over the sentence. */
+/* Takes ownership of the sentence. */
 static void raise_flag(struct enforcement *enforcement, const struct job *job, enum flag flag,
                        char *sentence)
 {
@@ -93,7 +93,7 @@ static void raise_flag(struct enforcement *enforcement, const struct job *job, e
     record->sentences[flag] = sentence;
 }
 
-/* Nobody is blamed on a guess, nor for the MPS server that several jobs use. */
+/* No job is blamed on a guess, nor for an MPS server, which several jobs use. */
 static bool is_answerable(const struct gpu_process *process)
 {
     return !process->mps_server && (process->tie == TIE_DESCENT || process->tie == TIE_CONTAINER);
@@ -145,7 +145,7 @@ static bool can_be_ended(const struct job *job)
     return false;
 }
 
-/* Takes over the words. */
+/* Takes ownership of the words. */
 static void end_job(struct jobs *jobs, struct job *job, enum wire_ending why, char *words)
 {
     if (!job->outcome.ending && can_be_ended(job))

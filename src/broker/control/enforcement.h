@@ -1,4 +1,4 @@
-/* Jobs that are idle, hold too long, or use more than they were granted. */
+/* Finds the jobs that are idle, hold GPUs for too long, or use more than they were granted. */
 #ifndef BROKER_CONTROL_ENFORCEMENT_H
 #define BROKER_CONTROL_ENFORCEMENT_H
 
@@ -9,7 +9,7 @@
 struct enforcement *enforcement_open(struct jobs *jobs);
 void enforcement_close(struct enforcement *enforcement);
 
-/* Flags jobs by the census, and ends those that the policy says to. */
+/* Flags such jobs, and ends them if the policy says so. */
 void enforcement_review(struct enforcement *enforcement);
 
 /* For the status: an array of sentences. */

@@ -9,9 +9,9 @@
 #include "broker/jobs/notify.h"
 #include "common/array.h"
 
-/* The Xids for which NVIDIA's catalogue calls for a reset or a reboot, but for 109, which its own
- * Kubernetes plugin puts down to the program. Most others are one program's own fault, and to close
- * a GPU for those would let any user's bug take it from everybody. */
+/* The Xids for which NVIDIA's catalogue calls for a reset or a reboot. 109 is left out, since
+ * NVIDIA's Kubernetes plugin blames the program for it. Most other Xids are one program's fault
+ * too, and closing a GPU for those would let any user's bug take the GPU from everybody. */
 static const char *fatal_words(unsigned xid)
 {
     static const char *const words[] = {
@@ -65,8 +65,8 @@ static void note_xid(struct cards *cards, struct survey_xid xid)
     }
 }
 
-/* A job that is busy on the CPU keeps its place, and so does one that is swapped out: they have
- * work to lose, and the GPU may come back. */
+/* A job that computes on the CPU, or is suspended, keeps its place in the queue: it has work to
+ * lose, and the GPU may come back. */
 static bool is_stranded(const struct jobs *jobs, const struct member *member, struct problem *why)
 {
     return member->state == MEMBER_WAITING && member->connection && !member_is_suspended(member) &&

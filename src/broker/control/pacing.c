@@ -52,8 +52,8 @@ static void sum_up(struct job *job)
         job->runner.light = load < LIGHT_PERCENT;
 }
 
-/* Both ends take a process that is let go, or is newly paced, to be working until it says not.
- * Returns whether that has changed it. */
+/* Sends the job's command to one agent. Broker and agent both assume that a process works once it
+ * is let go or newly paced, until it says otherwise. Returns whether that changed agent->work. */
 static bool pass_on(struct member *member)
 {
     static const enum wire_pace on_wire[] = {[PACE_FREE] = WIRE_FREE,
@@ -121,7 +121,7 @@ static void review(evutil_socket_t fd, short what, void *context)
         due = MIN(due, own);
     }
     QUEUE_FOREACH (member, &pacing->jobs->agents) {
-        /* Orders for a process that is not reading would only pile up. */
+        /* Commands for a process that is not reading would only pile up. */
         if (connection_is_behind(member->connection))
             due = MIN(due, now + RETRY_US);
         else if (pass_on(member))

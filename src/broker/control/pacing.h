@@ -1,4 +1,5 @@
-/* Between the agents of jobs that share a GPU, and sched/pace.h, which knows only jobs. */
+/* Runs sched/pace.h, which gives time slices to the jobs that share a GPU, and tells their
+ * agents. */
 #ifndef BROKER_CONTROL_PACING_H
 #define BROKER_CONTROL_PACING_H
 

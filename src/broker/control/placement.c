@@ -64,8 +64,7 @@ static gpu_set choose_gpu(struct placement_control *placement, const struct job 
     return placement_assign(placement->jobs->sched, placement->gpus, request);
 }
 
-/* The job keeps its ticket until the request that caused this, so that an agent can take it over.
- */
+/* The job keeps its ticket for now, so that the agent that is asking can take it over. */
 static void assign(struct jobs *jobs, struct job *job, gpu_set assigned, struct demand demand)
 {
     struct member *member;

@@ -53,7 +53,7 @@ void resizes_grow(struct jobs *jobs, struct member *member, uint64_t need)
     struct job *job = member->job;
     struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
 
-    /* Asking for what it has ends a shrinking that has come too late. */
+    /* Asking for the current grant cancels a shrinking that has come too late. */
     if (ticket.state == SCHED_GRANTED &&
         (job->grant.shrinks_to || (!ticket.whole && need > ticket.memory)))
         feed(jobs, SCHED_RESIZE, job, ticket.whole ? ticket.memory : MAX(need, ticket.memory));

@@ -11,7 +11,7 @@ void resizes_note_peak(struct jobs *jobs, struct member *agent, const struct wir
 /* Answers at once, with the cap that the job has now. */
 void resizes_grow(struct jobs *jobs, struct member *member, uint64_t need);
 
-/* Whether it is an agent whose peaks say how large a share its job has in force. */
+/* Whether the member is an agent whose reports say how large a share its job has in force. */
 bool resizes_is_sizer(const struct jobs *jobs, const struct member *member);
 
 #endif

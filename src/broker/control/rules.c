@@ -65,7 +65,7 @@ void rules_replace(struct jobs *jobs, struct policy *current, const struct polic
     }
 }
 
-/* One that is absent is judged when it asks again. */
+/* An absent member is checked when it asks again. */
 static void refuse_waiters(struct jobs *jobs, const struct job *job, const char *why)
 {
     struct member *member;

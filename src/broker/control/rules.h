@@ -10,12 +10,12 @@ int rules_configure(struct jobs *jobs, struct problem *problem);
 /* Whether the policy suits this machine. */
 int rules_check(const struct jobs *jobs, const struct policy *policy, struct problem *problem);
 
-/* Puts a policy that has passed that check in force. Grants stand. */
+/* Replaces `current` by a policy that has passed rules_check(). No grant is taken back. */
 void rules_replace(struct jobs *jobs, struct policy *current, const struct policy *policy);
 
-/* Deals with the queued jobs that could no longer be granted, and appends their ids to the arrays.
- * Those that only wait are `refused`, as a new one would be. Those that work on the CPU or have
- * had a GPU have work to lose, so they stay in the queue, `stuck`. */
+/* Deals with the queued jobs that can no longer be granted, and appends their ids to the arrays.
+ * Jobs that have only waited are `refused`, as a new job would be. Jobs that compute on the CPU or
+ * have had a GPU have work to lose, so they stay in the queue, `stuck`. */
 void rules_review_queue(struct jobs *jobs, GArray *refused, GArray *stuck);
 
 /* Notes the terms in a job's first request, and introduces the job to the scheduler. */

@@ -33,7 +33,7 @@ static enum sign sign_of(const struct activity_sample *sample, const struct surv
         return SIGN_AT_WORK;
     if (sample->utilisation == 0)
         return SIGN_IDLE;
-    /* Work that NVML puts down to nobody may be that of a job which has ended since. */
+    /* Work that NVML attributes to no process may come from a job that has ended since. */
     if (process->utilisation == 0 && !process->mps_client)
         return sample->explained || sample->granted ? SIGN_IDLE : SIGN_UNCLEAR;
     if (sample->utilisation == SURVEY_UNKNOWN || sample->granted)

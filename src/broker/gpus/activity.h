@@ -12,7 +12,7 @@
 enum sign {
     SIGN_IDLE,
     SIGN_UNCLEAR,
-    SIGN_SUSPECT, /* it or another process that has no grant was at work */
+    SIGN_SUSPECT, /* this or another process without a grant was at work */
     SIGN_AT_WORK,
 };
 
@@ -21,13 +21,13 @@ struct activity {
     int64_t idle_ms;
     enum sign sign;    /* the latest */
     int64_t ran_at;    /* the last sample that showed it at work; 0 for none */
-    int64_t active_at; /* the last that did not show it idle, or else when it came */
+    int64_t active_at; /* the last that did not show it idle, or else when it appeared */
 };
 
 /* Of one GPU. */
 struct gpu_activity {
     int64_t sampled_at;
-    int64_t granted_at; /* when it was last seen to have a tenant */
+    int64_t granted_at; /* when the GPU was last seen to be granted */
     int64_t stirred_at; /* the last sample that may have shown any job's work */
 };
 

@@ -82,7 +82,7 @@ static void unlock(struct cards *cards, int index)
     cards->inherited &= ~gpu_set_of(index);
 }
 
-/* Locks come first: once a lock is held, no other broker's job can newly mark that GPU. */
+/* Locks come first: once a GPU is locked, no other broker's job can bind a holder socket for it. */
 static struct holder_sockets lock(struct cards *cards, gpu_set wanted)
 {
     GPU_SET_FOREACH (index, wanted) {
@@ -255,8 +255,8 @@ uint64_t cards_reserve(const struct cards *cards, int index)
     return assumed_reserve(cards->machine->gpus[index].memory);
 }
 
-/* CUDA shows a process only the first MIG instance in its list, so a job that starts on the CPU
- * can move to no other. A first one drawn by lot spreads such jobs over them all. */
+/* CUDA shows a process only the first MIG instance in its list, so a job that starts on the CPU can
+ * move to no other. Choosing the first at random spreads such jobs over all instances. */
 static int first_of(const struct cards *cards, gpu_set gpus)
 {
     int first = gpu_set_next(gpus, -1);

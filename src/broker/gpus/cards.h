@@ -1,5 +1,5 @@
-/* Which of the machine's GPUs are this broker's to grant. wire/names.h has the locks and marks
- * that keep brokers apart. */
+/* Which of the machine's GPUs this broker may grant. wire/names.h describes the locks and holder
+ * sockets that keep brokers apart. */
 #ifndef BROKER_GPUS_CARDS_H
 #define BROKER_GPUS_CARDS_H
 
@@ -18,11 +18,11 @@ struct cards {
 
     /* Out of service, and why. The texts are valid UTF-8, and a reason may be NULL. */
     gpu_set drained;
-    gpu_set resetting; /* of those */
+    gpu_set resetting; /* a subset of `drained` */
     gpu_set failed;
     char *reasons[GPU_MAX];
     char *faults[GPU_MAX];
-    gpu_set unreliable; /* not managed, and struck by a fatal Xid */
+    gpu_set unreliable; /* not managed, but had a fatal Xid */
 
     unsigned port;
     int locks[GPU_MAX];
@@ -35,18 +35,18 @@ int cards_open(struct cards *cards, const struct survey *survey, const char *lis
                struct problem *problem);
 void cards_close(struct cards *cards);
 
-/* These are inherited no longer. */
+/* Ends the `inherited` status of these GPUs. */
 void cards_take_over(struct cards *cards, gpu_set vacated);
 
 /* Follows changes of compute mode and of trouble, and records the samples. */
 void cards_update(struct cards *cards, const struct survey *survey);
 
-/* A NULL reason leaves an earlier one. */
+/* A NULL reason keeps the earlier reason. */
 void cards_drain(struct cards *cards, int index, const char *reason);
 void cards_fail(struct cards *cards, int index, const char *fault);
 void cards_resume(struct cards *cards, int index);
 
-/* Whether nothing new may be granted on it. */
+/* Whether nothing new may be granted on the GPU. */
 bool cards_is_closed(const struct cards *cards, int index);
 
 /* What a whole grant leaves for the contexts of jobs that have moved off. */

@@ -6,7 +6,7 @@
 
 struct container {
     struct process_id root; /* its first process; the pid is 0 if there is no container */
-    uid_t starter;          /* the owner of that one's parent, such as the engine's daemon */
+    uid_t starter;          /* the owner of the root's parent, such as the engine's daemon */
 };
 
 /* The broker's own container, if it has one, does not count. */

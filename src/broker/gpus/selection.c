@@ -100,7 +100,7 @@ int selection_among(const struct survey *machine, const char *list, gpu_set mana
     return 0;
 }
 
-/* A card that could not be read is one that CUDA does not count either. */
+/* CUDA does not count a card that NVML could not read. */
 static gpu_set at_pci_index(const struct survey *machine, gpu_set seen, int position)
 {
     gpu_set cards = 0;

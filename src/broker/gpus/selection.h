@@ -10,7 +10,7 @@
 int selection_by_list(const struct survey *machine, const char *list, gpu_set *gpus,
                       struct problem *problem);
 
-/* The same for the GPUs that are `managed`, of which the list must name some. */
+/* The same, but keeps only `managed` GPUs, and fails if none is left. */
 int selection_among(const struct survey *machine, const char *list, gpu_set managed, gpu_set *gpus,
                     struct problem *problem);
 
@@ -18,10 +18,10 @@ int selection_among(const struct survey *machine, const char *list, gpu_set mana
  * GPU ends the list. */
 gpu_set selection_by_mask(const struct survey *machine, const char *mask);
 
-/* The same from a process that can open only the GPUs in `seen`, and counts among those. */
+/* The same, for a process that can open only the GPUs in `seen` and numbers only those. */
 gpu_set selection_by_mask_among(const struct survey *machine, const char *mask, gpu_set seen);
 
-/* Those of a list of whole UUIDs that the machine still has. */
+/* The GPUs in a list of whole UUIDs that the machine still has. */
 gpu_set selection_by_uuids(const struct survey *machine, const char *list);
 
 #endif

@@ -1,4 +1,4 @@
-/* The file in which drained and failed GPUs outlast the broker. A thread writes it. */
+/* service.json, which keeps drains and failures for the next broker. A thread writes it. */
 #ifndef BROKER_GPUS_SERVICE_FILE_H
 #define BROKER_GPUS_SERVICE_FILE_H
 
@@ -6,7 +6,7 @@
 
 struct service_file;
 
-/* Reads it into `cards`. Failures from before the last boot are dropped. */
+/* Reads the file into `cards`. Failures from before the last boot are dropped. */
 struct service_file *service_file_open(const char *folder, struct cards *cards,
                                        struct problem *problem);
 /* Waits for the last write. */

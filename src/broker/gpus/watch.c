@@ -117,7 +117,7 @@ bool watch_has_let_go(const struct watch *watch)
     return waitpid(watch->last_probe, NULL, WNOHANG) != 0;
 }
 
-/* A closing broker gives up its releases too, so the probe is started from the event loop. */
+/* A broker that is closing calls this too, so the probe is started from the event loop. */
 void watch_retake(struct watch *watch)
 {
     watch->releases--;

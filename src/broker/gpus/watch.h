@@ -26,7 +26,7 @@ struct watch {
     gpu_set followed;
     bool sample_due;
 
-    struct survey_request *request; /* with the first probe's roster */
+    struct survey_request *request; /* lists the GPUs that the first probe found */
     bool retaking;
     unsigned releases;
     pid_t last_probe;
@@ -39,13 +39,13 @@ void watch_close(struct watch *watch);
 /* From now on these GPUs are surveyed, with samples, every second. */
 void watch_follow(struct watch *watch, gpu_set gpus);
 
-/* Ends the probe, since a GPU that it has open cannot be reset. Requests wait until each release
- * has been followed by a retaking. */
+/* Ends the probe, since a GPU that the probe has open cannot be reset. Surveys wait until each
+ * watch_release() has been matched by a watch_retake(). */
 void watch_release(struct watch *watch);
 bool watch_has_let_go(const struct watch *watch);
 void watch_retake(struct watch *watch);
 
-/* Has these GPUs surveyed soon. Requests made while one is out are joined into the next. */
+/* Has these GPUs surveyed soon. Requests made during a survey are merged into the next. */
 void watch_request(struct watch *watch, gpu_set gpus);
 
 #endif

@@ -118,8 +118,8 @@ static void keep_to_first_instance(const struct jobs *jobs, const char *mask,
         request->eligible &= shown;
 }
 
-/* CUDA gives a process one MIG instance, and then no other GPU. So instances are no use to a job
- * of several GPUs, and one that is shown all its GPUs in advance is shown cards or instances. */
+/* CUDA gives a process one MIG instance, and then no other GPU. So a job of several GPUs cannot use
+ * instances, and a job that is shown its GPUs in advance is shown only cards or only instances. */
 static int keep_to_mig_rules(const struct jobs *jobs, const struct wire_message *ask,
                              struct sched_request *request, struct problem *problem)
 {
@@ -155,7 +155,7 @@ int eligibility_check_failures(const struct jobs *jobs, const struct job *job,
                        demand_describe(request->demand).text, index, cards->faults[index]);
 }
 
-/* With every GPU failed, jobs do as they would on a machine that has none. */
+/* With every GPU failed, jobs behave as on a machine without GPUs. */
 static enum wire_request_status judge_failures(const struct jobs *jobs, const struct job *job,
                                                const struct wire_message *ask,
                                                struct sched_request *request,

@@ -1,4 +1,4 @@
-/* What programs report of themselves, on its way to the scheduler. */
+/* Passes what programs report about themselves to the scheduler. */
 #ifndef BROKER_JOBS_FIGURES_H
 #define BROKER_JOBS_FIGURES_H
 

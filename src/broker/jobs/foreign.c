@@ -2,18 +2,19 @@
 
 #include "broker/base/json.h"
 
-/* A job's process that strays blocks the GPU only this long after its last kernel, since the job
- * may be waiting for that very GPU. */
+/* A job's ungranted process blocks the GPU only this long after its last kernel, since the job may
+ * be waiting for that very GPU. */
 #define UNGRANTED_IDLE_MS 5000
 
-/* One whose pid is missing may be alive, in a pid namespace that the broker cannot see. */
+/* A process whose pid is missing may be alive, in a pid namespace that the broker cannot see. */
 static bool is_foreign(const struct gpu_process *process)
 {
     return process->kind == GPU_PROCESS_FOREIGN ||
            (process->kind == GPU_PROCESS_ENDED && !process->job);
 }
 
-/* While NVML is silent the census cannot change, so /proc has to say who has gone. */
+/* While NVML is silent the process table cannot change, so /proc must say which processes have
+ * gone. */
 static bool is_on(const struct jobs *jobs, const struct gpu_process *process, int index)
 {
     if (process->gpu != index)
@@ -63,8 +64,8 @@ bool foreign_blocks(const struct jobs *jobs, int index)
     return false;
 }
 
-/* A job's process with more than a context on a GPU that the job does not have. That must not keep
- * the job itself off, so it does not count for one that may be about to ask. */
+/* Whether a job's process has more than a context on a GPU that the job does not hold. That memory
+ * must not keep the job itself off the GPU, so it does not count if the job may be about to ask. */
 static bool is_ungranted(const struct jobs *jobs, const struct gpu_process *process)
 {
     const struct job *job = jobs_find(jobs, process->job);
@@ -90,7 +91,7 @@ void foreign_adjust(const struct jobs *jobs, int index, struct sched_gpu *gpu)
             any = true;
         }
     }
-    /* Once for all, since a desktop has a dozen processes that draw. */
+    /* The margin counts once, since a desktop has a dozen processes that draw. */
     if (any)
         gpu->foreign += MIN(jobs->policy->foreign_margin, gpu->memory);
     gpu->blocked = foreign_blocks(jobs, index);
@@ -109,7 +110,8 @@ static json_t *describe(const struct jobs *jobs, const struct gpu_process *proce
                      "blocks", blocks(jobs, process));
 }
 
-/* A missing process that first shows beside a job is most likely that job's, which has ended. */
+/* A missing process that first appears beside a job most likely belonged to that job, and has
+ * ended. */
 static bool is_shown(const struct jobs *jobs, const struct gpu_process *process)
 {
     return process->kind == GPU_PROCESS_FOREIGN ||

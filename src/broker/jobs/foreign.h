@@ -6,10 +6,10 @@
 
 #include "broker/jobs/jobs.h"
 
-/* Whether one of them keeps anything new from being granted on the GPU. */
+/* Whether such a process keeps anything new from being granted on the GPU. */
 bool foreign_blocks(const struct jobs *jobs, int index);
 
-/* Adds their part to what the scheduler is told. */
+/* Adds those processes to what the scheduler is told of the GPU. */
 void foreign_adjust(const struct jobs *jobs, int index, struct sched_gpu *gpu);
 
 json_t *foreign_describe(const struct jobs *jobs, int index);

@@ -7,17 +7,17 @@
 
 enum gpu_process_kind {
     GPU_PROCESS_HOLDER,   /* of a job that has this GPU */
-    GPU_PROCESS_RESIDENT, /* of a job that does not: a context that was left behind */
+    GPU_PROCESS_RESIDENT, /* of a job that does not have it: a context left behind */
     GPU_PROCESS_FOREIGN,
     GPU_PROCESS_ENDED, /* has ended, but the driver has not let go of it */
 };
 
-/* How it is known whose a process is. */
+/* How the broker knows which job a process belongs to. */
 enum gpu_process_tie {
-    TIE_DESCENT,   /* it is below a member; or it is nobody's */
+    TIE_DESCENT,   /* it descends from a member, or belongs to no job */
     TIE_CONTAINER, /* its container began under the one held job that could have started it */
-    TIE_GUESS,     /* likewise, but there were several such jobs */
-    TIE_TIMING,    /* it came while a job had the GPU whose processes the broker cannot see */
+    TIE_GUESS,     /* as for TIE_CONTAINER, but several jobs could have */
+    TIE_TIMING,    /* it appeared while the GPU was held by a job that /proc hides */
 };
 
 struct gpu_process {
@@ -29,10 +29,10 @@ struct gpu_process {
     int gpu;
     uint64_t memory;
     bool computes;   /* or else only draws */
-    bool mps_server; /* that agarun started; it is a tenant for all the MPS jobs on its GPU */
+    bool mps_server; /* that agarun started; it works for all MPS jobs on its GPU */
     struct activity activity;
 
-    /* Whose it is, or was when that could last be told. */
+    /* The owner, as last known. */
     enum gpu_process_tie tie;
     uint64_t job;            /* 0 for none */
     uint64_t launcher;       /* the member that is the nearest agarun above it */

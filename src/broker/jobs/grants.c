@@ -15,8 +15,8 @@ static void log_gpus(const struct job *job, const char *verb, gpu_set gpus)
     log_line(LOG_EVENT, "job %" PRIu64 " %s %s", job->id, verb, names);
 }
 
-/* Whether the job could not leave its context behind on the GPU. Each of the GPU's tenants may
- * come to leave one, as large as the largest that is there now. */
+/* Whether there would be no room for the job to leave its context on the GPU. Each holder may come
+ * to leave one, as large as the largest there now. */
 static bool would_be_pinned(const struct jobs *jobs, const struct job *job, int index)
 {
     struct residents residents = processes_residents(&jobs->processes, index, job->id);
@@ -122,7 +122,7 @@ static void ping(const struct jobs *jobs, const struct job *job)
     }
 }
 
-/* Since the job asked, it may have been pinned, or joined by a member that cannot move. */
+/* Since it asked, the job may have been pinned, or joined by a member that cannot move. */
 static void ask_off(struct jobs *jobs, struct job *job, const struct sched_action *action)
 {
     if (!job_can_move(job)) {
@@ -350,7 +350,7 @@ static void note_restored(struct jobs *jobs, struct job *job, gpu_set gpus)
     GPU_SET_FOREACH (index, gpus)
         job->grant.pinned |= jobs->cards->machine->gpus[index].exclusive;
     log_gpus(job, "still has", gpus);
-    /* Those that came back first have been waiting for their own job's grant. */
+    /* Members that reconnected earlier have been waiting for their own job's grant. */
     QUEUE_FOREACH (member, &job->members) {
         if (member->state == MEMBER_WAITING || member->state == MEMBER_STANDBY)
             tell_member(jobs, member, true);

@@ -1,4 +1,4 @@
-/* Between members and the scheduler, which knows only jobs. */
+/* Stands between the members and the scheduler, which knows only jobs. */
 #ifndef BROKER_JOBS_GRANTS_H
 #define BROKER_JOBS_GRANTS_H
 
@@ -27,15 +27,16 @@ void grants_reconcile(struct jobs *jobs, struct job *job);
 /* When the job next joins the queue, it returns to its place in the last broker's queue. */
 void grants_note_old_place(struct job *job, int64_t stamp);
 
-/* Books the GPUs that the job has from the last broker, which are request.eligible, in place of any
- * ticket. `share` is 0 if it has them whole. Returns whether other grants left room. */
+/* Restores the job's grant from the last broker, in place of any ticket. The GPUs are
+ * request.eligible, and `share` is 0 if the job has them whole. `since` is when the grant began.
+ * Returns false if other grants leave no room. */
 bool grants_restore(struct jobs *jobs, struct job *job, struct sched_request request,
                     uint64_t share, int64_t since);
 
 /* The job will not move off now. */
 void grants_decline(struct jobs *jobs, const struct job *job);
 
-/* Lets a member that waits into the grant that its job has. */
+/* Lets a waiting member into its job's grant. */
 void grants_admit(struct jobs *jobs, struct member *member);
 
 /* Counts the queue, and tells those who have moved up. */

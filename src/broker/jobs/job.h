@@ -1,8 +1,8 @@
 /* A job and its members.
  *
- * A job is a process tree with at most one grant. Each client that acts for it is a member: its
- * agarun, a nested agarun, a libaga handle. The grant lasts while any member holds it or is still
- * leaving, and the job lasts while it has members. */
+ * A job is a process tree with at most one grant. Each client that acts for the job is a member:
+ * its agarun, a nested agarun, a libaga handle. The grant lasts while any member holds it or is
+ * still releasing it. The job lasts while it has members. */
 #ifndef BROKER_JOBS_JOB_H
 #define BROKER_JOBS_JOB_H
 
@@ -19,17 +19,17 @@
 struct agent {
     /* For swap.h. */
     bool swaps;
-    bool known; /* it has told its usage, which follows */
+    bool known; /* the agent has reported the figures below */
     uint64_t memory;
     uint64_t fixed;
     int64_t copy_ms;
     uint64_t obstacle;
     bool idle;
     bool suspended;
-    bool suspending; /* it has been told to, and has not answered */
-    int64_t idle_ms; /* as it was last told */
+    bool suspending; /* asked to swap out, and has not yet refused or released the GPU */
+    int64_t idle_ms; /* how long to be idle before reporting so, as last told */
 
-    uint64_t cap; /* for resizes.h: the one that it has in force */
+    uint64_t cap; /* for resizes.h: the cap in force in the process */
 
     /* For pacing.h. */
     enum pace_work work;
@@ -38,7 +38,7 @@ struct agent {
     enum pace_command command;
     int batch_ms;
 
-    GQueue *list; /* that it is in, while it is connected */
+    GQueue *list; /* the list that the agent is in; NULL if it is not connected */
     GList link;
 };
 
@@ -48,13 +48,13 @@ struct member {
     struct connection *connection; /* NULL once it has closed */
     enum member_state state;       /* only lifecycle.c changes it */
     struct sched_request request;
-    uint64_t peak; /* of its allocations, as it last reported */
+    uint64_t peak; /* of its GPU memory, as last reported */
     struct admission_job admission;
     struct agent agent;
 
     uid_t uid;
-    bool absent;   /* it is in the last broker's books, and has not come back yet */
-    bool returned; /* it has, so what it remembers is believed */
+    bool absent;   /* known from the last broker, and not reconnected yet */
+    bool returned; /* has reconnected, so its claims are believed */
 
     enum wire_role role;
     bool launcher;  /* an agarun */
@@ -63,19 +63,19 @@ struct member {
     bool ended;     /* has said that its processes are done with the GPUs */
     struct process_id peer;
     struct process_id keeper;  /* of a launcher */
-    struct process_id program; /* likewise */
+    struct process_id program; /* of a launcher */
 
     /* For run_time.h. */
-    bool timed;   /* it has a --time */
-    bool started; /* it has said so on this connection */
+    bool timed;   /* has a --time */
+    bool started; /* has reported its program's start on this connection */
     bool told_paused;
 
     bool answered;
     uint64_t sequence; /* of its latest request */
 
     int64_t left_at;           /* nanoseconds */
-    struct process_id blocker; /* the process that its leaving waits for */
-    bool wants_back;           /* it has joined the queue again meanwhile */
+    struct process_id blocker; /* the process that the release waits for */
+    bool wants_back;           /* has asked to stand by again meanwhile */
 
     GList job_link;
     GList releasing_link;
@@ -83,12 +83,11 @@ struct member {
 
 struct job_outcome {
     bool started;    /* agarun has started its program */
-    bool reported;   /* the member that began it has said that it is done */
-    bool has_status; /* not if it is a bare libaga client, or its keeper or waiting agarun was
-                        killed */
+    bool reported;   /* the leader has said that it is done */
+    bool has_status; /* false for a bare libaga client, or if the keeper was killed */
     int status;      /* from waitpid() */
     enum wire_ending ending;
-    /* Set if it ended while no broker ran: when, by clock_ms(), or -1 if nobody can say. */
+    /* Set if the job ended while no broker ran: the time by clock_ms(), or -1 if unknown. */
     int64_t unseen_at;
 };
 
@@ -179,7 +178,7 @@ struct member *job_member(const struct job *job, enum member_state state);
 
 bool job_has_absent_member(const struct job *job);
 
-/* Its seat, while it waits for one. */
+/* The launcher's entry in the line for admission, or NULL if the job is not in that line. */
 const struct admission_job *job_pending_admission(const struct job *job);
 
 enum sched_priority job_priority(const struct job *job);

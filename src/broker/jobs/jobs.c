@@ -93,12 +93,12 @@ struct job *jobs_revive(struct jobs *jobs, uid_t uid, const struct wire_message 
 
     job->recovered = true;
     jobs->last_job = MAX(jobs->last_job, job->id);
-    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d is taken up: %s", job->id, (int)uid,
+    log_line(LOG_EVENT, "job %" PRIu64 " of uid %d is recovered:  %s", job->id, (int)uid,
              job->spec.name);
     return job;
 }
 
-/* For a client that has lost the key to `env -i` or sudo, and must not wait for its own job. */
+/* A client may have lost the key to `env -i` or sudo, and must not wait for its own job's GPU. */
 static struct job *job_above(const struct jobs *jobs, pid_t pid)
 {
     struct process process;
@@ -115,7 +115,8 @@ static struct job *job_above(const struct jobs *jobs, pid_t pid)
     return NULL;
 }
 
-/* In a process that has lost the key, an agent and its riders must still find each other. */
+/* In a process that has lost the key, the agent and its delegated clients must still share a
+ * job. */
 static struct job *job_of_process(const struct jobs *jobs, struct process_id process)
 {
     struct job *job;

@@ -10,7 +10,7 @@
 
 /* How the layers above hear of jobs. */
 struct jobs_observer {
-    void (*changed)(struct job *job, void *context); /* perhaps in nothing that matters to them */
+    void (*changed)(struct job *job, void *context); /* may be called when nothing has */
     void (*ended)(struct job *job, void *context);
     void (*review_agents)(void *context); /* a grant, a request or an agent has changed */
     void *context;
@@ -57,24 +57,24 @@ void jobs_close(struct jobs *jobs);
 
 struct job *jobs_find(const struct jobs *jobs, uint64_t id);
 
-/* Makes the client a member of the job that has this key, if that is its own user's, or of the one
- * whose keeper is above it, and otherwise of a new job. */
+/* Makes the client a member of a job: of its own user's job that has this key, or else of the job
+ * whose keeper is the client's ancestor, or else of a new job. */
 struct member *jobs_admit(struct jobs *jobs, struct connection *connection,
                           const struct wire_message *hello);
 
 struct member *jobs_find_member(const struct jobs *jobs, uint64_t id);
 
-/* These bring back what an earlier broker knew, under ids and a key that must be free. The job
- * takes its texts from `hello`, and needs a member at once. */
+/* These restore what an earlier broker knew. The ids and the key must be free. The job takes its
+ * texts from `hello`, and needs a member at once. */
 struct job *jobs_revive(struct jobs *jobs, uid_t uid, const struct wire_message *hello);
 struct member *jobs_enrol(struct jobs *jobs, struct job *job, uint64_t id, uint64_t role);
 
 void jobs_connect(struct jobs *jobs, struct member *member, struct connection *connection);
 
-/* Moves a connected agent to `agents` or a lobby. A change of its state takes it out of a lobby. */
+/* Moves a connected agent to `agents` or to one of `context_waiters`. */
 void jobs_list_agent(struct member *member, GQueue *list);
 
-/* Its connection has closed. */
+/* The member's connection has closed. */
 void jobs_disconnect(struct jobs *jobs, struct member *member);
 
 void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_id keeper);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #define EXACT_PLACES 32
-#define ROUGH_BITS 2 /* so a later place is told twice on the way to its half */
+#define ROUGH_BITS 2 /* so a far place is told twice each time that it halves */
 
 const char *job_reason(const struct jobs *jobs, const struct job *job)
 {

@@ -1,4 +1,4 @@
-/* Telling members, and the readers of `status`, where a job stands and why. */
+/* Tells members, and the readers of `status`, what state a request is in and why. */
 #ifndef BROKER_JOBS_NOTIFY_H
 #define BROKER_JOBS_NOTIFY_H
 
@@ -17,7 +17,7 @@ void notify_offered(struct member *member, gpu_set gpus);
 /* Tells the cap of a job under --gpus auto. */
 void notify_cap(const struct jobs *jobs, struct member *member);
 
-/* Answers a check, or a request for a seat, with the GPUs that could be granted. */
+/* Answers a check, or a request for admission, with the GPUs that could be granted. */
 void notify_eligible(const struct jobs *jobs, struct member *member, gpu_set gpus);
 
 /* Tells a launcher its place in the line for admission, and why it waits. */
@@ -26,7 +26,8 @@ void notify_pending(struct member *launcher);
 void notify_refusal(struct member *member, enum wire_request_status how, const char *why);
 void notify_beyond_grant(const struct jobs *jobs, struct member *member);
 
-/* Far back, not every step is worth telling, or each job that left would wake all the others. */
+/* Far back in a queue only large steps are news. Otherwise each job that left would wake all the
+ * others. */
 bool notify_is_news(size_t old_place, size_t place);
 
 #endif

@@ -18,7 +18,7 @@ bool outcome_end_job(struct jobs *jobs, struct job *job, enum wire_ending why, c
         if (member->launcher && member->connection) {
             connection_send(member->connection, &command);
             told = true;
-            /* Any other is below its keeper. */
+            /* Every other launcher descends from the leader's keeper. */
             if (member->id == job->spec.leader)
                 break;
         }

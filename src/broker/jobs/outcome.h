@@ -1,13 +1,13 @@
-/* Telling a job to end. Its keeper sends the signals, with its owner's rights. */
+/* How a job ends, and telling it to end. Its keeper sends the signals, with its owner's rights. */
 #ifndef BROKER_JOBS_OUTCOME_H
 #define BROKER_JOBS_OUTCOME_H
 
 #include "broker/jobs/jobs.h"
 
-/* `words` are for the job's standard error. Returns whether any launcher of it could be told. */
+/* `words` go to the job's standard error. Returns whether any launcher could be told. */
 bool outcome_end_job(struct jobs *jobs, struct job *job, enum wire_ending why, const char *words);
 
-/* For a member that may have been absent when its job was told. */
+/* Repeats the command for a member that may have been absent when its job was told to end. */
 void outcome_repeat_ending(const struct member *member);
 
 void outcome_note_start(struct job *job);

@@ -14,8 +14,8 @@ static void index_process(struct owners *owners, struct process_id id, struct me
 {
     const struct member *known = member_with_pid(owners, id.pid);
 
-    /* One process may be several members. The one that has GPUs speaks for it, and a handle before
-     * the agarun that started it. */
+    /* One process may be several members. Prefer a handle to the agarun that started it, and then a
+     * member that has GPUs. */
     if (id.pid && (!known || rank(member) >= rank(known)))
         g_hash_table_insert(owners->by_pid, GINT_TO_POINTER(id.pid), member);
 }
@@ -94,7 +94,7 @@ static uint64_t start_of(const struct member *launcher)
     return MAX(launcher->keeper.started, launcher->peer.started);
 }
 
-/* One whose leaving has been looked into has no program left that could start anything. */
+/* A releasing launcher that has a blocker has no program left that could start a container. */
 static bool could_have_started(const struct owners *owners, const struct member *launcher,
                                const struct gpu_process *entry)
 {
@@ -106,7 +106,8 @@ static bool could_have_started(const struct owners *owners, const struct member 
            (container->starter == 0 || container->starter == launcher->job->spec.uid);
 }
 
-/* A job with nothing on a GPU yet is the likelier, and then the one that began last. */
+/* The likeliest owner is a job with no process on a GPU yet, and among those the latest to
+ * start. */
 static uint64_t likelihood(const struct member *launcher, const struct gpu_process *others,
                            size_t count)
 {
@@ -156,8 +157,8 @@ void owners_trace_container(const struct owners *owners, struct gpu_process *ent
     entry->launcher = best->id;
 }
 
-/* What the occupant would be, if it were this job's. Once the job is leaving, it must either be
- * gone or count as foreign, and either way the GPU waits for it. */
+/* What the process would be if it belonged to this job. Once the job is releasing, the process must
+ * be gone or count as foreign; either way the GPU waits for it. */
 static enum gpu_process_kind kind_under(const struct owners *owners, const struct job *job,
                                         const struct gpu_process *entry)
 {

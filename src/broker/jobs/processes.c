@@ -6,8 +6,8 @@
 #include "gpu/assumptions.h"
 #include "gpu/mps.h"
 
-/* In a container NVML may give the host's pids, which look like those of ended processes. One that
- * was of no job, and stays listed for this long, is taken to be such a stranger. */
+/* In a container NVML may give the host's pids, which look like those of ended processes. If such a
+ * pid belongs to no job, and stays listed for this long, it counts as a foreign process. */
 #define MISSING_GRACE_NS (ASSUMED_RELEASE_MS * INT64_C(1000000))
 
 struct count {
@@ -35,7 +35,8 @@ const struct member *processes_mps_member(const struct jobs *jobs, int gpu,
     return NULL;
 }
 
-/* An MPS server is below no job's keeper. Its warden may be killed, so it is remembered. */
+/* An MPS server descends from no job's keeper. Its supervisor may be killed, so the flag is
+ * kept. */
 static bool claim_mps_server(const struct count *count, struct process process,
                              struct gpu_process *entry)
 {
@@ -85,7 +86,7 @@ void processes_note_release(struct process_table *table, const struct job *job, 
     }
 }
 
-/* Returns 0 if it has not, or not lately. */
+/* When the process gave the GPU back, or 0 if it has not done so lately. */
 static int64_t when_released(const struct process_table *table, struct process_id process, int gpu)
 {
     int64_t latest = 0;
@@ -105,14 +106,14 @@ static enum gpu_process_kind kind_of_living(const struct count *count, struct gp
 
     if (job)
         return kind_of_member(count, job, entry);
-    /* Such as doctor's, whose job does not ask for MPS. */
+    /* For example doctor's server, whose job does not ask for MPS. */
     if (entry->mps_server && sched_holder_count(count->sched, entry->gpu)) {
         entry->entitled_at = clock_ns();
         return GPU_PROCESS_HOLDER;
     }
     entry->entitled_at =
         MAX(entry->entitled_at, when_released(count->table, entry->id, entry->gpu));
-    /* Its job has just ended, and may have had the GPU to the last. */
+    /* The process's job has just ended, and may have held the GPU until then. */
     if (entry->job && entry->kind != GPU_PROCESS_FOREIGN && !gpu_process_ran_ungranted(entry))
         entry->entitled_at = clock_ns();
     return GPU_PROCESS_FOREIGN;
@@ -128,13 +129,13 @@ static enum gpu_process_kind kind_by_timing(const struct count *count, struct gp
         return kind_of_member(count, job, entry);
     if (kind == GPU_PROCESS_HOLDER)
         entry->entitled_at = clock_ns();
-    /* It may never have been any job's. */
+    /* The process may never have belonged to a job. */
     if (kind == GPU_PROCESS_FOREIGN && was_presumed)
         entry->entitled_at = 0;
     return kind;
 }
 
-/* `process` is NULL if it is missing. */
+/* `process` is NULL if /proc does not show the pid. */
 static enum gpu_process_kind kind_of(const struct count *count, struct gpu_process *entry,
                                      const struct process *process)
 {
@@ -149,7 +150,8 @@ static enum gpu_process_kind kind_of(const struct count *count, struct gpu_proce
     return process->ended ? GPU_PROCESS_ENDED : kind_of_living(count, entry);
 }
 
-/* What the last census knew of the process, whose start time is 0 if it is missing now. */
+/* The earlier entry for the process, or a new one. The start time is 0 if the process is
+ * missing. */
 static struct gpu_process recall(const struct process_table *table, struct process process, int gpu)
 {
     struct process_id id = process.id;
@@ -173,7 +175,7 @@ static struct gpu_process recall(const struct process_table *table, struct proce
     };
 }
 
-/* Finds whose the process is by descent. Returns false if it is missing. */
+/* Finds the process's job by descent. Returns false if the process is missing. */
 static bool identify(const struct count *count, const struct survey_process *listed,
                      struct process *process, struct gpu_process *entry)
 {
@@ -195,7 +197,7 @@ static bool identify(const struct count *count, const struct survey_process *lis
     return true;
 }
 
-/* A container's job is chosen by what the jobs have on the GPUs already, so that comes second. */
+/* Containers are matched to jobs in a second pass, which uses the owners found in the first. */
 static void add_listed(struct count *count, const struct survey *survey, GArray *next)
 {
     g_autofree struct process *processes = g_new(struct process, survey->process_count);
@@ -216,7 +218,7 @@ static void add_listed(struct count *count, const struct survey *survey, GArray 
     }
 }
 
-/* Whether its work could be that of any job on its GPU. */
+/* Whether the process may be doing the work of any job on its GPU. */
 static bool may_work_for_others(const struct gpu_process *entry)
 {
     return entry->computes && (entry->mps_server || entry->kind == GPU_PROCESS_FOREIGN ||

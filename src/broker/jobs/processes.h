@@ -1,4 +1,4 @@
-/* The processes that NVML lists on each GPU, and whose they are. */
+/* The table of the processes that NVML lists on each GPU, with their owners. */
 #ifndef BROKER_JOBS_PROCESSES_H
 #define BROKER_JOBS_PROCESSES_H
 
@@ -32,11 +32,11 @@ void processes_clear(struct process_table *table);
 /* The job is giving these GPUs back. */
 void processes_note_release(struct process_table *table, const struct job *job, gpu_set gpus);
 
-/* Returns a member other than `except` that has the GPU under MPS, or is leaving it; or NULL. */
+/* Returns a member other than `except` that holds or is releasing the GPU under MPS; or NULL. */
 const struct member *processes_mps_member(const struct jobs *jobs, int gpu,
                                           const struct member *except);
 
-/* The GPUs that have an occupant of this kind. */
+/* The GPUs that have a process of this kind. */
 gpu_set processes_gpus_with(const struct process_table *table, enum gpu_process_kind kind);
 
 struct residents {

@@ -25,7 +25,7 @@ static bool belongs_to(const struct gpu_process *process, const struct member *m
                             : process_is_same(process->asker, member->peer);
 }
 
-/* It may have come and been orphaned between two surveys. */
+/* A process may have started and been orphaned between two surveys. */
 static bool may_be_orphan_of(const struct gpu_process *process, const struct member *member)
 {
     bool unclaimed = !process->job || (process->job == member->job->id && !process->asker.pid);
@@ -37,7 +37,7 @@ static bool may_be_orphan_of(const struct gpu_process *process, const struct mem
 static bool is_in_the_way(const struct jobs *jobs, const struct gpu_process *process,
                           const struct member *member)
 {
-    /* It ends with the last of those that use it. */
+    /* An MPS server ends with the last job that uses it. */
     if (process->mps_server)
         return member->request.mps_group && !processes_mps_member(jobs, process->gpu, member);
     if (process->kind == GPU_PROCESS_ENDED)
@@ -46,12 +46,12 @@ static bool is_in_the_way(const struct jobs *jobs, const struct gpu_process *pro
            (has_vanished(member) && may_be_orphan_of(process, member));
 }
 
-/* Returns whether something still keeps the member from leaving, and notes what. */
+/* Returns whether a process still keeps the member's grant alive, and notes which. */
 static bool find_blocker(const struct jobs *jobs, struct member *member)
 {
     gpu_set gpus = gpus_of(jobs, member);
 
-    /* It may not have made its context yet. */
+    /* The program may not have made its context yet. */
     member->blocker = member->launcher ? member->program : member->peer;
     if (has_vanished(member) && process_is_running(member->blocker))
         return true;
@@ -104,7 +104,7 @@ void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at)
     look_again_soon(jobs);
 }
 
-/* A blocker may run for days, so NVML is asked this often only once it has ended. */
+/* A blocker may run for days, so NVML is asked this often only after the blocker has ended. */
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     struct jobs *jobs = context;

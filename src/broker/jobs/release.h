@@ -11,7 +11,7 @@ void release_close(struct jobs *jobs);
 /* For lifecycle.c, when a member has become MEMBER_RELEASING. */
 void release_begin(struct jobs *jobs, struct member *member);
 
-/* Lets go of those who are done, going by a census of `gpus` that was begun at `asked_at`. */
+/* Clears the members whose processes have let go, by a survey of `gpus` begun at `asked_at`. */
 void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 
-/* A program comes back to a new broker only at its next call, which may be a long step away. */
+/* A program reconnects only at its next call of libaga, which may be a long step away. */
 static bool was_saved_in_queue(const struct job *job)
 {
     return job->lifecycle.has_asked &&

@@ -11,7 +11,7 @@ static int64_t current_epoch(void)
 
 static int64_t now_of(const struct account *account)
 {
-    return MAX(clock_ms() + account->epoch, account->stays.counted);
+    return MAX(clock_ms() + account->epoch, account->spans.counted);
 }
 
 struct account *account_new(struct job *job)
@@ -23,7 +23,7 @@ struct account *account_new(struct job *job)
     account->submitted = now_of(account);
     account->started = ENTRY_NONE;
     account->resumed = account->submitted;
-    spans_begin(&account->stays, (struct span_state){.phase = PHASE_IDLE}, account->submitted);
+    spans_begin(&account->spans, (struct span_state){.phase = PHASE_IDLE}, account->submitted);
     return account;
 }
 
@@ -36,13 +36,13 @@ struct account *account_resume(struct job *job, const struct leftover *leftover)
     account->suspended = leftover->phase == PHASE_SWAPPED;
     if (leftover->phase == PHASE_GPU || leftover->phase == PHASE_CPU)
         account->place = leftover->phase == PHASE_GPU ? PLACE_GPU : PLACE_CPU;
-    spans_begin(&account->stays, (struct span_state){.phase = leftover->phase}, leftover->until);
+    spans_begin(&account->spans, (struct span_state){.phase = leftover->phase}, leftover->until);
     return account;
 }
 
 void account_free(struct account *account)
 {
-    spans_clear(&account->stays);
+    spans_clear(&account->spans);
     g_free(account);
 }
 
@@ -110,11 +110,11 @@ static bool is_attended(const struct job *job)
     return false;
 }
 
-static void come_back(struct account *account, struct span_state stay)
+static void come_back(struct account *account, struct span_state state)
 {
     account->unattended = false;
     account->resumed = now_of(account);
-    spans_begin(&account->stays, stay, account->resumed);
+    spans_begin(&account->spans, state, account->resumed);
 }
 
 void account_update(const struct jobs *jobs, struct account *account)
@@ -125,13 +125,13 @@ void account_update(const struct jobs *jobs, struct account *account)
         return;
 
     struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
-    struct span_state stay = span_state_of(jobs, job, &ticket);
-    const struct span_state *last = &account->stays.now;
+    struct span_state state = span_state_of(jobs, job, &ticket);
+    const struct span_state *last = &account->spans.now;
 
     if (account->unattended)
-        come_back(account, stay);
-    if (stay.phase != last->phase || stay.gpus != last->gpus || stay.share != last->share)
-        spans_change(&account->stays, stay, now_of(account));
+        come_back(account, state);
+    if (state.phase != last->phase || state.gpus != last->gpus || state.share != last->share)
+        spans_change(&account->spans, state, now_of(account));
     if (account->started == ENTRY_NONE && has_started(job))
         account->started = now_of(account);
     count_moves(account, ticket.state);
@@ -178,7 +178,7 @@ void account_sample(const struct jobs *jobs, struct account *account, const stru
     int utilisation = alone || use.unclear ? survey->gpus[gpu].utilisation : use.utilisation;
 
     account->peak_memory = MAX(account->peak_memory, use.memory);
-    spans_sample(&account->stays, gpu, MIN(utilisation, 100), now_of(account));
+    spans_sample(&account->spans, gpu, MIN(utilisation, 100), now_of(account));
 }
 
 /* A step forward, as after a suspend, leaves a gap between spans. A step back is not followed, so
@@ -189,7 +189,7 @@ static void follow_wall_clock(struct account *account)
 
     if (step < STEP_MS)
         return;
-    spans_skip(&account->stays, now_of(account), step);
+    spans_skip(&account->spans, now_of(account), step);
     account->epoch += step;
 }
 
@@ -200,7 +200,7 @@ static GArray *collect_spans(struct account *account)
         return g_array_new(false, false, sizeof(struct span));
     }
     follow_wall_clock(account);
-    return spans_collect(&account->stays, now_of(account));
+    return spans_collect(&account->spans, now_of(account));
 }
 
 struct entry *account_enter(const struct jobs *jobs, struct account *account)
@@ -217,7 +217,7 @@ struct entry *account_enter(const struct jobs *jobs, struct account *account)
         .simulated = jobs->cards->simulated,
         .submitted = account->submitted,
         .started = account->started,
-        .phase = account->stays.now.phase,
+        .phase = account->spans.now.phase,
         .peak_memory = account->peak_memory,
         .moves = account->moves,
         .swaps = account->swaps,
@@ -266,7 +266,7 @@ struct entry *account_close(const struct jobs *jobs, struct account *account, in
     struct entry *entry = account_enter(jobs, account);
     int64_t unseen_at = outcome->unseen_at < 0 ? last_alive : outcome->unseen_at;
 
-    entry->ended = account->unattended ? entry->resumed : account->stays.counted;
+    entry->ended = account->unattended ? entry->resumed : account->spans.counted;
     if (unseen_at > 0)
         entry->ended = MIN(entry->ended, unseen_at + account->epoch);
     entry->status = outcome->has_status ? outcome->status : ENTRY_NONE;

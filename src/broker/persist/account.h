@@ -18,9 +18,10 @@ struct account {
     int64_t submitted;
     int64_t started;
     int64_t resumed; /* until its first entry, if it has a record from an earlier broker */
-    struct spans stays;
+    struct spans spans;
 
-    /* While no member has come back to a new broker, the store's last word on the job stands. */
+    /* No member has reconnected to this broker yet, so the store's last record of the job
+     * stands. */
     bool unattended;
     enum account_place place; /* where it last computed */
     bool suspended;
@@ -35,7 +36,7 @@ struct account {
 };
 
 struct account *account_new(struct job *job);
-/* For a job that saved_state_read() has brought back. */
+/* For a job that saved_state_read() has restored. */
 struct account *account_resume(struct job *job, const struct leftover *leftover);
 void account_free(struct account *account);
 
@@ -46,10 +47,10 @@ void account_update(const struct jobs *jobs, struct account *account);
 void account_sample(const struct jobs *jobs, struct account *account, const struct survey *survey,
                     int gpu);
 
-/* Returns what the store should be told, with no books. */
+/* Returns what the store should be told, without the saved state. */
 struct entry *account_enter(const struct jobs *jobs, struct account *account);
 
-/* Its last entry. `last_alive` is the last heartbeat of the broker before this. */
+/* The job's last entry. `last_alive` is the previous broker's last heartbeat. */
 struct entry *account_close(const struct jobs *jobs, struct account *account, int64_t last_alive);
 
 #endif

@@ -1,5 +1,6 @@
-/* On the grant path a job is only marked. A timer then hands the marked jobs to the store, a few at
- * a time, so that a request that comes meanwhile does not wait for ten thousand of them. */
+/* On the grant path a job is only flagged as dirty. A timer then hands the dirty jobs to the store,
+ * a few at a time, so that a request that comes meanwhile does not wait for ten thousand of
+ * them. */
 #include "broker/persist/accounts.h"
 
 #include "broker/base/json.h"
@@ -22,7 +23,7 @@ struct accounts {
     struct jobs *jobs;
     struct reconnect *reconnect;
     struct store *store;
-    int64_t last_alive; /* the last heartbeat of that broker */
+    int64_t last_alive; /* the previous broker's last heartbeat */
     GQueue dirty;
     GQueue holders;
     struct event *handover;
@@ -154,7 +155,7 @@ void accounts_note(struct accounts *accounts, struct job *job)
     struct account *account = job->account;
     account_update(accounts->jobs, account);
     set_queued(&accounts->holders, &account->holder_link, account,
-               !account->unattended && account->stays.now.phase == PHASE_GPU);
+               !account->unattended && account->spans.now.phase == PHASE_GPU);
     set_dirty(accounts, account);
 }
 
@@ -165,7 +166,7 @@ void accounts_note_survey(struct accounts *accounts, const struct survey *survey
     if (!accounts || !survey->sampled)
         return;
     QUEUE_FOREACH (account, &accounts->holders) {
-        GPU_SET_FOREACH (gpu, account->stays.now.gpus & gpus & survey->sampled)
+        GPU_SET_FOREACH (gpu, account->spans.now.gpus & gpus & survey->sampled)
             account_sample(accounts->jobs, account, survey, gpu);
     }
 }

@@ -10,7 +10,8 @@
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
 
-/* One that the books missed is known by its presence. Over TCP there is only the token to go by. */
+/* A member that was not saved in time is known by its liveness socket, or over TCP by the token
+ * alone. */
 static struct member *enrol_unsaved(struct reconnect *reconnect, uid_t uid,
                                     const struct wire_message *hello)
 {
@@ -27,10 +28,10 @@ static struct member *enrol_unsaved(struct reconnect *reconnect, uid_t uid,
     if (!job)
         job = jobs_revive(jobs, uid, hello);
 
-    /* Its marks bear its id. */
+    /* The member's holder sockets carry its old id. */
     uint64_t id = was_alive ? hello->member : jobs->last_member + 1;
 
-    /* The member that began the job brings its terms, and need not be the first back. */
+    /* The leader brings the job's terms, and need not be the first to reconnect. */
     if (id < job->spec.leader)
         spec_set_leader(&job->spec, id);
     return jobs_enrol(jobs, job, id, hello->role);
@@ -41,7 +42,7 @@ bool reconnect_is_pinned(const struct member *member)
     return member->job->grant.pinned && member->role != WIRE_AGENT;
 }
 
-/* It has let go while there was no broker to tell. */
+/* The member gave up its GPUs while there was no broker to tell. */
 static void correct_saved_state(struct jobs *jobs, struct member *member)
 {
     bool may_have_memory = member->launcher || reconnect_is_pinned(member);
@@ -58,7 +59,7 @@ static void take_back(struct jobs *jobs, struct member *member, const struct wir
         connection_reject(member->connection, "this member has connected again");
         jobs_disconnect(jobs, member);
     }
-    /* One that was presumed has been taken for a program. */
+    /* reconnect_presume() has taken the member for a program. */
     if (member->absent && member->role == WIRE_PROGRAM && hello->role <= WIRE_AGENT) {
         member->role = (enum wire_role)hello->role;
         member->launcher = member->role == WIRE_LAUNCHER;
@@ -81,7 +82,7 @@ struct member *reconnect_admit(struct reconnect *reconnect, struct connection *c
     member->returned = true;
     member->sequence = 0;
     jobs_connect(reconnect->jobs, member, connection);
-    /* Otherwise the roll call waits for its request, or for its peak. */
+    /* Otherwise registration waits for the member's request, or for its peak. */
     if (hello->request_status != WIRE_QUEUED && hello->request_status != WIRE_OFFERED &&
         !resizes_is_sizer(reconnect->jobs, member))
         registration_complete(&reconnect->registration, member->id);
@@ -101,8 +102,8 @@ static bool is_held_by_another(const struct member *member)
     return false;
 }
 
-/* A grant is given up before a larger one is booked. So that other members do not lose theirs, no
- * other job may have any of the GPUs, or be able to take one. */
+/* A grant is given up before a larger one is restored. So that the job's other members cannot lose
+ * it meanwhile, no other job may have any of the GPUs, or be able to take one. */
 static bool can_widen(const struct jobs *jobs, gpu_set from, gpu_set to)
 {
     GPU_SET_FOREACH (index, to) {
@@ -112,7 +113,7 @@ static bool can_widen(const struct jobs *jobs, gpu_set from, gpu_set to)
     return !(from & ~to) && !(to & ~jobs->cards->inherited);
 }
 
-/* The books stand if they agree. A member may have a part of its job's GPUs. */
+/* The saved grant stands if it covers the claim. A member may have only some of its job's GPUs. */
 static bool restore_claim(struct jobs *jobs, struct member *member,
                           const struct sched_request *claim, uint64_t share)
 {
@@ -165,7 +166,8 @@ static const struct sched_request *terms_of(const struct jobs *jobs, const struc
     return leader && leader->launcher && leader->request.eligible ? &leader->request : NULL;
 }
 
-/* Under --gpus auto it is not known, so the job has the whole GPU until it is measured again. */
+/* Under --gpus auto the share is unknown, so the job has the whole GPU until it is measured
+ * again. */
 static uint64_t share_of(const struct cards *cards, struct demand demand, gpu_set gpus)
 {
     int index = gpu_set_next(gpus, -1);

@@ -1,4 +1,4 @@
-/* Members that come back from an earlier broker, or from a broken connection. */
+/* Members that reconnect, after a restart of the broker or a broken connection. */
 #ifndef BROKER_PERSIST_RECONNECT_H
 #define BROKER_PERSIST_RECONNECT_H
 
@@ -13,20 +13,20 @@ struct reconnect {
     struct registration registration;
 };
 
-/* Returns NULL unless the hello is from such a member, which is then treated as a newcomer. */
+/* Returns NULL if the hello is not from such a member. The client is then a newcomer. */
 struct member *reconnect_admit(struct reconnect *reconnect, struct connection *connection,
                                const struct wire_message *hello);
 
-/* Deals with WIRE_RECLAIM, and notes the place in the queue that any other request comes back to.
- * Returns whether the request needs no more. */
+/* Handles WIRE_RECLAIM. For any other request, notes the place in the queue that the job returns
+ * to. Returns whether the request has been handled in full. */
 bool reconnect_ask(struct reconnect *reconnect, struct member *member,
                    const struct wire_message *ask);
 
-/* Whether a program's grant outlasts its release. An agent releases only when it has parked. */
+/* Whether a program's grant outlasts its release. An agent releases only after swapping out. */
 bool reconnect_is_pinned(const struct member *member);
 
-/* Books a member on the roll for the GPUs that it has marked, on its agarun's terms. A process that
- * was bound in cuInit() never comes back to claim them. Returns NULL if that cannot be done yet. */
+/* Restores a member's grant from its holder sockets, on its agarun's terms, since a process that
+ * was bound in cuInit() never reconnects to claim it. Returns NULL if that cannot be done yet. */
 struct member *reconnect_presume(struct jobs *jobs, const struct registration_entry *entry);
 
 /* The member's client has gone. This may free it. */

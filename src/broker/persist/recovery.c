@@ -10,17 +10,17 @@
 #include "gpu/assumptions.h"
 #include "wire/names.h"
 
-#define REGISTRATION_MS 2000  /* after the last return; clients try once a second */
-#define REMOTE_GRACE_MS 30000 /* for a member over TCP, whose presence may be out of sight */
+#define REGISTRATION_MS 2000  /* after the last reconnection; clients try once a second */
+#define REMOTE_GRACE_MS 30000 /* for a member over TCP, whose sockets may be invisible */
 #define LOOK_AGAIN_MS 500
 #define LEAST_GAP_MS 20
-#define PROBES_A_LOOK 200 /* the kernel takes longer over each, the more presences there are */
+#define PROBES_A_LOOK 200 /* each takes longer, the more sockets there are */
 
 struct recovery {
     struct jobs *jobs;
     struct reconnect *reconnect;
     struct registration *registration;
-    GArray *absent; /* of members' ids; some may have come back since the last look */
+    GArray *absent; /* of members' ids; some may have reconnected since the last look */
     struct event *timer;
     int64_t began_at;
     int64_t looked_at;
@@ -28,7 +28,7 @@ struct recovery {
     unsigned awaited;    /* at that time */
     bool awaits_remote;
     unsigned looks;
-    int64_t clear_since[GPU_MAX]; /* in ns; 0 while the GPU has a mark that nothing explains */
+    int64_t clear_since[GPU_MAX]; /* in ns; 0 while the GPU has an unexplained holder socket */
 };
 
 static bool has_launcher(const struct job *job)
@@ -42,7 +42,8 @@ static bool has_launcher(const struct job *job)
     return false;
 }
 
-/* A process that was bound in cuInit() never comes back, so its agarun speaks for it. */
+/* A process that was bound in cuInit() never reconnects, so it counts as alive while its agarun
+ * is. */
 static bool may_live_out_of_sight(const struct recovery *recovery, const struct member *member)
 {
     if (member->uid != CONNECTION_NO_UID || member->job->outcome.reported)
@@ -51,7 +52,8 @@ static bool may_live_out_of_sight(const struct recovery *recovery, const struct 
            (member->state != MEMBER_IDLE && has_launcher(member->job));
 }
 
-/* Unless it must be `sure`, the roll is believed. */
+/* Probes the member's liveness socket only if it must be `sure`, or the registration lacks the
+ * member. */
 static bool is_alive(const struct recovery *recovery, const struct member *member, bool sure)
 {
     bool was_alive = registration_find(recovery->registration, member->job->id, member->id);
@@ -69,7 +71,7 @@ static bool may_have_a_place(const struct member *member)
            (member->launcher || phase == PHASE_WAITING || phase == PHASE_CPU);
 }
 
-/* Returns whether it is still absent. */
+/* Returns whether the member is still absent. */
 static bool look_for(struct recovery *recovery, uint64_t id, bool sure)
 {
     struct member *member = jobs_find_member(recovery->jobs, id);
@@ -86,7 +88,7 @@ static bool look_for(struct recovery *recovery, uint64_t id, bool sure)
     return false;
 }
 
-/* The members of a crowd are made sure of by turns. */
+/* When many members are absent, each look probes only some of them, in turn. */
 static void look_for_absent(struct recovery *recovery)
 {
     GArray *absent = recovery->absent;
@@ -117,7 +119,7 @@ static void look(evutil_socket_t fd, short what, void *context)
     (void)what;
     look_for_absent(recovery);
     if (recovery->jobs->registering && !registration_goes_on(recovery)) {
-        log_line(LOG_EVENT, "the roll has been called, with %u missing", recovery->awaited);
+        log_line(LOG_EVENT, "registration has ended, with %u missing", recovery->awaited);
         recovery->jobs->registering = false;
         supply_update(recovery->jobs, recovery->jobs->cards->managed);
     }
@@ -168,7 +170,7 @@ struct recovery *recovery_open(struct reconnect *reconnect)
     return recovery;
 }
 
-/* Returns whether any of it has lived to see this broker. */
+/* Adds the job's members to the absent ones. Returns whether any is alive. */
 static bool list_members(struct recovery *recovery, const struct job *job)
 {
     const struct member *member;
@@ -213,7 +215,8 @@ struct audit {
     gpu_set unexplained;
 };
 
-/* A mark that is of no member is an MPS server's, which the last job to use it will wait for. */
+/* A holder socket without a member is an MPS server's. The last job to use the server waits for
+ * it. */
 static bool is_explained(const struct jobs *jobs, uint64_t id, int gpu)
 {
     const struct member *member =
@@ -223,7 +226,7 @@ static bool is_explained(const struct jobs *jobs, uint64_t id, int gpu)
            gpu_set_has(sched_ticket(jobs->sched, member->job->id).gpus, gpu);
 }
 
-/* Those that can speak for themselves have had the roll call to do it in. */
+/* Presumes nothing during registration, while a member may still claim its GPUs itself. */
 static void presume(struct recovery *recovery, uint64_t id)
 {
     const struct registration_entry *entry = registration_entry_of(recovery->registration, id);
@@ -261,7 +264,8 @@ void recovery_audit_holders(struct recovery *recovery)
     }
 }
 
-/* A process that is ending loses its mark before /proc shows it, and its memory later still. */
+/* An ending process loses its holder socket before /proc shows the end, and its memory later
+ * still. */
 static bool may_have_ending_process(const struct recovery *recovery, int index)
 {
     int64_t clear_ms = (clock_ns() - recovery->clear_since[index]) / 1000000;
@@ -280,7 +284,7 @@ void recovery_review(struct recovery *recovery, gpu_set quiet, int64_t asked_at)
     GPU_SET_FOREACH (index, quiet) {
         int64_t clear_since = recovery->clear_since[index];
 
-        /* An earlier survey may have missed what the last mark's holder has left. */
+        /* An earlier survey may have missed what the last holder left behind. */
         if (clear_since > asked_at && !recovery->jobs->watch->stalled)
             watch_request(recovery->jobs->watch, gpu_set_of(index));
         else if (clear_since && !may_have_ending_process(recovery, index))

@@ -1,8 +1,8 @@
-/* Taking over from the last broker on this port. docs/admin/recovery.md has the whole story.
+/* Takes over from the last broker on this port. docs/admin/recovery.md has the steps.
  *
- * Its jobs come from the books, and their members are absent until they connect again or are seen
- * to have ended. Nothing is granted during the roll call, while those who may have a place in a
- * queue are coming back; nor on a GPU that has a mark which no grant explains. */
+ * Jobs come from the saved state. Their members are absent until they reconnect or are seen to have
+ * ended. Nothing is granted during registration, while the members that may have a place in a queue
+ * reconnect. Nor is a GPU granted while it has a holder socket that no grant explains. */
 #ifndef BROKER_PERSIST_RECOVERY_H
 #define BROKER_PERSIST_RECOVERY_H
 
@@ -16,16 +16,16 @@ void recovery_close(struct recovery *recovery);
 /* Notes which inherited GPUs have only holders that are known. */
 void recovery_audit_holders(struct recovery *recovery);
 
-/* Takes over those among `quiet` of which that was so before the survey was asked for. */
+/* Takes over each GPU in `quiet` whose holders were all known before the survey was asked for. */
 void recovery_review(struct recovery *recovery, gpu_set quiet, int64_t asked_at);
 
-/* A member has come back, or one of a job that has absent members has gone. */
+/* A member has reconnected, or a job that has absent members has lost a member. */
 void recovery_look_soon(struct recovery *recovery);
 
-/* The member has said all that the roll call was waiting for. */
+/* The member has sent all that registration was waiting for. */
 void recovery_note_registered(struct recovery *recovery, const struct member *member);
 
-/* Keeps the member, which has no connection, until it comes back or is seen to have ended. */
+/* Keeps a member without a connection until it reconnects or is seen to have ended. */
 void recovery_expect(struct recovery *recovery, struct member *member);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "wire/names.h"
 
-#define LARGEST_ID (UINT64_C(1) << 40) /* anyone can take a name, and ids must not run out */
+#define LARGEST_ID (UINT64_C(1) << 40) /* anyone can bind a name, and ids must not run out */
 
 struct search {
     const struct cards *cards;

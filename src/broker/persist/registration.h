@@ -1,5 +1,5 @@
-/* The members of the last broker's jobs that were alive when this one started, by the names that
- * they hold; see wire/names.h. */
+/* The members of the last broker's jobs that were alive when this broker started, as their sockets
+ * show; see wire/names.h. */
 #ifndef BROKER_PERSIST_REGISTRATION_H
 #define BROKER_PERSIST_REGISTRATION_H
 
@@ -9,7 +9,7 @@ struct registration_entry {
     uint64_t member;
     uint64_t job;
     gpu_set held;
-    bool awaited; /* it may have a place in a queue, and has not come back */
+    bool awaited; /* may have a place in a queue, and has not reconnected */
 };
 
 struct registration {
@@ -22,7 +22,7 @@ struct registration {
 void registration_open(struct registration *registration, const struct cards *cards);
 void registration_close(struct registration *registration);
 
-/* NULL if it is not on the roll, or, for the second, not as this job's. */
+/* These return NULL if the member is not listed. The second also checks the member's job. */
 const struct registration_entry *registration_entry_of(const struct registration *registration,
                                                        uint64_t member);
 const struct registration_entry *registration_find(const struct registration *registration,
@@ -31,7 +31,7 @@ const struct registration_entry *registration_find(const struct registration *re
 /* The member need not be waited for. */
 void registration_complete(struct registration *registration, uint64_t member);
 
-/* Calls `found` for each mark that a member has now on one of this broker's GPUs. */
+/* Calls `found` for each holder socket that a member has now for one of this broker's GPUs. */
 void registration_visit_holders(const struct cards *cards,
                                 void (*found)(uint64_t member, int gpu, void *context),
                                 void *context);

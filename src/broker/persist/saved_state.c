@@ -67,7 +67,7 @@ static const struct field member_fields[] = {
     {0},
 };
 
-/* These count only while the job has a home. */
+/* These count only while the job has an assigned GPU. */
 static const struct field agent_fields[] = {
     {"swaps", FIELD(agent, swaps)},      {"known", FIELD(agent, known)},
     {"parked", FIELD(agent, suspended)}, {"memory", FIELD(agent, memory)},
@@ -229,7 +229,7 @@ static struct job *read_job(struct jobs *jobs, const json_t *saved)
         if (phase != PHASE_GPU && strcmp(text_in(saved, "state"), phase_names[phase]) == 0)
             job->lifecycle.saved_phase = (enum phase)phase;
     }
-    /* It has had no GPU meanwhile, so that time does not count towards its --time. */
+    /* The job has had no GPU since, so that time does not count towards its --time. */
     job->run_time.paused =
         job->lifecycle.has_asked &&
         (job->lifecycle.saved_phase == PHASE_WAITING || job->lifecycle.saved_phase == PHASE_CPU);
@@ -255,7 +255,8 @@ static struct member *read_member(struct jobs *jobs, struct job *job, const json
     return member;
 }
 
-/* What a member that was booked as a holder is now. Over TCP its marks may be out of sight. */
+/* The state of a member that was saved as a holder. Over TCP its holder sockets may be
+ * invisible. */
 static enum member_state judge_holder(const struct reconnect *reconnect,
                                       const struct member *member, gpu_set gpus)
 {

@@ -1,7 +1,8 @@
-/* A job as text, for the next broker to take up. docs/internals/formats.md has the format.
+/* A job as text, for the next broker. docs/internals/formats.md has the format.
  *
- * The books are written a moment after each change, so they may be behind. They give a job's terms,
- * and a grant that its holder's marks or processes still bear out; clients remember the rest. */
+ * The state is saved a moment after each change, so it may be behind. The next broker takes the
+ * job's terms from it, and a grant if holder sockets or processes confirm it. Clients remember the
+ * rest. */
 #ifndef BROKER_PERSIST_SAVED_STATE_H
 #define BROKER_PERSIST_SAVED_STATE_H
 
@@ -10,7 +11,7 @@
 /* The caller frees it. */
 char *saved_state_write(const struct jobs *jobs, const struct job *job);
 
-/* Returns the job, with every member absent, or NULL if the machine has started again since. */
+/* Returns the job, with every member absent; or NULL, for example after a reboot. */
 struct job *saved_state_read(struct reconnect *reconnect, const char *text);
 
 #endif

@@ -28,11 +28,11 @@ static int carry_out(struct connection *connection, const char *verb, const json
     const struct rpc *rpc = find(verb);
 
     if (!rpc)
-        return problem_set(problem, "the broker does not know this order; upgrade it");
+        return problem_set(problem, "the broker does not know this request; upgrade it");
     if (!json_is_object(arguments))
-        return problem_set(problem, "the order's arguments are not a JSON object");
+        return problem_set(problem, "the request's arguments are not a JSON object");
     if (connection->abandoned)
-        return problem_set(problem, "the broker is still at this client's last order");
+        return problem_set(problem, "the broker is still at this client's last request");
     if (rpc->action && access_check_administrator(connection, rpc->action, problem) < 0)
         return -1;
     return rpc->carry_out(connection, arguments, problem);

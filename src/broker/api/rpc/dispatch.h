@@ -1,4 +1,4 @@
-/* Finds the module that carries out an order, once the client may give it. */
+/* Checks that a client may make an RPC, and passes it to the module that answers it. */
 #ifndef BROKER_API_RPC_DISPATCH_H
 #define BROKER_API_RPC_DISPATCH_H
 

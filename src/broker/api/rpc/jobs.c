@@ -20,7 +20,7 @@ static void add_process(json_t *list, struct process_id process)
         json_array_append_new(list, process_json(process));
 }
 
-/* An agarun that still waits is all that there is of its job. */
+/* An agarun that has no keeper yet is its job's only process. */
 static void add_member(const struct member *member, json_t *helpers, json_t *programs)
 {
     add_process(member->keeper.pid ? helpers : programs, member->peer);
@@ -71,7 +71,7 @@ static int read_id(const json_t *arguments, uint64_t *id, struct problem *proble
     json_int_t number = json_integer_value(json_object_get(arguments, "id"));
 
     *id = (uint64_t)number;
-    return number > 0 ? 0 : problem_set(problem, "the order names no job; give its 'id'");
+    return number > 0 ? 0 : problem_set(problem, "the request names no job; give its 'id'");
 }
 
 static int rpc_match(struct connection *connection, const json_t *arguments,

@@ -1,4 +1,4 @@
-/* Orders about jobs, behind `gpu_assigner wait`, `logs` and `kill`.
+/* RPCs about jobs, behind `gpu_assigner wait`, `logs` and `kill`.
  *
  *   match  {name, uid}  the ids of that user's jobs, by default the client's; see matches.h
  *   job    {id}         the job as it is, or how it ended; {} if the broker does not remember it

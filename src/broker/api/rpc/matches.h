@@ -1,8 +1,8 @@
 /* Which jobs a user means by a pattern, such as `wait --name 'sweep-*'`.
  *
- * Jobs that have ended count, or a sweep's early failures would be missed; but an earlier sweep's
- * must not. So those that have ended drop out when a new round begins: with a job that comes over a
- * minute after all before it had ended, or after their owner had waited for them. */
+ * Ended jobs count, or a sweep's early failures would be missed. An earlier sweep's jobs must not
+ * count. So ended jobs stop matching when a new sweep begins: when a matching job starts over a
+ * minute after all earlier ones ended, or after the owner waited for them. */
 #ifndef BROKER_API_RPC_MATCHES_H
 #define BROKER_API_RPC_MATCHES_H
 

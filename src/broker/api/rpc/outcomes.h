@@ -1,4 +1,4 @@
-/* How the latest jobs ended, and who is waiting to hear of the rest. The store knows older ones. */
+/* How the latest jobs ended, and who waits for the others to end. The store knows older jobs. */
 #ifndef BROKER_API_RPC_OUTCOMES_H
 #define BROKER_API_RPC_OUTCOMES_H
 
@@ -11,7 +11,7 @@ struct outcome {
     char *name;
     int64_t began_at; /* both by clock_ms() */
     int64_t ended_at;
-    uint64_t heard_before; /* the first job to begin after its owner was told of it; 0 until then */
+    uint64_t heard_before; /* the next job id when the owner was told of this end; 0 until then */
     int status;            /* from waitpid(); -1 if it is not known */
     enum wire_ending ending;
     bool launched; /* by agarun, which would have reported a status */
@@ -27,7 +27,7 @@ const GQueue *outcomes_all(const struct api *api);
 /* What the client may know of the job, or NULL if it is not remembered. */
 json_t *outcomes_find(const struct connection *connection, uint64_t id);
 
-/* Answers with that once the job has ended. Returns false if there is no such job. */
+/* Answers with outcomes_find() once the job has ended. Returns false if there is no such job. */
 bool outcomes_await(struct connection *connection, uint64_t id);
 
 /* Adds the recent failures. */

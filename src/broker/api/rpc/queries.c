@@ -27,10 +27,10 @@ struct query {
     struct connection *connection; /* NULL once it has closed */
     uid_t uid;
     enum lane lane;
-    GQueue *queue; /* that it is in */
+    GQueue *queue; /* the queue that the query is in */
     GList link;
 
-    /* While the thread runs, these are its own. */
+    /* Only the query's thread uses these while it runs. */
     inquiry_reader *reader;
     struct inquiry inquiry;
     struct store *store; /* to catch up with, or NULL */
@@ -270,8 +270,7 @@ void queries_open(struct api *api)
     queries->counts = g_hash_table_new(NULL, NULL);
 }
 
-/* Every client has gone, so only threads are left. One that is stuck on the disk keeps its query.
- */
+/* Every client has gone, so only threads are left. The query of a stuck thread is not freed. */
 void queries_close(struct api *api)
 {
     struct queries *queries = g_steal_pointer(&api->queries);

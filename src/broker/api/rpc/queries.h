@@ -1,4 +1,4 @@
-/* Orders that read the store. */
+/* RPCs that read the store. */
 #ifndef BROKER_API_RPC_QUERIES_H
 #define BROKER_API_RPC_QUERIES_H
 

@@ -1,5 +1,5 @@
-/* A thread reads the file and looks its users up, since a disk or a directory server may hang. One
- * that takes too long is left to finish by itself, and what it brings is dropped. */
+/* A thread reads the file and looks up its users, since a disk or a directory server may hang. A
+ * thread that takes too long is left to finish by itself, and its result is dropped. */
 #include "broker/api/rpc/reload.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@
 
 #define PATIENCE_SECONDS 10
 
-/* Counted, since either the thread or the broker may be the last to let go. */
+/* Reference-counted, since either the thread or the broker may be the last to use it. */
 struct reading {
     struct policy_source source;
     int done; /* an eventfd */
@@ -169,7 +169,7 @@ static int begin(struct connection *connection, const json_t *arguments, struct 
     return 0;
 }
 
-/* Only a want of rights is a refusal, so that the command can tell the two apart. */
+/* Only a lack of rights is a refusal, so that the command can tell that from any other failure. */
 static int rpc_reload(struct connection *connection, const json_t *arguments,
                       struct problem *problem)
 {

@@ -1,4 +1,4 @@
-/* An order from gpu_assigner: a verb with a JSON object, which another answers. */
+/* An RPC from gpu_assigner: a verb with a JSON object, answered by another object. */
 #ifndef BROKER_API_RPC_RPC_H
 #define BROKER_API_RPC_RPC_H
 
@@ -9,14 +9,14 @@
 /* A table of these ends with an entry that has no verb. */
 struct rpc {
     const char *verb;
-    /* Returns -1 to refuse. Otherwise it has answered, or has set connection->abandoned and will.
-     */
+    /* Returns -1 to refuse. Otherwise it has answered, or has set connection->abandoned and will
+     * answer later. */
     int (*carry_out)(struct connection *connection, const json_t *arguments,
                      struct problem *problem);
-    const char *action; /* if only administrators may: what, as in "drain a GPU" */
+    const char *action; /* set if only administrators may, as in "drain a GPU" */
 };
 
-/* Takes over the reference. */
+/* Takes ownership of the reference. */
 void rpc_answer(struct connection *connection, json_t *answer);
 
 #endif

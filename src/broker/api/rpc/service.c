@@ -1,8 +1,9 @@
-/* Each order names its GPUs in "gpus", and is answered once it has taken effect: with "gpus", the
- * states of those; with "failed", why it has not; or with "mistake", what is wrong with it.
+/* Each RPC names its GPUs in "gpus", and is answered once it has taken effect. The answer has
+ * "gpus", their states; or "failed", why it had no effect; or "mistake", what is wrong with the
+ * request.
  *
  * `release` is the broker's part in a reset. It is answered when the GPU is vacant and the broker
- * has let go of NVML, which it takes back when that connection closes. */
+ * has let go of NVML. The broker takes NVML back when that connection closes. */
 #include "broker/api/rpc/service.h"
 
 #include "broker/base/json.h"
@@ -19,7 +20,7 @@
 #define WRITE_PATIENCE_NS (2000 * MS)
 #define RELEASE_LIMIT_NS (120000 * MS) /* since the other GPUs go unwatched meanwhile */
 
-/* An order that is under way. */
+/* An RPC that is under way. */
 struct task {
     struct connection *connection;
     gpu_set gpus;
@@ -126,7 +127,7 @@ static void await_write(struct api *api, struct task *task)
     end_task(task->connection);
 }
 
-/* Ends the task if they never will be. */
+/* Ends the task if the GPUs will never be vacant. */
 static bool are_vacant(const struct jobs *jobs, struct task *task)
 {
     if (!(task->gpus & ~jobs->cards->drained))
@@ -180,7 +181,7 @@ static void release_when_vacant(struct api *api, struct task *task)
     int index = gpu_set_next(task->gpus, -1);
     log_line(LOG_EVENT, "the broker lets go of NVML, for uid %d to reset GPU %d",
              (int)task->connection->uid, index);
-    /* What stands if nobody says otherwise. */
+    /* This reason stays if the command never finishes. */
     cards_drain(api->jobs->cards, index, "a reset was begun, and not finished");
     change(api, task->gpus);
     api->jobs->cards->resetting |= task->gpus;
@@ -242,7 +243,7 @@ static int find_gpus(const struct cards *cards, const json_t *arguments, gpu_set
     char entry[GPU_UUID_SIZE];
 
     if (!list)
-        return problem_set(problem, "the order names no GPU");
+        return problem_set(problem, "the request names no GPU");
     for (*gpus = 0; text_next_item(&list, entry, sizeof entry);) {
         gpu_set named;
 

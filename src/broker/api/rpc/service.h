@@ -1,4 +1,4 @@
-/* Which GPUs are in service, and the orders that drain, reset and resume them. */
+/* The RPCs that drain, reset and resume GPUs. */
 #ifndef BROKER_API_RPC_SERVICE_H
 #define BROKER_API_RPC_SERVICE_H
 

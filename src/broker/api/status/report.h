@@ -1,6 +1,5 @@
 /* The broker's state as JSON, in the form that gpu_assigner(1) describes. Users are given by uid
- * alone, since looking up a name can wait on a directory server. Jobs are written as
- * report_rows.h says. */
+ * alone, since looking up a name can wait on a directory server. */
 #ifndef BROKER_API_STATUS_REPORT_H
 #define BROKER_API_STATUS_REPORT_H
 
