@@ -5,7 +5,6 @@
 
 #include "broker/api/rpc/outcomes.h"
 #include "broker/api/status/report_gpus.h"
-#include "broker/api/status/report_rows.h"
 #include "broker/base/json.h"
 #include "broker/control/enforcement.h"
 #include "broker/control/suspend.h"
@@ -70,17 +69,17 @@ static json_t *estimate_json(const struct jobs *jobs, const struct job *job)
                      "seconds_left", seconds_json(estimate.remaining));
 }
 
-static void add_terms(struct rows *rows, const struct jobs *jobs, const struct job *job,
+static void add_terms(json_t *object, const struct jobs *jobs, const struct job *job,
                       const struct sched_ticket *ticket)
 {
     bool movable = ticket->request.movable && demand_count(ticket->request.demand) == 1 &&
                    (ticket->state != SCHED_GRANTED || job_can_move(job));
 
-    rows_put(rows, "priority", json_string(priority_name(job->spec.priority)));
-    rows_put(rows, "time_left", seconds_json(run_time_left(job)));
-    rows_put(rows, "movable", json_boolean(movable));
-    rows_put(rows, "asked_to_move", json_boolean(ticket->asked));
-    rows_put(rows, "estimate", estimate_json(jobs, job));
+    json_object_set_new(object, "priority", json_string(priority_name(job->spec.priority)));
+    json_object_set_new(object, "time_left", seconds_json(run_time_left(job)));
+    json_object_set_new(object, "movable", json_boolean(movable));
+    json_object_set_new(object, "asked_to_move", json_boolean(ticket->asked));
+    json_object_set_new(object, "estimate", estimate_json(jobs, job));
 }
 
 static void note_wait(uint64_t job, int64_t start, void *waits)
@@ -92,54 +91,70 @@ static void note_wait(uint64_t job, int64_t start, void *waits)
     g_hash_table_insert(waits, GSIZE_TO_POINTER(job), GSIZE_TO_POINTER(MAX(wait, 1)));
 }
 
-static void add_job(struct rows *rows, const struct jobs *jobs, const struct job *job)
+static void add_job(json_t *object, const struct jobs *jobs, const struct job *job)
 {
     struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
     struct job_footprint footprint = job_footprint(job);
     bool granted = ticket.state == SCHED_GRANTED;
 
-    rows_put(rows, "id", json_integer((json_int_t)job->id));
-    rows_put(rows, "name", json_string(job->spec.name));
-    rows_put(rows, "uid", to_json_uid(job->spec.uid));
-    rows_put(rows, "batch", *job->spec.batch ? json_string(job->spec.batch) : json_null());
-    rows_put(rows, "pid", pid_json(job));
-    rows_put(rows, "state", json_string(phase_names[job_phase(job)]));
-    rows_put(rows, "seconds", json_integer((clock_ns() - job->grant.changed_at) / 1000000000));
-    rows_put(rows, "request",
-             ticket.state == SCHED_ABSENT
-                 ? json_null()
-                 : json_string(demand_describe(ticket.request.demand).text));
-    rows_put(rows, "gpus", uuids_json(jobs, granted ? ticket.gpus : 0));
-    rows_put(rows, "offered", uuids_json(jobs, granted ? 0 : ticket.gpus));
-    rows_put(rows, "memory_granted", json_integer(granted ? (json_int_t)ticket.memory : 0));
-    rows_put(rows, "home", uuids_json(jobs, job_assigned_gpu(job)));
-    rows_put(rows, "memory_parked",
-             json_integer(footprint.suspended ? (json_int_t)footprint.memory : 0));
-    rows_put(rows, "place",
-             ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->grant.place)
-                                          : json_null());
-    rows_put(rows, "reason", reason_json(jobs, job, ticket.state));
-    add_terms(rows, jobs, job, &ticket);
+    json_object_set_new(object, "id", json_integer((json_int_t)job->id));
+    json_object_set_new(object, "name", json_string(job->spec.name));
+    json_object_set_new(object, "uid", to_json_uid(job->spec.uid));
+    json_object_set_new(object, "batch",
+                        *job->spec.batch ? json_string(job->spec.batch) : json_null());
+    json_object_set_new(object, "pid", pid_json(job));
+    json_object_set_new(object, "state", json_string(phase_names[job_phase(job)]));
+    json_object_set_new(object, "seconds",
+                        json_integer((clock_ns() - job->grant.changed_at) / 1000000000));
+    json_object_set_new(object, "request",
+                        ticket.state == SCHED_ABSENT
+                            ? json_null()
+                            : json_string(demand_describe(ticket.request.demand).text));
+    json_object_set_new(object, "gpus", uuids_json(jobs, granted ? ticket.gpus : 0));
+    json_object_set_new(object, "offered", uuids_json(jobs, granted ? 0 : ticket.gpus));
+    json_object_set_new(object, "memory_granted",
+                        json_integer(granted ? (json_int_t)ticket.memory : 0));
+    json_object_set_new(object, "home", uuids_json(jobs, job_assigned_gpu(job)));
+    json_object_set_new(object, "memory_parked",
+                        json_integer(footprint.suspended ? (json_int_t)footprint.memory : 0));
+    json_object_set_new(object, "place",
+                        ticket.state == SCHED_QUEUED ? json_integer((json_int_t)job->grant.place)
+                                                     : json_null());
+    json_object_set_new(object, "reason", reason_json(jobs, job, ticket.state));
+    add_terms(object, jobs, job, &ticket);
 }
 
+static int append_piece(const char *piece, size_t size, void *text)
+{
+    g_string_append_len(text, piece, (gssize)size);
+    return 0;
+}
+
+/* Takes ownership of the reference. */
+static void append_json(GString *text, json_t *value, size_t flags)
+{
+    json_dump_callback(value, append_piece, text, JSON_COMPACT | flags);
+    json_decref(value);
+}
+
+/* One job at a time, since a tree of thousands would take several times the memory of its text. */
 static void append_jobs(GString *text, const struct api *api)
 {
     g_autoptr(GHashTable) waits = g_hash_table_new(NULL, NULL); /* milliseconds, by job */
     const struct job *job;
-    struct rows rows;
 
     sched_visit_starts(api->jobs->sched, note_wait, waits);
-    rows_open(&rows, text);
     QUEUE_FOREACH (job, &api->jobs->all) {
         size_t wait = GPOINTER_TO_SIZE(g_hash_table_lookup(waits, GSIZE_TO_POINTER(job->id)));
+        json_t *object = json_object();
 
-        rows_begin(&rows);
-        add_job(&rows, api->jobs, job);
-        rows_put(&rows, "starts_in", seconds_json((int64_t)wait));
-        rows_put(&rows, "flags", enforcement_flags(api->enforcement, job));
-        rows_end(&rows);
+        add_job(object, api->jobs, job);
+        json_object_set_new(object, "starts_in", seconds_json((int64_t)wait));
+        json_object_set_new(object, "flags", enforcement_flags(api->enforcement, job));
+        if (&job->link != api->jobs->all.head)
+            g_string_append_c(text, ',');
+        append_json(text, object, 0);
     }
-    rows_close(&rows);
 }
 
 static json_t *heading_json(struct api *api)
@@ -170,8 +185,8 @@ char *report_status(struct api *api)
 
     grants_recount(api->jobs);
     outcomes_describe(api, outcomes);
-    rows_append(text, heading_json(api), JSON_EMBED);
-    append_jobs(g_string_append(text, ",\"jobs\":"), api);
-    rows_append(g_string_append_c(text, ','), outcomes, JSON_EMBED);
+    append_json(text, heading_json(api), JSON_EMBED);
+    append_jobs(g_string_append(text, ",\"jobs\":["), api);
+    append_json(g_string_append(text, "],"), outcomes, JSON_EMBED);
     return g_string_free(g_string_append_c(text, '}'), FALSE);
 }
