@@ -217,6 +217,8 @@ def test_a_holder_that_never_calls_again_keeps_its_gpu_until_it_ends(one, progra
     waiter = queue(one, "next")
     wait_until(lambda: "just started" not in one.job("next")["reason"], "the roll is called")
     assert one.status()["gpus"][0]["state"] == state and waiter.poll() is None
+    if state == "inherited":
+        assert one.job("next")["reason"] == "an earlier broker's jobs may still be on its GPUs"
     assert ("earlier broker's jobs" in one.job("next")["reason"]) == (state == "inherited")
     job.stdin.close()
     assert waiter.wait(timeout=60) == 0

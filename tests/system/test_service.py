@@ -28,6 +28,7 @@ def test_a_drained_gpu_finishes_its_job_and_takes_no_more(broker):
     assert drain.wait(DEADLINE) == 0 and drain.stdout.read() == "GPU 0 is drained\n"
     assert broker.output("agarun", "--hold", "printenv", "AGA_GPU_UUIDS") == broker.uuids()[1]
     assert broker.job("waiter")["state"] == "waiting"
+    assert "out of service" in broker.job("waiter")["reason"]
 
     broker.output("gpu_assigner", "resume", 0)
     assert waiter.wait(DEADLINE) == 0
