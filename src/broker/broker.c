@@ -15,6 +15,7 @@
 #include "broker/api/rpc/reload.h"
 #include "broker/base/listener.h"
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/control/enforcement.h"
 #include "broker/control/health.h"
 #include "broker/control/pacing.h"
@@ -50,7 +51,6 @@ struct broker {
     struct placement_control *placement;
     struct suspend_control *suspend;
     struct pacing *pacing;
-    struct enforcement *enforcement;
     struct health *health;
 
     struct reconnect reconnect;
@@ -80,14 +80,12 @@ static void on_surveyed(const struct survey *survey, gpu_set gpus, int64_t asked
     release_review(jobs, gpus, asked_at);
 }
 
-static void on_round(evutil_socket_t fd, short what, void *context)
+static void on_round(TIMER_UNUSED, void *context)
 {
     struct broker *broker = context;
 
-    (void)fd;
-    (void)what;
     grants_recount(&broker->jobs);
-    enforcement_review(broker->enforcement);
+    enforcement_review(&broker->jobs);
 }
 
 static void on_job_changed(struct job *job, void *context)
@@ -102,7 +100,6 @@ static void on_job_ended(struct job *job, void *context)
 {
     struct broker *broker = context;
 
-    enforcement_forget(broker->enforcement, job);
     accounts_end(broker->accounts, job);
     outcomes_note(&broker->api, job);
     metrics_end(broker->metrics, job);
@@ -160,7 +157,6 @@ static void open_control(struct broker *broker)
     broker->placement = placement_new(jobs);
     broker->suspend = suspend_open(jobs, settings->swap_memory);
     broker->pacing = pacing_open(jobs);
-    broker->enforcement = enforcement_open(jobs);
 }
 
 static void open_api(struct broker *broker)
@@ -175,7 +171,6 @@ static void open_api(struct broker *broker)
         .placement = broker->placement,
         .suspend = broker->suspend,
         .pacing = broker->pacing,
-        .enforcement = broker->enforcement,
         .reconnect = &broker->reconnect,
     };
     quotas_open(api);
@@ -298,7 +293,6 @@ void broker_close(struct broker *broker)
     reload_close(&broker->api);
     outcomes_close(&broker->api);
     quotas_close(&broker->api);
-    enforcement_close(broker->enforcement);
     pacing_close(broker->pacing);
     suspend_close(broker->suspend);
     g_free(broker->placement);

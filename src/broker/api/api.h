@@ -14,7 +14,6 @@ struct api {
     struct placement_control *placement;
     struct suspend_control *suspend;
     struct pacing *pacing;
-    struct enforcement *enforcement;
     struct health *health;
     struct reconnect *reconnect;
     struct recovery *recovery;

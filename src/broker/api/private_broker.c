@@ -4,6 +4,7 @@
 
 #include "broker/base/log.h"
 #include "broker/base/port_guard.h"
+#include "broker/base/timer.h"
 #include "broker/jobs/outcome.h"
 #include "common/clock.h"
 
@@ -47,12 +48,10 @@ static bool is_over(const struct private_broker *self)
     return vacant && has_ended(self->terms->parent);
 }
 
-static void on_review(evutil_socket_t fd, short what, void *context)
+static void on_review(TIMER_UNUSED, void *context)
 {
     struct private_broker *self = context;
 
-    (void)fd;
-    (void)what;
     if (has_ended(self->terms->leader))
         give_notice(self);
     if (!is_over(self))

@@ -8,7 +8,7 @@
 #include "broker/api/access.h"
 #include "broker/api/private_broker.h"
 #include "broker/api/quotas.h"
-#include "broker/api/rpc/dispatch.h"
+#include "broker/api/rpc/rpc.h"
 #include "broker/api/status/report.h"
 #include "broker/base/log.h"
 #include "broker/control/admission.h"

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "broker/base/timer.h"
+
 #define BACKLOG_MAX (1U << 20)       /* bytes unread by a client that keeps asking */
 #define USER_BACKLOG_MAX (32U << 20) /* and by all the clients of its user */
 #define LAST_WORDS_SECONDS 5
@@ -105,13 +107,11 @@ static void take_input(struct connection *connection)
         end(connection);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *data)
+static void on_readable(TIMER_UNUSED, void *data)
 {
     struct connection *connection = data;
     int64_t delay = connection->handlers->delay(connection);
 
-    (void)fd;
-    (void)what;
     if (delay || connection->delayed)
         set_delay(connection, delay);
     if (!delay)

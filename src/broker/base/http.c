@@ -8,6 +8,7 @@
 #include <netdb.h>
 #include <string.h>
 
+#include "broker/base/timer.h"
 #include "common/options.h"
 
 #define LOOPBACK "127.0.0.1"
@@ -123,10 +124,8 @@ static struct evconnlistener *listen_at(struct event_base *base, const char *add
     return listener;
 }
 
-static void on_pause_over(evutil_socket_t fd, short what, void *listener)
+static void on_pause_over(TIMER_UNUSED, void *listener)
 {
-    (void)fd;
-    (void)what;
     evconnlistener_enable(listener);
 }
 

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "common/clock.h"
 #include "wire/names.h"
 
@@ -51,12 +52,10 @@ static void on_error(struct evconnlistener *socket, void *data)
     evtimer_add(listener->pause, &(struct timeval){.tv_sec = 1});
 }
 
-static void on_pause_over(evutil_socket_t fd, short what, void *data)
+static void on_pause_over(TIMER_UNUSED, void *data)
 {
     struct listener *listener = data;
 
-    (void)fd;
-    (void)what;
     evconnlistener_enable(listener->socket);
 }
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "broker/base/timer.h"
 #include "common/text.h"
 #include "wire/names.h"
 
@@ -94,13 +95,11 @@ static struct holder find_last_holder(unsigned port)
 }
 
 /* Opens the file by name, since it may have been removed while this process was stopped. */
-static void on_renewal(evutil_socket_t unused, short what, void *context)
+static void on_renewal(TIMER_UNUSED, void *context)
 {
     const struct port_guard *port_guard = context;
     int fd = open(port_guard->path, O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 
-    (void)unused;
-    (void)what;
     if (fd < 0)
         return;
     futimens(fd, NULL);

@@ -3,7 +3,11 @@
 #define BROKER_BASE_TIMER_H
 
 #include <event2/event.h>
+#include <glib.h>
 #include <stdint.h>
+
+/* The first two parameters of a callback, which mean nothing for a timer. */
+#define TIMER_UNUSED evutil_socket_t no_fd G_GNUC_UNUSED, short what G_GNUC_UNUSED
 
 static inline void timer_set_us(struct event *timer, int64_t left)
 {

@@ -87,3 +87,12 @@ uint64_t usage_available_memory(void)
 
     return kib == UINT64_MAX ? kib : kib << 10;
 }
+
+const char *usage_boot_id(void)
+{
+    static char *id;
+
+    if (!id && !g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
+        id = g_strdup("");
+    return g_strchomp(id);
+}

@@ -19,4 +19,7 @@ uint64_t usage_host_memory(void);
 
 uint64_t usage_available_memory(void);
 
+/* Changes at each boot, after which pids and the monotonic clock mean nothing. May be empty. */
+const char *usage_boot_id(void);
+
 #endif

@@ -104,14 +104,12 @@ static void review_soon(struct admission_control *admission)
         timer_set_us(admission->timer, (deadline - now) * 1000);
 }
 
-static void review(evutil_socket_t fd, short what, void *context)
+static void review(TIMER_UNUSED, void *context)
 {
     struct admission_control *admission = context;
     struct admission_job *entry;
     size_t place = 1;
 
-    (void)fd;
-    (void)what;
     measure(admission);
 
     struct admission_round round = begin_round(admission);

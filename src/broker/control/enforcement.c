@@ -11,86 +11,14 @@
 #define LONGEST_NOTICE_MS 3600000
 #define UNGRANTED_FLAG_MS 60000 /* after the last kernel on an ungranted GPU */
 
-enum flag {
-    FLAG_OVER_GRANT,
-    FLAG_WRONG_GPU,
-    FLAG_IDLE,
-    FLAG_LONG_HOLD,
-    FLAGS
-};
-
-/* Only a job that has been flagged has a record. */
-struct record {
-    uint64_t job;
-    char *sentences[FLAGS]; /* as of the last review */
-    bool logged[FLAGS];
-    int64_t warned_at; /* of the end of its hold; milliseconds */
-};
-
-struct enforcement {
-    struct jobs *jobs;
-    GHashTable *records; /* by job */
-};
-
-static void clear_sentences(void *job, void *data, void *unused)
-{
-    struct record *record = data;
-
-    (void)job;
-    (void)unused;
-    for (int flag = 0; flag < FLAGS; flag++)
-        g_clear_pointer(&record->sentences[flag], g_free);
-}
-
-static void record_free(void *record)
-{
-    clear_sentences(NULL, record, NULL);
-    g_free(record);
-}
-
-struct enforcement *enforcement_open(struct jobs *jobs)
-{
-    struct enforcement *enforcement = g_new(struct enforcement, 1);
-
-    enforcement->jobs = jobs;
-    enforcement->records = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
-    return enforcement;
-}
-
-void enforcement_close(struct enforcement *enforcement)
-{
-    g_hash_table_destroy(enforcement->records);
-    g_free(enforcement);
-}
-
-static struct record *find_record(const struct enforcement *enforcement, const struct job *job)
-{
-    return g_hash_table_lookup(enforcement->records, &job->id);
-}
-
-static struct record *record_of(struct enforcement *enforcement, const struct job *job)
-{
-    struct record *record = find_record(enforcement, job);
-
-    if (record)
-        return record;
-    record = g_new0(struct record, 1);
-    record->job = job->id;
-    g_hash_table_insert(enforcement->records, &record->job, record);
-    return record;
-}
-
 /* Takes ownership of the sentence. */
-static void raise_flag(struct enforcement *enforcement, const struct job *job, enum flag flag,
-                       char *sentence)
+static void raise_flag(struct job *job, enum job_flag flag, char *sentence)
 {
-    struct record *record = record_of(enforcement, job);
-
-    if (!record->logged[flag])
+    if (!job->flags.logged[flag])
         log_line(LOG_EVENT, "job %" PRIu64 " %s", job->id, sentence);
-    record->logged[flag] = true;
-    g_free(record->sentences[flag]);
-    record->sentences[flag] = sentence;
+    job->flags.logged[flag] = true;
+    g_free(job->flags.sentences[flag]);
+    job->flags.sentences[flag] = sentence;
 }
 
 /* No job is blamed on a guess, nor for an MPS server, which several jobs use. */
@@ -99,36 +27,35 @@ static bool is_answerable(const struct gpu_process *process)
     return !process->mps_server && (process->tie == TIE_DESCENT || process->tie == TIE_CONTAINER);
 }
 
-static void review_resident(struct enforcement *enforcement, const struct gpu_process *process)
+static void review_resident(struct jobs *jobs, const struct gpu_process *process)
 {
-    const struct job *job = jobs_find(enforcement->jobs, process->job);
+    struct job *job = jobs_find(jobs, process->job);
     int gpu = process->gpu;
 
-    if (!job || gpu_set_has(sched_ticket(enforcement->jobs->sched, job->id).gpus, gpu))
+    if (!job || gpu_set_has(sched_ticket(jobs->sched, job->id).gpus, gpu))
         return;
     if (gpu_process_ran_ungranted(process) && process->activity.idle_ms < UNGRANTED_FLAG_MS)
-        raise_flag(enforcement, job, FLAG_WRONG_GPU,
+        raise_flag(job, FLAG_WRONG_GPU,
                    g_strdup_printf("computes on GPU %d, which it was not granted", gpu));
-    else if (!gpu_process_is_small(process, cards_reserve(enforcement->jobs->cards, gpu)))
-        raise_flag(enforcement, job, FLAG_WRONG_GPU,
+    else if (!gpu_process_is_small(process, cards_reserve(jobs->cards, gpu)))
+        raise_flag(job, FLAG_WRONG_GPU,
                    g_strdup_printf("has %s on GPU %d, which it was not granted",
                                    quantity_size(process->memory).text, gpu));
 }
 
-static void review_memory(struct enforcement *enforcement, const struct job *job,
-                          const struct sched_ticket *ticket)
+static void review_memory(struct jobs *jobs, struct job *job, const struct sched_ticket *ticket)
 {
     uint64_t used = 0;
 
-    for (size_t i = 0; i < enforcement->jobs->processes.count; i++) {
-        const struct gpu_process *process = &enforcement->jobs->processes.entries[i];
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
         if (process->job == job->id && process->kind == GPU_PROCESS_HOLDER &&
             gpu_set_has(ticket->gpus, process->gpu) && is_answerable(process))
             used += process->memory;
     }
     if (!ticket->whole && used > ticket->memory + ticket->memory / TOLERANCE)
-        raise_flag(enforcement, job, FLAG_OVER_GRANT,
+        raise_flag(job, FLAG_OVER_GRANT,
                    g_strdup_printf("uses %s, over its grant of %s", quantity_size(used).text,
                                    quantity_size(ticket->memory).text));
 }
@@ -171,89 +98,83 @@ static struct quantity_text in_seconds(int64_t ms)
     return quantity_duration(ms / 1000 * 1000);
 }
 
-static void review_idleness(struct enforcement *enforcement, struct job *job, gpu_set gpus)
+static void review_idleness(struct jobs *jobs, struct job *job, gpu_set gpus)
 {
-    const struct policy *policy = enforcement->jobs->policy;
-    int64_t idle = time_idle(&enforcement->jobs->processes, job, gpus);
+    const struct policy *policy = jobs->policy;
+    int64_t idle = time_idle(&jobs->processes, job, gpus);
 
     if (policy->idle_action == POLICY_IDLE_IGNORE || job_swaps(job) || idle < policy->idle_after_ms)
         return;
-    raise_flag(enforcement, job, FLAG_IDLE,
-               g_strdup_printf("has run no kernel for %s", in_seconds(idle).text));
-    if (policy->idle_action == POLICY_IDLE_END && !enforcement->jobs->watch->stalled)
-        end_job(enforcement->jobs, job, WIRE_HELD_IDLE,
+    raise_flag(job, FLAG_IDLE, g_strdup_printf("has run no kernel for %s", in_seconds(idle).text));
+    if (policy->idle_action == POLICY_IDLE_END && !jobs->watch->stalled)
+        end_job(jobs, job, WIRE_HELD_IDLE,
                 g_strdup_printf("it has held a GPU for %s without running a kernel; --swap lets "
                                 "a job be idle",
                                 in_seconds(idle).text));
 }
 
 /* A job gets its full notice even when a new policy finds it over the limit already. */
-static void review_length(struct enforcement *enforcement, struct job *job)
+static void review_length(struct jobs *jobs, struct job *job)
 {
-    int64_t limit = enforcement->jobs->policy->longest_hold_ms;
+    int64_t limit = jobs->policy->longest_hold_ms;
     int64_t notice = MIN(limit / NOTICE, LONGEST_NOTICE_MS);
     int64_t now = clock_ms();
-    struct record *record = find_record(enforcement, job);
 
     if (!limit || now - job->grant.granted_at < limit - notice) {
-        if (record)
-            record->warned_at = 0;
+        job->flags.warned_at = 0;
         return;
     }
-    record = record_of(enforcement, job);
-    record->warned_at = record->warned_at ? record->warned_at : now;
+    if (!job->flags.warned_at)
+        job->flags.warned_at = now;
 
-    int64_t left = MAX(job->grant.granted_at + limit, record->warned_at + notice) - now;
+    int64_t left = MAX(job->grant.granted_at + limit, job->flags.warned_at + notice) - now;
     struct quantity_text most = quantity_duration(limit);
 
     if (left > 0 && can_be_ended(job)) {
-        raise_flag(enforcement, job, FLAG_LONG_HOLD,
+        raise_flag(job, FLAG_LONG_HOLD,
                    g_strdup_printf("will be ended in %s, since no job may hold GPUs for over %s",
                                    in_seconds(left + 999).text, most.text));
     } else if (left <= 0) {
-        raise_flag(enforcement, job, FLAG_LONG_HOLD,
+        raise_flag(job, FLAG_LONG_HOLD,
                    g_strdup_printf("has held GPUs for over %s, which no job may", most.text));
-        end_job(enforcement->jobs, job, WIRE_HELD_TOO_LONG,
+        end_job(jobs, job, WIRE_HELD_TOO_LONG,
                 g_strdup_printf("no job may hold GPUs for over %s here", most.text));
     }
 }
 
-void enforcement_review(struct enforcement *enforcement)
+void enforcement_review(struct jobs *jobs)
 {
     struct job *job;
 
-    g_hash_table_foreach(enforcement->records, clear_sentences, NULL);
-    for (size_t i = 0; i < enforcement->jobs->processes.count; i++) {
-        const struct gpu_process *process = &enforcement->jobs->processes.entries[i];
+    QUEUE_FOREACH (job, &jobs->all) {
+        for (int flag = 0; flag < FLAGS; flag++)
+            g_clear_pointer(&job->flags.sentences[flag], g_free);
+    }
+    for (size_t i = 0; i < jobs->processes.count; i++) {
+        const struct gpu_process *process = &jobs->processes.entries[i];
 
         if (process->kind == GPU_PROCESS_RESIDENT && is_answerable(process))
-            review_resident(enforcement, process);
+            review_resident(jobs, process);
     }
-    QUEUE_FOREACH (job, &enforcement->jobs->all) {
+    QUEUE_FOREACH (job, &jobs->all) {
         if (!job_has_grant(job))
             continue;
 
-        struct sched_ticket ticket = sched_ticket(enforcement->jobs->sched, job->id);
+        struct sched_ticket ticket = sched_ticket(jobs->sched, job->id);
 
-        review_memory(enforcement, job, &ticket);
-        review_idleness(enforcement, job, ticket.gpus);
-        review_length(enforcement, job);
+        review_memory(jobs, job, &ticket);
+        review_idleness(jobs, job, ticket.gpus);
+        review_length(jobs, job);
     }
 }
 
-json_t *enforcement_flags(const struct enforcement *enforcement, const struct job *job)
+json_t *enforcement_flags(const struct job *job)
 {
-    const struct record *record = find_record(enforcement, job);
     json_t *flags = json_array();
 
-    for (int flag = 0; record && flag < FLAGS; flag++) {
-        if (record->sentences[flag])
-            json_array_append_new(flags, json_string(record->sentences[flag]));
+    for (int flag = 0; flag < FLAGS; flag++) {
+        if (job->flags.sentences[flag])
+            json_array_append_new(flags, json_string(job->flags.sentences[flag]));
     }
     return flags;
-}
-
-void enforcement_forget(struct enforcement *enforcement, const struct job *job)
-{
-    g_hash_table_remove(enforcement->records, &job->id);
 }

@@ -6,15 +6,10 @@
 
 #include "broker/jobs/jobs.h"
 
-struct enforcement *enforcement_open(struct jobs *jobs);
-void enforcement_close(struct enforcement *enforcement);
-
 /* Flags such jobs, and ends them if the policy says so. */
-void enforcement_review(struct enforcement *enforcement);
+void enforcement_review(struct jobs *jobs);
 
 /* For the status: an array of sentences. */
-json_t *enforcement_flags(const struct enforcement *enforcement, const struct job *job);
-
-void enforcement_forget(struct enforcement *enforcement, const struct job *job);
+json_t *enforcement_flags(const struct job *job);
 
 #endif

@@ -101,7 +101,7 @@ static void gather(const struct jobs *jobs, GPtrArray *fields[GPU_MAX])
     }
 }
 
-static void review(evutil_socket_t fd, short what, void *context)
+static void review(TIMER_UNUSED, void *context)
 {
     struct pacing *pacing = context;
     GPtrArray *fields[GPU_MAX] = {0};
@@ -109,8 +109,6 @@ static void review(evutil_socket_t fd, short what, void *context)
     int64_t due = INT64_MAX;
     struct member *member;
 
-    (void)fd;
-    (void)what;
     gather(pacing->jobs, fields);
     for (int index = 0; index < GPU_MAX; index++) {
         g_autoptr(GPtrArray) field = fields[index];

@@ -53,7 +53,7 @@ static bool make_room(struct suspend_control *suspend, struct suspend_review *re
     return preemptor;
 }
 
-static void review_all(evutil_socket_t fd, short what, void *context)
+static void review_all(TIMER_UNUSED, void *context)
 {
     struct suspend_control *suspend = context;
     g_autoptr(GArray) candidates = g_array_new(FALSE, FALSE, sizeof(struct suspend_candidate));
@@ -62,8 +62,6 @@ static void review_all(evutil_socket_t fd, short what, void *context)
                                     .describe = describe_preemptor,
                                     .context = suspend->jobs};
 
-    (void)fd;
-    (void)what;
     placement_review_waiters(suspend->jobs);
     swap_list_candidates(suspend->jobs, candidates);
     review.candidates = (struct suspend_candidate *)candidates->data;

@@ -6,24 +6,15 @@
 #include <stdatomic.h>
 
 #include "broker/base/log.h"
+#include "broker/base/usage.h"
 
 struct service_file {
     char *path;
-    char *boot;
     json_t *entries; /* also those of GPUs that this broker does not manage */
     GThreadPool *writer;
     atomic_int unwritten;
     atomic_bool failed;
 };
-
-static char *read_boot_id(void)
-{
-    char *id = NULL;
-
-    if (!g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
-        return g_strdup("");
-    return g_strstrip(id);
-}
 
 static void write_text(void *text, void *context)
 {
@@ -66,7 +57,7 @@ static void restore(const struct service_file *file, struct cards *cards, int in
 
     if (json_is_true(json_object_get(entry, "drained")))
         cards_drain(cards, index, text_of(entry, "reason"));
-    if (text_of(entry, "fault") && g_strcmp0(text_of(entry, "boot"), file->boot) == 0)
+    if (text_of(entry, "fault") && g_strcmp0(text_of(entry, "boot"), usage_boot_id()) == 0)
         cards_fail(cards, index, text_of(entry, "fault"));
 }
 
@@ -81,7 +72,6 @@ struct service_file *service_file_open(const char *folder, struct cards *cards,
 
     struct service_file *file = g_new0(struct service_file, 1);
     file->path = g_steal_pointer(&path);
-    file->boot = read_boot_id();
     file->entries = entries;
     file->writer = g_thread_pool_new(write_text, file, 1, FALSE, NULL);
     GPU_SET_FOREACH (index, cards->managed)
@@ -95,7 +85,6 @@ void service_file_close(struct service_file *file)
         return;
     g_thread_pool_free(file->writer, FALSE, TRUE);
     json_decref(file->entries);
-    g_free(file->boot);
     g_free(file->path);
     g_free(file);
 }
@@ -111,7 +100,7 @@ void service_file_save(struct service_file *file, const struct cards *cards)
                                 json_pack("{s:b, s:s?, s:s?, s:s}", "drained",
                                           gpu_set_has(cards->drained, index), "reason",
                                           cards->reasons[index], "fault", cards->faults[index],
-                                          "boot", file->boot));
+                                          "boot", usage_boot_id()));
     }
     file->unwritten++;
     g_thread_pool_push(file->writer, json_dumps(file->entries, JSON_INDENT(2)), NULL);

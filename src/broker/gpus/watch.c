@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "common/clock.h"
 #include "gpu/assumptions.h"
 
@@ -125,12 +126,10 @@ void watch_retake(struct watch *watch)
     event_active(watch->sample_timer, EV_TIMEOUT, 0);
 }
 
-static void on_sample_due(evutil_socket_t fd, short what, void *data)
+static void on_sample_due(TIMER_UNUSED, void *data)
 {
     struct watch *watch = data;
 
-    (void)fd;
-    (void)what;
     watch->sample_due = true;
     watch_request(watch, watch->followed);
 }

@@ -199,10 +199,8 @@ void grants_step(struct jobs *jobs, struct sched_event event)
     jobs_review_agents(jobs);
 }
 
-static void on_offer_timer(evutil_socket_t fd, short what, void *jobs)
+static void on_offer_timer(TIMER_UNUSED, void *jobs)
 {
-    (void)fd;
-    (void)what;
     grants_step(jobs, (struct sched_event){.type = SCHED_TICK});
 }
 

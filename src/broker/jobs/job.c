@@ -81,17 +81,6 @@ gpu_set job_assigned_gpu(const struct job *job)
     return 0;
 }
 
-bool job_is_suspending(const struct job *job)
-{
-    const struct member *member;
-
-    QUEUE_FOREACH (member, &job->members) {
-        if (member->agent.suspending)
-            return true;
-    }
-    return false;
-}
-
 struct job_footprint job_footprint(const struct job *job)
 {
     struct job_footprint sum = {0};
@@ -99,6 +88,7 @@ struct job_footprint job_footprint(const struct job *job)
 
     QUEUE_FOREACH (member, &job->members) {
         sum.known |= member->agent.known;
+        sum.suspending |= member->agent.suspending;
         sum.suspended |= member->agent.suspended;
         sum.memory += member->agent.memory;
         sum.fixed += member->agent.fixed;

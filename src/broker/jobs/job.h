@@ -131,6 +131,21 @@ struct job_suspend {
     const char *stays_because; /* why the job cannot be suspended, while it holds its GPU */
 };
 
+enum job_flag {
+    FLAG_OVER_GRANT,
+    FLAG_WRONG_GPU,
+    FLAG_IDLE,
+    FLAG_LONG_HOLD,
+    FLAGS
+};
+
+/* What the job is doing wrong. */
+struct job_flags {
+    char *sentences[FLAGS]; /* as of the last review; NULL if the flag is not raised */
+    bool logged[FLAGS];
+    int64_t warned_at; /* that its hold is to end; milliseconds */
+};
+
 /* Only the file that is named writes each part, except that persist/saved_state.c restores them. */
 struct job {
     uint64_t id;
@@ -149,6 +164,7 @@ struct job {
     struct job_placement placement; /* control/placement.c */
     struct job_suspend suspend;     /* control/suspend.c */
     struct pace_runner runner;      /* control/pacing.c */
+    struct job_flags flags;         /* control/enforcement.c */
     struct account *account;        /* persist/accounts.c */
 };
 
@@ -191,12 +207,11 @@ bool job_can_move(const struct job *job);
 
 bool job_swaps(const struct job *job);
 gpu_set job_assigned_gpu(const struct job *job);
-/* For lifecycle.c, which makes JOB_SUSPENDING of it. */
-bool job_is_suspending(const struct job *job);
 
-/* The sum of its agents' usages. */
+/* The sum of the job's agents' figures. A flag is set if any agent has it. */
 struct job_footprint {
     bool known;
+    bool suspending;
     bool suspended;
     uint64_t memory;
     uint64_t fixed;

@@ -9,7 +9,7 @@
 
 static enum job_event sum_up_with_grant(const struct job *job)
 {
-    if (job_is_suspending(job))
+    if (job_footprint(job).suspending)
         return JOB_STARTS_SUSPENDING;
     if (job_member(job, MEMBER_RELEASING) && !job_member(job, MEMBER_HOLDING))
         return JOB_LETS_GO;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "broker/base/log.h"
+#include "broker/base/timer.h"
 #include "broker/jobs/lifecycle.h"
 #include "broker/jobs/notify.h"
 #include "common/clock.h"
@@ -105,13 +106,11 @@ void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at)
 }
 
 /* A blocker may run for days, so NVML is asked this often only after the blocker has ended. */
-static void on_timer(evutil_socket_t fd, short what, void *context)
+static void on_timer(TIMER_UNUSED, void *context)
 {
     struct jobs *jobs = context;
     const struct member *member;
 
-    (void)fd;
-    (void)what;
     QUEUE_FOREACH (member, &jobs->releasing) {
         if (!process_is_running(member->blocker))
             watch_request(jobs->watch, gpus_of(jobs, member));

@@ -87,12 +87,10 @@ static void hand_over(struct accounts *accounts, unsigned most)
     store_beat(accounts->store, accounts->jobs->last_job);
 }
 
-static void on_handover(evutil_socket_t fd, short what, void *context)
+static void on_handover(TIMER_UNUSED, void *context)
 {
     struct accounts *accounts = context;
 
-    (void)fd;
-    (void)what;
     hand_over(accounts, HANDED_AT_ONCE);
     accounts->before_refreshed -= MIN(accounts->before_refreshed, HANDED_AT_ONCE);
     accounts->due = accounts->dirty.length;
@@ -130,12 +128,10 @@ static void log_trouble(struct accounts *accounts, enum log_level level)
     accounts->troubled = troubled;
 }
 
-static void on_heartbeat(evutil_socket_t fd, short what, void *context)
+static void on_heartbeat(TIMER_UNUSED, void *context)
 {
     struct accounts *accounts = context;
 
-    (void)fd;
-    (void)what;
     store_keep(accounts->store, accounts->jobs->policy->history_ms);
     log_trouble(accounts, LOG_EVENT);
     if (!accounts->jobs->all.length)
@@ -163,7 +159,7 @@ void accounts_note_survey(struct accounts *accounts, const struct survey *survey
 {
     struct account *account;
 
-    if (!accounts || !survey->sampled)
+    if (!survey->sampled)
         return;
     QUEUE_FOREACH (account, &accounts->holders) {
         GPU_SET_FOREACH (gpu, account->spans.now.gpus & gpus & survey->sampled)

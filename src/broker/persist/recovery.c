@@ -111,12 +111,10 @@ static bool registration_goes_on(struct recovery *recovery)
            clock_ms() < recovery->last_return + REGISTRATION_MS;
 }
 
-static void look(evutil_socket_t fd, short what, void *context)
+static void look(TIMER_UNUSED, void *context)
 {
     struct recovery *recovery = context;
 
-    (void)fd;
-    (void)what;
     look_for_absent(recovery);
     if (recovery->jobs->registering && !registration_goes_on(recovery)) {
         log_line(LOG_EVENT, "registration has ended, with %u missing", recovery->awaited);

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <string.h>
 
+#include "broker/base/usage.h"
 #include "broker/gpus/selection.h"
 #include "broker/jobs/grants.h"
 #include "broker/jobs/lifecycle.h"
@@ -115,16 +116,6 @@ static void read_fields(const struct field *fields, const json_t *object, void *
     }
 }
 
-/* Pids and the monotonic clock mean nothing after a reboot. */
-static const char *boot_id(void)
-{
-    static char *id;
-
-    if (!id && !g_file_get_contents("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
-        id = g_strdup("");
-    return g_strchomp(id);
-}
-
 static json_t *write_gpus(const struct jobs *jobs, gpu_set gpus)
 {
     char uuids[GPU_LIST_SIZE];
@@ -167,7 +158,7 @@ char *saved_state_write(const struct jobs *jobs, const struct job *job)
 
     QUEUE_FOREACH (member, &job->members)
         json_array_append_new(members, write_member(member));
-    json_object_set_new(saved, "boot", json_string(boot_id()));
+    json_object_set_new(saved, "boot", json_string(usage_boot_id()));
     json_object_set_new(saved, "name", json_string(job->spec.name));
     json_object_set_new(saved, "line", json_string(job->spec.line));
     json_object_set_new(saved, "batch", json_string(job->spec.batch));
@@ -209,7 +200,7 @@ static bool can_take_up(const struct jobs *jobs, const json_t *saved)
         if (jobs_find_member(jobs, number_in(member, "id")))
             return false;
     }
-    return i && strcmp(text_in(saved, "boot"), boot_id()) == 0 &&
+    return i && strcmp(text_in(saved, "boot"), usage_boot_id()) == 0 &&
            number_in(saved, "priority") <= WIRE_HIGH && !jobs_find(jobs, number_in(saved, "id")) &&
            !g_hash_table_contains(jobs->by_key, &key);
 }

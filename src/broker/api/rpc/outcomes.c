@@ -42,8 +42,6 @@ void outcomes_close(struct api *api)
 {
     struct outcomes *outcomes = api->outcomes;
 
-    if (!outcomes)
-        return;
     g_queue_clear_full(&outcomes->all, outcome_free);
     g_hash_table_destroy(outcomes->by_id);
     g_hash_table_destroy(outcomes->by_job);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "broker/api/access.h"
+#include "broker/base/timer.h"
 #include "broker/persist/accounts.h"
 #include "common/clock.h"
 #include "store/inquiry.h"
@@ -143,13 +144,11 @@ static void start_waiting(struct queries *queries)
     }
 }
 
-static void on_done(evutil_socket_t fd, short what, void *context)
+static void on_done(TIMER_UNUSED, void *context)
 {
     struct query *query = context;
     struct queries *queries = query->queries;
 
-    (void)fd;
-    (void)what;
     g_thread_join(g_steal_pointer(&query->thread));
     if (query->inquiry.database.fault == DATABASE_DAMAGED)
         store_suspect(accounts_store(queries->api->accounts));
@@ -172,13 +171,11 @@ static void refresh(struct queries *queries)
     accounts_refresh(queries->api->accounts, running, queries->refreshed);
 }
 
-static void on_refreshed(evutil_socket_t fd, short what, void *context)
+static void on_refreshed(TIMER_UNUSED, void *context)
 {
     struct queries *queries = context;
     struct query *query;
 
-    (void)fd;
-    (void)what;
     queries->refresh_is_out = false;
     QUEUE_FOREACH (query, &queries->refreshing)
         move_to(query, &queries->waiting[query->lane]);
@@ -277,8 +274,6 @@ void queries_close(struct api *api)
     int64_t deadline = clock_deadline(CLOSE_MS);
     struct query *query;
 
-    if (!queries)
-        return;
     for (int lane = 0; lane < LANES; lane++) {
         QUEUE_FOREACH (query, &queries->running[lane]) {
             struct pollfd done = {.fd = event_get_fd(query->done), .events = POLLIN};

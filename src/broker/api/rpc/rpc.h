@@ -16,6 +16,9 @@ struct rpc {
     const char *action; /* set if only administrators may, as in "drain a GPU" */
 };
 
+/* Checks that the client may make the RPC, and passes it to the module that answers it. */
+void rpc_dispatch(struct connection *connection, const struct wire_message *message);
+
 /* Takes ownership of the reference. */
 void rpc_answer(struct connection *connection, json_t *answer);
 

@@ -58,12 +58,10 @@ static int64_t age_of(const struct task *task)
 }
 
 /* A task looks often at first, and once a second when it has waited long. */
-static void on_timer(evutil_socket_t fd, short what, void *context)
+static void on_timer(TIMER_UNUSED, void *context)
 {
     struct task *task = context;
 
-    (void)fd;
-    (void)what;
     timer_set_us(task->timer, CLAMP(age_of(task) / 4, 2 * MS, 1000 * MS) / 1000);
     task->stage(task->connection->api, task);
 }

@@ -138,20 +138,20 @@ static void append_json(GString *text, json_t *value, size_t flags)
 }
 
 /* One job at a time, since a tree of thousands would take several times the memory of its text. */
-static void append_jobs(GString *text, const struct api *api)
+static void append_jobs(GString *text, const struct jobs *jobs)
 {
     g_autoptr(GHashTable) waits = g_hash_table_new(NULL, NULL); /* milliseconds, by job */
     const struct job *job;
 
-    sched_visit_starts(api->jobs->sched, note_wait, waits);
-    QUEUE_FOREACH (job, &api->jobs->all) {
+    sched_visit_starts(jobs->sched, note_wait, waits);
+    QUEUE_FOREACH (job, &jobs->all) {
         size_t wait = GPOINTER_TO_SIZE(g_hash_table_lookup(waits, GSIZE_TO_POINTER(job->id)));
         json_t *object = json_object();
 
-        add_job(object, api->jobs, job);
+        add_job(object, jobs, job);
         json_object_set_new(object, "starts_in", seconds_json((int64_t)wait));
-        json_object_set_new(object, "flags", enforcement_flags(api->enforcement, job));
-        if (&job->link != api->jobs->all.head)
+        json_object_set_new(object, "flags", enforcement_flags(job));
+        if (&job->link != jobs->all.head)
             g_string_append_c(text, ',');
         append_json(text, object, 0);
     }
@@ -186,7 +186,7 @@ char *report_status(struct api *api)
     grants_recount(api->jobs);
     outcomes_describe(api, outcomes);
     append_json(text, heading_json(api), JSON_EMBED);
-    append_jobs(g_string_append(text, ",\"jobs\":["), api);
+    append_jobs(g_string_append(text, ",\"jobs\":["), api->jobs);
     append_json(g_string_append(text, "],"), outcomes, JSON_EMBED);
     return g_string_free(g_string_append_c(text, '}'), FALSE);
 }
