@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from .core import loans
+from .core import loans, stacks
 from .core.threads import Watch
 from .draws import draw_calls, draws
 from .job.job import Job
@@ -33,6 +33,8 @@ class Mode(Watch):
         try:
             if self.halt:
                 self.give_way()
+            if self.calls > 1 and stacks.is_in_dispatch():
+                return func(*args, **(kwargs or {}))
             handler = _HANDLERS[func]
             if self._job.borrowed:
                 return self._call_with_loans(handler, func, args, kwargs or {})

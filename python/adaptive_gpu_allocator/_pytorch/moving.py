@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -38,6 +39,10 @@ class Move:
     def undo(self) -> None:
         """Storages that something kept alive are used again, so their ties are kept too."""
         with torch._C.DisableTorchFunction():
+            # A wrapper follows its parts, which may be wrappers too.
+            wrappers = [each for each in self._origins if is_wrapper(each[0])]
+            others = [each for each in self._origins if not is_wrapper(each[0])]
+            self._origins = wrappers[::-1] + others
             while self._origins:
                 self._rebind(*self._origins[-1])
                 self._origins.pop()
@@ -45,6 +50,8 @@ class Move:
     def _carry(self, tensor: Tensor) -> None:
         origin = tensor.device
         if origin != self.device and not tensor.is_meta:
+            if is_wrapper(tensor):  # an empty part only keeps a number in its shape
+                self.carry(part for part in _parts_of(tensor).values() if part.numel())
             self._rebind(tensor, self.device)
             self._origins.append((tensor, origin))
         if _keeps_gradient(tensor) and tensor.grad is not None:
@@ -64,7 +71,8 @@ class Move:
 
     def _swap(self, tensor: Tensor, device: torch.device) -> None:
         """As torch.utils.swap_tensors(), which refuses a tensor that has a weak reference."""
-        copy = tensor.detach().to(device).requires_grad_(tensor.is_leaf and tensor.requires_grad)
+        copy = _wrapped_again(tensor) if is_wrapper(tensor) else tensor.detach().to(device)
+        copy.requires_grad_(tensor.is_leaf and tensor.requires_grad)
         if tensor.is_leaf and tensor.grad is not None:
             copy.grad = tensor.grad.to(device)
         torch._C._swap_tensor_impl(tensor, copy)
@@ -103,6 +111,19 @@ def view_like(tensor: Tensor, storage: UntypedStorage) -> Tensor:
 def is_wrapper(tensor: Tensor) -> bool:
     """Whether it is of a subclass that keeps its data in other tensors."""
     return hasattr(type(tensor), "__tensor_flatten__")
+
+
+def _parts_of(wrapper: Any) -> dict[str, Tensor]:
+    parts = {name: getattr(wrapper, name) for name in wrapper.__tensor_flatten__()[0]}
+    return {name: part for name, part in parts.items() if isinstance(part, Tensor)}
+
+
+def _wrapped_again(wrapper: Any) -> Tensor:
+    """A new wrapper of the same parts, which is on the device that they are on now."""
+    names, context = wrapper.__tensor_flatten__()
+    parts = {name: getattr(wrapper, name) for name in names}
+    copy: Tensor = wrapper.__tensor_unflatten__(parts, context, wrapper.size(), wrapper.stride())
+    return copy
 
 
 def _has_parts(tensor: Tensor) -> bool:

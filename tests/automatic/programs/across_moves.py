@@ -92,6 +92,33 @@ def second_backward_and_overwritten_weights_fail(move):
 
 
 @program
+def writes_to_views_that_retain_their_gradients(move):
+    weight = torch.ones(2, 3, device="cuda", requires_grad=True)
+    first, second = weight * 2, weight * 3
+    written, under_written_base = first.t(), second[0]
+    for each in (written, under_written_base):
+        each.retain_grad()
+    move()
+    written.mul_(3)
+    second.mul_(5)
+    (written.square().sum() + under_written_base.square().sum()).backward()
+    return written.grad, under_written_base.grad, weight.grad
+
+
+@program
+def jagged_tensors(move):
+    values, offsets = torch.arange(9.0).view(3, 3).cuda(), torch.tensor([0, 1, 3]).cuda()
+    first = torch.nested.nested_tensor_from_jagged(values, offsets)
+    second = first * 2
+    move()
+    values += 1
+    weight = torch.ones(3, device="cuda", requires_grad=True)
+    total = first + second
+    (total * weight).sin().values().sum().backward()
+    return total.values(), weight.grad
+
+
+@program
 def gradients_of_inner_results(move):
     model, x = network()
     inner = model[0](x)

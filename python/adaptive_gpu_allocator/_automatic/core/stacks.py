@@ -52,6 +52,12 @@ def is_unsafe_here() -> bool:
     )
 
 
+def is_in_dispatch() -> bool:
+    """Whether this is a subclass's __torch_dispatch__(), which must see its parts' true devices.
+    The mode is set aside there in a forward op, but not in an op of backward()."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.PythonTLSSnapshot)
+
+
 def _is_unsafe_code(code: CodeType, module: object) -> bool:
     return code in _unsafe_code or _is_unsafe_name(str(module), code.co_name)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 
-from . import saved
+from . import retained, saved
 from .hooks import Gradients
 
 _SUCCESSOR = f"{__name__}.successor"
@@ -77,9 +77,7 @@ def make(
     saved.push_hooks(_slot_of, Slot.blank)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Only input Tensors should be given to ctx.mark_dirty"
-            )
+            warnings.filterwarnings("ignore", r".*ctx\.mark_dirty")
             _named(name).apply(outputs, *(_NO_EDGE if each is None else each for each in inputs))
     finally:
         torch._C._autograd._pop_saved_tensors_default_hooks()
@@ -151,11 +149,4 @@ def _preserve(tensor: Tensor) -> Callable[[Any], None]:
 def _restore_view(view: Tensor, origin: Any, proxy: Any) -> None:
     torch._C._autograd._set_creation_meta(view, origin)
     if view.retains_grad:
-        proxy.retaining = [*getattr(proxy, "retaining", ()), (view.output_nr, weakref.ref(view))]
-
-
-def retain(proxy: Any, gradients: Gradients) -> None:
-    """Does for views what retain_grad()'s hook would."""
-    for slot, noted in getattr(proxy, "retaining", ()):
-        if (view := noted()) is not None and (gradient := gradients[slot]) is not None:
-            view.grad = gradient.clone() if view.grad is None else view.grad + gradient
+        retained.receive_for(view, outputs_of(proxy)[view.output_nr])

@@ -228,7 +228,6 @@ def _compute(
     with torch._C.DisableTorchFunction():
         if formula.saved:
             proxies.outputs_of(proxy)  # which raises the second time
-        proxies.retain(proxy, gradients)
         if formula.wants_zeros:
             gradients = proxies.with_zeros(proxy, gradients)
         if not proxy.metadata[sides.IS_HOST]:

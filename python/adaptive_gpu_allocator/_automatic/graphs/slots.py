@@ -9,11 +9,16 @@ from torch.autograd.function import BackwardCFunction
 
 Kind = tuple[tuple[int, ...], torch.dtype]
 
+_NESTED = "an autograd graph has a nested tensor"
+
 
 def kinds_of(node: Any) -> list[Kind]:
     """Raises RuntimeError for a nested tensor."""
     if hasattr(node, "_input_metadata"):
-        return [(tuple(each.shape), each.dtype) for each in node._input_metadata]
+        slots = node._input_metadata
+        if any(each.is_nested_tensor for each in slots):
+            raise RuntimeError(_NESTED)
+        return [(tuple(each.shape), each.dtype) for each in slots]
     return _read_from_memory(node)
 
 
@@ -56,6 +61,6 @@ def _read_from_memory(node: Any) -> list[Kind]:
 
 def _kind(metadata: _InputMetadata) -> Kind:
     if metadata.is_nested:
-        raise RuntimeError("an autograd graph has a nested tensor")
+        raise RuntimeError(_NESTED)
     shape = (ctypes.c_int64 * metadata.shape.count).from_address(metadata.shape.items)
     return tuple(shape), _DTYPES.get(metadata.dtype, torch.float32)

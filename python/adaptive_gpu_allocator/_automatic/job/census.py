@@ -11,7 +11,7 @@ from torch._C import _functorch
 from torch.nn.modules.batchnorm import _NormBase
 
 from ..._pytorch import vacating
-from ..graphs import pending
+from ..graphs import pending, retained
 
 _WANTED = (Tensor, torch.nn.RNNBase, _NormBase)
 
@@ -26,7 +26,9 @@ class Census:
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
         self.norms = [each for each in found if isinstance(each, _NormBase)]
         tensors = map(_unwrapped, vacating.tensors_among(found))
-        self.tensors = list(filter(vacating.is_real, tensors))
+        self.tensors = list(
+            itertools.filterfalse(retained.is_receiver, filter(vacating.is_real, tensors))
+        )
 
     def parameters(self) -> list[Tensor]:
         return [each for each in self.tensors if isinstance(each, torch.nn.Parameter)]

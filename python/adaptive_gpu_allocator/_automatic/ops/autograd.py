@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import loans, marks, stacks, threads
-from ..graphs import formulas, hooks, node_hooks, saved, sides, stale
+from ..graphs import formulas, hooks, node_hooks, retained, saved, sides, stale
 from ..job.job import Job
 from . import visits
 
@@ -49,7 +49,10 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
             node_hooks.mark_their_gradients(outputs)
     loans.reconcile_all()
     with threads.watched():
-        return original(stale.renewed(outputs), *args, **kwargs)
+        gradients = original(stale.renewed(outputs), *args, **kwargs)
+    with torch._C.DisableTorchFunction():
+        retained.pass_on()
+    return gradients
 
 
 def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Function) -> Any:
