@@ -45,18 +45,18 @@ struct admission_job {
 
     enum admission_state state;
     enum admission_verdict verdict; /* the latest */
-    size_t place;                   /* in line, as the caller last told the job */
     unsigned turn;                  /* how many of its user's jobs are admitted, or before it */
+    size_t place;                   /* in line, as the caller last told the job */
     int64_t admitted_at;
-    unsigned threads;  /* to use while it is on the CPU */
     uint64_t expected; /* host memory */
+    unsigned threads;  /* to use while it is on the CPU */
 
     /* As last measured. */
+    bool idle;
+    bool grown; /* it had asked for a GPU by then, so `peak` is likely to be its full size */
     uint64_t memory;
     uint64_t peak;
     uint64_t cpu_ticks;
-    bool idle;
-    bool grown; /* it had asked for a GPU by then, so `peak` is likely to be its full size */
 
     GList link;
 };

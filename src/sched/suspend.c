@@ -18,16 +18,16 @@ static void note_deadline(struct suspend_review *review, int64_t time)
 static size_t forecast(const struct suspend_review *review, const GPtrArray *victims,
                        uint64_t granted[FORECAST_MAX])
 {
-    g_autofree uint64_t *leaving = g_new(uint64_t, review->count);
-    size_t count = 0;
+    g_autoptr(GArray) leaving = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 
     for (size_t i = 0; i < review->count; i++) {
         if (review->candidates[i].suspending && !review->candidates[i].reason)
-            leaving[count++] = review->candidates[i].job;
+            g_array_append_val(leaving, review->candidates[i].job);
     }
     for (unsigned i = 0; victims && i < victims->len; i++)
-        leaving[count++] = ((struct suspend_candidate *)victims->pdata[i])->job;
-    return sched_forecast(review->sched, leaving, count, granted, FORECAST_MAX);
+        g_array_append_val(leaving, ((struct suspend_candidate *)victims->pdata[i])->job);
+    return sched_forecast(review->sched, (uint64_t *)leaving->data, leaving->len, granted,
+                          FORECAST_MAX);
 }
 
 /* The first queued job that could use one of `gpus` and is granted only if `victims` leave. */
@@ -166,8 +166,8 @@ static struct suspend_candidate *find_ineligible(const struct suspend_review *re
     return NULL;
 }
 
-uint64_t suspend_choose(struct suspend_review *review, const struct suspend_room *room,
-                        GPtrArray *victims)
+/* The first preemptor that the ready candidates could make room for, or 0, and its victims. */
+static uint64_t propose(const struct suspend_review *review, GPtrArray *victims)
 {
     g_ptr_array_set_size(victims, 0);
     for (size_t i = 0; i < review->count; i++) {
@@ -176,15 +176,22 @@ uint64_t suspend_choose(struct suspend_review *review, const struct suspend_room
     }
 
     uint64_t preemptor = find_preemptor(review, victims, UINT64_MAX);
+    if (preemptor)
+        spare(review, victims, preemptor);
+    return preemptor;
+}
+
+uint64_t suspend_choose(struct suspend_review *review, const struct suspend_room *room,
+                        GPtrArray *victims)
+{
+    struct suspend_candidate *ineligible;
+    uint64_t preemptor;
+
+    while ((preemptor = propose(review, victims)) &&
+           (ineligible = find_ineligible(review, room, victims, preemptor)))
+        ineligible->ready = false;
     if (!preemptor)
         return 0;
-    spare(review, victims, preemptor);
-
-    struct suspend_candidate *ineligible = find_ineligible(review, room, victims, preemptor);
-    if (ineligible) {
-        ineligible->ready = false;
-        return suspend_choose(review, room, victims);
-    }
     for (unsigned i = 0; i < victims->len; i++) {
         struct suspend_candidate *victim = victims->pdata[i];
 

@@ -33,14 +33,14 @@ struct suspend_history {
 struct suspend_candidate {
     uint64_t job;
     struct suspend_history *history;
-    int gpu;
     uint64_t gpu_memory;
-    uint64_t reserve;    /* of that GPU */
+    uint64_t reserve;    /* of its GPU */
     uint64_t host_bytes; /* that suspending would copy to the host */
     uint64_t left_bytes; /* that would stay on the GPU */
     int64_t copy_ms;     /* one way */
     int64_t granted_at;
     int64_t idle_ms; /* the last `wanted_ms`, if the job has been idle for that long; else 0 */
+    int gpu;
     bool has_obstacle;
     bool suspending; /* has been asked, and still has its GPU */
 

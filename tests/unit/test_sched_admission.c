@@ -251,6 +251,24 @@ TEST(a_long_line_is_reviewed_less_often_but_its_front_is_tried_when_a_job_ends)
     assert_false(admission_remove(&admission, &jobs[6]));
 }
 
+TEST(a_job_that_leads_its_user_does_not_pass_one_that_waits_for_memory)
+{
+    add_range(1, 4, 0);
+    review();
+    add(5, 1)->facts.memory = 7 * GIB;
+    add(6, 2);
+    assert_string_equal(review(), "");
+    admission_remove(&admission, &jobs[5]);
+    assert_string_equal(review(), "6x1");
+}
+
+TEST(a_job_that_is_about_to_take_a_gpu_keeps_two_cores)
+{
+    gpu_room = 1;
+    add_range(1, 6, 0);
+    assert_string_equal(review(), "1x4 2x4 3x4 4x4 5x2");
+}
+
 #define TIMELINE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -271,6 +289,8 @@ int main(void)
         TIMELINE(a_new_job_waits_for_the_review_unless_it_has_cores_of_its_own),
         TIMELINE(nothing_starts_during_recovery_and_restored_jobs_count),
         TIMELINE(a_long_line_is_reviewed_less_often_but_its_front_is_tried_when_a_job_ends),
+        TIMELINE(a_job_that_leads_its_user_does_not_pass_one_that_waits_for_memory),
+        TIMELINE(a_job_that_is_about_to_take_a_gpu_keeps_two_cores),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
-/* Timelines of suspension on one GPU. The tests play the broker and the jobs. A review's expected
- * decisions are written as "VICTIM for PREEMPTOR". */
+/* Timelines of suspension on two GPUs; most use only the first. The tests play the broker and the
+ * jobs. A review's expected decisions are written as "VICTIM for PREEMPTOR". */
 #include "unit.h"
 
 #include <string.h>
@@ -39,7 +39,8 @@ static void step(struct sched_event event)
 
 static void ask(uint64_t job, uint64_t gpus)
 {
-    struct sched_request request = {.demand.gpus = gpus, .eligible = 1};
+    struct sched_request request = {.demand.gpus = gpus,
+                                    .eligible = gpu_set_of(jobs[job].facts.gpu)};
 
     step((struct sched_event){.type = SCHED_WAIT, .job = job, .request = request});
 }
@@ -49,6 +50,7 @@ static struct suspend_candidate *start_suspendable(uint64_t job, uint64_t gpus)
 {
     jobs[job].can_suspend = true;
     jobs[job].facts = (struct suspend_candidate){.job = job,
+                                                 .gpu = jobs[job].facts.gpu,
                                                  .history = &jobs[job].history,
                                                  .gpu_memory = 16 * GIB,
                                                  .reserve = GIB,
@@ -73,7 +75,8 @@ static uint64_t choose(struct suspend_review *review, GPtrArray *victims)
     room.contexts = contexts;
     for (uint64_t id = 1; id < JOBS; id++) {
         bool away = jobs[id].suspended || jobs[id].facts.suspending;
-        struct suspend_context context = {id, 1, jobs[id].facts.left_bytes, !away};
+        struct suspend_context context = {id, gpu_set_of(jobs[id].facts.gpu),
+                                          jobs[id].facts.left_bytes, !away};
 
         room.used += away ? jobs[id].facts.host_bytes : 0;
         g_array_append_val(contexts, context);
@@ -137,7 +140,9 @@ static int set_up(void **state)
     memset(jobs, 0, sizeof jobs);
     host = (struct suspend_room){.budget = 64 * GIB, .available = 64 * GIB};
     now = 0;
-    step((struct sched_event){.type = SCHED_UPDATE, .gpu = {.memory = 16 * GIB, .reserve = GIB}});
+    for (int index = 0; index < 2; index++)
+        step((struct sched_event){
+            .type = SCHED_UPDATE, .index = index, .gpu = {.memory = 16 * GIB, .reserve = GIB}});
     return 0;
 }
 
@@ -349,6 +354,20 @@ TEST(another_job_goes_when_the_first_choice_must_stay)
     assert_string_equal(review_at(5000), "2 for 3");
 }
 
+TEST(jobs_and_contexts_on_another_gpu_do_not_count)
+{
+    jobs[1].facts.gpu = jobs[2].facts.gpu = 1;
+    start_suspendable(1, WHOLE)->left_bytes = GIB;
+    start_suspendable(2, WHOLE);
+    assert_string_equal(review_at(5000), "1 for 2");
+    finish_suspending(1);
+
+    start_suspendable(3, WHOLE);
+    start_suspendable(4, WHOLE);
+    assert_string_equal(review_at(10000), "3 for 4");
+    assert_int_equal(jobs[2].decided.wanted_ms, 0);
+}
+
 #define TIMELINE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -371,6 +390,7 @@ int main(void)
         TIMELINE(contexts_must_fit_in_the_reserve_but_the_preemptors_does_not_count),
         TIMELINE(all_victims_must_fit_in_the_budget_and_in_the_host),
         TIMELINE(another_job_goes_when_the_first_choice_must_stay),
+        TIMELINE(jobs_and_contexts_on_another_gpu_do_not_count),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
