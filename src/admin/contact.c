@@ -7,7 +7,6 @@
 #include <sysexits.h>
 
 #include "admin/start/pid_file.h"
-#include "admin/status_json.h"
 
 static int explain_absence(const struct admin *admin, struct problem *problem)
 {
@@ -111,8 +110,24 @@ int contact_call(struct link *link, const char *verb, json_t *arguments, int64_t
                    : problem_set(problem, "the broker's answer is not JSON; restart the broker");
 }
 
-int contact_status_rows(struct link *link, enum wire_type request, json_t **status,
-                        struct problem *problem)
+/* An older broker leaves out of each job the fields that equal those of the job before. */
+static void complete_jobs(json_t *jobs)
+{
+    for (size_t i = 1; i < json_array_size(jobs); i++) {
+        json_t *before = json_array_get(jobs, i - 1);
+        json_t *job = json_array_get(jobs, i);
+
+        if (json_object_size(job) < json_object_size(before)) {
+            json_t *whole = json_copy(before);
+
+            json_object_update(whole, job);
+            json_array_set_new(jobs, i, whole);
+        }
+    }
+}
+
+int contact_status(struct link *link, enum wire_type request, json_t **status,
+                   struct problem *problem)
 {
     struct wire_message report;
     json_t *gpu;
@@ -125,19 +140,11 @@ int contact_status_rows(struct link *link, enum wire_type request, json_t **stat
     if (!*status)
         return problem_set(problem, "the broker's status is not JSON; restart the broker");
 
+    complete_jobs(json_object_get(*status, "jobs"));
     contact_name_users(json_object_get(*status, "jobs"));
     contact_name_users(json_object_get(*status, "ended"));
     json_array_foreach (json_object_get(*status, "gpus"), i, gpu)
         contact_name_users(json_object_get(gpu, "foreign"));
-    return 0;
-}
-
-int contact_status(struct link *link, enum wire_type request, json_t **status,
-                   struct problem *problem)
-{
-    if (contact_status_rows(link, request, status, problem) < 0)
-        return -1;
-    status_json_complete(json_object_get(*status, "jobs"));
     return 0;
 }
 

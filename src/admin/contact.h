@@ -17,10 +17,6 @@ int contact_request(struct link *link, enum wire_type request, int refused, json
 int contact_status(struct link *link, enum wire_type request, json_t **status,
                    struct problem *problem);
 
-/* The same again, but the jobs are left as they came; see admin/status_json.h. */
-int contact_status_rows(struct link *link, enum wire_type request, json_t **status,
-                        struct problem *problem);
-
 /* Gives an order (see assigner/orders/order.h), whose `arguments` it frees, and waits for the
  * answer until `deadline`. It too prints nothing, and returns -1 on failure. */
 int contact_call(struct link *link, const char *verb, json_t *arguments, int64_t deadline,

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "admin/fields.h"
-#include "admin/status_json.h"
 
 #define FOLD_LEAST 4 /* fewer jobs are easier to read one by one */
 
@@ -41,9 +40,10 @@ struct kind {
 static struct kind **sort_into_kinds(const json_t *jobs, bool all, GHashTable *kinds)
 {
     struct kind **sorted = g_new0(struct kind *, json_array_size(jobs) + 1);
-    json_auto_t *job = json_object();
+    json_t *job;
+    size_t i;
 
-    for (size_t i = 0; status_json_advance(job, jobs, i); i++) {
+    json_array_foreach (jobs, i, job) {
         if (all || stands_alone(job))
             continue;
 
@@ -62,7 +62,7 @@ static void begin_fold(GArray *folds, json_t *job)
 {
     long long id = number_of(job, "id");
     long long place = number_of(job, "place");
-    struct fold fold = {json_copy(job), 1, id, id, place, place, g_strdup(text_of(job, "name"))};
+    struct fold fold = {json_incref(job), 1, id, id, place, place, g_strdup(text_of(job, "name"))};
 
     g_array_append_val(folds, fold);
 }
@@ -104,10 +104,11 @@ GArray *folds_make(const json_t *jobs, bool all)
     g_autoptr(GHashTable) kinds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     struct kind **sorted = sort_into_kinds(jobs, all, kinds);
     GArray *folds = g_array_new(FALSE, FALSE, sizeof(struct fold));
-    json_auto_t *job = json_object();
+    json_t *job;
+    size_t i;
 
     g_array_set_clear_func(folds, clear_fold);
-    for (size_t i = 0; status_json_advance(job, jobs, i); i++) {
+    json_array_foreach (jobs, i, job) {
         struct kind *kind = sorted[i];
 
         if (kind && kind->has_fold) {

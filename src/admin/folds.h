@@ -17,7 +17,7 @@ struct fold {
     char *name; /* a pattern, if theirs differ */
 };
 
-/* Takes a status's "jobs" or "ended", completed or not, and returns an array of struct fold.
+/* Takes a status's "jobs" or "ended", and returns an array of struct fold.
  * With `all`, nothing is folded. */
 GArray *folds_make(const json_t *jobs, bool all);
 

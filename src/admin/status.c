@@ -6,7 +6,6 @@
 #include "admin/contact.h"
 #include "admin/fields.h"
 #include "admin/phrases.h"
-#include "admin/status_json.h"
 #include "admin/table.h"
 
 #define NAME_WIDTH 40 /* characters, or a quarter of the terminal; --json has the rest */
@@ -130,14 +129,15 @@ static bool has_priorities(const json_t *jobs)
     return false;
 }
 
-static void print_jobs(const json_t *gpus, const json_t *rows, bool priorities, bool all)
+static void print_jobs(const json_t *gpus, const json_t *jobs, bool all)
 {
     static const char *const headings[2][8] = {
         {"JOB", "USER", "NAME", "STATE", "FOR", "HAS OR WANTS"},
         {"JOB", "USER", "NAME", "STATE", "FOR", "PRIORITY", "HAS OR WANTS"},
     };
+    bool priorities = has_priorities(jobs);
     struct table *table = table_new(headings[priorities]);
-    g_autoptr(GArray) folds = folds_make(rows, all);
+    g_autoptr(GArray) folds = folds_make(jobs, all);
 
     for (unsigned i = 0; i < folds->len; i++) {
         const struct fold *fold = &g_array_index(folds, struct fold, i);
@@ -191,37 +191,25 @@ static void print_failures(const json_t *ended, bool all)
         puts("'gpu_assigner status --all' shows earlier failures.");
 }
 
-/* Whole copies of the few jobs that have GPUs or flags, and of the first with a priority. */
-static json_t *notable_jobs(const json_t *rows)
-{
-    json_auto_t *job = json_object();
-    json_t *notable = json_array();
-    bool has_priority = false;
-
-    for (size_t i = 0; status_json_advance(job, rows, i); i++) {
-        bool is_first = !has_priority && strcmp(text_of(job, "priority"), "normal") != 0;
-
-        has_priority |= is_first;
-        if (is_first || json_array_size(json_object_get(job, "gpus")) ||
-            json_array_size(json_object_get(job, "offered")) ||
-            json_array_size(json_object_get(job, "flags")))
-            json_array_append_new(notable, json_copy(job));
-    }
-    return notable;
-}
-
 static void print_tables(const json_t *status, bool all)
 {
     const json_t *gpus = json_object_get(status, "gpus");
-    const json_t *rows = json_object_get(status, "jobs");
-    json_auto_t *notable = notable_jobs(rows);
+    const json_t *jobs = json_object_get(status, "jobs");
 
     print_heading(status);
-    print_gpus(gpus, notable);
+    print_gpus(gpus, jobs);
     print_foreign_processes(gpus);
-    print_jobs(gpus, rows, has_priorities(notable), all);
-    print_flags(notable);
+    print_jobs(gpus, jobs, all);
+    print_flags(jobs);
     print_failures(json_object_get(status, "ended"), all);
+}
+
+/* In ASCII, so that no job's name can act on a terminal. */
+static void print_json(const json_t *status)
+{
+    g_autofree char *text = json_dumps(status, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+
+    puts(text);
 }
 
 int command_status(struct admin *admin, char **words)
@@ -234,7 +222,6 @@ int command_status(struct admin *admin, char **words)
     };
     struct status_settings settings = {0};
     struct wire_message welcome;
-    struct problem problem;
     struct link link;
     json_t *status;
 
@@ -243,12 +230,12 @@ int command_status(struct admin *admin, char **words)
     int code = contact_open(admin, &link, &welcome);
     if (code != EX_OK)
         return code;
-    code = contact_status_rows(&link, WIRE_STATUS, &status, &problem);
+    code = contact_request(&link, WIRE_STATUS, EX_UNAVAILABLE, &status);
     link_close(&link);
-    if (code < 0)
-        return command_fail(EX_UNAVAILABLE, &problem);
+    if (code != EX_OK)
+        return code;
     if (settings.json)
-        status_json_print(status);
+        print_json(status);
     else
         print_tables(status, settings.all);
     json_decref(status);
