@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "admin/fields.h"
-#include "broker/base/json.h"
 #include "common/exit_codes.h"
 #include "common/text.h"
 #include "common/variables.h"
@@ -92,9 +91,9 @@ static void take_ids(struct choice *choice, const json_t *ids)
 /* Having no jobs is no mistake, but a name that matches none may well be. */
 static int match(struct inquiry *inquiry, struct choice *choice)
 {
-    json_t *arguments =
-        json_pack("{s:o, s:o}", "name", to_json_text(choice->name ? choice->name : "*"), "uid",
-                  choice->user ? json_integer(choice->uid) : json_null());
+    g_autofree char *pattern = g_utf8_make_valid(choice->name ? choice->name : "*", -1);
+    json_t *arguments = json_pack("{s:s, s:o}", "name", pattern, "uid",
+                                  choice->user ? json_integer(choice->uid) : json_null());
     json_t *answer = inquiry_call(inquiry, "match", arguments);
     const char *whose = choice->user ? choice->user : "yours";
 

@@ -6,6 +6,7 @@
 #include <sysexits.h>
 
 #include "admin/commands.h"
+#include "admin/fields.h"
 #include "client/waiting.h"
 #include "common/text.h"
 #include "doctor/doctor.h"
@@ -24,11 +25,6 @@ static const struct option_spec table[] = {
     {"--max-wait", "DURATION", option_duration, FIELD(max_wait_ms), "how long to wait for it"},
     {0},
 };
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
 
 static void print_check(const json_t *check)
 {
@@ -63,7 +59,7 @@ static void print_summary(const json_t *report)
     if (json_is_object(gpu))
         printf(", on %s (%s)", text_of(gpu, "uuid"), text_of(gpu, "name"));
     puts(".");
-    if (json_is_true(json_object_get(report, "simulated")))
+    if (flag_of(report, "simulated"))
         puts("The GPU is simulated: these times and results say nothing of real hardware.");
 }
 
@@ -78,8 +74,10 @@ static int ask_broker(struct session *session, const struct admin *admin,
         return errno == ECONNREFUSED && !options->on ? EX_OK : EX_UNAVAILABLE;
     if (*session->machine && simulation_enter(session->machine, problem) < 0)
         return EX_PROTOCOL;
+    if (session_ask(session, WIRE_WAIT, &request, problem) < 0)
+        return EX_UNAVAILABLE;
 
-    int result = waiting_acquire(session, &request, options->max_wait_ms, false, problem);
+    int result = waiting_in_queue(session, options->max_wait_ms, false, problem);
     if (result < 0)
         return result == WAITING_TIMED_OUT ? EX_TEMPFAIL : EX_UNAVAILABLE;
     *problem = session->words;

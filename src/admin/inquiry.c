@@ -4,11 +4,11 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <sysexits.h>
 
 #include "admin/fields.h"
 #include "common/clock.h"
+#include "common/process.h"
 #include "common/text.h"
 
 #define RECONNECT_MS 250
@@ -73,9 +73,7 @@ static void interpret_record(json_t *job)
     if (WIFSIGNALED(status))
         json_object_set_new(job, "signal", json_integer(WTERMSIG(status)));
     if (status)
-        json_object_set_new(
-            job, "status",
-            json_integer(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)));
+        json_object_set_new(job, "status", json_integer(process_exit_code(status)));
 }
 
 static json_t *look_up_record(struct inquiry *inquiry, uint64_t id)

@@ -1,11 +1,11 @@
 /* gpu_assigner priority JOB LEVEL. */
 #include "wire/priority.h"
-#include "common/exit_codes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "admin/inquiry.h"
+#include "common/exit_codes.h"
 
 static int parse(char **words, struct wire_message *request, struct problem *problem)
 {

@@ -1,5 +1,4 @@
 /* gpu_assigner report: who used what. */
-
 #include "admin/behind.h"
 #include "admin/contact.h"
 #include "admin/report/sheet.h"

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "admin/fields.h"
 #include "common/clock.h"
 #include "common/exit_codes.h"
 #include "common/text.h"
@@ -35,18 +36,13 @@ int servicing_close(struct servicing *servicing, int code)
     return code == EX_OK ? code : command_fail(code, &servicing->problem);
 }
 
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static int take_answer(struct servicing *servicing, json_t *answer)
 {
     const char *mistake = text_of(answer, "mistake");
-    const char *why = mistake ? mistake : text_of(answer, "failed");
-    int code = mistake ? EXIT_USAGE : EXIT_FAILURE;
+    const char *why = *mistake ? mistake : text_of(answer, "failed");
+    int code = *mistake ? EXIT_USAGE : EXIT_FAILURE;
 
-    if (why) {
+    if (*why) {
         problem_format(&servicing->problem, "%s", why);
         json_decref(answer);
         return code;
@@ -78,18 +74,13 @@ int servicing_drain(struct servicing *servicing, const char *reason, bool for_re
                           json_pack("{s:s?, s:b}", "reason", valid, "for_reset", for_reset));
 }
 
-static bool is_busy(const json_t *gpu)
-{
-    return json_is_true(json_object_get(gpu, "busy"));
-}
-
 bool servicing_has_jobs(const struct servicing *servicing)
 {
     json_t *gpu;
     size_t i;
 
     json_array_foreach (json_object_get(servicing->answer, "gpus"), i, gpu) {
-        if (is_busy(gpu))
+        if (flag_of(gpu, "busy"))
             return true;
     }
     return false;
@@ -97,7 +88,7 @@ bool servicing_has_jobs(const struct servicing *servicing)
 
 static const char *drainage_of(const json_t *gpu)
 {
-    return is_busy(gpu) ? "is draining: jobs are still on it" : "is drained";
+    return flag_of(gpu, "busy") ? "is draining: jobs are still on it" : "is drained";
 }
 
 void servicing_print(const struct servicing *servicing, const char *done)
@@ -106,8 +97,7 @@ void servicing_print(const struct servicing *servicing, const char *done)
     size_t i;
 
     json_array_foreach (json_object_get(servicing->answer, "gpus"), i, gpu)
-        printf("GPU %" JSON_INTEGER_FORMAT " %s\n",
-               json_integer_value(json_object_get(gpu, "index")), done ? done : drainage_of(gpu));
+        printf("GPU %lld %s\n", number_of(gpu, "index"), done ? done : drainage_of(gpu));
     fflush(stdout);
     if (json_is_false(json_object_get(servicing->answer, "saved")))
         text_say("the broker could not write that down, and may forget it when it restarts; see "

@@ -2,11 +2,12 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sysexits.h>
 
 #include "admin/contact.h"
+#include "admin/fields.h"
 #include "common/clock.h"
+#include "common/descriptors.h"
 #include "common/process.h"
 
 static size_t count_jobs(const json_t *status, bool waiting)
@@ -16,9 +17,7 @@ static size_t count_jobs(const json_t *status, bool waiting)
     size_t i;
 
     json_array_foreach (json_object_get(status, "jobs"), i, job) {
-        const char *state = json_string_value(json_object_get(job, "state"));
-
-        count += state && (strcmp(state, "waiting") == 0) == waiting;
+        count += (strcmp(text_of(job, "state"), "waiting") == 0) == waiting;
     }
     return count;
 }
@@ -36,15 +35,6 @@ static void print_outcome(const struct admin *admin, const json_t *status)
     if (waiting)
         printf("Jobs waiting: %zu. They keep their places, and wait for the next broker.\n",
                waiting);
-}
-
-static struct process_id peer_of(const struct link *link)
-{
-    struct ucred peer = {0};
-    socklen_t size = sizeof peer;
-
-    getsockopt(link->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    return process_identify(peer.pid);
 }
 
 /* The socket closes as the broker's process ends, by when its port and GPUs are free. Scripts may
@@ -77,7 +67,7 @@ int command_stop(struct admin *admin, char **words)
     if (code != EX_OK)
         return code;
 
-    struct process_id broker = peer_of(&link);
+    struct process_id broker = process_identify(descriptors_peer(link.fd).pid);
     code = contact_request(&link, WIRE_STOP, EX_NOPERM, &status);
     if (code == EX_OK)
         code = await_end(&link, broker);

@@ -1,16 +1,16 @@
 #include "admin/targets.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "admin/evidence.h"
 #include "admin/fields.h"
 #include "common/process.h"
 #include "common/process_tree.h"
-#include "common/text.h"
+#include "common/variables.h"
+#include "wire/job_tag.h"
+#include "wire/names.h"
 
 struct target {
     struct process_id id;
@@ -65,29 +65,44 @@ GHashTable *targets_list_children(void)
     return children;
 }
 
-/* Returns what follows `sought` in /proc/PID/status, or NULL. */
-static char *find_in_status(pid_t pid, const char *sought)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/status", pid);
-    g_autofree char *text = NULL;
-    const char *found = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, sought) : NULL;
-
-    return found ? g_strdup(found + strlen(sought)) : NULL;
-}
-
 static bool is_stopped(pid_t pid)
 {
-    g_autofree char *state = find_in_status(pid, "\nState:\t");
+    char state[2];
 
-    return state && (*state == 'T' || *state == 't');
+    process_field(pid, "status", "State:\t", state, sizeof state);
+    return *state == 'T' || *state == 't';
 }
 
-/* The owner of its files in /proc will not do: that is root for one that may not be dumped. */
+static bool field_equals(pid_t pid, const char *file, const char *prefix, uint64_t number)
+{
+    char text[32];
+
+    return process_field(pid, file, prefix, text, sizeof text) &&
+           strtoull(text, NULL, 10) == number;
+}
+
+/* The files in /proc do not show the owner: they are root's if the process may not be dumped. */
 static bool belongs_to(pid_t pid, uid_t owner)
 {
-    g_autofree char *uids = find_in_status(pid, "\nUid:");
+    return field_equals(pid, "status", "Uid:", owner);
+}
 
-    return uids && strtoul(uids, NULL, 10) == owner;
+/* The port that the process's environment names. See client/endpoint.h for batch jobs' brokers. */
+static uint64_t port_of(pid_t pid)
+{
+    char text[256];
+
+    if (process_field(pid, "environ", VAR_JOB_BROKER "=", text, sizeof text) && strchr(text, '/'))
+        return strtoull(strrchr(text, '/') + 1, NULL, 10);
+    process_field(pid, "environ", VAR_PORT "=", text, sizeof text);
+    return *text ? strtoull(text, NULL, 10) : NAMES_DEFAULT_PORT;
+}
+
+/* A client shows its job by a job tag, and any other process by the environment from agarun. */
+static bool shows_job(pid_t pid, unsigned port, uint64_t job)
+{
+    return (field_equals(pid, "environ", VAR_JOB_ID "=", job) && port_of(pid) == port) ||
+           job_tag_is_on(pid, port, job);
 }
 
 /* A broker from which /proc hides the process knows only its pid. */
@@ -139,7 +154,7 @@ static void add_named(struct targets *targets, const json_t *job, const char *ke
         struct target target = {.id = id_of(process), .is_helper = is_helper};
 
         target.is_trusted = belongs_to(target.id.pid, targets->owner) &&
-                            evidence_of_job(target.id.pid, targets->port, targets->job);
+                            shows_job(target.id.pid, targets->port, targets->job);
         add(targets, target);
     }
 }

@@ -8,24 +8,32 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/descriptors.h"
 #include "common/text.h"
 #include "common/variables.h"
 #include "wire/names.h"
 
-static int dial(const struct sockaddr *address, socklen_t length)
+/* This bounds connect() as well as send(). */
+static void set_send_timeout(int fd, int ms)
 {
-    struct timeval patience = {.tv_sec = LINK_ANSWER_MS / 1000};
+    struct timeval timeout = {ms / 1000, ms % 1000 * 1000L};
+
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+}
+
+int dial_address(const struct sockaddr *address, socklen_t length, int timeout_ms)
+{
     int fd = descriptors_lift(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    int64_t deadline = clock_deadline(timeout_ms);
     int result;
 
     if (fd < 0)
         return -1;
-    /* This bounds connect() as well as send(). */
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    set_send_timeout(fd, timeout_ms);
     do
         result = connect(fd, address, length);
-    while (result < 0 && errno == EINTR);
+    while (result < 0 && errno == EINTR && clock_left(deadline));
     if (result < 0) {
         int cause = errno;
 
@@ -33,6 +41,10 @@ static int dial(const struct sockaddr *address, socklen_t length)
         errno = cause;
         return -1;
     }
+    if (timeout_ms != LINK_ANSWER_MS)
+        set_send_timeout(fd, LINK_ANSWER_MS);
+    if (address->sa_family != AF_UNIX)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     return fd;
 }
 
@@ -63,15 +75,6 @@ static int explain_absence(const struct endpoint *endpoint, struct problem *prob
                        endpoint->port, hint);
 }
 
-uid_t dial_peer_user(int fd)
-{
-    struct ucred peer = {.uid = (uid_t)-1};
-    socklen_t size = sizeof peer;
-
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    return peer.uid;
-}
-
 bool dial_finds_own(unsigned port)
 {
     struct socket_name name = names_broker(port);
@@ -82,7 +85,7 @@ bool dial_finds_own(unsigned port)
 
     /* A full queue is a sweep that is starting, and dial_local() will see whose it is. */
     bool found = connect(fd, (struct sockaddr *)&name.address, name.length) == 0
-                     ? dial_peer_user(fd) == geteuid()
+                     ? descriptors_peer(fd).uid == geteuid()
                      : errno == EAGAIN;
     close(fd);
     return found;
@@ -92,12 +95,12 @@ bool dial_may_trust(int fd, unsigned port)
 {
     bool private = endpoint_is_of_batch_job(port) || variables_equal(VAR_PRIVATE, "1");
 
-    return !private || dial_peer_user(fd) == geteuid();
+    return !private || descriptors_peer(fd).uid == geteuid();
 }
 
 static int refuse_untrusted(int fd, unsigned port, struct problem *problem)
 {
-    uid_t user = dial_peer_user(fd);
+    uid_t user = descriptors_peer(fd).uid;
 
     close(fd);
     errno = EACCES;
@@ -110,7 +113,7 @@ static int refuse_untrusted(int fd, unsigned port, struct problem *problem)
 int dial_local(const struct endpoint *endpoint, struct problem *problem)
 {
     struct socket_name name = names_broker(endpoint->port);
-    int fd = dial((struct sockaddr *)&name.address, name.length);
+    int fd = dial_address((struct sockaddr *)&name.address, name.length, LINK_ANSWER_MS);
 
     if (fd >= 0)
         return dial_may_trust(fd, endpoint->port) ? fd
@@ -126,7 +129,6 @@ int dial_tcp(const struct endpoint *endpoint, struct problem *problem)
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found;
     char port[8];
-    int on = 1;
     int fd = -1;
 
     snprintf(port, sizeof port, "%u", endpoint->port);
@@ -137,14 +139,12 @@ int dial_tcp(const struct endpoint *endpoint, struct problem *problem)
                            endpoint->address, gai_strerror(error));
     }
     for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next)
-        fd = dial(each->ai_addr, each->ai_addrlen);
+        fd = dial_address(each->ai_addr, each->ai_addrlen, LINK_ANSWER_MS);
     if (fd < 0)
         problem_format(problem,
                        "cannot reach a broker at %s:%u: %s; start one with 'gpu_assigner start "
                        "--tcp'",
                        endpoint->address, endpoint->port, strerror(errno));
-    else
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     freeaddrinfo(found);
     return fd;
 }

@@ -2,14 +2,13 @@
 #ifndef CLIENT_DIAL_H
 #define CLIENT_DIAL_H
 
-#include <sys/types.h>
-
 #include "client/link.h"
 
 int dial_local(const struct endpoint *endpoint, struct problem *problem);
 int dial_tcp(const struct endpoint *endpoint, struct problem *problem);
 
-uid_t dial_peer_user(int fd);
+/* Connects to an address within `timeout_ms`. Returns the socket, or -1 with errno. */
+int dial_address(const struct sockaddr *address, socklen_t length, int timeout_ms);
 
 /* Anyone can bind a name, so where the broker is to be private, nothing is said to another's. */
 bool dial_may_trust(int fd, unsigned port);

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +15,7 @@
 #include "wire/validate.h"
 
 #define FIRST_CAPACITY 1024
-#define REDIAL_MS 500
+#define REDIAL_MS 500 /* the caller has other work, so a slower broker counts as absent */
 
 static int greet(struct link *link, struct wire_message hello, struct problem *problem)
 {
@@ -40,7 +38,7 @@ int link_open(struct link *link, const struct endpoint *endpoint, struct wire_me
         return -1;
     origin->length = sizeof origin->address;
     getpeername(link->fd, (struct sockaddr *)&origin->address, &origin->length);
-    origin->uid = dial_peer_user(link->fd);
+    origin->uid = descriptors_peer(link->fd).uid;
     /* A broker that has turned the client away unheard has said why. */
     if ((greet(link, hello, problem) < 0 && !link->lost) ||
         link_expect(link, WIRE_WELCOME, welcome, problem) < 0) {
@@ -50,38 +48,18 @@ int link_open(struct link *link, const struct endpoint *endpoint, struct wire_me
     return 0;
 }
 
-/* The caller has other duties, so a broker with a full backlog counts as absent. */
-static int redial(const struct link_origin *origin)
-{
-    int family = origin->address.ss_family;
-    int fd = descriptors_lift(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    struct timeval patience = {.tv_usec = REDIAL_MS * 1000L};
-
-    if (fd < 0)
-        return -1;
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    if (connect(fd, (const struct sockaddr *)&origin->address, origin->length) < 0) {
-        close(fd);
-        return -1;
-    }
-    patience = (struct timeval){.tv_sec = LINK_ANSWER_MS / 1000};
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    if (family != AF_UNIX)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return fd;
-}
-
 int link_reopen(struct link *link, struct wire_message hello)
 {
     struct problem ignored;
 
     link_close(link);
-    link->fd = redial(&link->origin);
+    link->fd =
+        dial_address((struct sockaddr *)&link->origin.address, link->origin.length, REDIAL_MS);
     if (link->fd < 0 ||
         (link->origin.address.ss_family == AF_UNIX && !dial_may_trust(link->fd, link->port)))
         return -1;
 
-    uid_t user = dial_peer_user(link->fd);
+    uid_t user = descriptors_peer(link->fd).uid;
     link->untrusted = user != link->origin.uid && user != geteuid() && user != 0;
     return greet(link, hello, &ignored);
 }

@@ -1,27 +1,19 @@
 #include "client/terms.h"
 
-#include <stdlib.h>
-
 #include "common/variables.h"
 #include "gpu/assumptions.h"
-
-static uint64_t number(const char *variable, uint64_t otherwise)
-{
-    const char *text = variables_get(variable);
-
-    return text ? strtoull(text, NULL, 10) : otherwise;
-}
 
 struct terms terms_from_agarun(void)
 {
     bool in_job = !variables_get(VAR_DISABLED);
     struct terms terms = {
-        .demand = {number(VAR_JOB_GPUS, 0), number(VAR_JOB_MEMORY, 0)},
-        .max_wait_ms = (int64_t)number(VAR_JOB_MAX_WAIT, UINT64_MAX),
-        .quiet = number(VAR_JOB_QUIET, 0),
-        .swap = in_job && number(VAR_JOB_SWAP, 0),
-        .mps = number(VAR_JOB_MPS, 0),
-        .automatic = in_job && number(VAR_JOB_AUTO, 0),
+        .demand = {variables_number(VAR_JOB_GPUS), variables_number(VAR_JOB_MEMORY)},
+        .max_wait_ms =
+            variables_get(VAR_JOB_MAX_WAIT) ? (int64_t)variables_number(VAR_JOB_MAX_WAIT) : -1,
+        .quiet = variables_number(VAR_JOB_QUIET),
+        .swap = in_job && variables_number(VAR_JOB_SWAP),
+        .mps = variables_number(VAR_JOB_MPS),
+        .automatic = in_job && variables_number(VAR_JOB_AUTO),
     };
 
     terms.capped = in_job && variables_get(VAR_JOB_LEDGER) && demand_is_share(terms.demand);

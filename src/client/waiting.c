@@ -115,11 +115,3 @@ int waiting_in_queue(struct session *session, int64_t max_wait_ms, bool quiet,
             .session = session, .for_turn = true, .limit_ms = max_wait_ms, .quiet = quiet},
         problem);
 }
-
-int waiting_acquire(struct session *session, const struct session_request *request,
-                    int64_t max_wait_ms, bool quiet, struct problem *problem)
-{
-    if (session_ask(session, WIRE_WAIT, request, problem) < 0)
-        return -1;
-    return waiting_in_queue(session, max_wait_ms, quiet, problem);
-}

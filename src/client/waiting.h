@@ -9,12 +9,8 @@ enum {
     WAITING_TIMED_OUT = -2
 };
 
-/* Returns 0 once the request is granted or refused, and else -1 or WAITING_TIMED_OUT. A negative
- * `max_wait_ms` is no limit. */
-int waiting_acquire(struct session *session, const struct session_request *request,
-                    int64_t max_wait_ms, bool quiet, struct problem *problem);
-
-/* The same for a request that has been sent. */
+/* Waits until the request that has been sent is granted or refused, and returns 0. Otherwise
+ * returns -1 or WAITING_TIMED_OUT. A negative `max_wait_ms` means no limit. */
 int waiting_in_queue(struct session *session, int64_t max_wait_ms, bool quiet,
                      struct problem *problem);
 

@@ -164,22 +164,9 @@ bool batch_gpus(unsigned cards, char mask[GPU_LIST_SIZE])
     return true;
 }
 
-static bool was_started_with(pid_t pid, const char *assignment)
+static bool is_equal(const char *entry, void *assignment)
 {
-    char path[32];
-    char *entry = NULL;
-    size_t capacity = 0;
-    bool found = false;
-
-    snprintf(path, sizeof path, "/proc/%d/environ", pid);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    while (!found && getdelim(&entry, &capacity, '\0', file) > 0)
-        found = strcmp(entry, assignment) == 0;
-    free(entry);
-    fclose(file);
-    return found;
+    return strcmp(entry, assignment) == 0;
 }
 
 /* It is the oldest ancestor that was given the job's id, or else the parent, which gave it. */
@@ -195,7 +182,7 @@ struct process_id batch_leader(void)
     struct process_id leader = above.id;
     snprintf(assignment, sizeof assignment, "%s=%s", system->job, variables_get(system->job));
     while (process_ascend(&above)) {
-        if (was_started_with(above.id.pid, assignment))
+        if (process_search(above.id.pid, "environ", is_equal, assignment))
             leader = above.id;
     }
     return leader;

@@ -63,3 +63,11 @@ int descriptors_lift(int fd)
     close(fd);
     return lifted;
 }
+
+struct ucred descriptors_peer(int fd)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
+}

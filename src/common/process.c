@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/text.h"
+
 #ifndef SYS_pidfd_open /* on every architecture, since Linux 5.3 */
 #define SYS_pidfd_send_signal 424
 #define SYS_pidfd_open 434
@@ -143,36 +145,65 @@ bool process_signal(struct process_id id, int number)
     return sent || !process_is_running(id);
 }
 
+bool process_search(pid_t pid, const char *file, bool (*matches)(const char *line, void *context),
+                    void *context)
+{
+    int delimiter = strcmp(file, "environ") == 0 ? '\0' : '\n';
+    char *line = NULL;
+    size_t capacity = 0;
+    bool found = false;
+    char path[48];
+
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return false;
+    while (!found && getdelim(&line, &capacity, delimiter, stream) > 0)
+        found = matches(line, context);
+    free(line);
+    fclose(stream);
+    return found;
+}
+
+struct field {
+    const char *prefix;
+    char *value;
+    size_t size;
+};
+
+static bool take_field(const char *line, void *context)
+{
+    const struct field *field = context;
+
+    if (!text_starts_with(line, field->prefix))
+        return false;
+    text_copy(field->value, field->size, line + strlen(field->prefix));
+    return true;
+}
+
+bool process_field(pid_t pid, const char *file, const char *prefix, char *value, size_t size)
+{
+    *value = '\0';
+    return process_search(pid, file, take_field, &(struct field){prefix, value, size});
+}
+
 unsigned process_namespace_depth(pid_t pid)
 {
-    char line[512];
+    char pids[512];
     unsigned depth = 0;
 
-    snprintf(line, sizeof line, "/proc/%d/status", pid);
-    FILE *status = fopen(line, "re");
-    if (!status)
-        return 0;
-    while (!depth && fgets(line, sizeof line, status)) {
-        if (strncmp(line, "NSpid:", strlen("NSpid:")) != 0)
-            continue;
-        for (const char *tab = line; (tab = strchr(tab, '\t')); tab++)
-            depth++;
-    }
-    fclose(status);
+    process_field(pid, "status", "NSpid:", pids, sizeof pids);
+    for (const char *tab = pids; (tab = strchr(tab, '\t')); tab++)
+        depth++;
     return depth;
+}
+
+static bool contains(const char *line, void *text)
+{
+    return strstr(line, text) != NULL;
 }
 
 bool process_has_loaded_driver(pid_t pid)
 {
-    char line[1024];
-    bool found = false;
-
-    snprintf(line, sizeof line, "/proc/%d/maps", pid);
-    FILE *maps = fopen(line, "re");
-    if (!maps)
-        return false;
-    while (!found && fgets(line, sizeof line, maps))
-        found = strstr(line, "/libcuda.so") != NULL;
-    fclose(maps);
-    return found;
+    return process_search(pid, "maps", contains, "/libcuda.so");
 }

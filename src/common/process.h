@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/wait.h>
 
 #define PROCESS_NAME_SIZE 16
 
@@ -29,6 +30,12 @@ static inline bool process_is_same(struct process_id a, struct process_id b)
     return a.pid && a.pid == b.pid && a.started == b.started;
 }
 
+/* A status from waitpid(), as a shell gives it. */
+static inline int process_exit_code(int status)
+{
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
 /* Fails for a process that is gone, and for one that /proc hides. */
 int process_read(pid_t pid, struct process *process);
 
@@ -48,6 +55,14 @@ bool process_is_running(struct process_id id);
 /* Never signals a later process with the same pid. Returns false if the process is still running
  * and could not be signalled. */
 bool process_signal(struct process_id id, int number);
+
+/* Whether `matches` is true of any line of /proc/PID/FILE, or any entry if FILE is "environ". */
+bool process_search(pid_t pid, const char *file, bool (*matches)(const char *line, void *context),
+                    void *context);
+
+/* Copies what follows `prefix` in the first such line that begins with it. Returns false if there
+ * is none, or the file cannot be read. */
+bool process_field(pid_t pid, const char *file, const char *prefix, char *value, size_t size);
 
 /* How many pid namespaces give it a number, counting from that of /proc; 0 if that is hidden. */
 unsigned process_namespace_depth(pid_t pid);

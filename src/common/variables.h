@@ -52,6 +52,15 @@
 const char *variables_get(const char *name);
 bool variables_equal(const char *name, const char *value);
 
+/* Unsets the variable if `value` is NULL. */
+static inline void variables_set(const char *name, const char *value)
+{
+    if (value)
+        setenv(name, value, 1);
+    else
+        unsetenv(name);
+}
+
 /* Returns 0 for one that does not begin with a number. */
 static inline uint64_t variables_number(const char *name)
 {

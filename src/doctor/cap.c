@@ -17,14 +17,6 @@ static uint64_t cap_of(const struct checker *checker)
     return checker_gpu(checker)->memory / 4 / SLACK * SLACK;
 }
 
-static void set(const char *name, const char *value)
-{
-    if (value)
-        setenv(name, value, 1);
-    else
-        unsetenv(name);
-}
-
 /* It is of no job, so it asks no broker for a grant; as an MPS client would, it takes no turns; and
  * with no ledger it counts itself alone. */
 static int start_capped(struct checker *checker)
@@ -47,12 +39,12 @@ static int start_capped(struct checker *checker)
 
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         before[i] = g_strdup(getenv(settings[i][0]));
-        set(settings[i][0], settings[i][1]);
+        variables_set(settings[i][0], settings[i][1]);
     }
 
     int result = checker_start_with_context(checker, 0);
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        set(settings[i][0], before[i]);
+        variables_set(settings[i][0], before[i]);
         g_free(before[i]);
     }
     return result;

@@ -164,13 +164,8 @@ void mps_stop(struct mps_daemon *daemon)
 
 void mps_select(const struct mps_folder *folder)
 {
-    if (folder) {
-        setenv(VAR_MPS_PIPES, folder->path, 1);
-        setenv(VAR_MPS_LOGS, folder->path, 1);
-    } else {
-        unsetenv(VAR_MPS_PIPES);
-        unsetenv(VAR_MPS_LOGS);
-    }
+    variables_set(VAR_MPS_PIPES, folder ? folder->path : NULL);
+    variables_set(VAR_MPS_LOGS, folder ? folder->path : NULL);
 }
 
 void mps_set_limits(unsigned thread_percentage, uint64_t memory)
@@ -242,25 +237,11 @@ int mps_terminate(const struct mps_client *client, struct problem *problem)
     return 0;
 }
 
-static bool has_name(pid_t pid, const char *name)
-{
-    char text[32];
-
-    snprintf(text, sizeof text, "/proc/%d/comm", pid);
-
-    FILE *file = fopen(text, "re");
-    if (!file)
-        return false;
-
-    bool known = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    text[strcspn(text, "\n")] = '\0';
-    return known && strcmp(text, name) == 0;
-}
-
 bool mps_has_nvidias_name(pid_t pid)
 {
-    return has_name(pid, SHORT_NAME);
+    struct process process;
+
+    return process_read(pid, &process) == 0 && strcmp(process.name, SHORT_NAME) == 0;
 }
 
 bool mps_is_under_supervisor(struct process process)
@@ -268,7 +249,7 @@ bool mps_is_under_supervisor(struct process process)
     if (!mps_has_nvidias_name(process.id.pid))
         return false;
     while (process_ascend(&process)) {
-        if (has_name(process.id.pid, MPS_SUPERVISOR_NAME))
+        if (strcmp(process.name, MPS_SUPERVISOR_NAME) == 0)
             return true;
     }
     return false;

@@ -1,5 +1,8 @@
 #include "gpu/probe.h"
 
+#include <ctype.h>
+#include <stdlib.h>
+
 int probe_start(struct helper *probe, struct problem *problem)
 {
     return helper_start(probe, "aga-probe", problem);
@@ -35,4 +38,18 @@ int probe_survey(const struct helper *probe, gpu_set with_processes, struct surv
 {
     probe_ask(probe, with_processes);
     return probe_read(probe, survey, PROBE_START_MS, problem);
+}
+
+uint64_t probe_memory_of(const char *gpu)
+{
+    static struct survey survey;
+    struct helper probe;
+    struct problem ignored;
+
+    if (probe_start(&probe, &ignored) < 0 || probe_survey(&probe, 0, &survey, &ignored) < 0)
+        survey.gpu_count = 0;
+    helper_stop(&probe);
+
+    long index = isdigit((unsigned char)*gpu) ? strtol(gpu, NULL, 10) : survey_index(&survey, gpu);
+    return index >= 0 && index < survey.gpu_count ? survey.gpus[index].memory : 0;
 }

@@ -1,6 +1,5 @@
 #include "run/allocation.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,26 +11,10 @@
 #include "run/slurm.h"
 #include "wire/view.h"
 
-/* The memory of the GPU that the mask begins with, or 0 if NVML cannot say. */
-static uint64_t memory_of(const char *mask)
-{
-    static struct survey survey;
-    struct helper probe;
-    struct problem ignored;
-
-    if (probe_start(&probe, &ignored) < 0 || probe_survey(&probe, 0, &survey, &ignored) < 0)
-        survey.gpu_count = 0;
-    helper_stop(&probe);
-
-    long index =
-        isdigit((unsigned char)*mask) ? strtol(mask, NULL, 10) : survey_index(&survey, mask);
-    return index >= 0 && index < survey.gpu_count ? survey.gpus[index].memory : 0;
-}
-
 static int check_memory(uint64_t wanted, struct demand share, const char *mask,
                         struct problem *problem)
 {
-    uint64_t card = memory_of(mask);
+    uint64_t card = probe_memory_of(mask);
     uint64_t most =
         demand_is_share(share) ? demand_memory(share, card - assumed_reserve(card)) : card;
 

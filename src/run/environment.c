@@ -16,30 +16,23 @@
 
 #define PRELOAD_LIBRARY "libaga-preload.so"
 
-/* Every variable is set or unset, since an enclosing job, or a long-dead one, has left its own. */
-static void set_text(const char *name, const char *value)
-{
-    if (value)
-        setenv(name, value, 1);
-    else
-        unsetenv(name);
-}
+/* This file sets or unsets every variable, since another job may have left its own values. */
 
 static void set_number(const char *name, bool given, uint64_t value)
 {
     char text[24];
 
     snprintf(text, sizeof text, "%" PRIu64, value);
-    set_text(name, given ? text : NULL);
+    variables_set(name, given ? text : NULL);
 }
 
 static void set_for_python(const struct run_settings *settings)
 {
     static const char *const devices[] = {[DEVICE_GPU] = "gpu", [DEVICE_CPU] = "cpu"};
 
-    set_text(VAR_DEVICE, devices[settings->device]);
-    set_text(VAR_JOB_DEVICE, devices[settings->device]);
-    set_text(VAR_DISABLED, settings->without_aga ? "1" : NULL);
+    variables_set(VAR_DEVICE, devices[settings->device]);
+    variables_set(VAR_JOB_DEVICE, devices[settings->device]);
+    variables_set(VAR_DISABLED, settings->without_aga ? "1" : NULL);
     variables_prepend("PYTHONPATH", paths_installed("startup").text);
 }
 
@@ -52,12 +45,12 @@ static void set_visibility(const struct session *session, enum admission admissi
 
     if (admission == ADMITTED_TO_HOLD && *session->indices && !mps) {
         visible = session->indices;
-        set_text(VAR_CUDA_ORDER, CUDA_ORDER_PCI);
+        variables_set(VAR_CUDA_ORDER, CUDA_ORDER_PCI);
     }
-    set_text(VAR_CUDA_VISIBLE, visible);
-    set_text(VAR_JOB_VISIBLE, visible);
-    set_text(VAR_JOB_BOUND, NULL);
-    set_text(VAR_GPU_UUIDS, admission == ADMITTED_TO_HOLD ? session->gpus : NULL);
+    variables_set(VAR_CUDA_VISIBLE, visible);
+    variables_set(VAR_JOB_VISIBLE, visible);
+    variables_set(VAR_JOB_BOUND, NULL);
+    variables_set(VAR_GPU_UUIDS, admission == ADMITTED_TO_HOLD ? session->gpus : NULL);
 }
 
 /* Without the interposer, the job could use any GPU that it sees, and all of its memory. */
@@ -109,7 +102,7 @@ int environment_open_ledger(uint64_t job, struct problem *problem)
         return problem_set(problem, "cannot keep count of the job's GPU memory: %s",
                            strerror(errno));
     snprintf(text, sizeof text, "/proc/%d/fd/%d", (int)getpid(), fd);
-    set_text(VAR_JOB_LEDGER, text);
+    variables_set(VAR_JOB_LEDGER, text);
     return fd;
 }
 
@@ -128,7 +121,7 @@ static void set_demand(const struct run_settings *settings, const struct session
     set_number(VAR_JOB_GPUS, demand.gpus, demand.gpus);
     set_number(VAR_JOB_MEMORY, demand.memory, demand.memory);
     set_number(VAR_JOB_AUTO, settings->automatic, 1);
-    set_text(VAR_JOB_LEDGER, NULL);
+    variables_set(VAR_JOB_LEDGER, NULL);
 }
 
 int environment_set_for_job(const struct run_settings *settings, const struct session *session,
@@ -157,5 +150,5 @@ void environment_set_without_broker(const struct run_settings *settings)
 {
     set_for_python(settings);
     if (settings->device == DEVICE_CPU)
-        set_text(VAR_CUDA_VISIBLE, "");
+        variables_set(VAR_CUDA_VISIBLE, "");
 }

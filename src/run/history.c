@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/gpu_set.h"
 #include "common/paths.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "common/timed_child.h"
 
@@ -99,11 +99,9 @@ static int append_line(const char *path, const char *line, size_t size)
 static int finish_line(const char *path, const char *beginning, int64_t ran_ms, int status)
 {
     char *line;
-    int size =
-        !beginning
-            ? -1
-            : asprintf(&line, "%s, \"ran_ms\": %" PRId64 ", \"status\": %d}\n", beginning, ran_ms,
-                       WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+    int size = !beginning ? -1
+                          : asprintf(&line, "%s, \"ran_ms\": %" PRId64 ", \"status\": %d}\n",
+                                     beginning, ran_ms, process_exit_code(status));
 
     if (size < 0)
         return ENOMEM;

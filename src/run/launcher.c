@@ -276,5 +276,5 @@ void launcher_exit_like(int status)
         suffer(WTERMSIG(status), -1);
     }
     /* As process 1 of a container, this one is not killed by its own signals. */
-    _exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+    _exit(process_exit_code(status));
 }

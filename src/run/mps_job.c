@@ -115,7 +115,7 @@ static int reach_supervisor(struct approach *approach, struct supervisor_news *n
             poll(NULL, 0, TRY_AGAIN_MS);
             continue;
         }
-        if (!supervisor_is_own_user(fd)) {
+        if (descriptors_peer(fd).uid != geteuid()) {
             close(fd);
             return problem_set(problem,
                                "another user has the socket @%s, which is for your MPS "
@@ -147,16 +147,8 @@ static int check_folder(const char *path, struct problem *problem)
 /* What fractions of the GPU divide, or 0 if NVML cannot say. */
 static uint64_t grantable_memory(const char *uuid)
 {
-    static struct survey survey;
-    struct helper probe;
-    struct problem ignored;
-    int index = -1;
+    uint64_t memory = probe_memory_of(uuid);
 
-    if (probe_start(&probe, &ignored) == 0 && probe_survey(&probe, 0, &survey, &ignored) == 0)
-        index = survey_index(&survey, uuid);
-    helper_stop(&probe);
-
-    uint64_t memory = index < 0 ? 0 : survey.gpus[index].memory;
     return memory - assumed_reserve(memory);
 }
 

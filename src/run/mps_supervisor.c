@@ -35,14 +35,6 @@ struct supervisor {
     int parting; /* the last to leave, who is kept waiting if that ends the instance; or -1 */
 };
 
-bool supervisor_is_own_user(int fd)
-{
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
-
 static void tell(const struct supervisor *supervisor, int fd, const char *trouble)
 {
     struct supervisor_news news = {.folder = supervisor->daemon.folder};
@@ -58,7 +50,7 @@ static void admit(struct supervisor *supervisor, int listener)
 
     if (fd < 0)
         return;
-    if (supervisor_is_own_user(fd)) {
+    if (descriptors_peer(fd).uid == geteuid()) {
         bool full = supervisor->count == JOBS_MAX;
 
         tell(supervisor, fd, full ? "too many jobs use MPS on this GPU" : supervisor->trouble.text);

@@ -26,7 +26,4 @@ struct supervisor_note {
 /* Runs in a child of agarun, with the listening packet socket. `port` is the broker's. */
 _Noreturn void mps_supervisor_run(int listener, const char *gpus, unsigned port);
 
-/* Whether the other end of a Unix socket is this process's user. */
-bool supervisor_is_own_user(int fd);
-
 #endif

@@ -1,12 +1,9 @@
 #include "run/mps_termination.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "common/text.h"
 #include "gpu/mps.h"
 
 enum response {
@@ -26,30 +23,21 @@ static bool asks_to_end(int number)
     return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 }
 
-static bool mask_has(const char *line, const char *mask, int number)
+/* `name` is that of a signal mask in /proc/PID/status. */
+static bool mask_has(pid_t pid, const char *name, int number)
 {
-    return text_starts_with(line, mask) &&
-           (strtoull(line + strlen(mask), NULL, 16) >> (number - 1) & 1);
+    char mask[32];
+
+    process_field(pid, "status", name, mask, sizeof mask);
+    return strtoull(mask, NULL, 16) >> (number - 1) & 1;
 }
 
-/* A blocked signal is taken to be awaited, as with sigwait(). */
+/* A blocked signal counts as handled, since the process may wait for it with sigwait(). */
 static enum response response_of(pid_t pid, int number)
 {
-    enum response response = DIES;
-    char line[256];
-
-    snprintf(line, sizeof line, "/proc/%d/status", pid);
-    FILE *status = fopen(line, "re");
-    if (!status)
+    if (mask_has(pid, "SigIgn:", number))
         return IGNORES;
-    while (fgets(line, sizeof line, status)) {
-        if (mask_has(line, "SigBlk:", number) || mask_has(line, "SigCgt:", number))
-            response = HANDLES;
-        else if (mask_has(line, "SigIgn:", number))
-            response = IGNORES;
-    }
-    fclose(status);
-    return response;
+    return mask_has(pid, "SigBlk:", number) || mask_has(pid, "SigCgt:", number) ? HANDLES : DIES;
 }
 
 /* The signal that the program can be expected to send its clients in turn, or 0. One that handles

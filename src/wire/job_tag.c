@@ -2,10 +2,11 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "common/process.h"
 
 #define NAME "aga-badge-%u-%" PRIu64
 #define NAME_SIZE 80
@@ -33,7 +34,7 @@ void job_tag_remove(void *tag)
 
 /* Only a mapping with no access counts: an older broker can make its clients map a readable file
  * under a name of its choice. */
-static bool is_job_tag(const char *line, const char *path)
+static bool is_job_tag(const char *line, void *path)
 {
     int path_at = 0;
 
@@ -43,20 +44,8 @@ static bool is_job_tag(const char *line, const char *path)
 
 bool job_tag_is_on(pid_t pid, unsigned port, uint64_t job)
 {
-    char text[NAME_SIZE];
-    char *line = NULL;
-    size_t size = 0;
-    bool found = false;
+    char path[NAME_SIZE];
 
-    snprintf(text, sizeof text, "/proc/%d/maps", pid);
-
-    FILE *maps = fopen(text, "re");
-    if (!maps)
-        return false;
-    snprintf(text, sizeof text, "/memfd:" NAME " (deleted)\n", port, job);
-    while (!found && getline(&line, &size, maps) > 0)
-        found = is_job_tag(line, text);
-    free(line);
-    fclose(maps);
-    return found;
+    snprintf(path, sizeof path, "/memfd:" NAME " (deleted)\n", port, job);
+    return process_search(pid, "maps", is_job_tag, path);
 }

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "admin/contact.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "store/entry.h"
 
@@ -66,7 +66,7 @@ int64_t sheet_exit_status(const struct row *row)
 
     if (status < 0)
         return -1;
-    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    return process_exit_code(status);
 }
 
 static double ratio(int64_t part, int64_t whole)

@@ -9,6 +9,8 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "common/descriptors.h"
+#include "common/process.h"
 #include "common/quantity.h"
 #include "common/text.h"
 #include "common/timed_child.h"
@@ -74,14 +76,12 @@ static void match_broker(const char *uuid, unsigned port, void *context)
 {
     struct pid_file *file = context;
     struct socket_name name = names_broker(port);
-    struct ucred broker;
-    socklen_t size = sizeof broker;
     int fd = uuid ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     if (fd < 0)
         return;
     if (connect(fd, (struct sockaddr *)&name.address, name.length) == 0 &&
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &broker, &size) == 0 && broker.pid == file->pid)
+        descriptors_peer(fd).pid == file->pid)
         file->port = port;
     close(fd);
 }
@@ -89,10 +89,9 @@ static void match_broker(const char *uuid, unsigned port, void *context)
 /* Only a process that is known to be gpu_assigner is worth looking for among the brokers. */
 static bool is_named_like_broker(pid_t pid)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/comm", pid);
-    g_autofree char *name = NULL;
+    struct process process;
 
-    return g_file_get_contents(path, &name, NULL, NULL) && strcmp(name, "gpu_assigner\n") == 0;
+    return process_read(pid, &process) == 0 && strcmp(process.name, "gpu_assigner") == 0;
 }
 
 void pid_file_read(const char *path, struct pid_file *file)

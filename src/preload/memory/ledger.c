@@ -9,6 +9,7 @@
 
 #include "common/descriptors.h"
 #include "common/gpu_set.h"
+#include "common/hash.h"
 #include "common/text.h"
 #include "common/variables.h"
 #include "preload/locked.h"
@@ -34,14 +35,9 @@ static struct ledger {
     } own[GPU_MAX];
 } ledger;
 
-/* FNV-1a. */
 static uint64_t key_of(const char *uuid)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-
-    for (; *uuid; uuid++)
-        hash = (hash ^ (unsigned char)*uuid) * UINT64_C(0x100000001b3);
-    return hash;
+    return hash_add(HASH_EMPTY, uuid, strlen(uuid));
 }
 
 /* A child must not keep its parent's lines alive. */
