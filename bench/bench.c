@@ -187,22 +187,22 @@ static bool bench_acquire(void)
     return met;
 }
 
-struct victim {
+struct target {
     pid_t pid;
     nvmlDevice_t gpu;
     double killed_at;
     double let_go_at;
 };
 
-static bool is_listed(const struct victim *victim)
+static bool is_listed(const struct target *target)
 {
     nvmlProcessInfo_t processes[64];
     unsigned count = 64;
 
-    if (nvmlDeviceGetComputeRunningProcesses(victim->gpu, &count, processes) != NVML_SUCCESS)
+    if (nvmlDeviceGetComputeRunningProcesses(target->gpu, &count, processes) != NVML_SUCCESS)
         errx(EXIT_FAILURE, "NVML cannot list processes");
     while (count--) {
-        if (processes[count].pid == (unsigned)victim->pid)
+        if (processes[count].pid == (unsigned)target->pid)
             return true;
     }
     return false;
@@ -211,12 +211,12 @@ static bool is_listed(const struct victim *victim)
 /* Notes the last moment at which the driver was known to have it, which errs against AGA. */
 static void *kill_and_watch(void *context)
 {
-    struct victim *victim = context;
-    double asked_at = victim->killed_at = victim->let_go_at = now_ms();
+    struct target *target = context;
+    double asked_at = target->killed_at = target->let_go_at = now_ms();
 
-    kill(victim->pid, SIGKILL);
-    while (is_listed(victim)) {
-        victim->let_go_at = asked_at;
+    kill(target->pid, SIGKILL);
+    while (is_listed(target)) {
+        target->let_go_at = asked_at;
         poll(NULL, 0, 1);
         asked_at = now_ms();
     }
@@ -226,7 +226,7 @@ static void *kill_and_watch(void *context)
 /* Returns the time from the driver's letting go of a killed job to the next job's grant. */
 static double time_kill(aga_t *aga, char *gpu_user, double *driver_ms)
 {
-    struct victim victim;
+    struct target target;
     char line[256] = "";
     pthread_t watcher;
     int ends[2];
@@ -239,13 +239,13 @@ static double time_kill(aga_t *aga, char *gpu_user, double *driver_ms)
     close(ends[1]);
     if (read(ends[0], line, sizeof line - 1) <= 0)
         errx(EXIT_FAILURE, "the gpu_user did not start");
-    victim.pid = (pid_t)strtol(strtok(line, "\n"), &uuid, 10);
-    if (nvmlDeviceGetHandleByUUID(++uuid, &victim.gpu) != NVML_SUCCESS)
+    target.pid = (pid_t)strtol(strtok(line, "\n"), &uuid, 10);
+    if (nvmlDeviceGetHandleByUUID(++uuid, &target.gpu) != NVML_SUCCESS)
         errx(EXIT_FAILURE, "NVML does not know %s", uuid);
     check_aga(aga_set_on(aga, uuid));
     check_aga(aga_enqueue(aga));
 
-    pthread_create(&watcher, NULL, kill_and_watch, &victim);
+    pthread_create(&watcher, NULL, kill_and_watch, &target);
     check_aga(aga_acquire(aga, AGA_FOREVER));
     double granted_at = now_ms();
 
@@ -253,8 +253,8 @@ static double time_kill(aga_t *aga, char *gpu_user, double *driver_ms)
     check_aga(aga_release(aga));
     waitpid(launcher, NULL, 0);
     close(ends[0]);
-    *driver_ms = victim.let_go_at - victim.killed_at;
-    return granted_at - victim.let_go_at;
+    *driver_ms = target.let_go_at - target.killed_at;
+    return granted_at - target.let_go_at;
 }
 
 static bool bench_kill(char *gpu_user, const char *label)

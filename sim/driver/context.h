@@ -1,4 +1,4 @@
-/* Contexts: a process's presence on a GPU, and the owner of everything that it has there. */
+/* Contexts: a process's state on a GPU, and the owner of everything that it has there. */
 #ifndef SIM_DRIVER_CONTEXT_H
 #define SIM_DRIVER_CONTEXT_H
 

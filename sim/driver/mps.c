@@ -109,7 +109,7 @@ void mps_note_kernels(int change)
         self->kernels += change;
 }
 
-/* A process that exits in good order takes its leave. The child of a fork is no client. */
+/* A process that exits normally detaches from the server. The child of a fork is no client. */
 __attribute__((destructor)) static void detach(void)
 {
     if (self && self->pid == getpid())

@@ -8,7 +8,7 @@
 /* The longest turn, and so the most that a killed or stopped process can cost the others. */
 #define TIMELINE_TURN_NS (2 * NS_PER_MS)
 
-/* Books the first free `length` nanoseconds from `earliest` on, and returns when they start. */
+/* Reserves the first free `length` nanoseconds from `earliest` on, and returns when they start. */
 uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length);
 
 /* The same for an MPS client, whose time overlaps that of others, and so starts at `start`. */

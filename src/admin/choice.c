@@ -88,7 +88,7 @@ static void take_ids(struct choice *choice, const json_t *ids)
     }
 }
 
-/* Having no jobs is no mistake, but a name that matches none may well be. */
+/* Having no jobs is fine, but a name that matches no job is probably a mistake. */
 static int match(struct inquiry *inquiry, struct choice *choice)
 {
     g_autofree char *pattern = g_utf8_make_valid(choice->name ? choice->name : "*", -1);

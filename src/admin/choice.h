@@ -1,5 +1,5 @@
-/* The jobs that `wait`, `logs` or `kill` is about: JOB..., --name GLOB or --mine. A pattern covers
- * one user's jobs, so that not even root's takes in others' by accident. */
+/* The jobs that `wait`, `logs` or `kill` acts on: JOB..., --name GLOB or --mine. A pattern covers
+ * only one user's jobs, so that root cannot match other users' jobs by accident. */
 #ifndef ADMIN_CHOICE_H
 #define ADMIN_CHOICE_H
 

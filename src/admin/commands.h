@@ -38,7 +38,7 @@ int command_replay(struct admin *admin, char **words);
 /* Parses a subcommand's options. Ends the process after --help or a mistake. */
 void command_parse(const char *name, const struct option_spec *table, char **words, void *settings);
 
-/* The same for one that takes other words too, before, between or after its options. Moves them to
+/* The same for a subcommand with operands, which may come anywhere among its options. Moves them to
  * the front of `words`, with NULL after them. `operands` names them for --help. */
 void command_parse_operands(const char *name, const char *operands, const struct option_spec *table,
                             char **words, void *settings);

@@ -59,7 +59,7 @@ static json_t *user_name(const json_t *uid)
     return json_string(name);
 }
 
-/* `names` remembers them, since a sweep is thousands of jobs of one user. */
+/* `names` caches the lookups, since a sweep is thousands of jobs of one user. */
 static void add_users(json_t *list, json_t *names)
 {
     json_t *entry;

@@ -17,8 +17,8 @@ int contact_request(struct link *link, enum wire_type request, int refused, json
 int contact_status(struct link *link, enum wire_type request, json_t **status,
                    struct problem *problem);
 
-/* Gives an order (see assigner/orders/order.h), whose `arguments` it frees, and waits for the
- * answer until `deadline`. It too prints nothing, and returns -1 on failure. */
+/* Makes an RPC, frees `arguments`, and waits for the answer until `deadline`. Prints nothing, and
+ * returns -1 on failure. */
 int contact_call(struct link *link, const char *verb, json_t *arguments, int64_t deadline,
                  json_t **answer, struct problem *problem);
 

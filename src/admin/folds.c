@@ -67,7 +67,7 @@ static void begin_fold(GArray *folds, json_t *job)
     g_array_append_val(folds, fold);
 }
 
-/* Leaves what the two begin with, and a star. */
+/* Replaces the pattern with the prefix that it shares with `name`, and a star. */
 static void generalise(char **pattern, const char *name)
 {
     char *old = *pattern;

@@ -1,5 +1,6 @@
-/* Folding a sweep into one row: jobs of one user that stand alike, on the same GPUs or on none, and
- * whose names begin with the same word. A job with something of its own to tell keeps its row. */
+/* Folds a sweep into one row: jobs of one user with the same state, priority, request and GPUs,
+ * whose names begin with the same word. A job with a flag, an offer or swapped-out memory keeps its
+ * own row. */
 #ifndef ADMIN_FOLDS_H
 #define ADMIN_FOLDS_H
 

@@ -39,7 +39,7 @@ static void reconnect(struct inquiry *inquiry)
                        &welcome, &problem) < 0);
 }
 
-/* A broker that refuses an order closes the connection too, so only the words tell. */
+/* A broker that refuses an RPC also closes the connection, so only the message shows a loss. */
 static bool is_loss(const struct link *link, const struct problem *problem)
 {
     struct problem loss;

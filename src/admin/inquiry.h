@@ -1,5 +1,5 @@
-/* Asking the broker about jobs, for as long as they last, and so across its restarts. See
- * assigner/orders/control.h for the orders. What fails here has printed why. */
+/* Asks the broker about jobs, and reconnects if it restarts. These functions print their own
+ * errors. */
 #ifndef ADMIN_INQUIRY_H
 #define ADMIN_INQUIRY_H
 
@@ -14,11 +14,11 @@ struct inquiry {
 int inquiry_open(struct inquiry *inquiry, struct admin *admin);
 void inquiry_close(struct inquiry *inquiry);
 
-/* Frees `arguments`. Ends the process if the broker refuses the order itself. */
+/* Frees `arguments`. Ends the process if the broker refuses the RPC itself. */
 json_t *inquiry_call(struct inquiry *inquiry, const char *verb, json_t *arguments);
 
-/* Gives the order for one job. If the broker has forgotten it, the answer is from the store, or
- * else NULL, for which nothing is printed. */
+/* Makes the RPC for one job. If the broker has forgotten the job, the answer comes from the store.
+ * Returns NULL, and prints nothing, if that has no record either. */
 json_t *inquiry_about(struct inquiry *inquiry, const char *verb, uint64_t id);
 
 /* Says that there is no such job, and returns the exit code for that. */

@@ -14,7 +14,7 @@
 
 #define DEFAULT_NAME "aga"
 #define SPEC_FILE "kernel.json"
-#define MARK "adaptive_gpu_allocator" /* in the metadata of a spec that was installed here */
+#define SPEC_KEY "adaptive_gpu_allocator" /* in the metadata of a spec that was installed here */
 
 struct kernel_settings {
     const char *name;
@@ -48,7 +48,7 @@ static int check_replaceable(const char *file, struct problem *problem)
 {
     json_auto_t *spec = json_load_file(file, 0, NULL);
 
-    if (access(file, F_OK) < 0 || json_object_get(json_object_get(spec, "metadata"), MARK))
+    if (access(file, F_OK) < 0 || json_object_get(json_object_get(spec, "metadata"), SPEC_KEY))
         return 0;
     return problem_set(problem, "%s is a kernel that AGA did not install; choose another --name",
                        file);
@@ -130,7 +130,7 @@ static json_t *make_spec(const struct admin *admin, const struct kernel_settings
         json_object_set_new(variables, VAR_PORT, json_sprintf("%u", admin->endpoint.port));
     return json_pack("{s:O, s:o, s:s, s:O, s:{s:b, s:b}}", "argv", words, "display_name",
                      json_sprintf("Python (%s)", title), "language", "python", "env", variables,
-                     "metadata", "debugger", true, MARK, true);
+                     "metadata", "debugger", true, SPEC_KEY, true);
 }
 
 static int write_spec(const json_t *spec, const char *file, struct problem *problem)

@@ -12,20 +12,21 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-/* Times since the order. The keeper's own SIGKILL comes after 10 s. */
+/* Times since the request. The keeper's own SIGKILL comes after 10 s. */
 #define GRACE_MS 11000
 #define HELPERS_GRACE_MS 15000
 #define SLOW_MS 20000
 
-#define REFUSAL_MS 2000 /* for which a process must stay out of reach; it may be ending anyway */
+#define REFUSAL_MS 2000 /* wait this long before giving up on a process; it may be ending anyway \
+                         */
 #define FIRST_LOOK_MS 5
 #define LAST_LOOK_MS 200
 
 struct dying_job {
     uint64_t id;
     uid_t owner;
-    bool told;               /* its keeper has been */
-    struct targets *targets; /* NULL while it is left to the keeper */
+    bool told;               /* the broker has told the job's keeper */
+    struct targets *targets; /* NULL while the job is left to its keeper */
     int64_t stepped_in_at;
     bool said_slow;
 };
@@ -67,7 +68,7 @@ static void request_kill(struct killing *killing, uint64_t id)
     }
 }
 
-/* `job` is NULL once it has ended, which its processes may outlast. */
+/* `job` is NULL once the job has ended. Its processes may still be running. */
 static void step_in(struct killing *killing, struct dying_job *dying, const json_t *job)
 {
     int64_t elapsed = clock_ms() - killing->requested_at;
@@ -109,7 +110,7 @@ static void mention_slowness(const struct killing *killing, struct dying_job *dy
     dying->said_slow = true;
 }
 
-/* Returns whether there is no more to be done about it. */
+/* Returns whether this command is done with the job. */
 static bool look_at(struct killing *killing, struct dying_job *dying)
 {
     json_auto_t *job = inquiry_about(killing->inquiry, "job", dying->id);
@@ -128,7 +129,7 @@ static bool look_at(struct killing *killing, struct dying_job *dying)
     return true;
 }
 
-static void see_through(struct killing *killing)
+static void await_all_ended(struct killing *killing)
 {
     GArray *jobs = killing->jobs;
 
@@ -149,10 +150,10 @@ static int kill_all(struct inquiry *inquiry, struct choice *choice)
     struct killing killing = {.inquiry = inquiry, .choice = choice, .jobs = jobs};
 
     g_array_set_clear_func(jobs, dying_job_clear);
-    /* The last first, or those that wait would start on the GPUs of those before them. */
+    /* Kill the last job first, or waiting jobs would start on the GPUs of those just killed. */
     for (unsigned i = choice->ids->len; i-- > 0;)
         request_kill(&killing, choice_id(choice, i));
-    see_through(&killing);
+    await_all_ended(&killing);
     if (killing.killed || killing.code == EX_OK)
         printf("Killed %u job%s\n", killing.killed, killing.killed == 1 ? "" : "s");
     return killing.code;

@@ -71,7 +71,7 @@ static int explain(uint64_t id, const char *path, int error)
     return error == EACCES ? EX_NOPERM : EX_NOINPUT;
 }
 
-/* The store does not know a job's tag, so there an earlier job's log is told by its age. */
+/* The store does not keep a job's log tag, so an older job's log is recognised by its age. */
 static int check_log(const char *path, uid_t owner, const json_t *job)
 {
     struct stat file;
@@ -118,7 +118,7 @@ static void show_part(struct screen *screen, const struct log *log, const char *
     screen->in_line = bytes[size - 1] != '\n';
 }
 
-/* Stops at the size that it had, so that a job that writes fast does not keep out the others. */
+/* Reads only up to the file's present size, so that a fast writer does not starve other logs. */
 static void show_news(struct screen *screen, struct log *log)
 {
     char bytes[1 << 16];
@@ -137,7 +137,7 @@ static void show_news(struct screen *screen, struct log *log)
     close(fd);
 }
 
-/* Only the first job that lasts is asked about, which is enough to know whether to go on. */
+/* Stops at the first job that is still running, since the caller then goes on anyway. */
 static bool are_complete(struct inquiry *inquiry, GArray *logs)
 {
     for (unsigned i = 0; i < logs->len; i++) {

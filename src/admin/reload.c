@@ -11,7 +11,7 @@
 
 #define PATIENCE_MS 60000 /* the broker gives up sooner, and says why */
 
-/* The count gives away a file that was emptied by mistake. */
+/* The count reveals a file that was emptied by mistake. */
 static void print_verdict(const char *path, bool check, unsigned count)
 {
     char plain[PATH_MAX];

@@ -1,5 +1,5 @@
-/* gpu_assigner reset GPU. The broker only stands aside: nvidia-smi runs here, with the rights of
- * whoever typed the command. */
+/* gpu_assigner reset GPU. The broker only stops using the GPU. nvidia-smi runs in this command,
+ * with the rights of whoever typed it. */
 #include <glib.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -11,7 +11,7 @@
 
 #define NVIDIA_SMI_NO_PERMISSION 4
 
-/* Its words, which may be on either stream, as one line. */
+/* nvidia-smi's output from both streams, as one line. */
 static char *join_lines(const char *output, const char *errors)
 {
     g_autofree char *both = g_strconcat(output, "\n", errors, NULL);

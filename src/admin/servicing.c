@@ -62,7 +62,7 @@ int servicing_call(struct servicing *servicing, const char *verb, json_t *argume
     if (contact_call(&servicing->link, verb, arguments, CLOCK_NEVER, &answer,
                      &servicing->problem) == 0)
         return take_answer(servicing, answer);
-    /* A broker that has obeyed once has not refused, but gone. */
+    /* A broker that has accepted one RPC would not refuse the next, so it must have stopped. */
     return servicing->answer ? EX_UNAVAILABLE : EX_NOPERM;
 }
 

@@ -1,4 +1,4 @@
-/* What drain, resume and reset share. assigner/gpus/service.c has their orders. */
+/* What drain, resume and reset share. */
 #ifndef ADMIN_SERVICING_H
 #define ADMIN_SERVICING_H
 
@@ -7,7 +7,7 @@
 struct servicing {
     struct link link;
     char *gpus;     /* as they were typed, with commas between */
-    json_t *answer; /* to the latest order that succeeded */
+    json_t *answer; /* to the latest RPC that succeeded */
     struct problem problem;
 };
 
@@ -18,7 +18,7 @@ int servicing_open(struct servicing *servicing, struct admin *admin, const char 
 /* Prints the problem unless `code` is EX_OK, and returns `code`. */
 int servicing_close(struct servicing *servicing, int code);
 
-/* Gives an order about the GPUs, and frees its further `arguments`, which may be NULL. Returns an
+/* Makes an RPC about the GPUs, and frees the further `arguments`, which may be NULL. Returns an
  * exit code. */
 int servicing_call(struct servicing *servicing, const char *verb, json_t *arguments);
 
@@ -28,7 +28,7 @@ int servicing_drain(struct servicing *servicing, const char *reason, bool for_re
 /* Whether the answer has a GPU that jobs are still on. */
 bool servicing_has_jobs(const struct servicing *servicing);
 
-/* Says of each GPU of the answer that it is `done`, or if that is NULL how far it has drained. */
+/* Prints a line for each GPU in the answer: `done`, or if that is NULL, whether it has drained. */
 void servicing_print(const struct servicing *servicing, const char *done);
 
 #endif

@@ -16,7 +16,7 @@ void table_add(struct table *table, const char *format, ...) __attribute__((form
  * last column is wrapped; elsewhere each row is one line, for grep. */
 void table_print(struct table *table);
 
-/* Prints a plain line of text, which is wrapped likewise. */
+/* Prints a plain line of text, which is also wrapped on a terminal. */
 void table_print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* How many columns the terminal has, or INT_MAX if output goes elsewhere. */

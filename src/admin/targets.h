@@ -1,8 +1,8 @@
 /* The processes of a job that `kill` must signal itself, with its caller's rights.
  *
- * Anyone can listen on a port that has no broker, so the broker's word is not enough: a process
- * that it names counts only if it is the owner's and shows itself to be of this job. Those
- * below it follow. Each is known by its pid and start time, and stays known once it is orphaned. */
+ * Anyone can listen on a port that has no broker, so the broker's list is not trusted. A listed
+ * process counts only if the job's owner runs it, and it shows that it belongs to this job. Its
+ * descendants count too. Each is known by its pid and start time, even after it is orphaned. */
 #ifndef ADMIN_TARGETS_H
 #define ADMIN_TARGETS_H
 
@@ -20,14 +20,14 @@ GHashTable *targets_list_children(void);
 struct targets *targets_new(uid_t owner, unsigned port, uint64_t job);
 void targets_free(struct targets *targets);
 
-/* Whether the process that ought to end the job is there, and not stopped. `job` is the broker's
- * answer, here and below. */
+/* Whether the job's keeper is running and not stopped. `job` is the broker's answer, here and
+ * below. */
 bool targets_has_keeper(const json_t *job);
 
-/* Forgets those that have ended, and takes in new ones. `job` is NULL once it has ended. */
+/* Forgets processes that have ended, and adds new ones. `job` is NULL once the job has ended. */
 void targets_gather(struct targets *targets, const json_t *job, GHashTable *children);
 
-/* agarun and its keeper report how the program ended, so they are only woken, unless `all`. */
+/* Unless `all` is set, agarun and its keeper get only SIGCONT, so that they can report the exit. */
 void targets_signal(struct targets *targets, int number, bool all);
 
 bool targets_remain(const struct targets *targets);

@@ -13,7 +13,7 @@
 #include "common/hash.h"
 #include "common/text.h"
 
-#define LEAST_PATIENCE_MS 2000 /* with the broker, however short the timeout */
+#define LEAST_PATIENCE_MS 2000 /* the least wait for the broker's answer, whatever the timeout */
 
 _Static_assert(AGA_UUID_SIZE == GPU_UUID_SIZE, "aga.h cannot include gpu_set.h");
 
@@ -169,7 +169,7 @@ static int ask(aga_t *aga, enum wire_request_mode mode, const char *visible, int
         timeout_ms = LINK_ANSWER_MS;
 
     result = handle_settle(aga, timeout_ms > LEAST_PATIENCE_MS ? timeout_ms : LEAST_PATIENCE_MS);
-    /* The next broker is given the request. */
+    /* The request will be sent to the next broker. */
     if (result < 0 && aga->session.away && mode != WIRE_TRY)
         return mode == WIRE_WAIT ? AGA_OK : result;
     /* A broker that wakes up later must not grant to a caller who has given up. */
@@ -206,7 +206,7 @@ int aga_enqueue(aga_t *aga)
     return ask_without_waiting(aga, WIRE_STANDBY);
 }
 
-/* With the broker gone there is nobody to tell: dropping the marks has freed the GPUs. */
+/* Succeeds with no broker too: closing the holder sockets has freed the GPUs. */
 static int release(aga_t *aga)
 {
     if (aga->session.status == WIRE_IDLE && !aga->waiters)
@@ -238,7 +238,7 @@ static int await_grant(aga_t *aga, int64_t deadline)
     return AGA_OK;
 }
 
-/* The last thread to stop waiting must not leave the broker about to grant to nobody. */
+/* The last thread to stop waiting must withdraw the request, or its grant would go unused. */
 static int stop_waiting(aga_t *aga, int why, int64_t timeout_ms, const char *visible)
 {
     struct problem words = aga->session.words;

@@ -83,7 +83,7 @@ bool dial_finds_own(unsigned port)
     if (fd < 0)
         return false;
 
-    /* A full queue is a sweep that is starting, and dial_local() will see whose it is. */
+    /* A full backlog means that many jobs are starting. dial_local() will check the owner. */
     bool found = connect(fd, (struct sockaddr *)&name.address, name.length) == 0
                      ? descriptors_peer(fd).uid == geteuid()
                      : errno == EAGAIN;

@@ -10,7 +10,7 @@ int dial_tcp(const struct endpoint *endpoint, struct problem *problem);
 /* Connects to an address within `timeout_ms`. Returns the socket, or -1 with errno. */
 int dial_address(const struct sockaddr *address, socklen_t length, int timeout_ms);
 
-/* Anyone can bind a name, so where the broker is to be private, nothing is said to another's. */
+/* False if the broker should be private but is another user's. Anyone can bind a name. */
 bool dial_may_trust(int fd, unsigned port);
 
 /* Whether a process of this user listens as that port's broker. */

@@ -12,7 +12,7 @@
 #include "common/variables.h"
 #include "wire/names.h"
 
-#define JOB_NUMBERS 1000000000U /* so many, from this one on */
+#define JOB_NUMBERS 1000000000U /* batch jobs' brokers get numbers from here to twice this */
 
 struct pin {
     char text[BATCH_ID_SIZE + 16];
@@ -30,7 +30,7 @@ unsigned endpoint_of_batch_job(unsigned named_port)
     return JOB_NUMBERS + (unsigned)(hash_add(HASH_EMPTY, whole, strlen(whole)) % JOB_NUMBERS);
 }
 
-/* It names the batch job, since those that this one submits inherit its variables. */
+/* The pin names the batch job, since the jobs that it submits inherit its variables. */
 static struct pin pin_for(unsigned port)
 {
     char job[BATCH_ID_SIZE];

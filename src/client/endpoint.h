@@ -1,8 +1,8 @@
 /* Which broker a client speaks to.
  *
- * Inside a batch job, a port names that job's own broker if it has started one, and else the
- * node's. A job's broker goes by a number beyond those of ports, made from job, user and port, so
- * that its socket, marks and files are apart from all others. */
+ * Inside a batch job, a port means that job's own broker if it has started one, and otherwise the
+ * node's. A job's broker has a number above all ports, computed from the job, user and port, so
+ * that its sockets and files cannot clash with another broker's. */
 #ifndef CLIENT_ENDPOINT_H
 #define CLIENT_ENDPOINT_H
 
@@ -15,7 +15,7 @@
 
 struct endpoint {
     unsigned port;
-    unsigned named_port;    /* what the user knows it by */
+    unsigned named_port;    /* the port as the user gave it */
     const char *address;    /* used only with a token */
     const char *token_file; /* if set, connect by TCP */
 };
@@ -31,8 +31,7 @@ static inline bool endpoint_is_of_batch_job(unsigned port)
     return port > UINT16_MAX;
 }
 
-/* Keeps this process's children to this broker, whichever others their batch job starts or loses.
- */
+/* Ties this process's children to this broker, even if their batch job starts or loses others. */
 void endpoint_pin(unsigned port);
 
 #endif

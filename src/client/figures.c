@@ -5,7 +5,7 @@
 
 #define LONGEST_SECONDS 1e6
 
-/* A figure is not worth waiting for a broker that has stopped reading, nor failing for. */
+/* Figures are optional, so this neither waits for a busy broker nor fails. */
 static void send_figures(aga_t *aga, struct wire_message message)
 {
     struct pollfd writable = {.fd = aga->session.link.fd, .events = POLLOUT};

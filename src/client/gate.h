@@ -4,11 +4,11 @@
 
 #include <stdbool.h>
 
-/* Whether an open handle holds this GPU, or for "" any. For NULL, whether there is an open handle
- * at all. */
-typedef bool gate_witness(const char *uuid);
+/* Whether an open handle holds this GPU. "" means any GPU, and NULL asks only whether a handle is
+ * open. */
+typedef bool gate_holder_test(const char *uuid);
 
 /* The interposer exports this, and libaga calls it if it is there. */
-void aga_gate_register(gate_witness *witness);
+void aga_gate_register(gate_holder_test *holder_test);
 
 #endif

@@ -60,7 +60,7 @@ static void disown_all(void)
     unlock_all();
 }
 
-static bool witness(const char *uuid)
+static bool holder_test(const char *uuid)
 {
     bool found = false;
 
@@ -82,7 +82,7 @@ static void join_process(void)
 
     pthread_atfork(lock_all, unlock_all, disown_all);
     if (gate)
-        gate(witness);
+        gate(holder_test);
 }
 
 aga_t *handle_new(const char *name)

@@ -24,13 +24,13 @@ struct aga {
     bool movable;
     uint64_t command;
     struct steps steps;
-    int64_t looked_at; /* for an offer */
+    int64_t looked_at; /* when the program last checked for an offer */
 
     int pollable;   /* an epoll of the socket and the next two; -1 until aga_fd() is called */
     int offer_flag; /* an eventfd that is set while the program should move */
     int alarm;      /* a timerfd, for when to look for a broker again */
     int64_t alarm_at;
-    unsigned polled_link; /* which of the session's is in the epoll */
+    unsigned polled_link; /* the value of session.links when the socket was added to the epoll */
 
     struct aga *next; /* among the process's handles */
 };

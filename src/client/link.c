@@ -39,7 +39,7 @@ int link_open(struct link *link, const struct endpoint *endpoint, struct wire_me
     origin->length = sizeof origin->address;
     getpeername(link->fd, (struct sockaddr *)&origin->address, &origin->length);
     origin->uid = descriptors_peer(link->fd).uid;
-    /* A broker that has turned the client away unheard has said why. */
+    /* If the broker closed the connection before the hello, its error is still there to read. */
     if ((greet(link, hello, problem) < 0 && !link->lost) ||
         link_expect(link, WIRE_WELCOME, welcome, problem) < 0) {
         errno = EPROTO;
@@ -125,7 +125,7 @@ static int make_room(struct link *link, size_t needed, struct problem *problem)
     return 0;
 }
 
-/* Returns 1 if it is worth looking at the buffer again, and 0 at the deadline. */
+/* Returns 1 if the buffer may have more bytes, 0 at the deadline, and -1 if the link is lost. */
 static int fill(struct link *link, int64_t deadline, struct problem *problem)
 {
     struct pollfd readable = {.fd = link->fd, .events = POLLIN};

@@ -9,9 +9,9 @@
 #include "wire/message.h"
 #include "wire/token.h"
 
-#define LINK_ANSWER_MS 30000 /* how long a broker may take over what it answers at once */
+#define LINK_ANSWER_MS 30000 /* the timeout for answers that a broker gives at once */
 
-/* Where the first broker was found, which is where the next is looked for. */
+/* Where the first broker was found. The client looks there for the next one. */
 struct link_origin {
     struct sockaddr_storage address;
     socklen_t length;
@@ -24,7 +24,7 @@ struct link {
     unsigned port;
     struct link_origin origin;
     bool lost;      /* the other end has closed */
-    bool untrusted; /* it is neither the first broker's user, nor this one, nor root */
+    bool untrusted; /* the broker runs as neither the first broker's user, this user nor root */
     uint8_t *buffer;
     size_t capacity;
     size_t filled;
@@ -51,7 +51,7 @@ int link_receive(struct link *link, int64_t deadline, struct wire_message *messa
 int link_expect(struct link *link, enum wire_type type, struct wire_message *message,
                 struct problem *problem);
 
-/* These fail with the sentence for a broker that has gone, or is silent. */
+/* These set the message for a broker that has stopped, or does not answer, and return -1. */
 int link_lost(const struct link *link, struct problem *problem);
 int link_silent(const struct link *link, struct problem *problem);
 

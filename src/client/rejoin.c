@@ -7,7 +7,7 @@
 #include "wire/view.h"
 
 #define FIRST_RETRY_MS 20
-#define LAST_RETRY_MS 800 /* with its jitter, well within the next broker's roll call */
+#define LAST_RETRY_MS 800 /* with its jitter, well within the next broker's registration time */
 
 struct wire_message rejoin_hello(const struct session *session, char batch[WIRE_NAME_MAX + 1])
 {
@@ -36,13 +36,13 @@ static void repeat(struct session *session, struct wire_message message)
         link_send(&session->link, &message, &ignored);
 }
 
-/* The request that leaves the member where it stands, if any. */
+/* The request, if any, that restores the member's grant or place in the queue. */
 static struct wire_message claim(const struct session *session)
 {
     struct wire_message ask = session->past.ask;
 
     ask.stamp = session->past.stamp;
-    /* A try that finds nothing leaves a job in the queue if it was there. */
+    /* A failed try leaves a queued job in the queue, so its place must be restored. */
     if (ask.mode == WIRE_TRY && ask.stamp)
         ask.mode = WIRE_STANDBY;
     if (session->status != WIRE_GRANTED)
@@ -60,7 +60,7 @@ static void recount(struct session *session)
     struct wire_message check = past->ask;
     struct wire_message ended = past->ended;
 
-    /* The line for a seat is judged by the request, and a job has its terms from it. */
+    /* The broker needs the request first: admission depends on it, and so do the job's terms. */
     check.mode = WIRE_CHECK;
     session->asked = session->answered = 0;
     if (past->enter.type && !ended.type) {
@@ -85,7 +85,7 @@ void rejoin_attempt(struct session *session)
     recount(session);
 }
 
-/* The jitter keeps a whole queue from knocking at once. */
+/* The jitter keeps all the queued jobs from reconnecting at the same moment. */
 void rejoin_later(struct session *session)
 {
     int64_t pause = 2 * session->retry_ms;

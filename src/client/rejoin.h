@@ -1,7 +1,7 @@
-/* Coming back to the next broker on the port, with all that the last one was told.
+/* Reconnecting to the next broker on the port, and repeating what the last one was told.
  *
- * Nothing here waits for the broker, which may be slow to start: the messages are sent in one go,
- * and their answers come through session_update() like any others. */
+ * Nothing here waits for the broker, which may be slow to start. The messages are sent together,
+ * and session_update() receives their answers as usual. */
 #ifndef CLIENT_REJOIN_H
 #define CLIENT_REJOIN_H
 
@@ -13,7 +13,7 @@ struct wire_message rejoin_hello(const struct session *session, char batch[WIRE_
 /* Tries once, and on failure sets when to try again. */
 void rejoin_attempt(struct session *session);
 
-/* The link has failed. */
+/* Closes a link that has failed, and sets when to try again. */
 void rejoin_later(struct session *session);
 
 #endif

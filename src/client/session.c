@@ -30,13 +30,13 @@ static void drop_identity(struct session *session)
     session->job_tag = NULL;
 }
 
-/* Without a presence the member is only slower to be taken back, so a failure is no matter. */
+/* A failure to bind the liveness socket is ignored: it only slows down recovery. */
 static void take_welcome(struct session *session, const struct wire_message *welcome)
 {
     session->away = false;
     session->retry_ms = 0;
     session->paused = false;
-    /* The real broker may yet come back, and `kill` goes by the badge. */
+    /* Keep the identity: the real broker may come back, and `kill` relies on the job tag. */
     if (session->link.untrusted)
         return;
     if (welcome->job != session->job || welcome->member != session->member) {
@@ -117,7 +117,7 @@ static void say_broker_is_away(struct session *session)
                    session->link.port);
 }
 
-/* What a lost broker misses is in the session's past, and the next one is told. */
+/* With no broker, the message is dropped. rejoin.c repeats it from session->past. */
 static int tell(struct session *session, struct wire_message message, struct problem *problem)
 {
     if (session->away && session->link.fd < 0) {
@@ -229,8 +229,8 @@ void session_end(struct session *session, int status, enum wire_ending ending)
     tell(session, session->past.ended, &(struct problem){""});
 }
 
-/* A grant counts only if its broker was still alive once the marks were up. Otherwise its
- * successor may have looked for marks already, and granted the GPUs again. */
+/* A grant counts only if its broker is still alive after the holder sockets are bound. Otherwise
+ * the next broker may already have looked for them, and granted the GPUs to another job. */
 static int bind_holder_sockets(struct session *session, const char *gpus, struct problem *problem)
 {
     char uuid[GPU_UUID_SIZE];
@@ -268,7 +268,8 @@ static int take_status(struct session *session, const struct wire_message *messa
         session->role != WIRE_DELEGATED && bind_holder_sockets(session, message->gpus, problem) < 0)
         return -1;
     session->answered = message->sequence;
-    /* A broker that will not have a grant back cannot take it away. The marks keep it off. */
+    /* A new broker that refuses to restore a grant cannot revoke it. The holder sockets keep it
+     * from granting those GPUs again. */
     if (session->status == WIRE_GRANTED && message->request_status != WIRE_GRANTED &&
         !session->past.ended.type)
         return 1;
@@ -304,7 +305,7 @@ static int take_message(struct session *session, const struct wire_message *mess
     return 1;
 }
 
-/* Returns -1 if the broker has turned down a member that it knew, which may then give up. */
+/* Returns -1 if the broker has rejected a member that it had accepted. The caller may give up. */
 static int take_loss(struct session *session, const struct problem *problem)
 {
     bool turned_down = !session->link.lost;

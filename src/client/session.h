@@ -1,8 +1,8 @@
-/* One member's side of a job: what it has asked of the broker, and where it stands. agarun, libaga
- * and doctor are built on this. Not thread-safe.
+/* One member's side of a job: what it has asked of the broker, and the status of that request.
+ * agarun, libaga and doctor are built on this. Not thread-safe.
  *
- * A session outlives its broker. A grant then stands, a request goes on waiting, and whoever calls
- * session_update() now and then tells the next broker all about it; see client/rejoin.h. */
+ * A session outlives its broker: a grant stays valid, and a request keeps waiting. The caller must
+ * keep calling session_update(), which reconnects to the next broker; see client/rejoin.h. */
 #ifndef CLIENT_SESSION_H
 #define CLIENT_SESSION_H
 
@@ -11,7 +11,7 @@
 #include "common/simulation.h"
 
 enum session_role {
-    SESSION_PROGRAM, /* which is a rider if its job swaps */
+    SESSION_PROGRAM, /* a delegated client, if its job swaps */
     SESSION_LAUNCHER,
     SESSION_LEADER, /* a launcher that begins a job of its own, even inside another */
     SESSION_AGENT,
@@ -36,11 +36,11 @@ struct session_past {
     char name[WIRE_NAME_MAX + 1];
     const char *line;
     bool apart;
-    struct wire_message ask; /* the latest, whose strings it owns; these have no type until sent */
+    struct wire_message ask; /* owns its strings; each of these four has type 0 until it is sent */
     struct wire_message enter;
     struct wire_message started;
     struct wire_message ended;
-    bool asking;      /* the ask has yet to be granted or refused, or to find no GPU free */
+    bool asking;      /* the request has not been granted or refused yet */
     int64_t ended_at; /* milliseconds */
     uint64_t stamp;   /* of its place in the queue */
     uint64_t memory;  /* of its share */
@@ -62,22 +62,22 @@ struct session {
     uint64_t place;
     uint64_t threads;
     bool stay;
-    enum wire_ending told_to_end; /* WIRE_BY_ITSELF until it is; `words` then say why */
-    bool move_off;                /* it holds GPUs, and is asked to give them back */
-    bool pinged;                  /* it stands by, and owes session_pong() */
+    enum wire_ending told_to_end; /* if not WIRE_BY_ITSELF, `words` say why */
+    bool move_off;                /* the broker asks for the GPUs back */
+    bool pinged;                  /* the broker is waiting for session_pong() */
     bool paused;                  /* the job's time does not count towards a limit for now */
     char gpus[GPU_LIST_SIZE];
     char indices[4 * GPU_MAX];
-    struct problem words; /* the broker's account of the standing */
+    struct problem words; /* the broker's description of the status */
 
-    int holder_sockets[GPU_MAX]; /* see wire/names.h; a rider leaves them to its agent */
+    int holder_sockets[GPU_MAX]; /* see wire/names.h; a delegated client has none */
     size_t holder_socket_count;
-    int liveness_socket; /* likewise; 0 for none */
+    int liveness_socket; /* see wire/names.h; 0 for none */
     void *job_tag;       /* see wire/job_tag.h */
 
     struct session_past past;
     bool away;        /* from the loss of a broker until the next one's welcome */
-    unsigned links;   /* how many it has had */
+    unsigned links;   /* how many times it has connected */
     int64_t retry_ms; /* the pause between attempts */
     int64_t retry_at;
 };
@@ -109,20 +109,20 @@ void session_pong(struct session *session, int64_t gap_ms);
 void session_started(struct session *session, pid_t program, pid_t keeper);
 void session_note_started(struct session *session, pid_t program, pid_t keeper);
 
-/* Says that this launcher's processes are done with the GPUs. `status` is as from waitpid(). */
+/* Reports that this launcher's processes are done with the GPUs. `status` is from waitpid(). */
 void session_end(struct session *session, int status, enum wire_ending ending);
 
 /* Takes in one message, or the loss of the broker. Returns 1, or 0 at the deadline. */
 int session_update(struct session *session, int64_t deadline, struct problem *problem);
 
-/* The same, for a client that also gets other messages than standings. */
+/* The same, but also returns the message. */
 int session_receive(struct session *session, int64_t deadline, struct wire_message *message,
                     struct problem *problem);
 
 /* Takes in all that has come, without waiting. */
 void session_catch_up(struct session *session);
 
-/* When session_update() is next due though the socket is silent, or CLOCK_NEVER. */
+/* When to call session_update() even if the socket is silent, or CLOCK_NEVER. */
 int64_t session_due(const struct session *session);
 
 /* Waits for the answer to the latest request, but not for another broker. */

@@ -25,8 +25,8 @@ static bool driver_has_started(void)
     return driver_load(&driver, &ignored) == 0 && driver.cuDeviceGetCount(&count) == CUDA_SUCCESS;
 }
 
-/* Indices count in CUDA's order, which only the driver knows, unless agarun wrote them. And of the
- * MIG instances in a mask, a driver that has started shows only some. */
+/* Only the driver knows which GPU an index means, unless agarun wrote the mask. And a driver that
+ * has started shows only some of the MIG instances in a mask. */
 static bool only_driver_can_tell(const char *mask)
 {
     if (uuid_is_instance(mask))
@@ -54,7 +54,7 @@ int aga_cuda_ordinal(const char *uuid)
 
     if (!uuid)
         return handle_fail(AGA_INVALID, "the UUID is NULL; get one from aga_gpu_uuid()");
-    /* CUDA shows a process one MIG instance, so it had better be this one. */
+    /* CUDA shows a process only one MIG instance, so choose this one before the driver starts. */
     if (uuid_is_instance(uuid) && !driver_has_started())
         variables_bind(uuid);
     if (list_devices(&devices, handle_problem()) < 0)

@@ -1,5 +1,4 @@
-/* Waiting for a grant on behalf of a person, who is told what for. A broker that has gone is waited
- * for too. */
+/* Waits for a grant, and tells the user why. Also waits for a broker that has stopped. */
 #ifndef CLIENT_WAITING_H
 #define CLIENT_WAITING_H
 
@@ -14,7 +13,7 @@ enum {
 int waiting_in_queue(struct session *session, int64_t max_wait_ms, bool quiet,
                      struct problem *problem);
 
-/* Likewise, but any answer will do. */
+/* The same, but any answer ends the wait. */
 int waiting_for_answer(struct session *session, int64_t max_wait_ms, bool quiet,
                        struct problem *problem);
 

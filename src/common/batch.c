@@ -78,8 +78,8 @@ static void list_pbs_gpus(char *list)
 static const struct system {
     const char *name;
     const char *job;               /* the variable with the job's id */
-    const char *witness;           /* one that must be set too, since JOB_ID could be anyone's */
-    const char *task;              /* one that tells apart the tasks of an array */
+    const char *required;          /* a variable that must be set too, since JOB_ID is common */
+    const char *task;              /* the variable that tells an array's tasks apart */
     void (*list_gpus)(char *list); /* as the whole node numbers them */
 } systems[] = {
     {"slurm", "SLURM_JOB_ID", NULL, NULL, list_slurm_gpus},
@@ -90,7 +90,7 @@ static const struct system {
 static const struct system *find_system(void)
 {
     for (const struct system *each = systems; each < systems + COUNT_OF(systems); each++) {
-        if (variables_get(each->job) && (!each->witness || variables_get(each->witness)))
+        if (variables_get(each->job) && (!each->required || variables_get(each->required)))
             return each;
     }
     return NULL;
@@ -135,7 +135,7 @@ static void renumber(char *list, unsigned cards)
         text_append(list, GPU_LIST_SIZE, "%s%u", index ? "," : "", index);
 }
 
-/* A list can be inherited from the job that submitted this one, which Slurm's count never is. */
+/* Slurm's list of GPUs can be inherited from the job that submitted this one. Its count cannot. */
 static bool is_wider(const char *visible, const char *list)
 {
     unsigned count = batch_count_gpus(visible);
@@ -169,7 +169,7 @@ static bool is_equal(const char *entry, void *assignment)
     return strcmp(entry, assignment) == 0;
 }
 
-/* It is the oldest ancestor that was given the job's id, or else the parent, which gave it. */
+/* The leader is the oldest ancestor that started with the job's id, or else the parent. */
 struct process_id batch_leader(void)
 {
     const struct system *system = find_system();

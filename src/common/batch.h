@@ -11,7 +11,7 @@
 #define BATCH_ID_SIZE 128
 #define BATCH_NO_GPUS "-1"
 
-/* Writes its id, such as "slurm:42", and else nothing. Returns whether there is one. */
+/* Writes the batch job's id, such as "slurm:42". Outside a job, writes "" and returns false. */
 bool batch_job(char *id, size_t size);
 
 /* Writes the job's GPUs on this node as CUDA_VISIBLE_DEVICES would have them, in PCI order, for a
@@ -20,11 +20,11 @@ bool batch_gpus(unsigned cards, char mask[GPU_LIST_SIZE]);
 
 unsigned batch_count_gpus(const char *mask);
 
-/* How many of Slurm's shards it has on this node. */
+/* How many of Slurm's shards the job has on this node. */
 uint64_t batch_shards(void);
 
-/* The process whose end is the job's end on this node, such as the shell of its script. Its pid is
- * 0 if it is out of sight. */
+/* The process that lasts as long as the job on this node, such as the shell of its script. The pid
+ * is 0 if /proc hides that process. */
 struct process_id batch_leader(void);
 
 #endif

@@ -7,8 +7,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* How much more memory this process may take, if files' pages make way, under such limits as Slurm
- * and containers set; UINT64_MAX if no limit is to be seen. Going over one is fatal. */
+/* How much more memory this process may take under its cgroups' limits, as Slurm and containers set
+ * them, or UINT64_MAX if there is no limit. Cached files count as free. Exceeding a limit is
+ * fatal. */
 uint64_t cgroup_spare_memory(const char *root);
 
 /* Whether the process is in a group that Docker, Podman or nerdctl made for a container. */

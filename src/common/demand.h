@@ -10,7 +10,7 @@
 
 #define DEMAND_ONE_GPU QUANTITY_MILLION
 
-/* With neither field set the job has not said: it gets one GPU, or whatever its job holds. */
+/* If neither field is set, the client gets one GPU, or whatever its job already holds. */
 struct demand {
     uint64_t gpus;   /* in millionths: a fraction of one GPU, or a whole number of them */
     uint64_t memory; /* bytes on one GPU */
@@ -38,8 +38,7 @@ static inline bool demand_is_share(struct demand demand)
     return demand.memory || demand_fraction(demand);
 }
 
-/* The bytes that a share comes to. Rounded down, so that fractions that add up to 1 fit together.
- */
+/* A share's size in bytes. Rounded down, so that fractions that add up to 1 fit together. */
 static inline uint64_t demand_memory(struct demand demand, uint64_t grantable)
 {
     uint64_t part = grantable * demand_fraction(demand) / DEMAND_ONE_GPU;

@@ -19,7 +19,7 @@ static int spawn(pid_t *pid, char *program, int input)
 
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    /* It may outlive the command, whose caller may be waiting for these to close. */
+    /* The helper may outlive the command, whose caller may be waiting for these to close. */
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
 

@@ -14,10 +14,10 @@ struct helper {
 
 int helper_start(struct helper *helper, const char *name, struct problem *problem);
 
-/* Kills it without waiting, since a process that is stuck in the driver may never end. */
+/* Kills the helper without waiting, since a process that is stuck in the driver may never end. */
 void helper_stop(struct helper *helper);
 
-/* If the helper has died, receiving will tell. */
+/* Reports no failure: helper_receive() shows whether the helper has died. */
 void helper_send(const struct helper *helper, const void *packet, size_t size);
 
 /* Returns the packet's size, 0 if the helper has died, or -1 if nothing came in time. */

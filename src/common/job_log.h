@@ -20,7 +20,7 @@ struct job_log {
     uint32_t tag; /* 0 if it is not known */
 };
 
-/* Never 0. It gives away part of the key, so it is for the job's owner and administrators. */
+/* Never 0. The tag reveals part of the key, so only the owner and administrators may see it. */
 uint32_t job_log_tag(uint64_t key);
 
 /* Returns a descriptor of a new, private file. */
@@ -29,7 +29,7 @@ int job_log_create(const struct job_log *log, struct problem *problem);
 /* For a job whose output goes to another file. */
 int job_log_link(const struct job_log *log, const char *target, struct problem *problem);
 
-/* With no tag, it is the log of that number which was written last, or else empty. */
+/* With no tag, returns the newest log with that job's number, or an empty path if there is none. */
 struct path job_log_find(const struct job_log *log);
 
 #endif

@@ -18,11 +18,11 @@ struct path paths_command(const char *name);
 /* ~/.acb/NAME, or an empty path if there is no home. Does not touch the file system. */
 struct path paths_in_home(const char *name);
 
-/* /var/tmp/aga-UID, which is on local disk. It must be claimed before it is written to. */
+/* /var/tmp/aga-UID, which is on local disk. Call paths_claim_folder() before writing there. */
 struct path paths_of_user(uid_t uid);
 
-/* Creates a private folder, or checks that the one there is this user's alone: where anyone can
- * write, the name may have been taken. Returns NULL, or what is wrong. */
+/* Creates a private folder, or checks that the existing one is private to this user: in /var/tmp,
+ * someone else may have taken the name. Returns NULL, or what is wrong. */
 const char *paths_claim_folder(const char *folder);
 
 /* `path` as seen from the present working directory. */

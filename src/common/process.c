@@ -96,7 +96,7 @@ bool process_ascend(struct process *process)
 {
     uint64_t child_started = process->id.started;
 
-    /* A younger "parent" has only been given its pid, and following it could go round in a ring. */
+    /* A "parent" that is younger than its child is a reused pid. Following it could loop. */
     return process->parent > 0 && process_read(process->parent, process) == 0 &&
            process->id.started <= child_started;
 }

@@ -9,7 +9,7 @@
 
 #define PROCESS_NAME_SIZE 16
 
-/* A pid alone may come to name another process; with its start time it cannot. */
+/* Identifies a process for good. A pid alone can be reused. */
 struct process_id {
     pid_t pid;
     uint64_t started; /* clock ticks after boot, or 0 where /proc hides the process */
@@ -19,7 +19,7 @@ struct process {
     struct process_id id;
     pid_t parent;
     uid_t uid;
-    char name[PROCESS_NAME_SIZE]; /* its program's, cut short, unless it has chosen another */
+    char name[PROCESS_NAME_SIZE]; /* as in /proc/PID/comm */
     bool ended;                   /* a zombie with no thread left running */
     uint64_t cpu_ticks;           /* its own, and its reaped children's */
     uint64_t resident_pages;
@@ -64,10 +64,10 @@ bool process_search(pid_t pid, const char *file, bool (*matches)(const char *lin
  * is none, or the file cannot be read. */
 bool process_field(pid_t pid, const char *file, const char *prefix, char *value, size_t size);
 
-/* How many pid namespaces give it a number, counting from that of /proc; 0 if that is hidden. */
+/* How many pid namespaces number the process, counting from that of /proc; 0 if it is hidden. */
 unsigned process_namespace_depth(pid_t pid);
 
-/* Whether it has the CUDA driver in its memory. Only its owner can tell. */
+/* Whether the process has loaded the CUDA driver. Only its owner can tell. */
 bool process_has_loaded_driver(pid_t pid);
 
 #endif

@@ -64,7 +64,7 @@ static bool scale(struct decimal number, uint64_t unit, uint64_t *result)
     return true;
 }
 
-/* `advice` is for all but a decimal comma, which is a mistake of its own. */
+/* A decimal comma gets advice of its own, in place of `advice`. */
 static int refuse(const char *text, const char *kind, const char *advice, struct problem *problem)
 {
     const char *comma = strchr(text, ',');

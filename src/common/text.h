@@ -36,7 +36,7 @@ size_t text_printable(const char *text);
 /* Copies text as one line that no terminal will act on: other bytes are written as \xNN. */
 void text_plain(char *to, size_t size, const char *from);
 
-/* Whose name text_say() speaks in; NULL for the program's. */
+/* The name that text_say() prints first; NULL for the program's. */
 extern const char *text_speaker;
 
 /* Writes "program: sentence" to standard error as one plain line, in one write. */

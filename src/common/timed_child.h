@@ -1,4 +1,4 @@
-/* Work on a home directory, which may be on a file server that never answers. */
+/* Runs work in a child, with a timeout. Use it for home directories, whose server may hang. */
 #ifndef COMMON_TIMED_CHILD_H
 #define COMMON_TIMED_CHILD_H
 
@@ -9,7 +9,8 @@
  * is then left to finish when it can. */
 int timed_child_run(void (*work)(void *state), void *state, size_t size, int timeout_ms);
 
-/* Makes this process such a child, for one that has nothing else left to do. */
+/* Makes the calling process behave like that child: closes all descriptors but `keep`, and sets an
+ * alarm that ends the process. */
 void timed_child_become(int keep);
 
 #endif

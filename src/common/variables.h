@@ -10,7 +10,7 @@
 #define VAR_ADDRESS "AGA_GPU_ALLOC_SERVER_ADDRESS"
 #define VAR_PORT "AGA_GPU_ALLOC_SERVER_PORT"
 #define VAR_TOKEN_FILE "AGA_TOKEN_FILE"
-#define VAR_PRIVATE "AGA_PRIVATE" /* it must be this user's own */
+#define VAR_PRIVATE "AGA_PRIVATE" /* the broker must be this user's own */
 
 #define VAR_SHARDS_PER_GPU "AGA_SHARDS_PER_GPU" /* in Slurm */
 
@@ -21,7 +21,7 @@
 #define VAR_JOB_KEY "AGA_JOB_KEY"           /* lets a process join the job */
 #define VAR_JOB_BROKER "AGA_JOB_BROKER"     /* in a batch job, see client/endpoint.h */
 #define VAR_JOB_GPUS "AGA_JOB_GPUS"         /* struct demand */
-#define VAR_JOB_MEMORY "AGA_JOB_MEMORY"     /* likewise */
+#define VAR_JOB_MEMORY "AGA_JOB_MEMORY"     /* struct demand */
 #define VAR_JOB_MAX_WAIT "AGA_JOB_MAX_WAIT" /* milliseconds */
 #define VAR_JOB_QUIET "AGA_JOB_QUIET"
 #define VAR_JOB_THREADS "AGA_JOB_THREADS" /* to use while on the CPU */
@@ -61,7 +61,7 @@ static inline void variables_set(const char *name, const char *value)
         unsetenv(name);
 }
 
-/* Returns 0 for one that does not begin with a number. */
+/* Returns 0 if the variable is unset or does not begin with a number. */
 static inline uint64_t variables_number(const char *name)
 {
     const char *text = variables_get(name);
@@ -69,8 +69,8 @@ static inline uint64_t variables_number(const char *name)
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
-/* Shows CUDA only these GPUs, in a way that a job which is submitted from here will not take for
- * its user's choice. */
+/* Shows CUDA only these GPUs. Also notes that AGA chose them, so that a job submitted from here
+ * does not take them for the user's choice. */
 static inline int variables_bind(const char *uuids)
 {
     return setenv(VAR_JOB_BOUND, uuids, 1) < 0 ? -1 : setenv(VAR_CUDA_VISIBLE, uuids, 1);

@@ -1,4 +1,4 @@
-/* Checks of the memory cap, on a subject that has the installed interposer and a quarter of the
+/* Checks of the memory cap, on a test process with the installed interposer and a quarter of the
  * GPU. */
 #include <glib.h>
 #include <stdlib.h>
@@ -17,8 +17,8 @@ static uint64_t cap_of(const struct checker *checker)
     return checker_gpu(checker)->memory / 4 / SLACK * SLACK;
 }
 
-/* It is of no job, so it asks no broker for a grant; as an MPS client would, it takes no turns; and
- * with no ledger it counts itself alone. */
+/* The process is in no job, so it asks no broker for a grant. It is marked as an MPS client, so it
+ * is not paced. It has no ledger, so it counts only itself. */
 static int start_capped(struct checker *checker)
 {
     g_autofree char *cap = g_strdup_printf("%" G_GUINT64_FORMAT, cap_of(checker));

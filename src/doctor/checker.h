@@ -1,4 +1,4 @@
-/* What doctor's checks work with: one GPU, NVML's view of it, and CUDA programs to order about. */
+/* What doctor's checks work with: one GPU, NVML's view of it, and CUDA test processes. */
 #ifndef DOCTOR_CHECKER_H
 #define DOCTOR_CHECKER_H
 
@@ -19,11 +19,11 @@ struct checker {
     int gpu; /* the one that is doctor's to use */
 
     struct helper processes[CHECKER_PROCESSES]; /* of the check in hand */
-    struct command_result result;               /* of the latest order */
+    struct command_result result;               /* of the latest command */
 
     /* What the check found. */
     struct problem detail;
-    double ms; /* the time of what it is about; negative if it timed nothing */
+    double ms; /* how long the operation took; negative if none was timed */
 };
 
 static inline const struct survey_gpu *checker_gpu(const struct checker *checker)
@@ -31,21 +31,22 @@ static inline const struct survey_gpu *checker_gpu(const struct checker *checker
     return &checker->survey.gpus[checker->gpu];
 }
 
-/* These return -1 with the cause in exam->detail. */
+/* These return -1 with the cause in checker->detail. */
 
-/* Starts a subject that sees `visible` (NULL: all), and has it list its devices. */
+/* Starts test process number `which` with `visible` (NULL: all GPUs), and has it list its
+ * devices. */
 int checker_start(struct checker *checker, int which, const char *visible);
 /* The same for the GPU under test alone, and has it make a context. */
 int checker_start_with_context(struct checker *checker, int which);
 
-/* Sets exam->ms. */
+/* Sets checker->ms. */
 int checker_command(struct checker *checker, int which, enum command_type type, uint64_t bytes);
 
-/* Its two halves, for subjects that must work at once. */
+/* The two halves of checker_command(), for test processes that must work at the same time. */
 void checker_send(struct checker *checker, int which, enum command_type type, uint64_t bytes);
 int checker_receive(struct checker *checker, int which);
 
-/* The verdict after an order has failed. */
+/* The verdict after a command has failed. */
 enum verdict checker_failure(const struct checker *checker);
 
 /* Takes a survey. Returns the memory that NVML charges a process on the GPU, or -2 if it does not
@@ -55,10 +56,10 @@ enum {
 };
 int64_t checker_memory_of(struct checker *checker, pid_t pid);
 
-/* Waits until NVML no longer lists the process. Sets exam->ms. */
+/* Waits until NVML no longer lists the process. Sets checker->ms. */
 int checker_await_unlisted(struct checker *checker, pid_t pid);
 
-/* Ends the subjects, and waits for the driver to let go of them. */
+/* Ends the test processes, and waits for the driver to release them. */
 void checker_tidy(struct checker *checker);
 
 #endif

@@ -1,4 +1,4 @@
-/* What doctor asks of aga-subject, and what comes back, over a packet socket. */
+/* What doctor asks of its test process, and what comes back, over a packet socket. */
 #ifndef DOCTOR_COMMAND_H
 #define DOCTOR_COMMAND_H
 
@@ -13,7 +13,7 @@ enum command_type {
     COMMAND_DROP_CONTEXT, /* release the context */
     COMMAND_RESOLVE,      /* see that the interposer can tell each function that it wraps */
     COMMAND_FORK,         /* succeeds if a forked child can use the driver */
-    COMMAND_ATTRIBUTE,    /* read the one of device 0 whose number is in `bytes` */
+    COMMAND_ATTRIBUTE,    /* read the attribute of device 0 whose number is in `bytes` */
 
     /* Each of these needs a context. */
     COMMAND_SIZES,    /* ask what is free, and the total */
@@ -26,8 +26,8 @@ enum command_type {
     COMMAND_SPIN,     /* time COMMAND_SPIN_MS of work, in kernels of `bytes` milliseconds */
 
     /* For a process whose cap is `bytes`. */
-    COMMAND_RUNTIME, /* see that NVIDIA's runtime is held to it */
-    COMMAND_CUBLAS,  /* likewise */
+    COMMAND_RUNTIME, /* see that NVIDIA's runtime is held to the cap */
+    COMMAND_CUBLAS,  /* see that cuBLAS is held to the cap */
 };
 
 #define COMMAND_SPIN_MS 120
@@ -39,12 +39,12 @@ struct command {
 
 struct command_result {
     bool done;
-    bool lacking; /* it was not done for want of a library or a function */
+    bool lacking; /* a library or a function was missing */
     struct problem problem;
     struct driver_devices devices; /* as last listed */
     int attribute;                 /* as last read */
-    size_t free, total;            /* likewise */
-    double ms;                     /* that the subject has timed, or else negative */
+    size_t free, total;            /* as last read */
+    double ms;                     /* as the test process timed it, or negative */
 };
 
 #endif

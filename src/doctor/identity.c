@@ -81,7 +81,7 @@ static enum verdict check_fork(struct checker *checker)
         return VERDICT_FAIL;
     if (checker_command(checker, 0, COMMAND_FORK, 0) == 0)
         return check_says(VERDICT_FAIL, checker, "the child made a context");
-    /* After a crash or a hang, the result is still that of the order before. */
+    /* After a crash or a hang, the result is still that of the previous command. */
     return checker->result.done ? VERDICT_FAIL : VERDICT_PASS;
 }
 

@@ -8,7 +8,7 @@
 
 #define MIB (INT64_C(1) << 20)
 
-/* Makes subject 0's context, and returns its size, or -1 with a verdict. */
+/* Makes test process 0's context, and returns its size, or -1 with a verdict. */
 static int64_t measure_context(struct checker *checker, enum verdict *verdict)
 {
     int64_t memory = checker_start_with_context(checker, 0) < 0

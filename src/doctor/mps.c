@@ -116,7 +116,7 @@ static void dismantle(struct checker *checker, struct mps_daemon *daemon)
     checker->ms = ms;
 }
 
-/* Subject 0 is a client with a context when `test` begins. */
+/* Test process 0 is a client with a context when `test` begins. */
 static enum verdict with_instance(struct checker *checker,
                                   enum verdict (*test)(struct checker *, struct mps_daemon *))
 {

@@ -1,5 +1,5 @@
-/* aga-subject: a CUDA program that does as doctor says, so that doctor can watch it through NVML,
- * kill it, and survive whatever the driver does to it. */
+/* aga-subject: doctor's test process. It makes the CUDA calls that doctor asks for, so that doctor
+ * can watch it through NVML, kill it, and survive whatever the driver does to it. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>

@@ -56,7 +56,7 @@ static enum verdict check_ipc(struct checker *checker)
     if (checker_command(checker, 0, COMMAND_IPC, 0) == 0)
         return check_says(VERDICT_SKIPPED, checker,
                           "this driver allows it; --swap refuses it anyway");
-    /* After a crash or a hang, the result is still that of the order before. */
+    /* After a crash or a hang, the result is still that of the previous command. */
     return checker->result.done ? VERDICT_FAIL : VERDICT_PASS;
 }
 

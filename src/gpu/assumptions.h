@@ -1,4 +1,4 @@
-/* The figures in which the broker relies on the driver, and which doctor checks. */
+/* What the broker assumes about the driver. doctor checks these figures. */
 #ifndef GPU_ASSUMPTIONS_H
 #define GPU_ASSUMPTIONS_H
 
@@ -10,8 +10,8 @@
 /* The driver lets go of an ended process within this time. */
 #define ASSUMED_RELEASE_MS 10000
 
-/* What a whole grant leaves for the contexts of jobs that have moved off: room for one on an 8 GiB
- * card, and for eight on an 80 GiB one. */
+/* The reserve: memory that a whole grant leaves for the contexts of jobs that have moved off. It
+ * has room for one context on an 8 GiB card, and for eight on an 80 GiB card. */
 static inline uint64_t assumed_reserve(uint64_t memory)
 {
     return memory / 16;

@@ -8,7 +8,7 @@
 #include "common/gpu_set.h"
 #include "gpu/symbols.h"
 
-/* The first version, which cuda.h shows to NVIDIA's own build alone. */
+/* The function's first version, which cuda.h declares only for NVIDIA's own builds. */
 #undef cuGetProcAddress
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags);
 

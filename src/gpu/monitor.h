@@ -1,4 +1,4 @@
-/* The probe's hold on NVML. inventory.c finds the GPUs, and readings.c looks at them. */
+/* The probe's NVML state. inventory.c finds the GPUs, and readings.c samples them. */
 #ifndef GPU_MONITOR_H
 #define GPU_MONITOR_H
 
@@ -46,7 +46,7 @@
 #define MONITOR_NO_INSTANCE 0xFFFFFFFFU
 
 struct monitor_device {
-    nvmlDevice_t handle; /* NULL if there is none to be had */
+    nvmlDevice_t handle; /* NULL if NVML gives none */
     nvmlDevice_t card;
     unsigned instance_id;
     unsigned long long sampled_at; /* microseconds on the wall clock */
@@ -66,12 +66,12 @@ void inventory_take(struct monitor *monitor);
 /* Numbers the GPUs as the request's roster does. */
 void inventory_follow_roster(struct monitor *monitor, const struct survey_request *request);
 
-/* Whether it is still the GPU that was found. Handles outlive a change of the MIG layout. */
+/* Whether the handle still means the same GPU. Handles outlive a change of the MIG layout. */
 bool inventory_is_unchanged(const struct monitor *monitor, int index);
 
 void inventory_read_compute_mode(struct monitor *monitor, int index);
 
-/* What a result says of the GPU: SURVEY_SOUND for one that is about the call alone. */
+/* What an NVML result says about the GPU. SURVEY_SOUND if it concerns only the call. */
 enum survey_trouble inventory_trouble(nvmlReturn_t result);
 
 void readings_take(struct monitor *monitor, const struct survey_request *request);

@@ -28,7 +28,7 @@ struct answer {
     char text[8 * MPS_CLIENT_MAX + 1];
 };
 
-/* In a child. A session of its own keeps it from the signals that are meant for a job. */
+/* Runs in a child. Its own session shields it from signals that are meant for a job. */
 static _Noreturn void become_control(const char *option, int input, int output)
 {
     static const int standard[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};

@@ -36,15 +36,15 @@ struct mps_clients {
     } list[MPS_CLIENT_MAX];
 };
 
-/* Starts a daemon for these UUIDs, in a new folder that only this user can enter, and selects it.
- * It is a child, and is told to end if the caller does. */
+/* Starts a daemon for these UUIDs, in a new private folder, and selects it. The daemon is a child
+ * of the caller, and gets SIGTERM if the caller ends. */
 int mps_start(struct mps_daemon *daemon, const char *gpus, struct problem *problem);
 
 /* Ends the daemon and its server, by force if they take long. The folder stays. */
 void mps_stop(struct mps_daemon *daemon);
 
 /* These set the environment, for the calls below and for clients. NULL selects no instance, and 0
- * is no limit. A limit holds for each client by itself, and that of memory for its device 0. */
+ * means no limit. Limits apply to each client separately; the memory limit, to its device 0. */
 void mps_select(const struct mps_folder *folder);
 void mps_set_limits(unsigned thread_percentage, uint64_t memory);
 
@@ -54,7 +54,7 @@ const struct mps_client *mps_find_client(const struct mps_clients *clients, pid_
 /* Has the server end a client's work, after which it can be killed with no harm to the others. */
 int mps_terminate(const struct mps_client *client, struct problem *problem);
 
-/* Whether this is a daemon or a server; and one that has a warden above it. */
+/* Whether the process is an MPS daemon or server. The second also needs a supervisor above it. */
 bool mps_has_nvidias_name(pid_t pid);
 bool mps_is_under_supervisor(struct process process);
 

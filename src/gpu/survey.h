@@ -49,7 +49,7 @@ struct survey_process {
     int gpu;
     uint64_t memory; /* 0 if NVML does not know */
     bool computes;   /* or else only draws, as a display server does */
-    bool mps_client; /* whose work NVML may put down to its server */
+    bool mps_client; /* NVML may attribute its work to its server */
     int utilisation; /* percent, since the sample before; unknown unless its GPU was sampled */
 };
 
@@ -95,7 +95,7 @@ static inline gpu_set survey_all(const struct survey *survey)
     return survey->gpu_count < GPU_MAX ? gpu_set_of(survey->gpu_count) - 1 : UINT64_MAX;
 }
 
-/* Whether it can be handed to a CUDA program. */
+/* Whether the GPU can be given to a CUDA program. */
 static inline bool survey_is_usable(const struct survey_gpu *gpu)
 {
     return *gpu->uuid && !gpu->trouble && !gpu->prohibited && !gpu->mig;

@@ -1,5 +1,5 @@
-/* NVML begins a UUID with "GPU-" or, for a MIG instance, "MIG-". CUDA gives the bytes alone, so
- * what comes from it always has the first, and only the digits can be compared. */
+/* NVML begins a UUID with "GPU-" or, for a MIG instance, "MIG-". CUDA gives only the bytes, which
+ * AGA always prefixes with "GPU-". So only the digits of two UUIDs can be compared. */
 #ifndef GPU_UUID_H
 #define GPU_UUID_H
 

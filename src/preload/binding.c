@@ -29,7 +29,7 @@ bool binding_is_needed(void)
     return wants_a_gpu() && !variables_get(VAR_GPU_UUIDS);
 }
 
-/* A job with several GPUs may be choosing among them. */
+/* A job with several GPUs is left alone, since it may be choosing among them. */
 void binding_restore(void)
 {
     const char *held = variables_get(VAR_GPU_UUIDS);
@@ -43,7 +43,7 @@ void binding_restore(void)
         setenv(VAR_CUDA_ORDER, CUDA_ORDER_PCI, 1);
 }
 
-/* A script that sets the mask to "0" wants a GPU, and cannot know which one is free. */
+/* Indices that the program has set are ignored: "0" means that it wants a GPU, not which one. */
 static const char *eligible_gpus(void)
 {
     const char *mask = variables_get(VAR_CUDA_VISIBLE);

@@ -10,7 +10,7 @@
 #define FRAMES_FEW 16 /* enough for most calls, and each frame takes time */
 #define FRAMES_MAX 64 /* cuDNN's own calls can be 30 deep */
 
-/* How the files' names begin. NVIDIA's libraries and the system's act for whoever called them. */
+/* Prefixes of file names. NVIDIA's and the system's libraries act on behalf of their caller. */
 static const char *const nvidias[] = {"libcu", "libnv", "libnccl", NULL};
 static const char *const systems[] = {"libaga-preload", "libc.", "libc-", "libpthread", "libstdc++",
                                       "libasan.",       "libdl", "ld-",   NULL};

@@ -15,7 +15,7 @@ static claim_stay_test *_Atomic job_stays;
 static claim_thread_test *_Atomic is_pythons_thread;
 static atomic_int claimed = NO_DEVICE;
 
-/* Once true, a thread with no context has put it away on purpose. */
+/* If true, a thread with no current context has removed it on purpose. */
 static _Thread_local bool has_had_context;
 static _Thread_local bool is_in_python;
 
@@ -37,7 +37,7 @@ bool claims_are_possible(void)
     return handler || claimed != NO_DEVICE;
 }
 
-/* Python's lock may be with a thread that is waiting for this one, if this one is a library's. */
+/* Never from a library's own thread: the thread that holds Python's lock may be waiting for it. */
 static bool may_call_python(void)
 {
     return handler && !is_in_python && is_pythons_thread();
@@ -98,7 +98,7 @@ static bool is_claim(struct caller caller, enum claim_kind kind, bool is_held)
     /* Code that comes through the runtime is of no use without memory, which is claimed too. */
     if (caller.library)
         return !is_held || kind != CLAIM_CODE || caller.is_direct;
-    /* C++ code can have PyTorch use a GPU unseen. It cannot be moved off another in mid-call. */
+    /* C++ code can make PyTorch use a GPU unseen. The job cannot leave another GPU in mid-call. */
     return (kind == CLAIM_RESOURCE || kind == CLAIM_CODE) && handler && !gate_holds_any();
 }
 
@@ -150,7 +150,7 @@ CUresult claims_supply_context(void)
     return device == NO_DEVICE ? CUDA_SUCCESS : enter_primary_context(device);
 }
 
-/* A move of the job's may have changed the thread's context. */
+/* A migration of the job may have changed the thread's context. */
 static CUresult restore(CUcontext context)
 {
     CUcontext current;

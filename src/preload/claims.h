@@ -27,11 +27,11 @@ CUresult claims_make(CUdevice *device, enum claim_kind kind);
 /* For a call that works in the current context, which this may replace. */
 CUresult claims_make_here(enum claim_kind kind);
 
-/* For a call that needs a current context. A library may count on PyTorch's, which a job on the
- * stand-in has not made. It then waits for it. The caller must hold no lock. */
+/* For a call that needs a current context. A library may rely on PyTorch's context, which does not
+ * exist while the job is on the CPU. The call then waits for it. The caller must hold no lock. */
 CUresult claims_supply_context(void);
 
-/* For a call that takes nothing: the device that the caller would get if it claimed this one. */
+/* For a call that only queries a device: the device that a claim on this one would give. */
 CUdevice claims_translate(CUdevice device);
 
 /* False in a process whose PyTorch does not migrate, where the calls above do nothing. */

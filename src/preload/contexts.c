@@ -84,7 +84,7 @@ CUresult contexts_finish_work(CUcontext handle)
     return result;
 }
 
-/* An older driver can only wait. A context that has failed has no work left. */
+/* An older driver has no fence, so this waits for the work. A failed context has no work left. */
 bool contexts_place_fence(void)
 {
     struct context *context;

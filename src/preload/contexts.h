@@ -1,7 +1,7 @@
 /* The process's contexts, and the fence that tells when the work in them is done.
  *
- * Waiting on a context would ruin a stream capture in it, so no fence is placed while one is open.
- * One that was placed earlier may still be asked about. */
+ * Waiting on a context would ruin a stream capture in it, so no fence is placed during a capture.
+ * An earlier fence may still be queried. */
 #ifndef PRELOAD_CONTEXTS_H
 #define PRELOAD_CONTEXTS_H
 
@@ -24,7 +24,7 @@ struct context {
 extern pthread_mutex_t contexts_lock;
 extern atomic_uint contexts_captures;
 
-/* These need the lock. The first takes over memory from malloc(). */
+/* These need the lock. contexts_add() takes over memory from malloc(). */
 void contexts_add(struct context *context);
 void contexts_remove(struct context *context);
 struct context *contexts_find(CUcontext handle);
@@ -34,7 +34,8 @@ struct context *contexts_find_primary(CUdevice device);
  * CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, and does no harm, if one is open. */
 CUresult contexts_finish_work(CUcontext handle);
 
-/* For the agent's thread, whose current context these change. The first fails during a capture. */
+/* Only for the agent's thread: these change the current context. The first fails during a
+ * capture. */
 bool contexts_place_fence(void);
 bool contexts_are_past_fence(void);
 

@@ -9,25 +9,25 @@
 #include "preload/binding.h"
 #include "preload/claims.h"
 
-#define WITNESSES_MAX 4 /* a process may load several copies of libaga */
+#define HOLDER_TESTS_MAX 4 /* a process may load several copies of libaga */
 
-static gate_witness *_Atomic witnesses[WITNESSES_MAX];
+static gate_holder_test *_Atomic holder_tests[HOLDER_TESTS_MAX];
 static atomic_bool asks_for_itself;
 
-void aga_gate_register(gate_witness *witness)
+void aga_gate_register(gate_holder_test *holder_test)
 {
-    for (int i = 0; i < WITNESSES_MAX; i++) {
-        gate_witness *none = NULL;
+    for (int i = 0; i < HOLDER_TESTS_MAX; i++) {
+        gate_holder_test *none = NULL;
 
-        if (atomic_compare_exchange_strong(&witnesses[i], &none, witness))
+        if (atomic_compare_exchange_strong(&holder_tests[i], &none, holder_test))
             return;
     }
 }
 
-static bool is_witnessed(const char *uuid)
+static bool any_handle_holds(const char *uuid)
 {
-    for (int i = 0; i < WITNESSES_MAX && witnesses[i]; i++) {
-        if (witnesses[i](uuid))
+    for (int i = 0; i < HOLDER_TESTS_MAX && holder_tests[i]; i++) {
+        if (holder_tests[i](uuid))
             return true;
     }
     return false;
@@ -38,11 +38,11 @@ CUresult gate_decide(void)
     binding_restore();
     if (!binding_is_needed())
         return CUDA_SUCCESS;
-    asks_for_itself = is_witnessed(NULL);
+    asks_for_itself = any_handle_holds(NULL);
     return asks_for_itself || binding_acquire() == 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
-/* The broker knows a MIG instance by the name that the job's mask has for it. */
+/* The broker knows a MIG instance by its name in the job's mask, which begins with "MIG-". */
 static void correct_prefix(char *uuid)
 {
     const char *mask = variables_get(VAR_CUDA_VISIBLE);
@@ -79,12 +79,12 @@ bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE])
 
 bool gate_holds(const char *uuid)
 {
-    return is_witnessed(uuid_digits(uuid));
+    return any_handle_holds(uuid_digits(uuid));
 }
 
 bool gate_holds_any(void)
 {
-    return is_witnessed("");
+    return any_handle_holds("");
 }
 
 CUresult gate_refuse(const char *uuid)

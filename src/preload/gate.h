@@ -1,8 +1,8 @@
 /* The gate, which keeps a process off the GPUs that its job was not granted.
  *
- * What a process can see is fixed at cuInit. One that has not opened a libaga handle by then is
- * bound there: it waits for a grant, and sees nothing else. One that has may move between GPUs, so
- * it sees them all, and is stopped when it would make a context on one that it does not hold. */
+ * What a process can see is fixed at cuInit. A process with no libaga handle by then waits there
+ * for a grant, and sees no other GPU. A process with a handle may move between GPUs, so it sees
+ * them all. The gate stops it from making a context on a GPU that it does not hold. */
 #ifndef PRELOAD_GATE_H
 #define PRELOAD_GATE_H
 
@@ -23,7 +23,7 @@ bool gate_guards(CUdevice device, char uuid[GPU_UUID_SIZE]);
 bool gate_holds(const char *uuid);
 bool gate_holds_any(void);
 
-/* Returns the error for a GPU that the process may not use. Says so the first time. */
+/* Returns the error for a GPU that the process may not use. Prints a message the first time. */
 CUresult gate_refuse(const char *uuid);
 
 #endif

@@ -26,7 +26,7 @@ bool interrupt_has_come(void)
 }
 
 /* The program's handler comes first, so that it knows why its call has failed. */
-static void overhear(int number, siginfo_t *info, void *context)
+static void forward_interrupt(int number, siginfo_t *info, void *context)
 {
     int kept = errno;
 
@@ -42,10 +42,10 @@ static void overhear(int number, siginfo_t *info, void *context)
 static bool is_programs_handler(const struct sigaction *action)
 {
     return action->sa_handler != SIG_IGN && action->sa_handler != SIG_DFL &&
-           action->sa_sigaction != overhear;
+           action->sa_sigaction != forward_interrupt;
 }
 
-/* A kernel sets its handler anew for each cell, which may begin while another thread waits. */
+/* A Jupyter kernel sets its handler for each cell, which may begin while another thread waits. */
 void interrupt_allow(struct interrupt *interrupt, enum interrupt_kind kind)
 {
     struct sigaction action;
@@ -56,7 +56,7 @@ void interrupt_allow(struct interrupt *interrupt, enum interrupt_kind kind)
     interrupt->before = action;
     if (interactive) {
         programs = action;
-        action.sa_sigaction = overhear;
+        action.sa_sigaction = forward_interrupt;
     } else if (kind == INTERRUPT_AT_ONCE) {
         action.sa_handler = SIG_DFL;
     }
@@ -70,7 +70,7 @@ void interrupt_restore(struct interrupt *interrupt)
     struct sigaction now;
 
     if (interrupt->changed && sigaction(SIGINT, NULL, &now) == 0 &&
-        (now.sa_handler == SIG_DFL || now.sa_sigaction == overhear ||
+        (now.sa_handler == SIG_DFL || now.sa_sigaction == forward_interrupt ||
          now.sa_handler == interrupt->before.sa_handler))
         sigaction(SIGINT, &interrupt->before, NULL);
     interrupt->changed = has_come = false;

@@ -1,6 +1,6 @@
-/* Making Ctrl-C work during a wait inside the driver. Python's handler, like many, only sets a
- * flag, which nobody looks at until the call returns. So the signal ends the process; or, in an
- * interactive program such as a notebook's kernel, only the wait. */
+/* Makes Ctrl-C work during a wait inside the driver. Python's handler, like many, only sets a flag,
+ * which is not checked until the call returns. So during a wait the signal ends the process. In an
+ * interactive program, such as a notebook's kernel, it ends only the wait. */
 #ifndef PRELOAD_INTERRUPT_H
 #define PRELOAD_INTERRUPT_H
 
@@ -24,7 +24,7 @@ void interrupt_restore(struct interrupt *interrupt);
 __attribute__((visibility("default"))) void aga_gate_be_interactive(void);
 bool interrupt_is_interactive(void);
 
-/* Whether an interactive program has been interrupted during this wait. That rings the bell. */
+/* Whether an interactive program has been interrupted during this wait. That wakes the agent. */
 bool interrupt_has_come(void);
 
 #endif

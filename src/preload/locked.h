@@ -1,4 +1,4 @@
-/* Wrappers return from many places, so their locks are let go by scope. */
+/* Wrappers return from many places, so their locks are released at the end of a scope. */
 #ifndef PRELOAD_LOCKED_H
 #define PRELOAD_LOCKED_H
 

@@ -14,7 +14,7 @@ dlsym_function *real_dlsym(void);
  * not loaded and `load` is false. */
 void *real_symbol(const char *symbol, bool load);
 
-/* In place of a missing function this gives one that answers with the library's "not found". */
+/* For a missing function, returns a substitute that fails with the library's "not found". */
 void *real_look_up(void *_Atomic *kept, const char *symbol);
 
 static inline void *real_function(void *_Atomic *kept, const char *symbol)

@@ -11,7 +11,7 @@ struct residency_lock residency;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
 static unsigned callers;
-static unsigned turnings; /* how often they have been turned away */
+static unsigned turnings; /* how often waiting callers have been turned away */
 static CUresult refusal;
 
 struct residency_hold residency_wait(void)

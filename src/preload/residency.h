@@ -1,5 +1,6 @@
-/* The door, through which goes every call that needs the process's memory to be on the GPU. It is
- * shut while that memory is parked. Passing an open door takes no lock and no system call. */
+/* The residency lock. Every call that needs the process's memory on the GPU holds it, and any
+ * number of calls can hold it at once. The agent closes it while the memory is swapped out, and
+ * calls then wait. While it is open, taking it needs no mutex and no system call. */
 #ifndef PRELOAD_RESIDENCY_H
 #define PRELOAD_RESIDENCY_H
 
@@ -29,7 +30,7 @@ static inline struct residency_hold residency_enter(void)
 {
     if (!features.swaps)
         return (struct residency_hold){0};
-    /* In this order, so that whoever shuts the door then sees every call that got in. */
+    /* In this order, so that a thread that closes the lock then sees every call that holds it. */
     residency.inside++;
     return residency.closed ? residency_wait() : (struct residency_hold){.inside = true};
 }
@@ -53,7 +54,7 @@ void residency_refuse(CUresult why); /* fails the calls that wait now, and all l
 void residency_turn_away(void);      /* fails only those that wait now, which may come again */
 bool residency_has_callers(void);
 
-/* No call has been inside since this time, which is now if one is. */
+/* When a call last held the lock; now, if one holds it or waits for it. */
 int64_t residency_quiet_since(void);
 
 #endif

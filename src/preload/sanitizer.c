@@ -1,5 +1,5 @@
-/* A program built with AddressSanitizer refuses to start behind a preloaded library, for fear that
- * it replaces malloc(). This one does not. */
+/* A program built with AddressSanitizer refuses to start after a preloaded library, in case that
+ * replaces malloc(). The interposer does not, so it turns the check off. */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer's name */
 const char *__asan_default_options(void);

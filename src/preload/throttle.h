@@ -22,7 +22,7 @@ static inline void throttle_pass(void)
 int64_t throttle_set(int64_t allowance);
 bool throttle_has_callers(void);
 
-/* No launch has waited since this time, which is now if one has yet to go on. */
+/* When a launch last waited here; now, if one is still waiting. */
 int64_t throttle_quiet_since(void);
 
 #endif

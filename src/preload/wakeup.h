@@ -2,10 +2,10 @@
 #ifndef PRELOAD_WAKEUP_H
 #define PRELOAD_WAKEUP_H
 
-/* Returns a descriptor that polls readable once the bell has been rung, or -1. */
+/* Returns a descriptor that is readable after wakeup_signal(), or -1. */
 int wakeup_open(void);
 
-/* Does nothing while the bell is not open. */
+/* Does nothing before wakeup_open(). */
 void wakeup_signal(void);
 void wakeup_clear(void);
 

@@ -77,7 +77,7 @@ static int await_turn(const struct seeking *seeking)
     return waiting_in_queue(session, settings->max_wait_ms, settings->quiet, seeking->problem);
 }
 
-/* By another scheduler, such as Ray, so that the job need not wait for the broker's. */
+/* Cores that another scheduler, such as Ray, has reserved. The job then need not wait for any. */
 static int reserved_cores(uint64_t *cores, struct problem *problem)
 {
     const char *text = variables_get(VAR_RESERVED_CORES);
@@ -88,7 +88,7 @@ static int reserved_cores(uint64_t *cores, struct problem *problem)
     return 0;
 }
 
-/* A job with no GPU starts when the host has room. A nested one is part of a job that has. */
+/* A job with no GPU starts when the host has room. A nested agarun's job is admitted already. */
 static enum admission await_room(const struct seeking *seeking, enum admission admission)
 {
     const struct run_settings *settings = seeking->settings;

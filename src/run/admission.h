@@ -1,4 +1,4 @@
-/* Getting a job to where it may start: with its GPUs, with leave to ask for them, or on the CPU. */
+/* Waits until a job may start: with its GPUs, with the right to ask for them, or on the CPU. */
 #ifndef RUN_ADMISSION_H
 #define RUN_ADMISSION_H
 

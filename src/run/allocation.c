@@ -44,7 +44,7 @@ static int fit_share(struct run_settings *settings, struct demand share, const c
     return demand->memory ? check_memory(demand->memory, share, mask, problem) : 0;
 }
 
-/* An agarun further down, as in a script that runs a sweep, takes one GPU as usual. */
+/* Whether this agarun is the whole Slurm task. One below it, as in a sweep, takes one GPU. */
 static bool stands_for_task(const struct run_settings *settings)
 {
     return slurm_is_task() ||
@@ -66,7 +66,7 @@ static unsigned count_cards_in_view(void)
     return gpu_set_count(view_of_process()) - 1;
 }
 
-/* A site may leave its GPUs to the nodes' brokers, and then no job is given any. */
+/* A site may let the nodes' brokers manage the GPUs. The batch system then gives jobs none. */
 static bool is_left_to_broker(const char *mask)
 {
     return strcmp(mask, BATCH_NO_GPUS) == 0 && !getenv(VAR_CUDA_VISIBLE) && !slurm_has_gpus();
@@ -83,7 +83,7 @@ int allocation_fit(struct run_settings *settings, const struct session *session,
         return 0;
     if (!is_left_to_broker(mask))
         setenv(VAR_CUDA_VISIBLE, mask, 1);
-    /* Those of the job that submitted this one would make the mask look stale. */
+    /* Values inherited from the submitting job would make the new mask look stale. */
     unsetenv(VAR_JOB_VISIBLE);
     unsetenv(VAR_JOB_BOUND);
 

@@ -12,7 +12,7 @@
  * queue. */
 int command_check(const char *name, struct problem *problem);
 
-/* Whether it is known to start programs where the interposer does not reach, as in a container. */
+/* Whether the command is known to start programs without the interposer, as containers do. */
 bool command_drops_preload(char *const *words);
 
 /* A name for the job that gives away none of its arguments. */
@@ -21,14 +21,14 @@ const char *command_name(char *const *words);
 /* The words as they would be typed at a shell, cut short if they do not fit. */
 void command_quote(char *const *words, char *line, size_t size);
 
-/* For a child of agarun, so that `pkill agarun` and `pkill -f train.py` leave it to its work.
- * Overwrites `arguments`, which are all of agarun's own. */
+/* Renames a child of agarun, so that `pkill agarun` and `pkill -f train.py` do not kill it.
+ * Overwrites `arguments`, which must be agarun's whole argv. */
 void command_rename_self(char **arguments, const char *name);
 
 /* Returns only by ending the process, with a message. */
 _Noreturn void command_execute(char *const *words);
 
-/* What the scheduler keeps the command's history under. */
+/* The key under which the scheduler keeps this command's history. */
 uint64_t command_hash(char *const *command);
 
 #endif

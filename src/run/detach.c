@@ -76,7 +76,7 @@ int detach_begin(const struct session *session, const char *output, struct probl
     pending.session = session;
     pending.output = output;
 
-    /* ssh waits for whoever holds its pipes, and a script's lock lasts as long. */
+    /* Inherited descriptors would keep ssh from returning, and a script's lock from ending. */
     int keep[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, pending.parent, pending.log};
     descriptors_close_except(keep, COUNT_OF(keep));
     /* Python holds back what it prints to a file, and loses that if it is killed. */

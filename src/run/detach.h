@@ -1,16 +1,16 @@
-/* agarun --detach. The job goes on in a child with a session of its own, while the process that
- * was typed waits to hear that the broker has accepted it. Until then errors reach the user. */
+/* agarun --detach. The job continues in a child with its own session. The original process waits
+ * until the broker has accepted the job, so that the user still sees errors. */
 #ifndef RUN_DETACH_H
 #define RUN_DETACH_H
 
 #include "client/session.h"
 
-/* Returns only in the child, or on failure. It must come before `session` is opened, since the
- * broker takes a client's pid from its socket. `output` is NULL for the usual log. */
+/* Returns only in the child, or on failure. Call it before opening `session`, since the broker
+ * takes a client's pid from its socket. `output` is NULL for the usual log. */
 int detach_begin(const struct session *session, const char *output, struct problem *problem);
 
-/* Turns the standard streams to the log, and has the parent print the job's number and end. Does
- * nothing unless the job is still to be detached. */
+/* Redirects the standard streams to the log, and makes the parent print the job's number and exit.
+ * Does nothing if the job is not to be detached, or has been already. */
 void detach_finish(void);
 
 #endif

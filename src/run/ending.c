@@ -40,8 +40,8 @@ static void signal_descendants(const struct keeper_job *job, int number)
     process_scan(signal_if_in_job, &(struct delivery){job, number});
 }
 
-/* It ends with its process. */
-static _Noreturn void *strike(void *job)
+/* This thread runs until its process exits. */
+static _Noreturn void *terminate_job(void *job)
 {
     signal_descendants(job, SIGTERM);
     signal_descendants(job, SIGCONT);
@@ -55,11 +55,11 @@ void ending_begin(const struct keeper_job *job, enum wire_ending why)
     pthread_t thread;
 
     if (atomic_compare_exchange_strong(&cause, &none, why) &&
-        pthread_create(&thread, NULL, strike, (void *)job) != 0)
+        pthread_create(&thread, NULL, terminate_job, (void *)job) != 0)
         signal_descendants(job, SIGKILL);
 }
 
-/* A copy shares its place in a file with the program's, but Linux before 5.6 gives none. */
+/* A copy of the descriptor shares the program's file offset. Linux before 5.6 cannot make one. */
 static int borrow_stderr(pid_t program)
 {
     int process = (int)syscall(SYS_pidfd_open, program, 0);
@@ -73,7 +73,8 @@ static int borrow_stderr(pid_t program)
         fd >= 0 ? fd : open(path, O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
-/* This process has closed its own streams, so that the program's alone keep a pipe open. */
+/* Writes to the program's stderr. This process has closed its own, so as not to keep a pipe
+ * open. */
 static void say_through(pid_t program, const char *words)
 {
     int fd = borrow_stderr(program);

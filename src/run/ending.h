@@ -1,6 +1,5 @@
-/* Ends a job: SIGTERM to each of its processes, and SIGKILL to any that is still there after
- * a while. It is a thread of the keeper, or of agarun if that was killed, so it has the owner's
- * rights.
+/* Ends a job: SIGTERM to each of its processes, and later SIGKILL to any that remain. This runs in
+ * a thread of the keeper, or of agarun if the keeper was killed, so it has the owner's rights.
  *
  * Under MPS that thread runs commands, so its process must reap with __WNOTHREAD. */
 #ifndef RUN_ENDING_H
@@ -11,13 +10,13 @@
 /* Only the first call counts. */
 void ending_begin(const struct keeper_job *job, enum wire_ending why);
 
-/* Takes in the broker's news, and begins if that says so. */
+/* Reads the broker's messages, and begins to end the job if one says so. */
 void ending_handle_broker(const struct keeper_job *job, pid_t program);
 
-/* Once it has begun, waits for the last of them to end. */
+/* If the job is being ended, waits for its last process. */
 void ending_finish(void);
 
-/* WIRE_BY_ITSELF until it has begun. */
+/* WIRE_BY_ITSELF until ending_begin() has been called. */
 enum wire_ending ending_cause(void);
 
 #endif

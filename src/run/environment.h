@@ -12,8 +12,8 @@ void environment_set_without_broker(const struct run_settings *settings);
 bool environment_needs_ledger(const struct run_settings *settings, const struct session *session,
                               enum admission admission);
 
-/* Makes the ledger, which the interposer fills in, and names it in the environment. It lasts while
- * the calling process keeps the returned descriptor. */
+/* Creates the ledger, which the interposer fills in, and names it in the environment. The ledger
+ * lasts while the calling process keeps the returned descriptor open. */
 int environment_open_ledger(uint64_t job, struct problem *problem);
 
 #endif

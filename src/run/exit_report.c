@@ -10,8 +10,9 @@
 #define EXIT_REPORT_NAME "aga-receipt"
 #define PATIENCE_MS 3600000
 
-/* It holds no GPU, terminal, pipe or directory. The welcome shows that the broker is reading. */
-static _Noreturn void linger(const struct keeper_job *job)
+/* Waits for the next broker, holding no GPU, terminal, pipe or directory. That broker's welcome
+ * shows that it is reading the report. */
+static _Noreturn void await_next_broker(const struct keeper_job *job)
 {
     struct session *session = job->session;
     int64_t deadline = clock_deadline(PATIENCE_MS);
@@ -40,7 +41,7 @@ void exit_report_deliver(const struct keeper_job *job, int status, enum wire_end
     session_end(session, status, ending);
     if (session->link.lost)
         session_catch_up(session);
-    /* No broker follows a batch job's own. */
+    /* A batch job's own broker is never replaced. */
     if (session->away && !endpoint_is_of_batch_job(session->link.port) && fork() == 0)
-        linger(job);
+        await_next_broker(job);
 }

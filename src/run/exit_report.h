@@ -4,7 +4,7 @@
 
 #include "run/keeper.h"
 
-/* With no broker to tell, this leaves a process behind that waits a while for the next. */
+/* If no broker is running, this leaves a process behind that waits up to an hour for the next. */
 void exit_report_deliver(const struct keeper_job *job, int status, enum wire_ending ending);
 
 #endif

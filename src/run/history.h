@@ -18,12 +18,12 @@ struct history_entry {
     int status; /* from waitpid() */
 };
 
-/* Never fails or holds up a job. Trouble is mentioned only if `path` was given; NULL is the
- * default file, in the home directory. */
+/* Never fails or delays a job. `path` is NULL for the default file in the home directory, and
+ * errors are then not printed. */
 void history_record(const char *path, const struct history_entry *entry);
 
-/* Saves starting a process where one is about to end anyway: the first makes a line for the default
- * file but for its ending, and the second finishes and appends it, however long that takes. */
+/* For the keeper, which is about to exit and so needs no child. The first formats the start of a
+ * line. The second completes it and appends it to the default file, with no timeout. */
 char *history_begin_line(const struct history_entry *entry);
 void history_append_line(const char *beginning, int64_t ran_ms, int status);
 

@@ -111,9 +111,9 @@ static void tell_launcher(const struct keeper *keeper, int status, bool stays_on
         send(keeper->channel, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-/* The keeper stays in agarun's process group as a witness: a signal that it has pending too was
- * sent to the whole group. The kernel signals a group's newest members first. Signals in quick
- * succession can merge here and not in agarun, so the evidence counts for a while. */
+/* The keeper stays in agarun's process group, so a signal that is pending here too was sent to the
+ * whole group. The kernel signals a group's newest members first. Signals in quick succession can
+ * merge here and not in agarun, so a signal that was seen here counts for a while. */
 static bool went_to_group(struct keeper *keeper, const struct keeper_signal *signal)
 {
     bool stops =
@@ -154,7 +154,7 @@ static void pass_signal_on(struct keeper *keeper)
     if (!to_group) {
         kill(keeper->program, signal.number);
     } else if (getpgid(keeper->program) == keeper->program) {
-        /* It has left for a group of its own, as timeout(1) does. */
+        /* The program has moved to a group of its own, as timeout(1) does. */
         kill(-keeper->program, signal.number);
     }
 }
@@ -165,8 +165,8 @@ static void signal_launcher(const struct keeper *keeper, int number)
         kill(keeper->launcher, number);
 }
 
-/* agarun stops and continues with the program, since it is what the shell watches. Only a signal
- * from here is sure to reach it in the right order, or while it is stopped. */
+/* Makes agarun stop and continue with the program, since the shell watches agarun. Only a signal
+ * from the keeper is sure to arrive in the right order, or while agarun is stopped. */
 static void mirror(struct keeper *keeper, int status, bool stays_on)
 {
     if (WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP)
@@ -193,7 +193,7 @@ static bool reap(struct keeper *keeper, int *status)
     return false;
 }
 
-/* Returns the session if it is the keeper's to attend to now, having done so. */
+/* If the keeper is the one to listen to the broker now, does so and returns the session. */
 static const struct session *attend(const struct keeper *keeper)
 {
     if (keeper->job->may_run_again && keeper->channel >= 0)
@@ -232,8 +232,8 @@ static int await_program(struct keeper *keeper)
     return status;
 }
 
-/* What came before the program existed has not reached it. What has is still pending there, so it
- * does not arrive twice. */
+/* Repeats the signals that came before the program existed. A later one is still pending in the
+ * program, so it does not arrive twice. */
 static void repeat_pending_signals(pid_t program)
 {
     sigset_t pending;
@@ -245,8 +245,8 @@ static void repeat_pending_signals(pid_t program)
     }
 }
 
-/* NVML may know of a leftover on the GPU that /proc does not show. The broker can tell that it is
- * the job's only while the keeper is still above it. */
+/* NVML may list a leftover process that /proc hides. The broker can tie that process to the job
+ * only while the keeper is its ancestor, so the keeper stays until the grant is released. */
 static void await_release(const struct keeper *keeper)
 {
     const struct session *session = keeper->job->session;
@@ -273,7 +273,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     /* Before the command line is overwritten. */
     char *history_line = job->entry ? history_begin_line(job->entry) : NULL;
     command_rename_self(job->arguments, KEEPER_NAME);
-    /* Holding the program's pipes would keep their other ends from seeing it close them. */
+    /* If the keeper held the program's pipes, their readers would not see them close. */
     keeper_close_others(job, channel, ledger);
     time_limit_watch(job);
 
@@ -289,7 +289,7 @@ void keeper_run(const struct keeper_job *job, int channel)
     }
     if (!job->may_run_again || keeper.channel < 0)
         exit_report_deliver(job, status, ending_cause());
-    /* The next job's start is more urgent than this one's tidying. */
+    /* Let the next job start before this one cleans up. */
     sched_yield();
     if (!stays_on)
         mirror(&keeper, status, false);

@@ -1,11 +1,10 @@
-/* The keeper: the process that a job's grant really hangs on.
+/* The keeper: the process that holds a job's grant.
  *
  *     shell -- agarun -- aga-keeper -- program -- ...
  *
- * It is the program's parent and the subreaper of all below it, so it knows when the last of them
- * has let go of the GPUs, even if agarun has been killed. It runs as the job's owner, sends the
- * job its signals, and speaks to the broker, unless agarun does that for a job that may run again.
- */
+ * It is the program's parent, and the subreaper of all its descendants. So it knows when the last
+ * of them has left the GPUs, even if agarun has been killed. It runs as the job's owner, sends the
+ * job its signals, and talks to the broker. For a job that may run again, agarun does the last. */
 #ifndef RUN_KEEPER_H
 #define RUN_KEEPER_H
 
@@ -15,7 +14,7 @@
 #include "run/history.h"
 #include "run/mps_job.h"
 
-/* What the keeper tells agarun, over a packet socket. The first says only that it has started. */
+/* What the keeper tells agarun, over a packet socket. The first says that the program started. */
 struct keeper_news {
     pid_t program;
     int status;    /* from waitpid() */
@@ -24,7 +23,7 @@ struct keeper_news {
     enum wire_ending ending;
 };
 
-/* What agarun tells the keeper: it got this signal, or else the broker's order to end. */
+/* What agarun tells the keeper: that it got this signal, or that the broker has ended the job. */
 struct keeper_signal {
     int number;
     pid_t sender;
@@ -43,7 +42,7 @@ struct keeper_job {
     bool may_run_again;                /* so this keeper's end is not the job's */
     const struct history_entry *entry; /* if the keeper may record it, in the default file */
     sigset_t mask;                     /* as agarun was started, for the program */
-    struct sigaction child_action;     /* likewise */
+    struct sigaction child_action;     /* for SIGCHLD, also as agarun was started */
     int64_t limit_ms;                  /* 0 for none */
 
     /* Set by launcher_run(). */
@@ -56,7 +55,7 @@ struct keeper_job {
 /* Closes every descriptor but the job's connections and these two, of which one may be -1. */
 void keeper_close_others(const struct keeper_job *job, int first, int second);
 
-/* Makes it safe for others that the program gets this signal, alone or with its process group. */
+/* Call this before signalling the program or its group. It protects the other clients of MPS. */
 void keeper_prepare_signal(const struct keeper_job *job, pid_t program, int number, bool to_group);
 
 /* Runs in a child of agarun, with every signal blocked. */

@@ -24,10 +24,10 @@ struct launcher {
     pid_t keeper;
     int channel; /* -1 if the keeper has been killed, which makes the program this one's child */
     int signals;
-    int supervisor;          /* -1 without MPS, or once the warden has gone */
+    int supervisor;          /* -1 without MPS, or once the supervisor has gone */
     struct keeper_news news; /* the latest */
     bool ended;
-    bool passed_on; /* the broker's order to end */
+    bool passed_on; /* the keeper knows that the broker has ended the job */
 };
 
 static bool is_readable(int fd)
@@ -35,9 +35,9 @@ static bool is_readable(int fd)
     return poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) > 0;
 }
 
-/* Lets a signal have its default effect on this process, unless the keeper has later news on
- * `channel`. It is raised first, so that a SIGCONT that comes after the look cancels a stop. */
-static void suffer(int number, int channel)
+/* Lets a signal have its default effect on this process, unless the keeper has newer news on
+ * `channel`. The signal is raised before that check, so that a later SIGCONT cancels a stop. */
+static void take_default_action(int number, int channel)
 {
     sigset_t only;
 
@@ -58,7 +58,7 @@ static void follow(struct launcher *launcher, int status)
     launcher->news.status = status;
     launcher->ended = WIFEXITED(status) || WIFSIGNALED(status);
     if (WIFSTOPPED(status))
-        suffer(WSTOPSIG(status), launcher->channel);
+        take_default_action(WSTOPSIG(status), launcher->channel);
 }
 
 static void follow_own_child(struct launcher *launcher)
@@ -162,7 +162,7 @@ static void forward_ending(struct launcher *launcher, const struct session *sess
     launcher->passed_on = true;
 }
 
-/* Returns the session if it is this process's to attend to now, having done so. */
+/* If agarun is the one to listen to the broker now, does so and returns the session. */
 static const struct session *attend(struct launcher *launcher, const struct launcher_duties *duties)
 {
     const struct session *session = launcher->job->session;
@@ -185,8 +185,8 @@ static int64_t next_due(const struct session *session, const struct launcher_dut
     return session ? session_due(session) : CLOCK_NEVER;
 }
 
-static void stand_in(struct launcher *launcher, const struct keeper_job *job,
-                     const struct launcher_duties *duties)
+static void follow_program(struct launcher *launcher, const struct keeper_job *job,
+                           const struct launcher_duties *duties)
 {
     while (!launcher->ended) {
         const struct session *session = attend(launcher, duties);
@@ -209,7 +209,7 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
     if (launcher->channel < 0) {
         ending_finish();
         launcher->news.ending = ending_cause();
-        /* It may have left processes on the GPU, so the broker is to take it for vanished. */
+        /* With leftovers, which may be on the GPU, let the broker treat the job as vanished. */
         if (!job->may_run_again && !leftovers_exist())
             exit_report_deliver(job, launcher->news.status, launcher->news.ending);
     }
@@ -217,8 +217,8 @@ static void stand_in(struct launcher *launcher, const struct keeper_job *job,
         mps_job_await_end(&job->mps);
 }
 
-/* One that records may be stuck on a home directory, and must not have this process hold the grant
- * meanwhile. */
+/* A keeper that writes the history may hang on a home directory. agarun closes its session first,
+ * so that the grant does not last meanwhile. */
 static void await_keeper(const struct launcher *launcher)
 {
     if (launcher->news.records) {
@@ -252,7 +252,7 @@ int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, i
     if (read_news(&launcher)) {
         if (job->session)
             session_note_started(job->session, launcher.news.program, launcher.keeper);
-        stand_in(&launcher, job, duties);
+        follow_program(&launcher, job, duties);
         await_keeper(&launcher);
     }
     if (!launcher.news.records)
@@ -273,7 +273,7 @@ void launcher_exit_like(int status)
 {
     if (WIFSIGNALED(status)) {
         prctl(PR_SET_DUMPABLE, 0); /* a core of this process would overwrite the program's */
-        suffer(WTERMSIG(status), -1);
+        take_default_action(WTERMSIG(status), -1);
     }
     /* As process 1 of a container, this one is not killed by its own signals. */
     _exit(process_exit_code(status));

@@ -1,4 +1,4 @@
-/* agarun's part while the program runs: standing in for it before the shell. */
+/* agarun's part while the program runs: to the shell, agarun behaves as the program does. */
 #ifndef RUN_LAUNCHER_H
 #define RUN_LAUNCHER_H
 
@@ -7,12 +7,12 @@
 
 struct launcher_duties {
     bool keeps_stderr;
-    struct restart *restart; /* if set, it is this process that heeds the broker */
+    struct restart *restart; /* if set, agarun listens to the broker, and the keeper does not */
 };
 
-/* Runs the job under a keeper, and gives the program's wait status. Unless the job may run again,
- * the descriptors that are the program's are closed. Every signal is blocked from here on.
- * job->entry is left set only if the keeper has recorded it. */
+/* Runs the job under a keeper, and gives the program's wait status. Closes the program's
+ * descriptors, unless the job may run again. Leaves every signal blocked. job->entry stays set only
+ * if the keeper has written it to the history. */
 int launcher_run(struct keeper_job *job, const struct launcher_duties *duties, int *status,
                  struct problem *problem);
 

@@ -61,7 +61,7 @@ static bool look_for_gpu_user(const struct process *process, void *context)
 }
 
 /* Returns whether any children are left. */
-static bool doze(long ms)
+static bool wait_for_child(long ms)
 {
     sigset_t children;
 
@@ -82,8 +82,8 @@ void leftovers_await(void (*meanwhile)(void *context), void *context)
 
         process_scan(look_for_gpu_user, &search);
         if (search.gpu_user.pid) {
-            /* It may be a grandchild, whose end sends no signal here. */
-            while (process_is_running(search.gpu_user) && doze(LOOK_AGAIN_MS))
+            /* The process may be a grandchild, whose end sends no signal here. */
+            while (process_is_running(search.gpu_user) && wait_for_child(LOOK_AGAIN_MS))
                 meanwhile(context);
             /* A script that ran it may be about to run the next. */
             began = last_active = clock_ms();
@@ -95,12 +95,12 @@ void leftovers_await(void (*meanwhile)(void *context), void *context)
         if (clock_ms() - last_active >= QUIET_MS || clock_ms() - began >= START_UP_MS)
             return;
         meanwhile(context);
-        doze(SEARCH_AGAIN_MS);
+        wait_for_child(SEARCH_AGAIN_MS);
     }
 }
 
 void leftovers_outlast(void)
 {
     while (leftovers_exist())
-        doze(SEARCH_AGAIN_MS);
+        wait_for_child(SEARCH_AGAIN_MS);
 }

@@ -1,8 +1,8 @@
-/* The processes that a program leaves behind, which have become the calling subreaper's.
+/* Leftovers: the processes that a program leaves behind, which the calling subreaper inherits.
  *
- * One that has loaded the CUDA driver keeps the job's grant until it ends. One that is computing
- * may be about to load it, as after `python train.py &`, and keeps the grant for a minute at most.
- * The rest, such as a tmux server or an ssh agent, hold nothing. */
+ * A leftover that has loaded the CUDA driver keeps the job's grant until it ends. A leftover that
+ * uses the CPU may be about to load the driver, as after `python train.py &`, so it keeps the grant
+ * for up to a minute. The rest, such as a tmux server or an ssh agent, keep nothing. */
 #ifndef RUN_LEFTOVERS_H
 #define RUN_LEFTOVERS_H
 
@@ -10,8 +10,7 @@
 
 bool leftovers_exist(void);
 
-/* Returns once none of them keeps the grant, and calls `meanwhile` often. SIGCHLD must be blocked.
- */
+/* Returns once no leftover keeps the grant. Calls `meanwhile` often. SIGCHLD must be blocked. */
 void leftovers_await(void (*meanwhile)(void *context), void *context);
 
 /* Returns once there are none. SIGCHLD must be blocked. */

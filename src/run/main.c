@@ -90,7 +90,7 @@ static enum admission enter(struct run *run, const struct session_request *reque
     run->job.needs_ledger = environment_needs_ledger(&run->settings, &run->session, admission);
     run->job.on_cpu = admission == ADMITTED_TO_CPU;
     run->job.may_run_again = admission == ADMITTED_TO_STAND_BY;
-    /* The keeper of a run on standby does not hear the broker. */
+    /* During a run on standby the keeper does not hear the broker, so its timer starts paused. */
     run->session.paused = run->job.may_run_again;
     run->entry.gpus = admission == ADMITTED_TO_HOLD ? run->session.gpus : "";
     run->entry.waited_ms += clock_ms() - began;

@@ -45,7 +45,7 @@ int mps_job_check(const struct session *session, struct problem *problem)
     if (command_check(MPS_CONTROL, problem) < 0)
         return problem_set(problem, "MPS needs " MPS_CONTROL " on PATH; install the NVIDIA "
                                     "driver's compute utilities, or run without --mps");
-    /* Its neighbours on the GPU were chosen for a job without MPS. */
+    /* The job's neighbours on the GPU were chosen for a job without MPS. */
     if (session->joined && variables_get(VAR_JOB_LEDGER) && !is_inside_mps_job(session))
         return problem_set(problem, "this job has a share without MPS; give --mps to the "
                                     "outermost agarun");
@@ -68,7 +68,7 @@ static int new_socket(void)
     return descriptors_lift(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-/* As a grandchild, so that it is nobody's leftover. */
+/* Forks twice, so that the supervisor does not count as a leftover of any job. */
 static void start_supervisor(const struct approach *approach, int listener)
 {
     pid_t child = fork();
@@ -84,7 +84,7 @@ static void start_supervisor(const struct approach *approach, int listener)
         waitpid(child, NULL, 0);
 }
 
-/* Whoever gets the name starts the warden, which then finds its first guest waiting. */
+/* The process that binds the name starts the supervisor, after connecting as its first job. */
 static int connect_to_supervisor(struct approach *approach)
 {
     const struct sockaddr *address = (const struct sockaddr *)&approach->name.address;
@@ -104,7 +104,7 @@ static int connect_to_supervisor(struct approach *approach)
     return fd;
 }
 
-/* Returns the connection to a warden that has given its first news. */
+/* Returns the connection, once the supervisor has sent its first news. */
 static int reach_supervisor(struct approach *approach, struct supervisor_news *news,
                             struct problem *problem)
 {
@@ -131,7 +131,7 @@ static int reach_supervisor(struct approach *approach, struct supervisor_news *n
                                 "whether an old one is stuck, or run without --mps");
 }
 
-/* A job with a /var/tmp of its own would run without MPS, or meet a folder that is not the one. */
+/* A job with a private /var/tmp would run without MPS, or would find the wrong folder. */
 static int check_folder(const char *path, struct problem *problem)
 {
     struct stat folder;
@@ -144,7 +144,7 @@ static int check_folder(const char *path, struct problem *problem)
                        path);
 }
 
-/* What fractions of the GPU divide, or 0 if NVML cannot say. */
+/* The memory that shares are fractions of, or 0 if NVML cannot say. */
 static uint64_t grantable_memory(const char *uuid)
 {
     uint64_t memory = probe_memory_of(uuid);

@@ -1,4 +1,4 @@
-/* A job's use of MPS: its place at the warden of its GPUs' instance. */
+/* A job's use of MPS: its connection to the supervisor of its GPUs' instance. */
 #ifndef RUN_MPS_JOB_H
 #define RUN_MPS_JOB_H
 
@@ -7,7 +7,7 @@
 #include "run/settings.h"
 
 struct mps_job {
-    int fd; /* to the warden; -1 in a job without MPS */
+    int fd; /* to the supervisor; -1 in a job without MPS */
 };
 
 /* Refuses, before the job queues, what would fail once it had its GPUs. */
@@ -21,18 +21,18 @@ int mps_job_join(struct mps_job *job, const struct session *session,
 /* For any other job: drops what an enclosing or dead job has left in the environment. */
 void mps_job_forget(void);
 
-/* Keeps the instance for the program, even if agarun and the keeper, which calls this, are killed.
- */
+/* Called by the keeper. The instance then lasts as long as the program, even if agarun and the
+ * keeper are killed. */
 void mps_job_started(const struct mps_job *job, pid_t program);
 
-/* Lets the instance go, for agarun too. */
+/* Leaves the instance, on behalf of both the keeper and agarun. */
 void mps_job_leave(const struct mps_job *job);
 
-/* Leaves, and if that ends the instance, gives it a few seconds to. A script's next command may
- * need the GPU without it, and a batch system kills what is left. */
+/* Leaves, and waits a few seconds if that ends the instance. A script's next command may need the
+ * GPU without MPS, and a batch system kills any process that is left. */
 void mps_job_await_end(const struct mps_job *job);
 
-/* Passes on the warden's news, without waiting. Returns false if the connection has ended. */
+/* Prints the supervisor's news, without waiting. Returns false if the connection has ended. */
 bool mps_job_handle_news(const struct mps_job *job);
 
 #endif

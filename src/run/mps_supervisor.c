@@ -32,7 +32,7 @@ struct supervisor {
     struct unmanaged unmanaged;
     struct attached_job jobs[JOBS_MAX];
     size_t count;
-    int parting; /* the last to leave, who is kept waiting if that ends the instance; or -1 */
+    int last_socket; /* the last job's socket, kept open until the instance has ended; or -1 */
 };
 
 static void tell(const struct supervisor *supervisor, int fd, const char *trouble)
@@ -62,11 +62,11 @@ static void admit(struct supervisor *supervisor, int listener)
     close(fd);
 }
 
-static void set_parting(struct supervisor *supervisor, int fd)
+static void set_last_socket(struct supervisor *supervisor, int fd)
 {
-    if (supervisor->parting >= 0)
-        close(supervisor->parting);
-    supervisor->parting = fd;
+    if (supervisor->last_socket >= 0)
+        close(supervisor->last_socket);
+    supervisor->last_socket = fd;
 }
 
 static void hear(struct supervisor *supervisor, struct attached_job *job)
@@ -76,7 +76,7 @@ static void hear(struct supervisor *supervisor, struct attached_job *job)
     if (recv(job->fd, &note, sizeof note, MSG_DONTWAIT) == sizeof note) {
         job->note = note;
     } else {
-        set_parting(supervisor, job->fd);
+        set_last_socket(supervisor, job->fd);
         job->fd = -1;
     }
 }
@@ -138,7 +138,7 @@ static void report_unmanaged(pid_t pid, void *context)
     tell(supervisor, job->fd, trouble.text);
 }
 
-/* A client with no guest above it is an orphan, whose keeper was killed. */
+/* A client can outlast every attached job, if its keeper was killed. */
 static bool is_needed(const struct supervisor *supervisor)
 {
     struct mps_clients clients;
@@ -169,7 +169,7 @@ static void attend(struct supervisor *supervisor, int listener, int children)
 }
 
 /* Returns a descriptor that is readable when a child has ended. */
-static int leave_the_job(int listener)
+static int detach_from_job(int listener)
 {
     sigset_t children;
 
@@ -188,7 +188,7 @@ static int leave_the_job(int listener)
     return signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
-/* So that a broker that has restarted waits for the server, as well as for the jobs. */
+/* With these holder sockets, a restarted broker waits for the server as well as for the jobs. */
 static void fd(const char *gpus, unsigned port)
 {
     char uuid[GPU_UUID_SIZE];
@@ -197,7 +197,7 @@ static void fd(const char *gpus, unsigned port)
         names_bind_broker_holder(uuid, port);
 }
 
-static void close_down(struct supervisor *supervisor)
+static void shut_down(struct supervisor *supervisor)
 {
     unmanaged_close(&supervisor->unmanaged);
     mps_stop(&supervisor->daemon);
@@ -213,19 +213,19 @@ static void close_down(struct supervisor *supervisor)
 void mps_supervisor_run(int listener, const char *gpus, unsigned port)
 {
     static struct supervisor supervisor;
-    int children = leave_the_job(listener);
+    int children = detach_from_job(listener);
 
-    supervisor.parting = -1;
+    supervisor.last_socket = -1;
     fd(gpus, port);
     if (mps_start(&supervisor.daemon, gpus, &supervisor.trouble) == 0)
         unmanaged_open(&supervisor.unmanaged, gpus);
     supervisor.group = supervisor.daemon.pid;
     do {
-        set_parting(&supervisor, -1);
+        set_last_socket(&supervisor, -1);
         attend(&supervisor, listener, children);
         if (supervisor.count && supervisor.daemon.pid)
             unmanaged_look(&supervisor.unmanaged, report_unmanaged, &supervisor);
     } while (is_needed(&supervisor));
-    close_down(&supervisor);
+    shut_down(&supervisor);
     _exit(EXIT_SUCCESS);
 }

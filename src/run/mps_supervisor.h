@@ -1,23 +1,23 @@
-/* The warden: the process that one MPS instance hangs on, for as long as any job uses it.
+/* The MPS supervisor: the process that runs one MPS instance for as long as any job uses it.
  *
  *     aga-mps -- nvidia-cuda-mps-control -- nvidia-cuda-mps-server
  *
- * It belongs to no job, and runs as their owner. Its socket's name stands for that user and the
- * instance's GPUs, so there is only one for each. A job is its guest while it is connected, and
- * after that while its program runs. The warden keeps the name until the server has ended, and a
- * job that comes too late finds its connection closed, and starts the next. */
+ * It belongs to no job, and runs as the jobs' owner. Its socket is named after that user and the
+ * instance's GPUs, so each such pair has one supervisor. A job is attached while it is connected,
+ * and after that while its program runs. The supervisor keeps the name until the server has ended.
+ * A job that connects too late finds its connection closed, and starts the next supervisor. */
 #ifndef RUN_MPS_SUPERVISOR_H
 #define RUN_MPS_SUPERVISOR_H
 
 #include "gpu/mps.h"
 
-/* The first, to each guest, has the folder or else why not. Later ones have trouble to report. */
+/* The first message to a job gives the folder, or why there is none. Later ones report trouble. */
 struct supervisor_news {
     struct mps_folder folder;
     struct problem trouble;
 };
 
-/* From a guest's keeper. */
+/* From an attached job's keeper. */
 struct supervisor_note {
     struct process_id keeper;
     struct process_id program;

@@ -40,8 +40,8 @@ static enum response response_of(pid_t pid, int number)
     return mask_has(pid, "SigBlk:", number) || mask_has(pid, "SigCgt:", number) ? HANDLES : DIES;
 }
 
-/* The signal that the program can be expected to send its clients in turn, or 0. One that handles
- * a request to end, and is no client itself, is taken for a launcher such as torchrun. */
+/* The signal that the program will probably forward to its clients, or 0. A program that handles a
+ * request to end, and is not a client itself, is taken for a launcher such as torchrun. */
 static int relayed_signal(struct job_signal sent, const struct mps_clients *clients)
 {
     if (!asks_to_end(sent.signal) || mps_find_client(clients, sent.program) ||

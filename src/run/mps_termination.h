@@ -1,8 +1,8 @@
-/* The MPS clients that a signal is about to kill.
+/* Terminates the MPS clients that a signal is about to kill.
  *
  * A client that dies with work on the GPU can hang or corrupt the server's other clients, so the
- * server has to end that work first. That leaves the client without a GPU for good. One that
- * handles the signal, as to save a checkpoint, is therefore left alone. */
+ * server must end that work first. The client then has no GPU for good. So a client that handles
+ * the signal, perhaps to save a checkpoint, is left alone. */
 #ifndef RUN_MPS_TERMINATION_H
 #define RUN_MPS_TERMINATION_H
 
@@ -12,11 +12,11 @@
 struct job_signal {
     int signal;
     pid_t program;
-    bool to_group;       /* the program's */
-    bool program_is_mpi; /* and so answers with SIGTERM to its ranks */
+    bool to_group;       /* to the program's process group */
+    bool program_is_mpi; /* so it forwards SIGTERM to its ranks */
 };
 
-/* Looks among the caller's descendants. */
+/* Only the caller's descendants are terminated. */
 void mps_termination_prepare(struct job_signal sent);
 
 #endif

@@ -9,8 +9,8 @@
 
 bool ranks_is_launcher(const char *command);
 
-/* For an agarun that has begun a job: fails, with the command to use instead, if it is one of
- * several ranks on this machine. `command` points into `arguments`, which are all of its own. */
+/* For an agarun that has begun a job. Fails, naming the command to use instead, if this is one of
+ * several ranks on this machine. `command` points into `arguments`, agarun's whole argv. */
 int ranks_check_alone(char *const *arguments, char *const *command, struct problem *problem);
 
 #endif

@@ -18,7 +18,8 @@
 #define USUAL_PARENT "/var/tmp" /* on disk, unlike many a /tmp */
 #define NOTICE_MS 10000
 
-/* The notice is kept apart, so that a program finds only its own files among its checkpoints. */
+/* The notice is outside the checkpoint folder, so that the program finds only its own files
+ * there. */
 static int make_folders(struct restart *restart)
 {
     if (paths_make_parents(restart->folder.text) < 0 || !mkdtemp(restart->folder.text))
@@ -65,8 +66,8 @@ static void post_notice(struct restart *restart)
         restart->notice_till = clock_deadline(NOTICE_MS);
 }
 
-/* The notice outlasts a lapsed offer. A program that looks too seldom for any offer then still
- * saves and leaves, and waits at its place for the next GPU. */
+/* The notice outlasts an offer that lapses. So a program that checks too seldom to take any offer
+ * still saves and exits, and then waits at its place for the next GPU. */
 void restart_handle_broker(struct restart *restart)
 {
     session_catch_up(restart->session);

@@ -27,10 +27,10 @@ int restart_open(struct restart *restart, struct session *session, const char *p
 /* Takes in the broker's news, and updates the notice. */
 void restart_handle_broker(struct restart *restart);
 
-/* When that is next due though no descriptor is readable, or CLOCK_NEVER. */
+/* When to call restart_handle_broker() even if no descriptor is readable, or CLOCK_NEVER. */
 int64_t restart_due(const struct restart *restart);
 
-/* Whether a program that ended so has asked to be run again. Removes the notice. */
+/* Whether this wait status asks for the program to be run again. Removes the notice. */
 bool restart_is_wanted(struct restart *restart, int status);
 
 /* After a failure, checkpoints are kept, since they may be all that is left of the work. */

@@ -7,8 +7,8 @@
 #include "common/descriptors.h"
 
 #define SAVING_MS 10000 /* from the first write to the program's exit */
-/* Too late for the ping, since nobody can say that the program would answer an offer in time. It
- * only gets the job its place in the queue back. */
+/* The pong is late on purpose, since agarun cannot promise that the program would take an offer in
+ * time. A late pong only restores the job's place in the queue. */
 #define PONG_DELAY_MS 1000
 
 void restart_offer_stop_watching(struct restart_offer *offer)
@@ -18,7 +18,7 @@ void restart_offer_stop_watching(struct restart_offer *offer)
     offer->watch = -1;
 }
 
-/* Without a watch the program has only the offer's own time, so a failure is no matter. */
+/* A failure is ignored: the program then has only the offer's own time to save. */
 static void start_watching(struct restart_offer *offer)
 {
     offer->watch = descriptors_lift(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));

@@ -43,10 +43,10 @@ struct run_settings {
 int settings_parse(char **words, struct run_settings *settings, struct problem *problem);
 void settings_print_help(void);
 
-/* Settles what depends on whether this agarun has joined a job, whose terms then hold. */
+/* Decides the settings that depend on whether agarun has joined a job, whose terms then apply. */
 void settings_settle(struct run_settings *settings, bool joined);
 
-/* Whether running on the CPU, on a machine with no GPU, would be other than what was asked. */
+/* Whether the user asked for a GPU, so that the job must not fall back to the CPU. */
 bool settings_need_gpu(const struct run_settings *settings);
 
 #endif

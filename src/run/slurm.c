@@ -81,7 +81,7 @@ static FILE *start_scontrol(char *name, pid_t *pid)
     return fdopen(ends[0], "r");
 }
 
-/* It is empty if scontrol fails. */
+/* The result is empty if scontrol fails. */
 static struct node describe_node(void)
 {
     char *name = getenv("SLURMD_NODENAME");

@@ -1,4 +1,4 @@
-/* What Slurm has given the task that this process is, beyond the list of its GPUs. */
+/* What Slurm has given this task, besides its list of GPUs. */
 #ifndef RUN_SLURM_H
 #define RUN_SLURM_H
 
@@ -13,11 +13,11 @@ int slurm_share(uint64_t *share, struct problem *problem);
 /* How many of the `visible` GPUs are this task's own, or 0 if that cannot be said. */
 unsigned slurm_task_gpus(unsigned visible);
 
-/* Whether srun has started this very process, and whether it has started one above it. */
+/* Whether srun started this very process; and whether it started this one or an ancestor. */
 bool slurm_is_task(void);
 bool slurm_is_in_step(void);
 
-/* Whether Slurm hands out this node's GPUs. Asks its controller, and takes silence for yes. */
+/* Whether Slurm hands out this node's GPUs. Asks its controller, and assumes so if that fails. */
 bool slurm_has_gpus(void);
 
 #endif

@@ -64,7 +64,7 @@ static int64_t larger(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-/* Asks along the way, since the broker may be gone by the end. */
+/* Asks the broker at intervals, since there may be no broker when the limit is reached. */
 static void await_limit(const struct keeper_job *job)
 {
     int64_t deadline = job->began + job->limit_ms + 1;
@@ -83,7 +83,7 @@ static void await_limit(const struct keeper_job *job)
     } while (counted_ms() < deadline);
 }
 
-/* It ends with its process. */
+/* This thread need not be joined: it ends with its process. */
 static void *watch(void *data)
 {
     const struct keeper_job *job = data;

@@ -1,5 +1,5 @@
-/* Ends a job that has run for its --time. It is a thread of the program's parent, and needs no
- * broker. */
+/* Ends a job that has run for its --time. This runs in a thread of the program's parent, and needs
+ * no broker. */
 #ifndef RUN_TIME_LIMIT_H
 #define RUN_TIME_LIMIT_H
 

@@ -53,7 +53,7 @@ static bool is_outside(pid_t pid, const struct mps_clients *clients)
            !mps_is_under_supervisor(process);
 }
 
-/* A client may have ended since the survey, so a stray has to be seen in two. */
+/* Reports a process only after two surveys, since a client may have ended just after one. */
 static void look_into(struct unmanaged *unmanaged, void (*found)(pid_t pid, void *context),
                       void *context)
 {

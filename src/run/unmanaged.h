@@ -1,5 +1,5 @@
-/* Strays: processes that compute on an MPS instance's GPUs without being its clients. A driver that
- * cannot reach the daemon carries on without it and says nothing, so only NVML shows them. */
+/* Finds unmanaged processes, which compute on an MPS instance's GPUs without being its clients. A
+ * driver that cannot reach the daemon silently runs without it, so only NVML shows them. */
 #ifndef RUN_UNMANAGED_H
 #define RUN_UNMANAGED_H
 
@@ -9,7 +9,7 @@
 enum unmanaged_state {
     UNMANAGED_NEW,
     UNMANAGED_SUSPECT,
-    UNMANAGED_SETTLED, /* is no stray, or has been reported */
+    UNMANAGED_SETTLED, /* is a client, or has been reported */
 };
 
 struct unmanaged_records {
@@ -29,7 +29,7 @@ struct unmanaged {
     struct unmanaged_records known; /* of the processes in the last survey */
 };
 
-/* If NVML does not work, none is ever found. */
+/* If NVML does not work, no process is ever reported. */
 void unmanaged_open(struct unmanaged *unmanaged, const char *gpus);
 void unmanaged_close(struct unmanaged *unmanaged);
 

@@ -31,7 +31,7 @@ void store_batch_add(struct store_batch *batch, struct entry *entry)
     batch->last_job = MAX(batch->last_job, entry->id);
 }
 
-/* The later entries are the few, so it is they that move. */
+/* The later entries are fewer, so they are the ones to move. */
 void store_batch_put_back(struct store_batch *batch, struct store_batch *earlier)
 {
     GHashTable *later = batch->entries;

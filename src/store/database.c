@@ -13,7 +13,7 @@ void database_fail(struct database *database, enum database_fault fault, const c
     problem_format(&database->cause, "%s", cause);
 }
 
-/* Our statements are right for our schema, so a plain error means that this is not it. */
+/* Our statements are valid for our schema, so SQLITE_ERROR means that the file has another. */
 static void check(struct database *database, int code)
 {
     if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE)

@@ -21,7 +21,7 @@ enum database_fault {
     DATABASE_NEWER,
 };
 
-/* Is given a row's columns, and returns whether it wants the next. */
+/* Receives a row's columns, and returns whether it wants the next row. */
 typedef bool database_visitor(sqlite3_value **columns, void *context);
 
 struct database_visit {
@@ -40,7 +40,7 @@ struct database {
 
 /* Needs closing even after a failure. */
 void database_open(struct database *database, const char *path, bool writable);
-/* Accepts one that is closed. After a fault it leaves the files as they are. */
+/* Accepts a closed database. After a fault, it leaves the files as they are. */
 void database_close(struct database *database);
 
 void database_fail(struct database *database, enum database_fault fault, const char *cause);

@@ -38,7 +38,7 @@ struct span {
     int gpu; /* its index */
     int64_t since;
     int64_t until;
-    int64_t ms;     /* less than from `since` to `until` if it sums up many short stays */
+    int64_t ms;     /* less than until - since if the span sums many short periods */
     unsigned width; /* how many GPUs the job had, each with a span like this */
     double share;   /* of the GPU, on average */
 
@@ -61,15 +61,15 @@ struct entry {
     enum phase phase;
     uint64_t peak_memory;
     unsigned moves; /* since the job's last entry */
-    unsigned swaps; /* likewise */
+    unsigned swaps; /* since the job's last entry */
     GArray *spans;  /* those that are new or have changed */
 
     /* In a job's first entry under a new broker: its last span lasted until then. */
     int64_t resumed;
 
-    /* While it lives. */
+    /* While the job lives. */
     char *saved_state; /* for the next broker */
-    int64_t epoch;     /* its times, less the monotonic clock's */
+    int64_t epoch;     /* Unix time minus the monotonic clock */
 
     /* At its end. */
     int64_t ended;
@@ -79,7 +79,7 @@ struct entry {
 
 void entry_free(struct entry *entry);
 
-/* Adds what only `earlier` knows to a later entry of the same job, and frees `earlier`. */
+/* Merges an earlier entry of the same job into `entry`, and frees the earlier one. */
 void entry_absorb(struct entry *entry, struct entry *earlier);
 
 #endif

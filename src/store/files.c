@@ -29,7 +29,7 @@ int files_lock(const char *path)
     return fd;
 }
 
-/* It never opens a file that exists: closing that would drop SQLite's locks on it. */
+/* Never opens an existing file: closing it again would drop SQLite's locks on it. */
 int files_create(const char *path)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);

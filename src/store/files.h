@@ -8,7 +8,7 @@ int files_lock(const char *path);
 /* Makes an empty database that only its owner can read, unless there is one. */
 int files_create(const char *path);
 
-/* Gives the database a name that nothing has. Returns that, for the caller to free, or NULL. */
+/* Renames the database to an unused name. Returns that name, for the caller to free, or NULL. */
 char *files_set_aside(const char *path);
 
 #endif

@@ -12,8 +12,8 @@ struct inquiry {
     /* From whoever asks. */
     const char *folder;
     const json_t *arguments;
-    int64_t viewer;        /* whose command lines it may see; ENTRY_NONE for nobody's */
-    bool sees_all;         /* and everybody's */
+    int64_t viewer;        /* the uid whose command lines may be shown, or ENTRY_NONE */
+    bool sees_all;         /* every user's command lines may be shown */
     bool behind;           /* the store has records that it could not write */
     atomic_bool abandoned; /* another thread sets this to stop it */
 

@@ -5,7 +5,7 @@
 #define BARS_MAX 10000
 #define SLOTS 500
 
-/* A span as it is drawn: inside the range, and joined to those that carry it on. */
+/* A span as it is drawn: clipped to the range, and joined to the spans that continue it. */
 struct bar {
     int64_t record;
     struct span span;
@@ -244,7 +244,7 @@ static void append_picture(const struct picture *picture)
     g_string_append_printf(inquiry->answer, "],\"behind\":%s}", inquiry->behind ? "true" : "false");
 }
 
-/* To the time from the first job to now. */
+/* Narrows the range to the time from the first job until now. */
 static void narrow(struct inquiry *inquiry)
 {
     struct range *range = &inquiry->range;

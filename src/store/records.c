@@ -39,7 +39,7 @@ void records_read_legacy(struct database *database, struct legacy *legacy)
     }
 }
 
-/* The job stayed as it last was until then. */
+/* Extends the job's last span to `until`. */
 static void stretch(struct database *database, int64_t record, int64_t until)
 {
     database_run(database,
@@ -51,7 +51,7 @@ static void stretch(struct database *database, int64_t record, int64_t until)
                  "ii", record, until);
 }
 
-/* The job turns out to have ended earlier than was thought. */
+/* Cuts the job's spans off at `until`, when the job turns out to have ended earlier. */
 static void trim(struct database *database, int64_t record, int64_t until)
 {
     database_run(database, "DELETE FROM spans WHERE record = ?1 AND since > ?2", "ii", record,

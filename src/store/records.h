@@ -16,7 +16,7 @@ struct records_machine {
     struct records_gpu gpus[GPU_MAX];
 };
 
-/* A job that was alive when the last broker went. */
+/* A job that was alive when the last broker stopped. */
 struct leftover {
     int64_t record;
     char *saved_state;
@@ -34,7 +34,7 @@ struct legacy {
 
 void records_read_legacy(struct database *database, struct legacy *legacy);
 
-/* Ends the leftovers that were not taken up, as of the last heartbeat. */
+/* Ends the leftovers that the new broker has not restored, as of the last heartbeat. */
 void records_close_lost(struct database *database, const struct legacy *legacy);
 
 void records_write(struct database *database, const struct records_machine *machine,

@@ -55,9 +55,8 @@ void schema_check_pages(struct database *database)
     sqlite3_reset(verdict);
 }
 
-/* With these settings a commit waits for no sync, and still outlives the process. The files beside
- * the database stay, since on a full disk they could not be made again, and it could not be read.
- */
+/* With these settings a commit waits for no sync, but survives a crash of the process. The files
+ * beside the database are kept: a full disk could not create them again, and reading needs them. */
 void schema_prepare(struct database *database)
 {
     bool made = schema_check(database);

@@ -65,8 +65,9 @@ static const struct growing_span *find_current(const struct spans *spans)
     return NULL;
 }
 
-/* Two spans of a kind must not begin together, for they would have one key in the database. A stay
- * is never added to an old span, over all of which a report would spread its time. */
+/* Whether to extend `last`. Two spans of a kind must not begin together, since they would share a
+ * key in the database. An old span is never extended: a report would spread the time over all of
+ * it. */
 static bool goes_in(struct spans *spans, const struct span *last)
 {
     int64_t age = spans->counted - last->since;

@@ -1,8 +1,8 @@
 /* A live job's spans, as they grow. Times are Unix milliseconds.
  *
- * Each stay in a phase is a span of its own while the job's allowance lasts. After that a stay is
- * added to the last span like it, if that is recent. So a job that takes a GPU for every step has
- * few spans, and totals that are still exact. */
+ * Each period in a phase gets its own span while the job's allowance lasts. After that, a period is
+ * added to the last span of its kind, if that is recent. So a job that takes a GPU for every step
+ * has few spans, and its totals are still exact. */
 #ifndef STORE_SPANS_H
 #define STORE_SPANS_H
 
@@ -19,7 +19,7 @@ struct spans {
     struct span_state now;
     int64_t counted; /* up to when */
     int64_t spent;   /* the allowance has been used up to this time */
-    bool placed;     /* this stay has its spans */
+    bool placed;     /* the current state has its spans */
     unsigned count;
     struct growing_span *list;
 };

@@ -13,7 +13,7 @@
 
 enum stage {
     STAGE_OPENING,
-    STAGE_INHERITING, /* the broker has the legacy, and the thread waits */
+    STAGE_INHERITING, /* the broker reads the legacy, and the thread waits */
     STAGE_WRITING,
     STAGE_CLOSING,
     STAGE_CLOSED,
@@ -33,7 +33,7 @@ struct store {
     enum stage stage;
     struct store_batch waiting;
     unsigned in_hand; /* entries that the thread has taken */
-    uint64_t written; /* the number of the last batch that was */
+    uint64_t written; /* the number of the last batch that was written */
     int64_t history_ms;
     bool suspect;
     int64_t busy_since; /* 0 unless the thread is at the disk */
@@ -178,7 +178,7 @@ static void enter(struct store *store, enum stage stage)
     g_cond_signal(&store->work);
 }
 
-/* Goes on to `otherwise` if the stage has not come in time. */
+/* Sets the stage to `otherwise` if `stage` is not reached in time. */
 static bool await(struct store *store, enum stage stage, int64_t ms, enum stage otherwise)
 {
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&store->lock);
@@ -219,7 +219,7 @@ static unsigned count_unwritten(struct store *store)
     return g_hash_table_size(store->waiting.entries) + store->in_hand;
 }
 
-/* A thread that is stuck keeps the store, until the process ends. */
+/* If the thread is stuck, the store is never freed. */
 unsigned store_close(struct store *store)
 {
     enter(store, STAGE_CLOSING);

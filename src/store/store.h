@@ -9,14 +9,14 @@
 struct store_terms {
     const char *folder;
     struct records_machine machine;
-    /* Is told, on the store's thread, when a damaged database is set aside. */
+    /* Called on the store's thread when a damaged database is set aside. */
     void (*say)(const char *sentence);
 };
 
 struct store;
 
-/* Fails for a newer database, or one that another broker has. Otherwise, unless the disk is full or
- * gives no answer for some seconds, it calls `inherit`, which marks the leftovers that live on. */
+/* Fails for a newer database, or one that another broker uses. Otherwise calls `inherit`, which
+ * marks the leftovers that live on, unless the disk is full or does not answer for some seconds. */
 struct store *store_open(const struct store_terms *terms,
                          void (*inherit)(struct legacy *legacy, void *context), void *context,
                          struct problem *problem);
@@ -27,7 +27,7 @@ unsigned store_close(struct store *store);
 /* Takes over the entry. It is written after the next heartbeat at the latest. */
 void store_put(struct store *store, struct entry *entry);
 
-/* Has what was put written, with word that the broker is alive now. */
+/* Starts writing the entries so far, and records that the broker is alive now. */
 void store_beat(struct store *store, uint64_t last_job);
 
 /* How long records are kept after their jobs' ends; 0 for ever. */
@@ -35,10 +35,10 @@ void store_keep(struct store *store, int64_t history_ms);
 
 /* The rest may be called on any thread. */
 
-/* Waits, but not for long, until what was put has been written. Returns whether it has. */
+/* Waits a few seconds at most for the entries so far to be written. Returns whether they were. */
 bool store_catch_up(struct store *store);
 
-/* A reader has met damage, so the whole file is to be checked. */
+/* Call this when a reader meets damage. The store then checks the whole file. */
 void store_suspect(struct store *store);
 
 /* Whether records cannot be written now, and why. */

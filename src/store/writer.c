@@ -73,8 +73,8 @@ static void replace_database(struct writer *writer)
     open_database(writer);
 }
 
-/* Records would go on into a file that has been renamed or deleted, where no report finds them. It
- * gets what its log holds, which must not be applied to the next file of that name. */
+/* Closes a file that has been renamed or deleted, where no report would find new records. Its log
+ * is written to it first, since that must not be applied to the next file of the same name. */
 static void let_go_if_moved(struct database *database)
 {
     int moved = 0;

@@ -1,4 +1,4 @@
-/* The store's work at the disk. Any call but the first and writer_due_at() may hang there. */
+/* The store's work on the disk. Any call but writer_init() and writer_due_at() may hang. */
 #ifndef STORE_WRITER_H
 #define STORE_WRITER_H
 
@@ -10,12 +10,12 @@ struct writer {
     struct records_machine machine;
     int lock_fd;
     struct database database;
-    bool refused;            /* it is not this broker's to write */
+    bool refused;            /* the database is newer, or another broker uses it */
     struct problem replaced; /* empty unless a damaged one has been set aside */
     bool untried;            /* and nothing has been written to the new one yet */
 
     struct legacy legacy; /* its leftovers are NULL until it has been read */
-    bool settled;         /* and then, those that were lost have been closed */
+    bool settled;         /* the leftovers that were lost have been closed */
 
     int64_t sync_at;
     int64_t pruned_at;
@@ -36,7 +36,7 @@ void writer_maintain(struct writer *writer, int64_t history_ms);
 /* Says what went wrong, if anything did. */
 int writer_end(struct writer *writer, struct problem *problem);
 
-/* When there is next house to keep. */
+/* When writer_maintain() next has work. */
 int64_t writer_due_at(const struct writer *writer, int64_t history_ms);
 
 #endif

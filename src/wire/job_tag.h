@@ -1,7 +1,8 @@
-/* A client's own word, in /proc/PID/maps, on which job it acts for and on which port.
+/* The job tag: an empty mapping whose name shows, in /proc/PID/maps, which job and port a client
+ * belongs to. `gpu_assigner kill` checks it before signalling a process.
  *
- * It is an empty mapping with a name. A presence would not do, since any user can put a line of
- * their choosing in the list of sockets. */
+ * A liveness socket would not prove that, since any user can add any name to the list of
+ * sockets. */
 #ifndef WIRE_JOB_TAG_H
 #define WIRE_JOB_TAG_H
 
@@ -9,7 +10,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Returns NULL if it cannot. The second accepts that. */
+/* The first returns NULL on failure. The second accepts NULL. */
 void *job_tag_create(unsigned port, uint64_t job);
 void job_tag_remove(void *tag);
 

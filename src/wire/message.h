@@ -22,34 +22,33 @@
 enum wire_type {
     /* To the broker. */
     WIRE_HELLO = 1, /* version, token; from a job also name, key, view, role, line, batch, apart; on
-                     * coming back also job, member, standing */
-    WIRE_ASK = 2,   /* sequence, manner, demand, on, visible, mps, automatic, movable, stamp; to
-                     * reclaim also gpus, memory; and of the job: command, priority, limit */
+                     * coming back also job, member, request_status */
+    WIRE_ASK = 2, /* sequence, mode, demand, on, visible, mps, automatic, movable, stamp; to reclaim
+                     also gpus, memory; and of the job: command, priority, limit */
     WIRE_RELEASE = 3, /* sequence */
     WIRE_STARTED = 4, /* pid, keeper */
     WIRE_ENDED = 5,   /* status, ending, span: how long ago, if no broker was there */
     WIRE_STATUS = 6,
     WIRE_STOP = 7,
-    WIRE_ENTER =
-        8, /* sequence, on_cpu, threads: cores that are set aside for it; stay: it has a seat */
-    WIRE_USAGE = 9,     /* memory, fixed, span, idle, parked, obstacle */
-    WIRE_WORK = 10,     /* work, load */
+    WIRE_ENTER = 8, /* sequence, on_cpu, threads: cores set aside for it; stay: admitted before */
+    WIRE_USAGE = 9, /* memory, fixed, span, idle, swapped_out, obstacle */
+    WIRE_WORK = 10, /* work, load */
     WIRE_FIGURES = 11,  /* step, on_cpu, move, memory: the peak */
     WIRE_DECLINE = 12,  /* sequence; says no to moving off */
     WIRE_PRIORITY = 13, /* job, priority */
     WIRE_CLOCK = 14,    /* key: of a job with a limit */
-    WIRE_PONG = 15,     /* span: since it last looked; answers a standing that has `ping` */
+    WIRE_PONG = 15,     /* span: since it last checked; answers a status that has `ping` */
     WIRE_PEAK = 20,     /* memory: the most that the job has had; fixed: the cap that is in force */
     WIRE_GROW = 21,     /* memory */
     WIRE_RPC = 22,      /* name: the verb; text: its arguments, as a JSON object */
     /* To a client. */
     WIRE_WELCOME = 64,        /* version, machine; to a job also job, member, key, joined, stay */
-    WIRE_REQUEST_STATUS = 65, /* sequence, standing, place, stay, gpus, indices, threads, move_off,
-                               * text, stamp, ping, memory: of a share */
+    WIRE_REQUEST_STATUS = 65, /* sequence, request_status, place, stay, gpus, indices, threads,
+                               * move_off, text, stamp, ping, memory: of a share */
     WIRE_REPORT = 66,         /* text */
     WIRE_ERROR = 67,          /* text; the broker then closes the connection */
     WIRE_WANTED = 68,    /* span: say when idle for this long; 0 if the room is no longer wanted */
-    WIRE_SWAP_OUT = 69,  /* memory, fixed: the most to park, and to leave; idle: only if so */
+    WIRE_SWAP_OUT = 69,  /* memory, fixed: the most to move, and to leave; idle: only if idle */
     WIRE_PACE = 70,      /* pace, span: of a batch of launches */
     WIRE_TIME_LEFT = 71, /* limit, paused; also unasked, to a launcher whose program has a limit */
     WIRE_END = 72,       /* ending, text: a launcher is to end its program, or give up waiting */
@@ -60,7 +59,7 @@ enum wire_role {
     WIRE_PROGRAM = 0,   /* uses the GPUs itself */
     WIRE_LAUNCHER = 1,  /* holds them for a process tree, until that ends */
     WIRE_DELEGATED = 2, /* a program in a job that swaps, whose agent holds the GPU for it */
-    WIRE_AGENT = 3,     /* the interposer's thread, which parks a process and paces it */
+    WIRE_AGENT = 3,     /* the interposer's thread, which swaps a process and paces it */
 };
 
 enum wire_request_mode {
@@ -68,8 +67,8 @@ enum wire_request_mode {
     WIRE_TRY = 1,     /* now or not at all */
     WIRE_WAIT = 2,    /* queue, and be granted */
     WIRE_STANDBY = 3, /* queue, and be offered */
-    WIRE_ASSIGN = 4,  /* as a rider: be given a GPU at once, for the agent to queue for */
-    WIRE_RECLAIM = 5, /* it holds these GPUs from the last broker */
+    WIRE_ASSIGN = 4,  /* for a delegated client: name at once the GPU that its agent queues for */
+    WIRE_RECLAIM = 5, /* the client holds these GPUs from the last broker */
 };
 
 enum wire_request_status {
@@ -97,10 +96,10 @@ enum wire_ending {
     WIRE_NOT_STARTED = 5, /* agarun was refused, or gave up waiting */
 };
 
-/* Why a process does not park. */
+/* Why a process is not swapped out. */
 enum wire_obstacle {
     WIRE_NO_OBSTACLE = 0,
-    WIRE_NOT_NOW = 1, /* it was asked to, and may be asked again */
+    WIRE_NOT_NOW = 1, /* it has declined, and may be asked again */
     WIRE_SHARES_MEMORY = 2,
     WIRE_FAILED = 3,
     WIRE_UNKNOWN_CALL = 4,
@@ -124,10 +123,10 @@ enum wire_pace {
 struct wire_message {
     unsigned type;
     uint64_t version;
-    uint64_t sequence; /* of a request; in a standing, of the latest request dealt with */
+    uint64_t sequence; /* of a request; in a status, of the latest request dealt with */
     uint64_t job;
     uint64_t member;
-    uint64_t apart;  /* it is not part of any job above it */
+    uint64_t apart;  /* the client begins a new job, even inside another */
     uint64_t stamp;  /* when the job joined the queue, on the broker's clock */
     uint64_t key;    /* secret of the job to join, or of the job that was joined or begun */
     uint64_t joined; /* the job was there already */
@@ -143,7 +142,7 @@ struct wire_message {
     uint64_t threads; /* for the job to use on the CPU */
     uint64_t mps;     /* the job runs under its user's MPS server */
     uint64_t role;
-    uint64_t memory; /* bytes that can be parked */
+    uint64_t memory; /* bytes that can be swapped out */
     uint64_t fixed;  /* and that cannot */
     uint64_t span;   /* milliseconds; in a usage, to copy the memory one way */
     uint64_t idle;
@@ -154,16 +153,16 @@ struct wire_message {
     uint64_t pace;
     uint64_t automatic; /* --gpus auto */
     uint64_t movable;
-    uint64_t move_off; /* the holder is asked to */
+    uint64_t move_off; /* the holder is asked to leave its GPU */
     uint64_t command;  /* a hash of the command line */
     uint64_t priority;
     uint64_t limit;  /* milliseconds that the job may run */
-    uint64_t paused; /* time does not count towards that for now */
-    uint64_t ping;   /* the member is to say that it is looking out for an offer */
+    uint64_t paused; /* time does not count towards the limit for now */
+    uint64_t ping;   /* the member must answer, to show that it would see an offer */
     uint64_t status; /* 1 more than the status from waitpid(); 0 if it is not known */
     uint64_t ending;
     uint64_t step; /* microseconds */
-    uint64_t move; /* likewise */
+    uint64_t move; /* microseconds */
     const char *token;
     const char *name;
     const char *line;    /* the command, quoted as for a shell */

@@ -5,12 +5,12 @@
  *
  *   aga/broker/PORT                where a broker listens
  *   aga/gpu/UUID                   the lock of the broker that manages a GPU
- *   aga/use/UUID/PORT/MEMBER/TAG   a mark: that broker (member 0), or a member of a job that it
+ *   aga/use/UUID/PORT/MEMBER/TAG   a holder socket: that broker (member 0), or a member that it
  *                                  granted the GPU to, is alive
- *   aga/member/PORT/JOB/MEMBER     a presence: that member is alive, whatever it holds
+ *   aga/member/PORT/JOB/MEMBER     a liveness socket: that member is alive, with or without a GPU
  *
- * Marks and presences outlive their broker. They tell the next one whom to expect, and which GPUs
- * it may not grant yet. */
+ * Members' sockets outlive their broker. They tell the next broker whom to expect, and which GPUs
+ * it must not grant yet. */
 #ifndef WIRE_NAMES_H
 #define WIRE_NAMES_H
 
@@ -28,7 +28,7 @@ struct socket_name {
 
 struct socket_name names_broker(unsigned port);
 
-/* These return a descriptor that holds the name, or -1 with errno (EADDRINUSE: it is taken). */
+/* These return a descriptor that holds the name, or -1 with errno (EADDRINUSE if it is taken). */
 int names_bind(struct socket_name name);
 int names_lock_gpu(const char *uuid);
 int names_bind_broker_holder(const char *uuid, unsigned port);
@@ -44,15 +44,15 @@ struct socket_entry {
         SOCKET_LIVENESS
     } kind;
     unsigned port;
-    const char *uuid; /* of a mark */
-    uint64_t job;     /* of a presence */
+    const char *uuid; /* of a holder socket */
+    uint64_t job;     /* of a liveness socket */
     uint64_t member;  /* of either */
 };
 
-/* A name may come more than once, or be skipped while others come and go. */
+/* Lists the names above, but for locks. While others come and go, one may be repeated or missed. */
 void names_survey(void (*found)(const struct socket_entry *entry, void *context), void *context);
 
-/* The same for each broker (with no UUID) and each mark. */
+/* The same for each broker, with no UUID, and each holder socket. */
 void names_scan(void (*found)(const char *uuid, unsigned port, void *context), void *context);
 
 #endif

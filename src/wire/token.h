@@ -10,7 +10,7 @@
 
 int token_read(const char *path, char token[TOKEN_SIZE], struct problem *problem);
 
-/* Reads the file, which is first made, for its owner alone, if it is missing. */
+/* Reads the file. If it is missing, first creates it, readable by its owner alone. */
 int token_ensure(const char *path, char token[TOKEN_SIZE], struct problem *problem);
 
 /* Takes the same time wherever the two differ. */

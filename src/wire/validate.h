@@ -1,5 +1,5 @@
-/* What a client takes from a broker. Anyone can have bound a broker's name first, and the names of
- * GPUs and machines end up in users' environments, paths and scripts. */
+/* Checks what a client receives from a broker. Anyone could be listening under a broker's name, and
+ * the names of GPUs and machines end up in users' environments, paths and scripts. */
 #ifndef WIRE_VALIDATE_H
 #define WIRE_VALIDATE_H
 
@@ -7,7 +7,7 @@
 
 #include "wire/message.h"
 
-/* Whether its lists of GPUs are nothing else. common/simulation.h checks a machine's name. */
+/* Whether the lists of GPUs are well formed. common/simulation.h checks a machine's name. */
 bool validate_gpu_lists(const struct wire_message *message);
 
 #endif

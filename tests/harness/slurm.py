@@ -125,7 +125,7 @@ class Cluster:
         return json.loads(self.output("gpu_assigner", "status", "--json", on=node, env=env))
 
     def names(self, node):
-        """The brokers, locks and marks on a node: see src/wire/names.h."""
+        """The brokers, locks and holder sockets on a node: see src/wire/names.h."""
         sockets = Path(f"/proc/{self.hosts[node]}/net/unix").read_text().split()
         return {word for word in sockets if word.startswith("@aga/")}
 

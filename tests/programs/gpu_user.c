@@ -1,9 +1,9 @@
 /* An ordinary CUDA program that knows nothing of AGA.
  *
- *     gpu_user list   prints the UUID of each device that it sees
- *     gpu_user        takes memory on device 0, prints "PID UUID", and stays until its input ends
- *     gpu_user hidden the same, with a memory map that its own user cannot read
- *     gpu_user MS     the same, but stays for that many milliseconds
+ *     gpu_user list    prints the UUID of each device that it sees
+ *     gpu_user         takes memory on device 0, prints "PID UUID", and stays until its input ends
+ *     gpu_user hidden  the same, with a memory map that its own user cannot read
+ *     gpu_user MS      the same, but stays for that many milliseconds
  */
 #include <cuda.h>
 #include <err.h>

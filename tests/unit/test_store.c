@@ -55,7 +55,7 @@ static struct entry *enter(uint64_t id, struct spans *spans, int64_t now)
         .name = g_strdup("job"),
         .command = g_strdup(""),
         .batch = g_strdup(""),
-        .saved_state = g_strdup("books"),
+        .saved_state = g_strdup("saved"),
         .submitted = T0,
         .started = T0,
         .phase = spans->now.phase,
@@ -113,7 +113,7 @@ static void give_up(void)
 
     records_read_legacy(&database, &legacy);
     assert_int_equal(legacy.leftovers->len, 1);
-    assert_string_equal(g_array_index(legacy.leftovers, struct leftover, 0).saved_state, "books");
+    assert_string_equal(g_array_index(legacy.leftovers, struct leftover, 0).saved_state, "saved");
     records_close_lost(&database, &legacy);
     g_array_unref(legacy.leftovers);
 }
@@ -261,9 +261,9 @@ TEST(the_same_id_with_another_key_is_another_job)
 {
     leave_a_job();
 
-    struct entry *stranger = come_back(T0 + 12000);
-    stranger->key++;
-    put(stranger);
+    struct entry *other_job = come_back(T0 + 12000);
+    other_job->key++;
+    put(other_job);
     assert_int_equal(VALUE("SELECT gpu_ms FROM jobs WHERE key = 78"), 2000);
     assert_int_equal(VALUE("SELECT max(until) FROM spans JOIN live USING (record)"), T0 + 3000);
 }

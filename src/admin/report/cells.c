@@ -72,8 +72,8 @@ char *cells_moment(struct cells *cells, char *to, int64_t ms)
     return put_quote(put_time_of_day(to, (unsigned)(ms % DAY_MS)), cells->json);
 }
 
-/* These two take one character from *text, or one byte that is of none. No control character lies
- * beyond U+FFFF. */
+/* These two take one character from *text, or one invalid byte. No control character lies beyond
+ * U+FFFF. */
 static char *put_unprintable(const struct cells *cells, char *to, const char **text)
 {
     gunichar point = g_utf8_get_char_validated(*text, -1);

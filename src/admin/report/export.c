@@ -121,7 +121,7 @@ static const char *gpu_cell(const struct output *output, const char *keys)
     return known;
 }
 
-/* In thousandths, of which it is a multiple of `step`. */
+/* Returns the value in thousandths, rounded to a multiple of `step`. */
 static int64_t rounded(double value, int step)
 {
     return value < 0 || value > 1e9 ? -1 : (int64_t)(2000 * value / step + 1) / 2 * step;

@@ -36,7 +36,7 @@ static int garbled(struct problem *problem)
     return problem_set(problem, "the broker's report cannot be read; restart the broker");
 }
 
-/* It is the page's last line. */
+/* The foot is the page's last line. */
 static int read_foot(struct pages *pages, struct problem *problem)
 {
     char *line = strrchr(pages->text, '\n');
@@ -57,7 +57,7 @@ static int read_foot(struct pages *pages, struct problem *problem)
     return 0;
 }
 
-/* The next page is ordered at once, so that the broker reads it while this one is printed. */
+/* Requests the next page at once, so that the broker reads it while this one is printed. */
 static int turn_page(struct pages *pages, struct problem *problem)
 {
     if (!pages->text && request_page(pages, problem) < 0)

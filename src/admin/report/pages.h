@@ -11,7 +11,7 @@ struct pages {
     /* Set these first. */
     struct link *link;
     const char *folder; /* if there is no link */
-    json_t *arguments;  /* of the order, which pages_close() frees */
+    json_t *arguments;  /* of the RPC; pages_close() frees them */
 
     json_t *gpus; /* by key */
     bool behind;  /* the broker has records that it could not write */

@@ -35,7 +35,7 @@ static int set_flag(const struct option_spec *option, const char *value, void *f
     return choice % 2 ? 0 : option->parse(NULL, field, problem);
 }
 
-/* What is plain enough at a prompt, but would be misread in a file that lasts. */
+/* Refuses values that are clear on a command line, but ambiguous in a file. */
 static int check_wording(const char *argument, const char *value, struct problem *problem)
 {
     bool is_path = strcmp(argument, "FILE") == 0 || strcmp(argument, "DIR") == 0;

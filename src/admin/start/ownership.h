@@ -1,11 +1,11 @@
-/* Whose a broker that is about to start will be: everyone's, one user's, or one batch job's. */
+/* Decides whom a new broker serves: everyone, one user, or one batch job. */
 #ifndef ADMIN_START_OWNERSHIP_H
 #define ADMIN_START_OWNERSHIP_H
 
 #include "admin/start/start_options.h"
 #include "broker/broker.h"
 
-/* Fills in the settings' port and tenancy. Returns an exit code. */
+/* Fills in the port, and the terms of a private broker. Returns an exit code. */
 int ownership_settle(const struct start_options *options, unsigned named_port,
                      struct broker_settings *settings, struct problem *problem);
 

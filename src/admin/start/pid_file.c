@@ -122,7 +122,7 @@ int pid_file_create(const char *path, struct problem *problem)
     struct pid_file file;
 
     pid_file_read(path, &file);
-    /* It may be some other file of the user's. */
+    /* Never overwrite it: the path may name some other file of the user's. */
     if (file.state == PID_FILE_GARBLED) {
         pid_file_garbled(&file, problem);
         return EX_DATAERR;

@@ -1,7 +1,8 @@
-/* The pid file, which is there for scripts and service managers. Whether a broker runs is told by
- * its socket alone: a home directory may be shared between hosts, full or hung.
+/* The pid file, for scripts and service managers. AGA itself finds a running broker by its socket
+ * alone, since a home directory may be shared between hosts, full or hung.
  *
- * `path` is NULL for the usual file, which is kept only as far as the home directory allows. */
+ * `path` is NULL for the usual file in the home directory. Failing to write that one is no
+ * error. */
 #ifndef ADMIN_START_PID_FILE_H
 #define ADMIN_START_PID_FILE_H
 

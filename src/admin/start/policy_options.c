@@ -36,7 +36,7 @@ static bool is_word(const char *text, const char *word)
     return g_ascii_strcasecmp(text, word) == 0;
 }
 
-/* Returns the user's position, which is at the end for one who is new there, or -1. */
+/* Returns the user's position in the list, adding the user if needed, or -1. */
 static int enrol(uid_t uid, struct policy_users *users, struct problem *problem)
 {
     int position = policy_find_user(users, uid);
@@ -162,7 +162,7 @@ int policy_parse_span(const char *text, void *field, struct problem *problem)
     return 0;
 }
 
-/* Whoever wrote 6m for half a year would lose every record, or end every job. */
+/* "6m" is refused: meant as six months, it would delete every record or end every job. */
 int policy_parse_long_span(const char *text, void *field, struct problem *problem)
 {
     *(int64_t *)field = 0;

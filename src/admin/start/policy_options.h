@@ -7,7 +7,7 @@
 option_parser policy_parse_scheduler;      /* enum sched_policy */
 option_parser policy_parse_idle_action;    /* enum policy_idle_action */
 option_parser policy_parse_limits;         /* struct policy_limits, which it adds to */
-option_parser policy_parse_users;          /* struct policy_users, likewise */
+option_parser policy_parse_users;          /* struct policy_users, which it adds to */
 option_parser policy_parse_administrators; /* the same, but never all */
 option_parser policy_parse_gpus;           /* char[POLICY_GPUS_SIZE] */
 option_parser policy_parse_span;           /* int64_t milliseconds, from a duration */

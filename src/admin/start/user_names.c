@@ -5,7 +5,7 @@
 
 #include "common/quantity.h"
 
-/* A reload that was given up on may still be in here, and getpwent() has one place for all. */
+/* getpwent() has one position for all threads, and a reload that timed out may still be in it. */
 static GMutex lookups;
 
 static int add_user(const char *name, GArray *uids, struct problem *problem)

@@ -1,4 +1,4 @@
-/* Whom an administrator means by a name. Looking one up may take as long as a server does. */
+/* Resolves the names of users and groups. A lookup can be as slow as the directory server. */
 #ifndef ADMIN_START_USER_NAMES_H
 #define ADMIN_START_USER_NAMES_H
 

@@ -78,7 +78,7 @@ static void trace_move(struct stretch *to)
     to->run->latest = to;
 }
 
-/* A job that looks for a GPU in vain, and goes on as before, has one bar. */
+/* A job that asks for a GPU in vain, and continues as before, gets one bar. */
 static bool carry_on(struct stretch *latest, const struct stretch *next)
 {
     if (!latest || latest->row != next->row || next->row->phase == PHASE_GPU || latest->fill < 1 ||
@@ -194,7 +194,7 @@ void timeline_trim(struct timeline *timeline, bool start, bool end)
     int64_t first = timeline->until;
     int64_t last = timeline->since;
 
-    /* A crowd's bins are parts of the whole time. */
+    /* The bins of summed stretches divide the whole time, so it cannot be trimmed. */
     if (!timeline->stretches->len || has_summed(timeline))
         return;
     for (unsigned i = 0; i < timeline->stretches->len; i++) {

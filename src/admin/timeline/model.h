@@ -12,7 +12,7 @@
 #include "store/entry.h"
 
 #define ROW_SLOTS 60 /* a row's height, in the parts that stretches take */
-#define ROW_BINS 500 /* its length, in the parts that a crowd is summed over */
+#define ROW_BINS 500 /* a row's length, in the bins that undrawn stretches are summed over */
 
 extern const char *const phase_words[PHASES];
 

@@ -70,7 +70,7 @@ static double summed_peak(const struct row *row)
     return peak;
 }
 
-/* It rises from the row's floor, while bars hang from its top. */
+/* The sums rise from the row's bottom, while bars hang from its top. */
 static void draw_summed(GString *page, const struct row *row)
 {
     bool on_gpu = row->phase == PHASE_GPU;

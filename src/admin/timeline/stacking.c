@@ -4,11 +4,11 @@
 
 #define STRETCHES_MAX 2500 /* which bounds the page's size */
 #define FEW 300
-#define SLIVER 200   /* of these make up the whole time */
+#define SLIVER 200   /* a stretch under 1/200 of the whole time is a sliver */
 #define LANES_MAX 24 /* in a row that is not a GPU's */
 #define SKEW_MS 1000 /* by which a GPU's next holder may seem to come before the last has gone */
 
-/* Time on a GPU matters most, so that a long queue cannot crowd it out. */
+/* Time on a GPU comes first, so that a long queue cannot push it out of the picture. */
 static int by_importance(const void *left, const void *right)
 {
     const struct stretch *a = *(struct stretch *const *)left;
@@ -83,7 +83,7 @@ static void stack(struct stretch *stretch, struct stretch *const *earlier, unsig
         row->slots = MAX(row->slots, 64 - __builtin_clzll(stretch->slots));
 }
 
-/* A few slivers can be told apart, but a long queue of them reads better as a crowd. */
+/* A few slivers can be told apart, but a long queue of them is clearer when summed. */
 static bool is_too_thin(const struct timeline *timeline, const struct stretch *stretch)
 {
     return timeline->stretches->len > FEW && stretch->row->phase != PHASE_GPU &&

@@ -4,8 +4,7 @@
 
 #include "admin/timeline/model.h"
 
-/* Gives the largest stretches slots, and lists them in their runs. The rest join their rows'
- * crowds. */
+/* Gives the largest stretches slots, and lists them in their runs. Sums the rest in their rows. */
 void stacking_arrange(struct timeline *timeline);
 
 #endif

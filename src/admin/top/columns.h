@@ -8,7 +8,7 @@
 
 struct column {
     const char *heading;
-    int least;  /* it is left out rather than made narrower, unless its contents are */
+    int least;  /* the narrowest that it may be cut to; below this it is left out */
     int rank;   /* the highest is the first to be left out; 0 never is */
     bool right; /* aligned */
     int wanted; /* what its contents take */

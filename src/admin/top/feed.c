@@ -51,7 +51,7 @@ static void publish(struct feed *feed, const struct news *news)
     eventfd_write(feed->wakeup_fd, 1);
 }
 
-/* With thousands of jobs a status is work for the broker, so a slow one earns it a longer rest. */
+/* A status of thousands of jobs loads the broker, so a slow answer makes the next pause longer. */
 static void rest(int64_t took_ms)
 {
     g_usleep(1000 * (gulong)CLAMP(10 * took_ms, PERIOD_MS, LONGEST_REST_MS));

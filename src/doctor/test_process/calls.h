@@ -1,17 +1,17 @@
-/* The parts of aga-subject. order.h says what each does. */
+/* The parts of the test process. doctor/command.h says what each does. */
 #ifndef DOCTOR_TEST_PROCESS_CALLS_H
 #define DOCTOR_TEST_PROCESS_CALLS_H
 
 #include "doctor/command.h"
 
 extern struct driver driver;
-extern bool calls_unavailable; /* the order failed for want of a library or a function */
+extern bool calls_unavailable; /* the command failed because a library or function is missing */
 
 #define calls_lack(problem, ...) (calls_unavailable = true, problem_set(problem, __VA_ARGS__))
 
 bool calls_has(const char *symbol);
 
-/* In place of a function that the driver lacks, this gives one that notes that and fails. */
+/* For a missing function, returns a substitute that sets `calls_unavailable` and fails. */
 void *calls_find(const char *symbol);
 
 /* Calls a function of the driver's that need not be in every driver. Returns -1 with `problem` set

@@ -29,8 +29,8 @@ static void *resolve(const struct hook *hook, int version, bool per_thread)
     return function;
 }
 
-/* `last` is the last version that the wrapper serves. One that the driver lacks needs no wrapper.
- */
+/* `last` is the last version that the wrapper serves. A version that the driver lacks needs
+ * none. */
 static int try_flavour(const struct hook *hook, int last, bool per_thread, struct problem *problem)
 {
     bool is_twin = per_thread && hook->twin;

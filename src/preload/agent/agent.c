@@ -64,7 +64,7 @@ static void join(void)
     session_join(&session, SESSION_AGENT, &ignored);
 }
 
-/* For a broker, in nanoseconds. */
+/* When to look for a broker again, in nanoseconds. */
 static int64_t next_look(void)
 {
     if (session.link.fd >= 0)
@@ -96,7 +96,7 @@ static void *run(void *unused)
     return unused;
 }
 
-/* A child that kept the socket and the marks would keep its dead parent's grant. */
+/* A child that kept these sockets would keep its dead parent's grant. */
 static void disown(void)
 {
     session_close(&session);

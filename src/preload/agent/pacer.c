@@ -7,7 +7,7 @@
 #define US INT64_C(1000)
 #define MS INT64_C(1000000)
 
-#define REST_NS (10 * MS)    /* with no launch and no work, after which it needs no turn */
+#define REST_NS (10 * MS)    /* a process with no launch and no work for this long needs no turn */
 #define STUCK_NS (5000 * MS) /* work in flight may be waiting for a launch that is held back */
 #define GROWTH 4             /* of a batch over the last, at most */
 
@@ -21,10 +21,10 @@ static struct {
     enum wire_work work; /* as the broker was last told */
 
     int64_t size;       /* of the next batch */
-    int64_t granted;    /* of the one in hand; 0 for none */
+    int64_t granted;    /* the size of the current batch; 0 for none */
     int64_t began_at;   /* that batch */
     int64_t drain_from; /* when it was closed; 0 while it is open */
-    bool stuck;         /* the last was never seen to end */
+    bool stuck;         /* the last batch was never seen to end */
 
     int64_t left_seen; /* the allowance, at the last look */
     int64_t active_at; /* when it last fell, or work was last in flight */
@@ -35,7 +35,8 @@ static struct {
     bool measured; /* and the broker has been told */
 } pacer = {.size = 1};
 
-/* The broker takes a process that is let go, or is newly paced, to be working until it says not. */
+/* The broker assumes that a resumed or newly paced process is working, until it reports
+ * otherwise. */
 void pacer_obey(const struct wire_message *command)
 {
     if (pacer.command == WIRE_FREE) {
@@ -122,7 +123,7 @@ static void size_next_batch(int64_t now)
         pacer.size = 1;
 }
 
-/* Returns when to look again, or 0 once the batch has ended. Looks grow rarer as it goes on. */
+/* Returns when to check again, or 0 once the batch has ended. Checks grow rarer over time. */
 static int64_t drain(int64_t now)
 {
     int64_t waited = now - pacer.drain_from;

@@ -12,7 +12,7 @@ void pacer_obey(const struct wire_message *command);
 /* Does what is due, and returns when more will be, by clock_ns(). */
 int64_t pacer_step(struct session *session);
 
-/* The broker has gone, and the next knows nothing of the process. */
+/* Call this when the broker has gone, since the next one knows nothing of the process. */
 void pacer_reset(void);
 
 #endif

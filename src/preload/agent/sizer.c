@@ -21,7 +21,7 @@ void sizer_obey(const struct wire_message *cap)
     sizer_report_soon();
 }
 
-/* Read together, so the peak covers all that was allowed under an earlier cap. */
+/* The peak and the cap are read together, so the peak covers all that an earlier cap allowed. */
 static struct wire_message measure(void)
 {
     LOCKED(account_lock);

@@ -15,13 +15,13 @@
 #include "preload/wakeup.h"
 
 #define RECONNECT_MS 500
-#define REPORT_MS 1000   /* between usages, while somebody wants the room */
+#define REPORT_MS 1000   /* between usage reports, while another job wants the memory */
 #define LOOK_MS 2        /* between looks at work that is still running */
 #define PATIENCE_MS 5000 /* after which a wait to come back is announced */
 #define CELL_PATIENCE_MS 1000
 
 enum state {
-    AWAY,   /* parked, or not yet begun */
+    AWAY,   /* swapped out, or not yet started */
     ASKING, /* and a call is waiting */
     HERE,
     REFUSED,
@@ -41,7 +41,7 @@ static struct {
 
     /* While here. */
     int64_t idle_ms;    /* the broker's threshold, or 0 while nobody wants the room */
-    int64_t fenced_for; /* the door's quiet time when the fence was placed */
+    int64_t fenced_for; /* last_call(), when the fence was placed */
     int64_t fenced_at;
     int64_t busy_until; /* when work was last seen in flight */
     bool said_idle;
@@ -83,7 +83,7 @@ static bool has_joined(const struct session *session)
     return session->link.fd >= 0 || session->away;
 }
 
-/* The process's memory must not be lost for want of a broker, so that is waited for. */
+/* Waits for a broker if there is none, since giving up would lose the process's memory. */
 static int ask(struct session *session, struct problem *problem)
 {
     struct session_request request = {.demand = features.terms.demand, .visible = swapper.uuid};
@@ -141,7 +141,7 @@ static int64_t go_on_waiting(const struct session *session)
     return limit < 0 ? CLOCK_NEVER : swapper.asked_at + limit;
 }
 
-/* The calls that wait fail, and the memory stays parked for the next. */
+/* The waiting calls fail. The memory stays on the host until another call needs it. */
 static int64_t stop_asking(struct session *session)
 {
     struct problem ignored;
@@ -201,7 +201,7 @@ static int64_t step_away(struct session *session)
     return 0;
 }
 
-/* A launch that waits for its share of the time has not reached the door yet. */
+/* A launch that waits at the throttle has not reached the residency lock yet. */
 static int64_t last_call(void)
 {
     int64_t at_throttle = throttle_quiet_since();
@@ -210,8 +210,8 @@ static int64_t last_call(void)
     return at_throttle > at_residency_lock ? at_throttle : at_residency_lock;
 }
 
-/* Returns 0 if the process has been idle for long enough, and otherwise when to look again. A fence
- * that is passed within one look had no work before it. */
+/* Returns 0 if the process has been idle for long enough, and otherwise when to check again. A
+ * fence that passes within one check had no work before it. */
 static int64_t await_idleness(void)
 {
     int64_t quiet_since = last_call();
@@ -243,7 +243,7 @@ static int64_t step_here(struct session *session)
 {
     if (session->away)
         return CLOCK_NEVER;
-    /* The first usage tells the size of the context, so it waits for the call that makes that. */
+    /* The first report gives the context's size, so wait for the call that makes the context. */
     if (!residency.left_at)
         return clock_ms() + LOOK_MS;
 
@@ -296,7 +296,7 @@ static void swap_out(struct session *session, const struct wire_message *command
     send_usage(session, true);
 }
 
-/* A new broker must be told what the process has parked and left behind. */
+/* A new broker must be told how much the process has on the host and on the GPU. */
 static void introduce(struct session *session)
 {
     swapper.idle_ms = 0;
@@ -309,7 +309,7 @@ void swapper_obey(struct session *session, const struct wire_message *message)
 {
     if (message->type == WIRE_WELCOME)
         introduce(session);
-    /* What follows a grant is for a process that has arrived. */
+    /* Swap in first: the messages after a grant assume that the memory is on the GPU. */
     if (swapper.state == ASKING && session->status == WIRE_GRANTED)
         arrive();
     if (swapper.state != HERE)

@@ -1,13 +1,13 @@
-/* The agent's part in swapping. It holds the GPU for its process, and keeps the door open exactly
- * while it does: it queues when a call comes to the shut door, tells the broker when the process
- * is idle, and parks it when it is told to. */
+/* The agent's part in swapping. The agent holds the GPU for its process, and keeps the residency
+ * lock open exactly while it does. It queues for the GPU when a call waits at the closed lock,
+ * tells the broker when the process is idle, and swaps the process out when the broker says so. */
 #ifndef PRELOAD_AGENT_SWAPPER_H
 #define PRELOAD_AGENT_SWAPPER_H
 
 #include "client/session.h"
 #include "preload/real.h"
 
-/* Shuts the door, before the agent starts. */
+/* Closes the residency lock. Call it before the agent starts. */
 void swapper_begin(CUdevice device);
 
 void swapper_obey(struct session *session, const struct wire_message *message);
@@ -15,7 +15,7 @@ void swapper_obey(struct session *session, const struct wire_message *message);
 /* Does what is due, and returns when more will be, by clock_ns(). */
 int64_t swapper_step(struct session *session);
 
-/* From any thread: the process is never to be parked again. */
+/* From any thread: the process must never be swapped out again. */
 void swapper_stay(enum wire_obstacle why);
 
 #endif

@@ -9,11 +9,12 @@
 #include "preload/memory/chunks.h"
 #include "preload/residency.h"
 
-#define DRAIN_MS 10000 /* work in flight may be waiting for a call that is waiting at the door */
+#define DRAIN_MS 10000 /* work in flight may be waiting for a call that the closed lock blocks */
 #define DRAIN_LOOK_NS 200000
 #define RETRY_MS 100
 #define UNTRIED_BYTES_PER_MS 4e6
-#define MOST_SLOWING 4 /* that one copy may show, since the process may have been stopped in it */
+#define MOST_SLOWING 4 /* caps the effect of one copy, in which the process may have been stopped \
+                        */
 #define WORTH_TIMING (UINT64_C(16) << 20)
 
 enum direction {

@@ -1,5 +1,5 @@
-/* Taking the process's memory off its GPU and putting it back, behind the shut door. Where these
- * return CUDA_ERROR_NOT_READY, nothing is wrong, and it is worth trying later. */
+/* Swaps the process's memory out and in, while the residency lock is closed. CUDA_ERROR_NOT_READY
+ * from these functions is no failure: it means try again later. */
 #ifndef PRELOAD_AGENT_TRANSFER_H
 #define PRELOAD_AGENT_TRANSFER_H
 
@@ -8,16 +8,16 @@
 
 void transfer_begin(CUdevice device);
 
-/* What the process has, and how long that takes to copy. */
+/* How much memory the process has, and how long that takes to copy. */
 struct wire_message transfer_usage(void);
 
-/* Waits, though not for ever, until no call is inside the door and no work is in flight. */
+/* Waits, with a timeout, until no call holds the residency lock and no work is in flight. */
 CUresult transfer_drain(void);
 
-/* Declines if the process has more to move, or to leave behind, than the order allows for. */
+/* Declines if the process has more to move, or to leave behind, than the command allows. */
 CUresult transfer_out(const struct wire_message *command);
 
-/* Waits for as long as something else has the room. Does nothing if nothing is parked. */
+/* Waits while other processes fill the GPU. Does nothing if the memory is not swapped out. */
 CUresult transfer_in(void);
 
 #endif

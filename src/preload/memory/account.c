@@ -94,8 +94,8 @@ static void post(const struct account *account)
     post_with(account, 0);
 }
 
-/* Posting comes before reading, so two processes cannot both take the last of the room. A claim
- * that fails is withdrawn at once, since it makes the job's other processes fail too. */
+/* Post before reading, so that two processes cannot both take the last free bytes. A claim that
+ * fails is withdrawn at once, since it would make the job's other processes fail too. */
 static bool is_within_cap(const struct account *account, uint64_t more)
 {
     post_with(account, more);
@@ -204,7 +204,7 @@ CUresult account_verify(CUdevice device)
     return account_charge(device, CHARGE_FIXED, 0);
 }
 
-/* Making room may trim the very cache, which then has to grow by more. */
+/* Making room may trim the same cache, which then has to grow by more. */
 CUresult account_advance(CUdevice device, uint64_t (*growth)(const void *), const void *of,
                          uint64_t *advance)
 {

@@ -1,9 +1,8 @@
 /* What this process has on each GPU, and whether its job may have more.
  *
- * Explicit allocations are charged before they are made, so a job that is at its cap never takes a
- * byte from its neighbours. The context, and whatever else the driver takes unasked, is the rest of
- * what NVML lists for the process. That is measured again from time to time, and before a refusal.
- */
+ * Explicit allocations are charged before they are made, so a job at its cap never takes a byte
+ * from its neighbours. The rest of NVML's figure for the process is the context, and whatever else
+ * the driver takes by itself. That part is measured from time to time, and before a refusal. */
 #ifndef PRELOAD_MEMORY_ACCOUNT_H
 #define PRELOAD_MEMORY_ACCOUNT_H
 
@@ -14,7 +13,7 @@
 
 enum charge {
     CHARGE_FIXED,
-    CHARGE_MOVABLE, /* in the heap, so it can be parked */
+    CHARGE_MOVABLE, /* in the heap, so it can be swapped out */
     CHARGE_MANAGED, /* which NVML does not list */
     CHARGE_GUESS,   /* a context, for when NVML does not list the process */
     CHARGE_KINDS
@@ -26,7 +25,7 @@ extern pthread_mutex_t account_lock;
 /* How many frees are under way outside the lock. */
 extern unsigned account_frees;
 
-/* Whether the driver knows the device, so that it can have an account. */
+/* Opens the device's account. Returns false if the driver does not know the device. */
 bool account_open(CUdevice device);
 
 /* The device of the current context, or the driver's error. This needs no lock. */
@@ -52,13 +51,13 @@ uint64_t account_add_context(CUdevice device, uint64_t before);
 void account_end_context(CUdevice device, uint64_t guess);
 uint64_t account_card_used(CUdevice device);
 
-/* Has the driver's own part measured again before the next charge. This needs no lock. */
+/* Makes the next charge measure the driver's own part again. This needs no lock. */
 void account_doubt(void);
 
 /* What the whole job has, measured now. */
 uint64_t account_job_used(CUdevice device);
 
-/* Brings the ceiling's peak up to date. */
+/* Brings the auto limit's peak up to date. */
 void account_note_peak(void);
 
 struct footprint {
@@ -66,7 +65,7 @@ struct footprint {
     uint64_t fixed;
 };
 
-/* While the heap is parked, NVML's figure would mislead, so `measure_now` must be false. */
+/* `measure_now` must be false while the heap is swapped out, when NVML's figure would mislead. */
 struct footprint account_footprint(CUdevice device, bool measure_now);
 
 #endif

@@ -23,7 +23,7 @@ static void forget(struct block *block)
     blocks_remove(&allocations, block);
 }
 
-/* An allocation that cannot be filed still shows in NVML's figure. */
+/* An allocation that cannot be recorded still shows in NVML's figure. */
 CUresult allocations_end(struct block *block, CUresult result, uint64_t start)
 {
     block->start = start;

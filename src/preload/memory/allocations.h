@@ -4,14 +4,14 @@
 
 #include "preload/memory/blocks.h"
 
-/* The first two need the account's lock, held from one to the other. This one charges the current
- * context's device, and fills in `block` but for its start. */
+/* Charges the current context's device, and fills in `block` except for its start. Hold the
+ * account's lock from this call until allocations_end(). */
 CUresult allocations_begin(struct block *block, enum charge kind, uint64_t bytes);
 
 /* Keeps the charge if the driver's `result` is good, and passes that through. */
 CUresult allocations_end(struct block *block, CUresult result, uint64_t start);
 
-/* Has `release` give back whatever is at `start`, with no lock held, since it may wait for work. */
+/* Calls `release` for the allocation at `start`. No lock is held, since it may wait for work. */
 CUresult allocations_free(uint64_t start, CUresult (*release)(uint64_t start));
 
 /* Needs the lock. */

@@ -20,7 +20,7 @@ static uint64_t ask(uint64_t need)
     return message.memory;
 }
 
-/* A job that has lost its broker before it knew its cap must not fail for that. */
+/* A job that loses its broker before it has learnt its cap runs without a cap. */
 void auto_limit_raise(uint64_t need)
 {
     uint64_t granted = ask(need);

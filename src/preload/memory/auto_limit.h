@@ -11,7 +11,7 @@ struct auto_limit {
 
 extern struct auto_limit auto_limit;
 
-/* Asks the broker for a cap of at least this much. It answers at once, with what is to be had. */
+/* Asks the broker for a cap of at least `need`. The broker answers at once, perhaps with less. */
 void auto_limit_raise(uint64_t need);
 
 #endif

@@ -11,7 +11,7 @@ struct block {
     uint64_t size;  /* 1 for a handle */
 
     CUdevice device;
-    CUcontext context; /* that takes it along when it ends, if any */
+    CUcontext context; /* the block is freed with this context, if there is one */
     enum charge kind;
     uint64_t charged;
 
@@ -35,7 +35,7 @@ struct blocks {
     LIST_HEAD(, block) list;
 };
 
-/* Files a copy, and returns it. NULL means that the host is out of memory. */
+/* Stores a copy, and returns it. NULL means that the host is out of memory. */
 struct block *blocks_add(struct blocks *blocks, struct block block);
 void blocks_remove(struct blocks *blocks, struct block *block);
 

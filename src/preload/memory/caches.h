@@ -1,5 +1,5 @@
 /* Memory that the driver keeps for reuse: in pools, and for graphs. It grows and shrinks by itself,
- * so its size is asked for, and not added up. Everything here needs the account's lock. */
+ * so its size is queried and not counted. Everything here needs the account's lock. */
 #ifndef PRELOAD_MEMORY_CACHES_H
 #define PRELOAD_MEMORY_CACHES_H
 

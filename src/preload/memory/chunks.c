@@ -97,8 +97,8 @@ CUresult chunks_new(size_t size, struct chunk **chunk)
     return result;
 }
 
-/* The pages of the last time are used again, if the kernel has not taken them, since fresh ones
- * cost more than the copy. */
+/* Reuses the last swap's pages if the kernel has left them, since fresh pages cost more than the
+ * copy. */
 static CUresult size_host_copy(size_t size)
 {
     if (size <= host_copy.size)
@@ -116,7 +116,7 @@ static CUresult size_host_copy(size_t size)
     return CUDA_SUCCESS;
 }
 
-/* Takes the pages back from the kernel, which a write by the GPU is not sure to do. */
+/* Cancels MADV_FREE on the pages. A write by the GPU is not sure to do that. */
 static void claim_host_copy(size_t size)
 {
     if (!size || madvise(host_copy.bytes, size, MADV_POPULATE_WRITE) == 0)

@@ -1,5 +1,5 @@
-/* Chunks: ranges of device addresses whose memory can be taken away and put back. They are what the
- * heap is made of, and what is parked. Everything here needs the account's lock. */
+/* Chunks: ranges of device addresses whose memory can be taken away and put back. The heap is made
+ * of chunks, and they are what is swapped out. Everything here needs the account's lock. */
 #ifndef PRELOAD_MEMORY_CHUNKS_H
 #define PRELOAD_MEMORY_CHUNKS_H
 

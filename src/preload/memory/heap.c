@@ -121,7 +121,7 @@ static void release_postponed(struct block *block)
     blocks_remove(&postponed, block);
 }
 
-/* Returns 0 if none is waiting to be released. */
+/* Returns 0 if no block is waiting to be released. */
 static uint64_t latest_postponement(void)
 {
     LOCKED(account_lock);

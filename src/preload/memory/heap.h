@@ -10,10 +10,10 @@
 /* Whether this process allocates on the heap in the current context. */
 bool heap_is_in_use(void);
 
-/* The caller must be inside the door. */
+/* The caller must hold the residency lock. */
 CUresult heap_allocate(CUdeviceptr *pointer, size_t size);
 
-/* Whether the address is in a block of the heap, which is then copied. */
+/* Whether the address is in a block of the heap. If so, copies the block's record. */
 bool heap_find(CUdeviceptr address, struct block *block);
 
 /* Waits for the work of the block's context first, as programs expect of cuMemFree(). */

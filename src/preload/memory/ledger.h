@@ -1,8 +1,8 @@
-/* The ledger, in which the processes of a job say how much memory each has on each GPU.
+/* The ledger, in which the processes of a job record how much memory each has on each GPU.
  *
  * It is a file that the job's keeper holds open. A process writes only its own lines, each with one
- * store, and holds a lock on each that ends with it. So none can block another, or leave a charge
- * behind. A process that cannot reach the file counts only itself. */
+ * store, and holds a file lock on each until it ends. So no process can block another, or leave a
+ * charge behind. A process that cannot reach the file counts only itself. */
 #ifndef PRELOAD_MEMORY_LEDGER_H
 #define PRELOAD_MEMORY_LEDGER_H
 

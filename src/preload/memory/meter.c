@@ -16,7 +16,7 @@
 /* The versions with records of one size in every driver, which nvml.h may leave out. */
 typedef nvmlReturn_t list_function(nvmlDevice_t, unsigned *count, nvmlProcessInfo_v2_t *);
 
-/* The reader's, until it has been joined. */
+/* Belongs to the reader thread until that has been joined. */
 static struct {
     char uuid[GPU_UUID_SIZE];
     char bus[NVML_DEVICE_PCI_BUS_ID_BUFFER_SIZE];

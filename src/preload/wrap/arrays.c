@@ -1,5 +1,5 @@
-/* Arrays. Their layout is the driver's secret, so each is charged what its elements take, and
- * undone if the rest passes the cap. */
+/* Arrays. Only the driver knows their layout, so each is first charged for its elements alone. It
+ * is destroyed again if its real size exceeds the cap. */
 #include "preload/memory/allocations.h"
 #include "preload/wrap/wrap.h"
 

@@ -108,7 +108,7 @@ static bool has_primary_context(CUdevice device)
     return REAL(cuDevicePrimaryCtxGetState)(device, &flags, &active) == CUDA_SUCCESS && active;
 }
 
-/* Another thread may be about to undo it, or the driver may have made it by some other call. */
+/* An active context may be unrecorded: another thread is undoing it, or another call made it. */
 static bool is_enrolled(CUdevice device)
 {
     LOCKED(contexts_lock);
@@ -166,7 +166,7 @@ WRAPPER(cuCtxDestroy_v2)
     return destroy(ctx, REAL(cuCtxDestroy_v2));
 }
 
-/* PyCUDA ends contexts so. The last detachment destroys the context, which was the current one. */
+/* PyCUDA ends contexts with this. The last detachment destroys the current context. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 WRAPPER(cuCtxDetach)
 {

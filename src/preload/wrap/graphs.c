@@ -49,7 +49,7 @@ static void tally_node(CUgraphNode node, struct tally *tally)
     }
 }
 
-/* Takes the nodes to run in the order in which they are listed, which gives an estimate. */
+/* Assumes that the nodes run in the order in which they are listed, so this is an estimate. */
 static void tally_graph(CUgraph graph, struct tally *tally)
 {
     size_t count = 0;
@@ -122,8 +122,8 @@ WRAPPER(cuGraphExecDestroy)
     return FORWARD(cuGraphExecDestroy);
 }
 
-/* A graph that has run needs only what has been trimmed since. A new one is taken to share nothing:
- * if that does not fit, what idle graphs keep is trimmed to make room. */
+/* A graph that has run needs only what has been trimmed since. A new graph is assumed to share no
+ * memory with others. If it does not fit, idle graphs' memory is trimmed to make room. */
 static uint64_t growth_for(const void *of)
 {
     const struct block *block = of;
@@ -157,8 +157,8 @@ static CUresult take_memory(struct block *block, CUstream stream, __typeof__(cuG
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* A launch cannot be undone, so a graph that allocates is uploaded first. Only such a graph holds
- * the lock, since a launch can wait. The caller is inside the door. */
+/* A launch cannot be undone, so a graph that allocates is uploaded first. Only such a graph takes
+ * the account's lock, since a launch can wait. The caller holds the residency lock. */
 static CUresult submit(CUgraphExec instance, CUstream stream, __typeof__(cuGraphLaunch) *real,
                        __typeof__(cuGraphUpload) *upload)
 {
@@ -173,7 +173,7 @@ static CUresult submit(CUgraphExec instance, CUstream stream, __typeof__(cuGraph
     return block && real == upload ? CUDA_SUCCESS : real(instance, stream);
 }
 
-/* The upload that it may ask for is made separately, so that it is charged first. */
+/* If the caller asks for an upload, that is made separately, so that it is charged first. */
 static CUresult instantiate(CUgraphExec *instance, CUgraph graph,
                             CUDA_GRAPH_INSTANTIATE_PARAMS *parameters,
                             __typeof__(cuGraphInstantiateWithParams) *real,

@@ -23,7 +23,7 @@ const struct hook *hooks_find_symbol(const char *symbol);
 const struct hook *hooks_find_version(const char *name, int version, uint64_t flags);
 const struct hook *hooks_find_twin(const struct hook *hook); /* its per-thread flavour */
 
-/* Whether the program was given a function that is newer than its wrapper, and so goes round it. */
+/* Whether the program was given a function that is newer than its wrapper, and so bypasses it. */
 bool hooks_were_bypassed(void);
 
 #endif

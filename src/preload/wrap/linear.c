@@ -42,7 +42,7 @@ WRAPPER(cuMemAllocPitch_v2)
     ALLOCATE(cuMemAllocPitch_v2, CHARGE_FIXED, size);
 }
 
-/* All of it counts, since all of it may come to be on the GPU. */
+/* Managed memory counts in full, since all of it may move to the GPU. */
 WRAPPER(cuMemAllocManaged)
 {
     TRY(claims_make_here(CLAIM_RESOURCE));
@@ -62,7 +62,7 @@ static CUresult free_now(uint64_t address)
     return REAL(cuMemFree_v2)(address);
 }
 
-/* Freeing does not pass the door, so a parked process can end without coming back. */
+/* Freeing needs no residency lock, so a swapped-out process can end without swapping in. */
 WRAPPER(cuMemFree_v2)
 {
     struct block block;
@@ -78,7 +78,7 @@ static CUresult do_nothing(uint64_t address)
     return CUDA_SUCCESS;
 }
 
-/* It also takes memory that is not from a pool. */
+/* cuMemFreeAsync() also accepts memory that is not from a pool. */
 #define FREE_ASYNC(symbol, null_stream)                                              \
     WRAPPER(symbol)                                                                  \
     {                                                                                \

@@ -14,7 +14,7 @@ static void refund_if_unused(struct block *physical)
     blocks_remove(&physicals, physical);
 }
 
-/* It needs no context, so the device is the one that it names. */
+/* This call needs no context, so the device comes from its arguments. */
 WRAPPER(cuMemCreate)
 {
     if (!prop || prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
@@ -55,7 +55,8 @@ WRAPPER(cuMemRelease)
     return CUDA_SUCCESS;
 }
 
-/* Libraries ask this to tell mapped memory from cuMemAlloc()'s, which the heap's must pass for. */
+/* Libraries use this to tell mapped memory from cuMemAlloc()'s. The heap must pass for the
+ * latter. */
 WRAPPER(cuMemRetainAllocationHandle)
 {
     struct block block;

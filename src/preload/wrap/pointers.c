@@ -15,7 +15,7 @@ WRAPPER(cuMemGetAddressRange_v2)
     return CUDA_SUCCESS;
 }
 
-/* The driver knows only the chunk, which to it is of no context. */
+/* The driver knows only the chunk, and not the block or its context. */
 static void correct(const struct block *block, CUpointer_attribute attribute, void *data)
 {
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
@@ -26,7 +26,7 @@ static void correct(const struct block *block, CUpointer_attribute attribute, vo
         *(size_t *)data = block->size;
 }
 
-/* Libraries ask about every host buffer, which must not bring a parked process back. */
+/* Libraries ask about every host buffer, which must not swap the process in. */
 WRAPPER(cuPointerGetAttribute)
 {
     struct block block;

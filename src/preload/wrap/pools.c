@@ -43,7 +43,7 @@ WRAPPER(cuMemPoolCreate)
 GET_POOL(cuMemGetDefaultMemPool, pool_out)
 GET_POOL(cuMemGetMemPool, pool)
 
-/* What is still allocated from it shows in NVML's figure. */
+/* What is still allocated from the pool shows in NVML's figure. */
 WRAPPER(cuMemPoolDestroy)
 {
     if (!features.counted)
@@ -115,7 +115,7 @@ static CUresult stream_device(CUstream stream, CUdevice *device)
     return result;
 }
 
-/* With no pool, it is the device's current one. */
+/* A NULL pool means the device's current pool. */
 static CUresult allocate(CUdeviceptr *pointer, size_t size, CUmemoryPool pool, CUstream stream)
 {
     CUdevice device;
