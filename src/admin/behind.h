@@ -6,7 +6,7 @@
 
 static inline void behind_say(void)
 {
-    text_say("this lacks the latest records, which the broker cannot write; "
+    text_say("the latest records are missing, because the broker cannot write them; "
              "'gpu_assigner status' says why");
 }
 

@@ -48,7 +48,7 @@ static int check(char **words, struct choice *choice, struct problem *problem)
     if (choice->mine && choice->user)
         return problem_set(problem, "--mine does not work with --user; drop one");
     if (choice->name && strlen(choice->name) > WIRE_NAME_MAX)
-        return problem_set(problem, "--name: a pattern may have %d bytes; shorten it",
+        return problem_set(problem, "--name: a pattern may have at most %d bytes; shorten it",
                            WIRE_NAME_MAX);
     return choice->user ? find_user(choice->user, &choice->uid, problem) : 0;
 }
@@ -95,17 +95,18 @@ static int match(struct inquiry *inquiry, struct choice *choice)
     json_t *arguments = json_pack("{s:s, s:o}", "name", pattern, "uid",
                                   choice->user ? json_integer(choice->uid) : json_null());
     json_t *answer = inquiry_call(inquiry, "match", arguments);
-    const char *whose = choice->user ? choice->user : "yours";
+    const char *who = choice->user ? choice->user : "you";
+    const char *has = choice->user ? "has" : "have";
 
     take_ids(choice, json_object_get(answer, "ids"));
     json_decref(answer);
     if (!choice->ids->len && choice->name) {
-        text_say("no job of %s is named '%s'; 'gpu_assigner status' lists them", whose,
+        text_say("%s %s no job named '%s'; 'gpu_assigner status' lists the jobs", who, has,
                  choice->name);
         return EX_NOINPUT;
     }
     if (!choice->ids->len)
-        text_say("there is no job of %s", whose);
+        text_say("%s %s no jobs", who, has);
     return EX_OK;
 }
 

@@ -18,9 +18,9 @@ struct choice {
 /* For a command's table of options. Its settings must begin with a struct choice. */
 // clang-format off
 #define CHOICE_OPTIONS \
-    {"--name", "GLOB", option_text, offsetof(struct choice, name), "your jobs that are named so"}, \
+    {"--name", "GLOB", option_text, offsetof(struct choice, name), "your jobs whose names match"}, \
     {"--mine", NULL, option_flag, offsetof(struct choice, mine), "all your jobs"}, \
-    {"--user", "NAME", option_text, offsetof(struct choice, user), "that user's, instead of yours"}
+    {"--user", "NAME", option_text, offsetof(struct choice, user), "this user's jobs, not yours"}
 // clang-format on
 
 /* Ends the process after --help or a mistake. */

@@ -22,7 +22,7 @@ struct doctor_options {
 static const struct option_spec table[] = {
     {"--json", NULL, option_flag, FIELD(json), "print JSON, to attach to a bug report"},
     {"--on", "GPUS", option_text, FIELD(on), "ask the broker for one of these cards"},
-    {"--max-wait", "DURATION", option_duration, FIELD(max_wait_ms), "how long to wait for it"},
+    {"--max-wait", "DURATION", option_duration, FIELD(max_wait_ms), "how long to wait for a GPU"},
     {0},
 };
 

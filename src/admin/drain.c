@@ -14,15 +14,15 @@ struct drain_options {
 static int option_reason(const char *text, void *field, struct problem *problem)
 {
     if (strlen(text) > REASON_MAX)
-        return problem_set(problem, "a reason may have %d bytes; shorten it", REASON_MAX);
+        return problem_set(problem, "a reason may have at most %d bytes; shorten it", REASON_MAX);
     return option_text(text, field, problem);
 }
 
 static const struct option_spec table[] = {
     {"--reason", "TEXT", option_reason, offsetof(struct drain_options, reason),
-     "what status gives as the reason"},
+     "the reason, for status to show"},
     {"--wait", NULL, option_flag, offsetof(struct drain_options, wait),
-     "return when the jobs on it have ended"},
+     "wait until the jobs on these GPUs have ended"},
     {0},
 };
 

@@ -28,8 +28,8 @@ struct kernel_settings {
 static int parse_name(const char *text, void *field, struct problem *problem)
 {
     if (*text == '.' || text[strspn(text, G_CSET_a_2_z G_CSET_DIGITS "._-")])
-        return problem_set(problem, "'%s' will not do; use a-z, 0-9, '-', '_' and inner dots",
-                           text);
+        return problem_set(problem,
+                           "'%s' is not a valid name; use a-z, 0-9, '-', '_' and inner dots", text);
     return option_text(text, field, problem);
 }
 
@@ -198,9 +198,10 @@ int command_kernel(struct admin *admin, char **words)
 {
     static const struct option_spec options[] = {
         {"--name", "NAME", parse_name, FIELD(name), "the kernel's name (" DEFAULT_NAME ")"},
-        {"--python", "FILE", option_text, FIELD(python), "its interpreter (python3)"},
-        {"--prefix", "DIR", option_text, FIELD(prefix), "install it under here, for every user"},
-        {"--remove", NULL, option_flag, FIELD(remove), "remove it"},
+        {"--python", "FILE", option_text, FIELD(python), "the kernel's interpreter (python3)"},
+        {"--prefix", "DIR", option_text, FIELD(prefix),
+         "install the kernel under DIR, for every user"},
+        {"--remove", NULL, option_flag, FIELD(remove), "remove the kernel"},
         {0},
     };
     struct kernel_settings settings = {

@@ -17,8 +17,9 @@
 #define HELPERS_GRACE_MS 15000
 #define SLOW_MS 20000
 
-#define REFUSAL_MS 2000 /* wait this long before giving up on a process; it may be ending anyway \
-                         */
+#define REFUSAL_MS                                                                \
+    2000 /* wait this long before giving up on a process; it may be ending anyway \
+          */
 #define FIRST_LOOK_MS 5
 #define LAST_LOOK_MS 200
 
@@ -106,7 +107,7 @@ static void mention_slowness(const struct killing *killing, struct dying_job *dy
 {
     if (dying->said_slow || clock_ms() - killing->requested_at < SLOW_MS)
         return;
-    text_say("job %" PRIu64 " has not gone yet; it may be stuck in the driver", dying->id);
+    text_say("job %" PRIu64 " has not ended yet; it may be stuck in the driver", dying->id);
     dying->said_slow = true;
 }
 

@@ -214,7 +214,7 @@ int command_logs(struct admin *admin, char **words)
     static const struct option_spec options[] = {
         CHOICE_OPTIONS,
         {"-f", NULL, option_flag, offsetof(struct logs_settings, follow),
-         "go on until the jobs have ended"},
+         "keep printing until the jobs have ended"},
         {"--follow", NULL, option_flag, offsetof(struct logs_settings, follow), NULL},
         {"--path", NULL, option_flag, offsetof(struct logs_settings, path),
          "print where the logs are"},

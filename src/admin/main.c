@@ -23,7 +23,7 @@ static const struct command {
     {"kill", command_kill, "end jobs"},
     {"report", command_report, "show who has used the GPUs"},
     {"timeline", command_timeline, "draw who had which GPU when"},
-    {"drain", command_drain, "grant nothing more on a GPU"},
+    {"drain", command_drain, "stop giving a GPU to new jobs"},
     {"resume", command_resume, "put a GPU back in service"},
     {"reset", command_reset, "reset a GPU, once its jobs have ended"},
     {"reload", command_reload, "read the config file again"},
@@ -37,10 +37,11 @@ static const struct command {
 #define FIELD(name) offsetof(struct admin, name)
 
 static const struct option_spec options[] = {
-    {"--port", "N", option_port, FIELD(endpoint.port), "which broker (11234)"},
-    {"--address", "HOST", option_text, FIELD(endpoint.address), "its address for TCP (127.0.0.1)"},
+    {"--port", "N", option_port, FIELD(endpoint.port), "the broker's port (11234)"},
+    {"--address", "HOST", option_text, FIELD(endpoint.address),
+     "the broker's address, for TCP (127.0.0.1)"},
     {"--pid-file-path", "FILE", option_text, FIELD(pid_file),
-     "its pid file (~/.acb/gpu-assigner.pid)"},
+     "the broker's pid file (~/.acb/gpu-assigner.pid)"},
     {"--multinode", NULL, option_flag, FIELD(multinode), NULL},
     {"--version", NULL, option_flag, FIELD(version), "print the version"},
     {0},

@@ -68,7 +68,7 @@ static void append_gpus(GString *words, const json_t *job, const json_t *gpus)
     }
     json_array_foreach (gpus, i, gpu) {
         if (number_of(job, "memory_parked") && lists_gpu(job, "home", gpu))
-            g_string_append_printf(words, "%s%s parked from GPU %lld", separator(words),
+            g_string_append_printf(words, "%s%s swapped out from GPU %lld", separator(words),
                                    size_of(job, "memory_parked").text, number_of(gpu, "index"));
     }
 }
@@ -80,9 +80,10 @@ static void append_prospects(GString *words, const struct fold *fold)
         json_number_value(json_object_get(json_object_get(job, "estimate"), "speed_up"));
 
     if (fold->last_place > fold->first_place)
-        g_string_append_printf(words, ", numbers %lld-%lld", fold->first_place, fold->last_place);
+        g_string_append_printf(words, ", numbers %lld-%lld in the queue", fold->first_place,
+                               fold->last_place);
     else if (fold->first_place)
-        g_string_append_printf(words, ", number %lld", fold->first_place);
+        g_string_append_printf(words, ", number %lld in the queue", fold->first_place);
     if (number_of(job, "starts_in"))
         g_string_append_printf(words, ", %sstarts in about %s", fold->count > 1 ? "the first " : "",
                                duration_of(job, "starts_in").text);
@@ -113,8 +114,8 @@ char *phrase_ending(const json_t *job)
     } causes[] = {
         {"killed", "was killed"},
         {"overtime", "ran out of its --time"},
-        {"held_too_long", "held its GPUs too long"},
-        {"held_idle", "left its GPUs idle"},
+        {"held_too_long", "was ended for holding its GPUs too long"},
+        {"held_idle", "was ended for leaving its GPUs idle"},
         {"not_started", "never started"},
     };
 

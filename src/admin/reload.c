@@ -94,7 +94,7 @@ static int ask_broker(struct admin *admin, bool check)
 int command_reload(struct admin *admin, char **words)
 {
     static const struct option_spec options[] = {
-        {"--check", NULL, option_flag, 0, "only check the broker's file, or FILE with no broker"},
+        {"--check", NULL, option_flag, 0, "only check the config file: the broker's, or FILE"},
         {0},
     };
     struct problem problem;

@@ -44,12 +44,14 @@ static int parse_user(const char *text, void *field, struct problem *problem)
 #define FIELD(name) offsetof(struct report_options, name)
 
 static const struct option_spec table[] = {
-    {"--since", "WHEN", option_when, FIELD(since), "a duration ago, such as 7d, or a date"},
-    {"--until", "WHEN", option_when, FIELD(until), "likewise (now)"},
+    {"--since", "WHEN", option_when, FIELD(since),
+     "the start: a duration ago, such as 7d, or a date"},
+    {"--until", "WHEN", option_when, FIELD(until), "the end, in the same form (now)"},
     {"--by", "user|job|gpu", parse_grouping, FIELD(by), "what each row is for (user)"},
     {"--user", "NAME", parse_user, FIELD(uid), "only this user's jobs"},
     {"--format", "table|csv|json", parse_format, FIELD(format), "how to print it (table)"},
-    {"--state-dir", "FOLDER", option_text, FIELD(state_dir), "read from there, with no broker"},
+    {"--state-dir", "FOLDER", option_text, FIELD(state_dir),
+     "read the records in this folder, with no broker"},
     {0},
 };
 

@@ -100,6 +100,6 @@ void servicing_print(const struct servicing *servicing, const char *done)
         printf("GPU %lld %s\n", number_of(gpu, "index"), done ? done : drainage_of(gpu));
     fflush(stdout);
     if (json_is_false(json_object_get(servicing->answer, "saved")))
-        text_say("the broker could not write that down, and may forget it when it restarts; see "
+        text_say("the broker could not save this change, and may lose it when it restarts; see "
                  "its log");
 }

@@ -75,7 +75,7 @@ static void add_name(struct table *table, const char *name, size_t count)
 
 static void add_foreign_process(struct table *table, const json_t *process, const json_t *gpu)
 {
-    const char *cost = flag_of(process, "blocks") ? "blocks the GPU" : "costs its memory";
+    const char *cost = flag_of(process, "blocks") ? "blocks the GPU" : "only takes memory";
 
     table_add(table, "pid %lld", number_of(process, "pid"));
     table_add(table, "%s", text_of(process, "user"));
@@ -216,7 +216,7 @@ int command_status(struct admin *admin, char **words)
 {
     static const struct option_spec options[] = {
         {"--all", NULL, option_flag, offsetof(struct status_settings, all),
-         "give each job of a sweep, and each failure, a row"},
+         "show every job and every failure on its own row"},
         {"--json", NULL, option_flag, offsetof(struct status_settings, json), "print JSON"},
         {0},
     };

@@ -30,7 +30,7 @@ static void print_outcome(const struct admin *admin, const json_t *status)
     printf("Stopped GPU Assigner on %s:%u\n", admin->endpoint.address, admin->endpoint.port);
     if (running)
         printf(
-            "Jobs still running: %zu. They keep their GPUs, and the next broker takes them up.\n",
+            "Jobs still running: %zu. They keep their GPUs, and the next broker takes them over.\n",
             running);
     if (waiting)
         printf("Jobs waiting: %zu. They keep their places, and wait for the next broker.\n",

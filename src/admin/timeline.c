@@ -29,8 +29,8 @@ static const struct option_spec options[] = {
     {"-o", "FILE", option_text, FIELD(output), "write the page here; - is standard output"},
     {"--output", "FILE", option_text, FIELD(output), NULL},
     {"--since", "WHEN", option_when, FIELD(since),
-     "from then, as in 7d or 2026-03-01 (the first job)"},
-    {"--until", "WHEN", option_when, FIELD(until), "up to then (the last job, or now)"},
+     "the start, such as 7d or 2026-03-01 (the first job)"},
+    {"--until", "WHEN", option_when, FIELD(until), "the end (the last job, or now)"},
     {0},
 };
 

@@ -104,6 +104,8 @@ int options_parse(const struct option_spec *table, const char *command, char ***
 
 void options_print(const struct option_spec *table)
 {
+    bool has_defaults = false;
+
     for (; table->name; table++) {
         char usage[64];
 
@@ -111,7 +113,10 @@ void options_print(const struct option_spec *table)
             continue;
         snprintf(usage, sizeof usage, "%s %s", table->name, table->argument ? table->argument : "");
         printf("  %-26s %s\n", usage, table->help);
+        has_defaults |= text_ends_with(table->help, ")");
     }
+    if (has_defaults)
+        puts("\nDefaults are in parentheses.");
 }
 
 int options_choose(const char *text, const char *const *choices, struct problem *problem)

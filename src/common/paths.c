@@ -65,7 +65,7 @@ const char *paths_claim_folder(const char *folder)
     if ((mkdir(folder, 0700) < 0 && errno != EEXIST) || lstat(folder, &info) < 0)
         return strerror(errno);
     if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & (S_IWGRP | S_IWOTH)))
-        return "it is not this user's alone";
+        return "it is not a folder that only this user can write to";
     return NULL;
 }
 

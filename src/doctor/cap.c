@@ -125,6 +125,6 @@ const struct check cap_checks[] = {
     {"growth", "NVML's figure for a process grows by what it allocates", check_growth},
     {"cap", "a capped process sees its cap, and gets all of it and no more", check_cap},
     {"cap-runtime", "the CUDA runtime allocates through the interposer", check_runtime},
-    {"cap-cublas", "so does cuBLAS", check_cublas},
+    {"cap-cublas", "cuBLAS allocates through the interposer", check_cublas},
     {0},
 };

@@ -105,11 +105,11 @@ static enum verdict check_resolver(struct checker *checker)
 const struct check identity_checks[] = {
     {"uuids", "CUDA and NVML know each GPU by the same UUID", check_uuids},
     {"mask-uuid", "a UUID in CUDA_VISIBLE_DEVICES shows that GPU alone", check_mask_by_uuid},
-    {"mask-index", "so does its index in PCI order", check_mask_by_index},
+    {"mask-index", "a GPU's index in PCI order shows that GPU alone", check_mask_by_index},
     {"mask-empty", "an empty CUDA_VISIBLE_DEVICES shows none", check_empty_mask},
     {"mask-latch", "what a process sees is fixed at cuInit", check_latch},
     {"fork", "a child forked after cuInit cannot use a GPU", check_fork},
-    {"library", "a CUDA process can be told by its memory map", check_library},
+    {"library", "a CUDA process can be recognised by its memory map", check_library},
     {"resolver", "the interposer knows this driver's versions of what it wraps", check_resolver},
     {0},
 };

@@ -158,9 +158,9 @@ static enum verdict check_terminate(struct checker *checker)
 }
 
 const struct check mps_checks[] = {
-    {"mps-clients", "A user's own MPS daemon serves two processes on one GPU", check_attach},
+    {"mps-clients", "a user's own MPS daemon serves two processes on one GPU", check_attach},
     {"mps-server", "NVML lists the MPS server until the daemon has quit", check_quit},
-    {"mps-limits", "An MPS client is held to its memory and thread limits", check_limit},
+    {"mps-limits", "an MPS client is held to its memory and thread limits", check_limit},
     {"mps-terminate", "terminate_client ends one client's work, and no other's", check_terminate},
     {0},
 };

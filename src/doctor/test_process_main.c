@@ -101,7 +101,7 @@ static int obey(const struct command *command, struct command_result *result)
     case COMMAND_CUBLAS:
         return libraries_try_cublas(command->bytes, problem);
     }
-    return problem_set(problem, "unknown order");
+    return problem_set(problem, "unknown command");
 }
 
 int main(void)

@@ -107,7 +107,7 @@ static enum verdict check_slices(struct checker *checker)
 const struct check turn_checks[] = {
     {"remap", "unmapped memory is freed, and comes back whole at its address", check_remap},
     {"mapped-pointer", "mapped memory passes for device memory", check_pointer},
-    {"mapped-ipc", "legacy IPC fails on it", check_ipc},
+    {"mapped-ipc", "legacy IPC fails on mapped memory", check_ipc},
     {"fence", "a context's event waits for a non-blocking stream", check_fence},
     {"slices", "two processes' kernels get equal slices of time", check_slices},
     {0},

@@ -92,8 +92,8 @@ CUresult gate_refuse(const char *uuid)
     static atomic_flag said = ATOMIC_FLAG_INIT;
 
     if (!atomic_flag_test_and_set(&said))
-        text_say("kept the program off %s, which it was not granted; if it cannot be told which "
-                 "GPU to use, run it with --hold",
+        text_say("stopped the program from using %s, which was not granted to it; if you cannot "
+                 "choose its GPU, run it with --hold",
                  uuid);
     return CUDA_ERROR_DEVICE_UNAVAILABLE;
 }

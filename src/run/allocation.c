@@ -19,7 +19,7 @@ static int check_memory(uint64_t wanted, struct demand share, const char *mask,
         demand_is_share(share) ? demand_memory(share, card - assumed_reserve(card)) : card;
 
     if (!card)
-        return problem_set(problem, "NVML does not tell how much memory this job's shards are; "
+        return problem_set(problem, "NVML cannot report the memory of this job's shards; "
                                     "drop --mem, or use --gpus");
     if (wanted > most)
         return problem_set(problem,

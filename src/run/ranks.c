@@ -45,8 +45,8 @@ static int refuse(const struct launcher *launcher, char *const *arguments, char 
         text_append_quoted(line, sizeof line, *word);
     }
     return problem_set(problem,
-                       "%ld ranks as separate jobs can wait for each other for ever; make them "
-                       "one, with --gpus for them all: %s",
+                       "%ld ranks that run as separate jobs can wait for each other for ever; run "
+                       "them as one job, with --gpus for all of them: %s",
                        ranks, line);
 }
 

@@ -22,7 +22,8 @@ static int parse_gpus(const char *text, void *field, struct problem *problem)
     if (quantity_parse_decimal(text, &settings->demand.gpus, problem) < 0)
         return -1;
     if (!settings->demand.gpus)
-        return problem_set(problem, "'%s' is no GPU at all; for that, write --device cpu", text);
+        return problem_set(problem, "'%s' means no GPU; to run without one, write --device cpu",
+                           text);
     return 0;
 }
 
@@ -31,7 +32,8 @@ static int parse_limit(const char *text, void *field, struct problem *problem)
     if (option_duration(text, field, problem) < 0)
         return -1;
     if (!*(int64_t *)field)
-        return problem_set(problem, "'%s' is no time at all; for no limit, leave it out", text);
+        return problem_set(
+            problem, "'%s' would end the job at once; for no limit, leave the option out", text);
     return 0;
 }
 
@@ -50,7 +52,7 @@ static int parse_device(const char *text, void *field, struct problem *problem)
 static int parse_name(const char *text, void *field, struct problem *problem)
 {
     if (strlen(text) > WIRE_NAME_MAX)
-        return problem_set(problem, "a name may have %d bytes; shorten it", WIRE_NAME_MAX);
+        return problem_set(problem, "a name may have at most %d bytes; shorten it", WIRE_NAME_MAX);
     return option_text(text, field, problem);
 }
 
@@ -61,10 +63,11 @@ static int parse_name(const char *text, void *field, struct problem *problem)
 static const struct option_spec options[] = {
     {"--hold", NULL, option_flag, FIELD(hold), "wait for the GPUs, and keep them to the end"},
     {"--swap", NULL, option_flag, FIELD(swap), "lend the GPU's memory to other jobs while idle"},
-    {"--mps", NULL, option_flag, FIELD(mps), "as --hold, and let kernels overlap under MPS"},
+    {"--mps", NULL, option_flag, FIELD(mps), "like --hold, and let kernels overlap under MPS"},
     {"--restartable", NULL, option_flag, FIELD(restartable),
      "start on the CPU, and run again when a GPU is free"},
-    {"--gpus", "N|auto", parse_gpus, 0, "N whole GPUs, a fraction of one, or what it uses (1)"},
+    {"--gpus", "N|auto", parse_gpus, 0,
+     "N GPUs, a fraction of one, or as much as the job uses (1)"},
     {"--mem", "SIZE", option_size, FIELD(demand.memory), "a share of one GPU, such as 10G"},
     {"--on", "GPUS", option_text, FIELD(on), "only these cards, such as 0,2 or A100"},
     {"--device", "any|gpu|cpu", parse_device, FIELD(device), "where the job may run (any)"},
@@ -76,8 +79,9 @@ static const struct option_spec options[] = {
     {"--detach", NULL, option_flag, FIELD(detach), "print the job's number, and leave it running"},
     {"--output", "FILE", option_text, FIELD(output), "append a detached job's output to this file"},
     {"--interactive", NULL, option_flag, FIELD(interactive),
-     "as --swap, for a notebook's kernel, which starts at once"},
-    {"--own-job", NULL, option_flag, FIELD(own_job), "be a job of its own, even inside another"},
+     "like --swap, but start at once; for a notebook's kernel"},
+    {"--own-job", NULL, option_flag, FIELD(own_job),
+     "start a separate job, even inside another job"},
     {"--dry-run", NULL, option_flag, FIELD(dry_run), "check the options, and run nothing"},
     {"--quiet", NULL, option_flag, FIELD(quiet), "print nothing but errors"},
     {"--without-aga", NULL, option_flag, FIELD(without_aga), "run with no broker"},

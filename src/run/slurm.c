@@ -158,8 +158,9 @@ int slurm_share(uint64_t *share, struct problem *problem)
     if (!shards)
         return 0;
     if (variables_number("SLURM_GPUS_ON_NODE") > 1)
-        return problem_set(problem, "this job's shards are on several GPUs, and a share is of one; "
-                                    "ask Slurm for fewer, or for whole GPUs");
+        return problem_set(problem,
+                           "this job's shards are on several GPUs, but a share must be on one; "
+                           "ask Slurm for fewer, or for whole GPUs");
     if (find_shards_per_gpu(&per_gpu, problem) < 0)
         return -1;
     *share = (shards < per_gpu ? shards : per_gpu) * DEMAND_ONE_GPU / per_gpu / tasks_on_node();
@@ -191,7 +192,7 @@ bool slurm_has_gpus(void)
 
     if (node.described || !getenv("SLURMD_NODENAME"))
         return node.gpus > 0;
-    text_say("Slurm has given this job no GPU, and 'scontrol show node' fails, so the node's are "
-             "taken to be other jobs'");
+    text_say("Slurm has given this job no GPU, and 'scontrol show node' fails, so AGA assumes that "
+             "the node's GPUs belong to other jobs");
     return true;
 }

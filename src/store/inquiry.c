@@ -12,7 +12,7 @@ int inquiry_number(const struct inquiry *inquiry, const char *name, int64_t *num
     if (!value || json_is_null(value))
         return 0;
     if (!json_is_integer(value) || json_integer_value(value) < 0)
-        return problem_set(problem, "the order's '%s' is not a whole number from 0", name);
+        return problem_set(problem, "the request's '%s' is not a whole number from 0", name);
     *number = json_integer_value(value);
     return 0;
 }

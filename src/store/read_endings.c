@@ -28,7 +28,7 @@ int inquiry_read_endings(struct inquiry *inquiry, struct problem *problem)
     const json_t *ids = json_object_get(inquiry->arguments, "ids");
 
     if (!json_is_array(ids) || json_array_size(ids) > IDS_MAX)
-        return problem_set(problem, "the order's 'ids' is not a list of at most %d", IDS_MAX);
+        return problem_set(problem, "the request's 'ids' is not a list of at most %d", IDS_MAX);
 
     json_t *jobs = json_array();
     for (size_t i = 0; i < json_array_size(ids); i++) {

@@ -234,7 +234,7 @@ static int fill(struct report *report, struct problem *problem)
     else if (g_strcmp0(by, "gpu") == 0)
         by_gpu(report);
     else
-        return problem_set(problem, "the order's 'by' is not user, job or gpu");
+        return problem_set(problem, "the request's 'by' is not user, job or gpu");
     return 0;
 }
 

@@ -61,4 +61,4 @@ def test_the_gate_stops_pytorchs_own_runtime_from_making_a_context(gpu_broker):
     reach_round = "import torch, adaptive_gpu_allocator.pytorch; "
     reach_round += "torch._C._cuda_init(); torch._C._cuda_synchronize()"
     result = gpu_broker.run("agarun", "python", "-c", reach_round)
-    assert result.returncode == 1 and "which it was not granted" in result.stderr
+    assert result.returncode == 1 and "which was not granted to it" in result.stderr

@@ -179,7 +179,7 @@ def test_a_kernel_is_installed_under_a_prefix_and_removed(new_broker):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("--name ../up", "'../up' will not do"),
+        ("--name ../up", "'../up' is not a valid name"),
         ("--python nowhere", "cannot find 'nowhere'"),
         ("--python false", "lacks ipykernel"),
         ("--prefix /dev/null", "cannot create the folder"),

@@ -63,7 +63,7 @@ def test_status_shows_each_gpu_who_has_it_and_who_waits(broker):
         "JOB USER NAME STATE FOR HAS OR WANTS",
         f"1 {user} whole gpu 1 GPU on 0: its turn came",
         f"2 {user} part gpu 2G of a GPU on 1: its turn came",
-        f"3 {user} pair waiting 2 GPUs, number 1: every GPU that it can use is taken",
+        f"3 {user} pair waiting 2 GPUs, number 1 in the queue: every GPU that it can use is taken",
     ]
 
 

@@ -21,7 +21,7 @@ def assert_fails(result, status, *phrases):
         ("--hol true", "unknown option '--hol'", "agarun --help"),
         ("--gpus 9 true", "cannot grant 9 GPUs: the broker has only 2", "ask for 2 or fewer"),
         ("--gpus 2 --on 1 true", "leave only 1", "ask for 1"),
-        ("--gpus 0 true", "no GPU at all", "--device cpu"),
+        ("--gpus 0 true", "means no GPU", "--device cpu"),
         ("--gpus 1.5 true", "only one GPU can be split", "a whole number"),
         ("--gpus -1 true", "'-1' is not a number", "like 2 or 0.25"),
         ("--gpus 0,5 true", "'0,5' is not a number", "a decimal point"),

@@ -78,7 +78,7 @@ def test_a_folder_for_logs_that_others_could_have_laid_is_refused(lab):
     (lab.folder / f"logs/{lab.port}").symlink_to(lab.home)
     result = lab.run("agarun", "--detach", "touch", "ran")
     assert (result.returncode, result.stdout) == (1, "")
-    assert "not this user's alone" in one_line(result.stderr)
+    assert "only this user can write to" in one_line(result.stderr)
     lab.wait_until_empty()
     assert not (lab.folder / "ran").exists() and not list(lab.home.glob("*.log"))
 
@@ -259,9 +259,9 @@ def test_mistakes_in_naming_jobs(lab, command):
         (["1", "--mine"], 2, "give either"),
         (["--user", "no such user"], 2, "there is no user"),
         (["--name", "x" * 256], 2, "shorten it"),
-        (["--name", "\x1b*"], 66, r"no job of yours is named '\x1b*'"),
+        (["--name", "\x1b*"], 66, r"you have no job named '\x1b*'"),
         (["7"], 66, "there is no job 7"),
-        (["--mine"], 0, "there is no job of yours"),
+        (["--mine"], 0, "you have no jobs"),
     ]:
         result = lab.run("gpu_assigner", command, *words)
         assert result.returncode == status and cause in one_line(result.stderr)

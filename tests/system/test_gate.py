@@ -42,7 +42,7 @@ def test_by_every_route_a_program_sees_only_its_grant(broker, program, route):
 def test_by_every_route_one_that_asks_for_itself_is_kept_off_other_gpus(broker, program, route):
     result = broker.run("agarun", program("routes"), route, "open")
     assert result.stdout.split() == ["2", *[str(UNAVAILABLE)] * 8]
-    assert "which it was not granted" in one_line(result.stderr)
+    assert "which was not granted to it" in one_line(result.stderr)
     assert [gpu["most_processes"] for gpu in broker.devices()] == [0, 0]
 
 

@@ -71,7 +71,7 @@ def test_ranks_below_one_agarun_share_its_gpu(mpi, rank, inner):
 def test_agarun_in_every_rank_is_refused_with_a_command_that_works(mpi, rank):
     result = mpi.run("mpirun", "-n", 3, "agarun", "--name", "it's", "--gpus", 2, rank)
     refusal = next(line for line in result.stderr.splitlines() if line.startswith("agarun:"))
-    command = shlex.split(refusal.partition("for them all: ")[2])
+    command = shlex.split(refusal.partition("for all of them: ")[2])
     assert result.returncode == 1
     assert command == ["agarun", "--name", "it's", "--gpus", "2", "mpirun", "-n", "3", str(rank)]
     assert len(mpi.output(*command).splitlines()) == 3

@@ -151,7 +151,7 @@ def test_status_estimates_starts_from_limits(simulate):
     assert jobs[0]["time_left"] == pytest.approx(3600, abs=60)
     assert [job["starts_in"] for job in jobs] == pytest.approx([None, 3600, 5400, None], abs=60)
     table = broker.output("gpu_assigner", "status")
-    assert "number 2, starts in about 1h" in table and " more: its turn came" in table
+    assert "number 2 in the queue, starts in about 1h" in table and " more: its turn came" in table
 
 
 def test_only_a_short_job_is_backfilled_into_a_reservation(broker):
@@ -348,7 +348,7 @@ def test_a_figure_that_cannot_be_is_refused(broker, puppet, call):
 
 MISTAKES = [
     ("agarun --priority urgent true", 1, "choose low, normal or high"),
-    ("agarun --time 0 true", 1, "leave it out"),
+    ("agarun --time 0 true", 1, "leave the option out"),
     ("agarun --time soon true", 1, "--time"),
     ("agarun --gpus auto --swap true", 1, "--gpus auto"),
     ("agarun --gpus auto --mps true", 1, "--mps"),

@@ -48,8 +48,8 @@ def test_a_sweep_of_200_is_one_row_until_it_is_unfolded(lab):
     taken = "every GPU that it can use is taken"
     assert rows(lab, "JOB") == [
         "1 sweep-0 gpu 1 GPU on 0: its turn came",
-        f"2-201 sweep-* (200) waiting 1 GPU, numbers 1-200: {taken}",
-        f"202 other waiting 1 GPU, number 201: {taken}",
+        f"2-201 sweep-* (200) waiting 1 GPU, numbers 1-200 in the queue: {taken}",
+        f"202 other waiting 1 GPU, number 201 in the queue: {taken}",
     ]
     assert len(rows(lab, "JOB", "--all")) == len(lab.status()["jobs"]) == 202
 

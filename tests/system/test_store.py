@@ -194,7 +194,7 @@ def run_jobs_until_written(broker, cause, mend):
 def test_records_wait_for_room_on_the_disk(broker):
     def mend():
         for command in ["report"], ["timeline", "-o", "-"]:
-            assert "lacks the latest records" in broker.run("gpu_assigner", *command).stderr
+            assert "latest records are missing" in broker.run("gpu_assigner", *command).stderr
         resource.prlimit(broker.pid, resource.RLIMIT_FSIZE, usual)
 
     assert not report(broker, "job")

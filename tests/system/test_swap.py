@@ -66,7 +66,7 @@ def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(smal
         small.job("cuda_shell")["memory_parked"] == small.status()["swap_memory_used"] == 150 * MIB
     )
     assert small.devices()[0]["memory_used"] == CONTEXT
-    assert "150M parked from GPU 0" in small.output("gpu_assigner", "status")
+    assert "150M swapped out from GPU 0" in small.output("gpu_assigner", "status")
 
     job.send("touch 1")
     wait_until(lambda: small.job("cuda_shell")["place"] == 1, "it queues to come back")

@@ -95,7 +95,7 @@ def test_it_follows_gpus_holders_foreigners_and_the_queue_and_q_quits(broker, to
         r"^ +0 .* 0% .* □{4,5}·{4} .*\(job 1\)$",
         rf"^ +1 .* 100% .*\(pid {stranger.pid}\)$",
         r"4G granted\n\n +·+▁+\n +1 .*\n.*\n.*\n +·+[▁-█]*█$",
-        rf"worker +foreign +pid {stranger.pid}, .* on 1, blocks it",
+        rf"worker +foreign +pid {stranger.pid}, .* on 1, blocks the GPU",
         r"^ +1 .* trainer +gpu +\S+ 4G.* on 0",
         r"^ +2 .* next +waiting +\S+ 2 GPUs, number 1",
     )
@@ -113,14 +113,14 @@ def test_eight_gpus_and_200_jobs_fold_scroll_and_follow_every_resize(simulate, t
     terminal.shows(*every_gpu, "8 on GPU  192 waiting", r"192 x sweep-\*")
 
     terminal.press("f")
-    terminal.shows(*every_gpu, "number 1:", "rows 1-11 of 200$")
+    terminal.shows(*every_gpu, "number 1 in", "rows 1-11 of 200$")
     terminal.press("Down", "NPage")
     terminal.shows("rows 13-23 of 200$")
     terminal.press("End", "Down", "Up")
-    terminal.shows(*every_gpu, "number 191:", "rows 189-199 of 200$")
+    terminal.shows(*every_gpu, "number 191 in", "rows 189-199 of 200$")
 
     terminal.resize(200, 60)
-    terminal.shows(*every_gpu, "MINUTES {50}", "number 192:", r"\A(.*\n){59}q quit.{190,}200$")
+    terminal.shows(*every_gpu, "MINUTES {50}", "number 192 in", r"\A(.*\n){59}q quit.{190,}200$")
     terminal.resize(40, 12)
     terminal.shows(r"^ +0 .*\(job \d+\)$", "GPUs 1-5 of 8", "waiting")
     terminal.press("Tab")

@@ -69,7 +69,7 @@ static int add_entry(char *text, unsigned line, GArray *entries, struct problem 
                            g_strchomp(text));
     /* To guess at "administrators = ann ; bob" could let in someone who was meant to be out. */
     if (strchr(value, ';'))
-        return problem_set(problem, "';' could part a list or begin a comment; write ',' or '#'");
+        return problem_set(problem, "';' could separate items or begin a comment; use ',' or '#'");
 
     struct config_entry entry = {line, spell_name(g_strchomp(text)), g_strdup(value)};
     g_array_append_val(entries, entry);

@@ -91,7 +91,7 @@ static int add_limit(char *item, struct policy_limits *limits, struct problem *p
         return add_users(g_strchomp(item), &limits->users, limits->own, gpus, problem);
     }
     if (limits->usual)
-        return problem_set(problem, "two limits are for every user; keep one, or write USER=%s",
+        return problem_set(problem, "two of the limits name no user; keep one, or write USER=%s",
                            item);
     limits->usual = gpus;
     return 0;
@@ -139,7 +139,7 @@ int policy_parse_users(const char *text, void *field, struct problem *problem)
 int policy_parse_administrators(const char *text, void *field, struct problem *problem)
 {
     if (is_word(text, "all"))
-        return problem_set(problem, "not everyone can be one; name users or an @group");
+        return problem_set(problem, "'all' is not allowed here; name users or an @group");
     return policy_parse_users(text, field, problem);
 }
 

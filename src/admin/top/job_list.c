@@ -79,9 +79,9 @@ static char *describe_foreign_process(const json_t *process, const json_t *gpu)
     g_string_printf(words, "pid %lld, %s on %lld", number_of(process, "pid"),
                     size_of(process, "memory").text, number_of(gpu, "index"));
     if (flag_of(process, "blocks"))
-        g_string_append(words, ", blocks it");
+        g_string_append(words, ", blocks the GPU");
     if (flag_of(process, "graphics"))
-        g_string_append(words, ", only draws");
+        g_string_append(words, ", graphics only");
     else if (number_of(process, "idle"))
         g_string_append_printf(words, ", idle for %s", duration_of(process, "idle").text);
     return g_string_free(words, FALSE);

@@ -56,8 +56,8 @@ static void note_bypass(const char *name)
     if (atomic_exchange(&bypassed, true) || !(terms.capped || terms.swap))
         return;
     text_speaker = "agarun";
-    text_say("the program uses a version of %s that AGA does not know, so its share may not hold "
-             "and it is not swapped; upgrade AGA",
+    text_say("the program uses a version of %s that AGA does not know, so AGA may not enforce its "
+             "share, and will not swap it; upgrade AGA",
              name);
     swapper_stay(WIRE_UNKNOWN_CALL);
 }
