@@ -96,7 +96,7 @@ static bool bench_report(char *by, char *format)
     return ms <= REPORT_TARGET_MS;
 }
 
-/* Returns whether the process has ended, which it must have done well. */
+/* Returns whether the process has ended. Exits if the process has failed. */
 static bool has_reported(pid_t reporter)
 {
     int status = 0;
@@ -107,7 +107,7 @@ static bool has_reported(pid_t reporter)
     return ended;
 }
 
-/* With the release, or a stall that met that would go unseen. */
+/* The time includes the release, or a stall during the release would go unseen. */
 static double time_acquire(aga_t *handle)
 {
     poll(NULL, 0, 1);

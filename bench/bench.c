@@ -208,7 +208,8 @@ static bool is_listed(const struct target *target)
     return false;
 }
 
-/* Notes the last moment at which the driver was known to have it, which errs against AGA. */
+/* Notes the last moment at which the driver still listed the process. Any error counts against
+ * AGA. */
 static void *kill_and_watch(void *context)
 {
     struct target *target = context;

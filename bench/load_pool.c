@@ -24,7 +24,7 @@
 
 struct client {
     struct session session;
-    unsigned watched; /* the links that these were last done for */
+    unsigned watched; /* session.links when each was last updated */
     unsigned counted;
 };
 

@@ -184,7 +184,7 @@ static double time_borrowing(aga_t *aga)
     return took;
 }
 
-/* With little memory the whole hand-over is timed, which cannot be less than its beginning. */
+/* Times a whole hand-over of little memory, which bounds the time until a hand-over begins. */
 static bool bench_hand_over(aga_t *aga, char *cuda_shell, const char *label)
 {
     struct job job = start_cuda_shell(cuda_shell, "fill 4");

@@ -78,8 +78,9 @@ int aga_set_memory(aga_t *aga, uint64_t bytes);
 /* Only these cards: nvidia-smi indices, UUIDs or parts of model names, as in "0,2" or "A100". */
 int aga_set_on(aga_t *aga, const char *cards);
 
-/* Says that the program can give its GPU back mid-run and carry on later, and that it calls
- * aga_should_move() at least once a minute. It may then be asked to; it is never made to. */
+/* Says that the program can give its GPU back mid-run and continue later, and that it calls
+ * aga_should_move() at least once a minute. The broker may then ask for the GPU, but never takes it
+ * by force. */
 int aga_set_movable(aga_t *aga, int movable);
 
 /* ---- Getting and giving back ------------------------------------------------------------------
@@ -98,11 +99,13 @@ int aga_try_acquire(aga_t *aga);
 int aga_acquire(aga_t *aga, int timeout_ms);
 
 /* Takes a place in the queue and returns, for a program that has other work meanwhile. When its
- * turn comes the GPUs are put on offer. An offer stands until another job has wanted it for
- * 0.45 s. To be sure of its turn, a program therefore polls aga_fd() in a thread, or calls
- * aga_should_move() several times a second. One that misses a turn is passed over until it calls
- * that again, and after two it goes to the back of the queue. If its calls are up to 10 s apart,
- * its next offer then lasts long enough for one of them. */
+ * turn comes, the GPUs are offered to it.
+ *
+ * An offer lapses once another job has wanted the GPUs for 0.45 s. To be sure of its turn, a
+ * program therefore polls aga_fd() in a thread, or calls aga_should_move() several times a second.
+ * A program that misses a turn is skipped until it calls aga_should_move() again. After two missed
+ * turns it goes to the back of the queue. If its calls are up to 10 s apart, its next offer then
+ * lasts long enough for one of them. */
 int aga_enqueue(aga_t *aga);
 
 /* Returns 1 if the program should change sides, and otherwise 0 or an error. Never blocks. The
@@ -158,8 +161,8 @@ int aga_must_stay(aga_t *aga);
  * driver, which fixes CUDA_VISIBLE_DEVICES for the process, but makes no context. */
 int aga_cuda_ordinal(const char *uuid);
 
-/* Copies one line for the user on where the handle stands, such as "waiting for 1 GPU, number 2
- * in the queue: every GPU is taken". A line that does not fit is cut short. */
+/* Copies one line for the user about the handle's request, such as "waiting for 1 GPU, number 2 in
+ * the queue: every GPU is taken". A line that does not fit is cut short. */
 int aga_describe(aga_t *aga, char *text, size_t size);
 
 /* Returns the sentence for this thread's latest failure. The next failure overwrites it. */

@@ -26,7 +26,7 @@ static inline void access_set(struct access *access, const CUmemAccessDesc *wish
     access->writers = (access->writers & ~bit) | (writes ? bit : 0);
 }
 
-/* Checks and applies a list of wishes, which may name only devices. */
+/* Checks and applies a list of access descriptors, which may name only devices. */
 static inline CUresult access_grant(struct access *access, const CUmemAccessDesc *wishes,
                                     size_t count)
 {

@@ -35,11 +35,11 @@ void context_deactivate(CUcontext context);
 /* Checks that a handle names a context that is fit for work. */
 CUresult context_check(CUcontext context);
 
-/* Finds the calling thread's context, and checks it likewise. */
+/* Finds the calling thread's context, and checks that it is fit for work. */
 CUresult context_current(CUcontext *context);
 
-/* Ruins the context, as work does that touches memory which it may not. */
-static inline void context_stray(CUcontext context)
+/* Sets the fault that work causes when it touches memory that it may not. */
+static inline void context_set_illegal_address(CUcontext context)
 {
     if (context->fault == CUDA_SUCCESS)
         context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;

@@ -19,7 +19,7 @@ static char *reach(CUcontext context, struct range range, uint64_t before)
 {
     char *bytes = region_reach(context, range.address, range.size, USE_READ, before);
     if (!bytes)
-        context_stray(context);
+        context_set_illegal_address(context);
     return bytes;
 }
 

@@ -11,18 +11,17 @@ struct range {
 
 struct lease;
 
-/* The caller must call end(lease). That is no entry point, so an interposer cannot hold it back. */
+/* The caller must call end(lease). That is not a driver entry point, so no interposer can delay
+ * it. */
 struct lease_handle {
     void (*end)(struct lease *lease);
     struct lease *lease;
 };
 
-/*
- * Waits for the stream, then replaces the address of each range by that of its bytes, for the
- * caller to compute on. A range that a real kernel could not touch is an illegal address. Given a
- * lease_handle, it keeps the context busy until the caller has finished, and the ranges must last
- * that long.
- */
+/* Waits for the stream, then replaces the address of each range by that of its bytes, for the
+ * caller to compute on. A range that a real kernel could not touch is an illegal address. With a
+ * lease handle, the context stays busy until the caller ends the lease, and the ranges must last
+ * that long. */
 CUresult locate(CUstream stream, struct range *ranges, uint64_t count,
                 struct lease_handle *lease_handle);
 

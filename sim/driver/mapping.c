@@ -136,7 +136,7 @@ static bool is_wholly_mapped(uintptr_t start, size_t size)
     return size > 0 && at - start == size;
 }
 
-/* It does not wait for work, since the real one does not promise to. */
+/* Does not wait for work, since the real driver does not promise to. */
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
     DRIVER_ENTER();

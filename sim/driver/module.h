@@ -9,7 +9,7 @@ enum behaviour {
     KERNEL_SPIN,   /* spin(u64 nanoseconds) */
     KERNEL_TOUCH,  /* touch(u64 address, u64 nanoseconds) */
     KERNEL_LOCATE, /* aga_sim_locate(u64 ranges, u64 count); see locate.h */
-    KERNEL_BORROW, /* aga_sim_borrow(u64 ranges, u64 count, u64 lease_handle); likewise */
+    KERNEL_BORROW, /* aga_sim_borrow(u64 ranges, u64 count, u64 lease_handle); see locate.h */
 };
 
 struct CUfunc_st {

@@ -1,4 +1,4 @@
-/* This process as a client of MPS. All of it is harmless in a process that is none. */
+/* This process as a client of MPS. These calls do nothing in a process that is not a client. */
 #ifndef SIM_DRIVER_MPS_H
 #define SIM_DRIVER_MPS_H
 
@@ -16,10 +16,10 @@ int mps_multiprocessors(int all);
 /* The limit on the device's memory, or 0. */
 uint64_t mps_memory_limit(CUdevice ordinal);
 
-/* What has befallen the client for good, or CUDA_SUCCESS. */
+/* The client's permanent fault, or CUDA_SUCCESS. */
 CUresult mps_fault(void);
 
-/* These tell the server what a sudden death would leave behind. */
+/* These tell the server what the client would leave behind if it were killed. */
 void mps_note_context(CUdevice ordinal);
 void mps_note_kernels(int change);
 

@@ -83,8 +83,8 @@ void pages_keep_spare(char *at, size_t size)
             spare_count++;
 }
 
-/* Old contents would hide a program's failure to copy its own back in, so each page is spoilt.
- * Wiping it whole would take as long as a copy, which on a GPU it does not. */
+/* Spoils part of each page, since old contents would hide a program's failure to copy its data back
+ * in. Wiping the whole page would take as long as a copy, which is not so on a GPU. */
 CUresult pages_supply(char *at, size_t size)
 {
     TRY(pages_renew(at, size));

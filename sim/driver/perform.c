@@ -35,7 +35,7 @@ static void take_turn(CUstream stream, struct gpu *gpu)
     if (mps_is_client())
         timeline_overlap(gpu, stream->clock, stream->credit);
     else
-        stream->clock = timeline_book(gpu, stream->clock, stream->credit);
+        stream->clock = timeline_reserve(gpu, stream->clock, stream->credit);
 }
 
 static void occupy_gpu(CUstream stream, const struct work *work)
@@ -70,7 +70,7 @@ static void touch(CUcontext context, uintptr_t address)
 {
     uint64_t *word = (void *)region_reach(context, address, sizeof *word, USE_WRITE, UINT64_MAX);
     if (!word)
-        context_stray(context);
+        context_set_illegal_address(context);
     else if (address % sizeof *word != 0)
         context->fault = CUDA_ERROR_MISALIGNED_ADDRESS;
     else
@@ -107,7 +107,7 @@ static bool reach_both(CUcontext context, const struct work *work, uint64_t befo
     *to = reach(context, work, &work->memory.to, before);
     *from = work->kind == WORK_COPY ? reach(context, work, &work->memory.from, before) : NULL;
     if (!*to || (work->kind == WORK_COPY && !*from))
-        context_stray(context);
+        context_set_illegal_address(context);
     return *to && context->fault == CUDA_SUCCESS;
 }
 
@@ -172,7 +172,7 @@ static bool try_value(CUcontext context, const struct value *value)
     char *bytes = region_reach(context, value->address, value->size,
                                value->waits ? USE_READ : USE_WRITE, UINT64_MAX);
     if (!bytes)
-        context_stray(context);
+        context_set_illegal_address(context);
     if (!bytes || context_check(context) != CUDA_SUCCESS)
         return true;
     if (!value->waits)

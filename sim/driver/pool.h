@@ -1,7 +1,5 @@
-/*
- * Pools. One only keeps accounts: it is charged in chunks for what its allocations need, and each
- * allocation has pages of its own. So a pool never fragments.
- */
+/* Pools. A pool only keeps accounts: it is charged in chunks for what its allocations need, and
+ * each allocation has its own pages. So a pool never fragments. */
 #ifndef SIM_DRIVER_POOL_H
 #define SIM_DRIVER_POOL_H
 

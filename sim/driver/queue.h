@@ -107,7 +107,7 @@ CUresult queue_submit(CUstream stream, const struct work *work, enum submit_mode
 /* Queues a mark, and returns it with a reference for the caller. */
 CUresult queue_mark(CUstream stream, struct work **mark);
 
-/* Likewise, but the mark follows all the work that the context has now. */
+/* Queues a mark that follows all the work that the context has now. */
 CUresult queue_mark_context(CUcontext context, struct work **mark);
 
 /* Makes all later work of the context wait for `awaited`. */

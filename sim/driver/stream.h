@@ -10,7 +10,7 @@
 /* Replaces `*stream` by a real stream, and checks that its context is fit for work. */
 CUresult stream_resolve(CUstream *stream);
 
-/* Likewise, for a call that queues work or waits for it. The legacy stream may be unusable. */
+/* The same for a call that queues work or waits for it. The legacy stream may be unusable. */
 CUresult stream_resolve_for_work(CUstream *stream);
 
 /* Queues the work on a real stream, or captures it. */

@@ -2,7 +2,7 @@
 
 #include "machine/lifeline.h"
 
-/* Entries are used in rotation, so one outlasts the time for which its dead client is listed. */
+/* Entries are used in rotation, so an entry lasts for as long as NVML lists its dead client. */
 int clients_add(const struct machine *machine, int fd, pid_t server, pid_t pid, uint64_t ticket)
 {
     for (unsigned tries = 0; tries < MACHINE_CLIENTS_MAX; tries++) {

@@ -22,7 +22,7 @@ struct ledger_report {
     struct ledger_process processes[GPU_SLOTS];
 };
 
-/* One process's dealings with one GPU. Its threads must take turns. */
+/* What one process has on one GPU. Only one of its threads may use this at a time. */
 struct ledger_account {
     const struct machine *machine;
     unsigned gpu;
@@ -51,7 +51,7 @@ void ledger_remove_context(struct ledger_account *account);
 enum ledger_result ledger_charge(struct ledger_account *account, uint64_t bytes);
 void ledger_refund(struct ledger_account *account, uint64_t bytes);
 
-/* Clears out the dead, then describes the GPU as it was at one instant. */
+/* Removes dead processes, then describes the GPU as it was at one instant. */
 void ledger_report(const struct machine *machine, unsigned index, struct ledger_report *report);
 
 #endif

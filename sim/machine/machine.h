@@ -70,7 +70,7 @@ struct gpu {
     struct slot slots[GPU_SLOTS];
 
     /* timeline.c */
-    _Atomic uint64_t booked_until;
+    _Atomic uint64_t reserved_until;
     _Atomic uint64_t busy[GPU_BUSY_BUCKETS];
 
     /* activity.c */

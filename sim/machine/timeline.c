@@ -1,4 +1,4 @@
-/* Bookings, and a ring of buckets that remembers how busy the recent past was. */
+/* Reserved turns, and a ring of buckets that remembers how busy the recent past was. */
 #include "machine/timeline.h"
 
 #include "machine/activity.h"
@@ -29,13 +29,13 @@ void timeline_overlap(struct gpu *gpu, uint64_t start, uint64_t length)
     activity_record(gpu, start, length);
 }
 
-uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length)
+uint64_t timeline_reserve(struct gpu *gpu, uint64_t earliest, uint64_t length)
 {
-    uint64_t booked = gpu->booked_until;
+    uint64_t booked = gpu->reserved_until;
     uint64_t start;
     do
         start = clock_later(booked, earliest);
-    while (!atomic_compare_exchange_weak(&gpu->booked_until, &booked, start + length));
+    while (!atomic_compare_exchange_weak(&gpu->reserved_until, &booked, start + length));
     timeline_overlap(gpu, start, length);
     return start;
 }

@@ -1,4 +1,4 @@
-/* Time on a GPU: processes book it in short turns, one after another. */
+/* Time on a GPU: processes reserve it in short turns, one after another. */
 #ifndef SIM_MACHINE_TIMELINE_H
 #define SIM_MACHINE_TIMELINE_H
 
@@ -9,7 +9,7 @@
 #define TIMELINE_TURN_NS (2 * NS_PER_MS)
 
 /* Reserves the first free `length` nanoseconds from `earliest` on, and returns when they start. */
-uint64_t timeline_book(struct gpu *gpu, uint64_t earliest, uint64_t length);
+uint64_t timeline_reserve(struct gpu *gpu, uint64_t earliest, uint64_t length);
 
 /* The same for an MPS client, whose time overlaps that of others, and so starts at `start`. */
 void timeline_overlap(struct gpu *gpu, uint64_t start, uint64_t length);
@@ -17,7 +17,7 @@ void timeline_overlap(struct gpu *gpu, uint64_t start, uint64_t length);
 /* Counts the time from `start` until now as busy, for work that the CPU did in the GPU's place. */
 void timeline_fill(struct gpu *gpu, uint64_t start);
 
-/* The percentage of the last 200 ms or so that was booked. */
+/* The percentage of the last 200 ms or so that was reserved. */
 unsigned timeline_utilisation(struct gpu *gpu, uint64_t now);
 
 #endif

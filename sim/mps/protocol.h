@@ -21,7 +21,7 @@ struct mps_request {
 
 struct mps_reply {
     int result; /* for a client a CUresult, and for a command an exit status */
-    int entry;  /* in the table */
+    int entry;  /* in the machine's table of clients */
     double thread_percentage;
     int gpu_count;
     unsigned gpus[MACHINE_MAX_GPUS]; /* the server's, by its ordinals */

@@ -1,4 +1,4 @@
-/* The server is a process with a context on each GPU. The daemon does its thinking. */
+/* The server is only a process with a context on each GPU. The daemon makes its decisions. */
 #include <cuda.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -25,7 +25,8 @@ static bool take_gpus(const struct instance *instance)
     return ticket != 0;
 }
 
-/* One whose daemon was killed stays as long as the machine: the worst that the real one may do. */
+/* If its daemon is killed, the server lasts as long as the machine, as the real one may at
+ * worst. */
 static _Noreturn void serve(struct instance *instance, int ready)
 {
     signal(SIGTERM, SIG_DFL);

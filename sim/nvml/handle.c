@@ -65,7 +65,7 @@ void device_detach_all(void)
         handle_close(atomic_exchange(&attachments[card], NULL));
 }
 
-/* A child inherits no mapping of theirs, so it must not unmap what comes to lie there. */
+/* A child does not inherit these mappings, so it must not unmap what is later mapped there. */
 static void forget_attachments(void)
 {
     for (unsigned card = 0; card < MACHINE_MAX_GPUS; card++)

@@ -4,7 +4,7 @@
 
 #include "admin/start/start_table.h"
 
-/* Sets all of `options` afresh. Their text stays that of `words` and `entries`, which are as from
+/* Sets all of `options`. Their strings point into `words` and `entries`; the latter come from
  * config_file_read(). */
 int config_combine(char **words, const GArray *entries, struct start_options *options,
                    struct problem *problem);
@@ -13,7 +13,7 @@ int config_combine(char **words, const GArray *entries, struct start_options *op
 int config_load(char **words, const char *path, uid_t owner, struct start_options *options,
                 struct problem *problem);
 
-/* For a problem that begins "--OPTION:". If the file set that, names its line instead. */
+/* If the problem begins "--OPTION:" and the file set that option, names the file's line instead. */
 void config_locate(const struct start_options *options, struct problem *problem);
 
 /* A policy_reader, whose context is the struct start_options that the broker started with. */
