@@ -20,7 +20,7 @@ PTX = b"""
 .version 7.0
 .target sm_52
 .address_size 64
-.visible .entry aga_sim_borrow(.param .u64 ranges, .param .u64 count, .param .u64 lease_handle) { ret; }
+.visible .entry aga_sim_borrow(.param .u64 ranges, .param .u64 count, .param .u64 lease) { ret; }
 """
 CPU = torch.device("cpu")
 CudaError = getattr(torch, "AcceleratorError", RuntimeError)  # new in PyTorch 2.8
