@@ -11,7 +11,7 @@ import torch
 
 from . import _variables
 from ._automatic import activation
-from ._pytorch import followers, placement
+from ._pytorch import followers, internals, placement
 from ._pytorch.device import CPU, Device, means_gpu
 from ._pytorch.job import Job
 from .adaptive_gpu_allocator import ReleasePolicy
@@ -21,6 +21,7 @@ __all__ = ["PyTorchAdaptiveGPUAllocator"]
 _Data = TypeVar("_Data")
 _Self = TypeVar("_Self", bound="PyTorchAdaptiveGPUAllocator")
 
+internals.check_for_explicit_api()
 activation.retire()
 # Made on import, because a program may ask for "cuda" before it makes an allocator.
 _job = Job()

@@ -2,10 +2,12 @@
 
 import torch
 
+from ._pytorch import internals
+
 __all__ = ["get_raw_device"]
 
 
 def get_raw_device(tensor: torch.Tensor) -> torch.device:
     """Where a tensor really is. In a program that can migrate, `tensor.device` says cuda:0."""
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return tensor.device

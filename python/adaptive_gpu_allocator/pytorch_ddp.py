@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _ranks
-from ._pytorch import sources
+from ._pytorch import internals, sources
 from .pytorch import PyTorchAdaptiveGPUAllocator
 
 __all__ = ["PyTorchDDPAdaptiveGPUAllocator"]
@@ -106,14 +106,14 @@ def _rebuild(wrapper: Any) -> None:
     if wrapper.device_ids:
         wrapper.device_ids = None if device.index is None else [device.index]
         wrapper.output_device = device.index
-    hooks = wrapper._comm_hooks
+    hooks = getattr(wrapper, internals.DDP_COMM_HOOKS.name)
     # Unpickling is the one way in which a wrapper makes a new reducer and keeps its settings.
     wrapper.__setstate__(
         {
             "process_group": wrapper.process_group,
-            "_comm_hooks": [],
-            "_has_rebuilt_buckets": False,
-            "_static_graph_delay_allreduce_enqueued": False,
+            internals.DDP_COMM_HOOKS.name: [],
+            internals.DDP_HAS_REBUILT_BUCKETS.name: False,
+            internals.DDP_HAS_QUEUED_ALLREDUCE.name: False,
         }
     )
     for hook, state in hooks:
@@ -141,4 +141,5 @@ def _prepare_every_group() -> None:
     config.__init__ = initialize_and_prepare
 
 
+internals.DDP.check()
 _prepare_every_group()

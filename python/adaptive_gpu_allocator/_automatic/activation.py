@@ -11,14 +11,12 @@ import torch
 
 from .. import _variables
 from .._notices import say
+from .._pytorch import internals
 from .waits import libraries
 
 if TYPE_CHECKING:
     from .installation import Installation
 
-# Migration leans on PyTorch's internals, so a version is added here once the tests pass on it.
-OLDEST_PYTORCH = (2, 4)
-NEWEST_PYTORCH = (2, 16)
 
 _EXPLICIT_API = "adaptive_gpu_allocator.pytorch"
 
@@ -32,7 +30,7 @@ def activate(earlier_maps: str) -> None:
     if obstacle := _obstacle() or _install():
         say(f"this program waits for a GPU when it needs one, and stays there: {obstacle}")
         # The driver will show one GPU, and NVML would count them all.
-        torch.cuda._device_count_nvml = lambda: -1
+        setattr(torch.cuda, internals.NVML_DEVICE_COUNT.name, lambda: -1)
     elif installation and (library := libraries.foreign_among(earlier_maps)):
         installation.note_foreign_library(library)
 
@@ -41,9 +39,12 @@ def _install() -> str | None:
     """Returns what went wrong."""
     global installation
     try:
+        internals.check_for_migration()
         from .installation import Installation
 
         installation = Installation()
+    except internals.MissingSymbolError as error:
+        return str(error)
     except (AttributeError, ImportError, KeyError) as error:
         return f"migration does not support this build of PyTorch ({error})"
     return None
@@ -66,8 +67,7 @@ def _is_spoken_for() -> bool:
 
 
 def _obstacle() -> str | None:
-    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    if not OLDEST_PYTORCH <= version <= NEWEST_PYTORCH:
+    if not internals.OLDEST <= internals.VERSION <= internals.NEWEST:
         return f"migration does not support PyTorch {torch.__version__}"
     if threading.current_thread() is not threading.main_thread():
         return "it imports PyTorch outside its main thread"

@@ -7,8 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_storage_of = torch._C.TensorBase.untyped_storage  # Tensor's own is watched for the program's calls
+from . import internals
+
+_HOOKS = (internals.BACKWARD_HOOKS.name, internals.POST_ACCUMULATE_HOOKS.name)
+_storage_of = (
+    internals.TensorBase.untyped_storage
+)  # Tensor's own is watched for the program's calls
 
 
 class Move:
@@ -27,7 +31,7 @@ class Move:
 
     def carry(self, tensors: Iterable[Tensor]) -> None:
         """Moves the tensors and their gradients."""
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             for tensor in list(tensors):
                 self._carry(tensor)
 
@@ -38,7 +42,7 @@ class Move:
 
     def undo(self) -> None:
         """Storages that something kept alive are used again, so their ties are kept too."""
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             # A wrapper follows its parts, which may be wrappers too.
             wrappers = [each for each in self._origins if is_wrapper(each[0])]
             others = [each for each in self._origins if not is_wrapper(each[0])]
@@ -57,8 +61,8 @@ class Move:
         if _keeps_gradient(tensor) and tensor.grad is not None:
             self._carry(tensor.grad)
         # A view keeps its base alive, and with it the GPU's memory.
-        if origin.type == "cuda" and tensor._base is not None:
-            self._carry(tensor._base)
+        if origin.type == "cuda" and (base := internals.base_of(tensor)) is not None:
+            self._carry(base)
 
     def _rebind(self, tensor: Tensor, device: torch.device) -> None:
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
@@ -75,7 +79,7 @@ class Move:
         copy.requires_grad_(tensor.is_leaf and tensor.requires_grad)
         if tensor.is_leaf and tensor.grad is not None:
             copy.grad = tensor.grad.to(device)
-        torch._C._swap_tensor_impl(tensor, copy)
+        internals.swap_tensor_impl(tensor, copy)
         vars(tensor).update(vars(copy))
         for name in _HOOKS:  # setting one registers it with the new tensor
             if (hooks := getattr(tensor, name)) is not None:

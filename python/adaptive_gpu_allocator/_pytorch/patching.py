@@ -29,11 +29,11 @@ class Patches:
     def wrap(self, owner: object, name: str, replacement: Function, *first: object) -> None:
         """`replacement` gets `first`, the original, and the call's arguments.
 
-        Not every version of PyTorch has every name.
+        Raises AttributeError if `owner` has no such name.
         """
         found = inspect.getattr_static(owner, name, None)
         if found is None:
-            return
+            raise AttributeError(f"{getattr(owner, '__name__', owner)}.{name} is missing")
         takes_class = isinstance(found, (classmethod, types.ClassMethodDescriptorType))
         original = getattr(found, "__func__", found) if takes_class else getattr(owner, name)
 

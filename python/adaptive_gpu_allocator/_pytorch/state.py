@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from . import internals
+
 # Optimizers read these as numbers, and so keep them on the CPU unless their kernels read them.
 _COUNTERS = ("step", "mu_product")
 
@@ -58,16 +60,16 @@ def of_schedulers(schedulers: Iterable[object]) -> Iterator[Tensor]:
 
 
 def gradients_of(tensors: Iterable[Tensor]) -> list[Tensor]:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
 
 
 def on_device(device: torch.device, tensors: Iterable[Tensor]) -> list[Tensor]:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return [tensor for tensor in tensors if tensor.device == device]
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:
     distinct = {id(tensor): tensor for tensor in tensors}
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return sum(tensor.numel() * tensor.element_size() for tensor in distinct.values())

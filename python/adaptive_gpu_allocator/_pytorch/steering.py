@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
-from torch.utils import _device as default_device
 
-from . import followers
+from . import followers, internals
 from .device import STAND_IN, Device, means_gpu
 from .patching import Function
 
@@ -16,7 +15,6 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
-_PARSE_MODULE_TO = torch._C._nn._parse_to
 _MAY_NOT_COPY = (torch.as_tensor, torch.asarray)
 
 
@@ -33,7 +31,7 @@ class Steering(TorchFunctionMode):
             return self._trace(func, args, kwargs)
         if func in _TRANSFERS:
             return _TRANSFERS[func](self, *args, **kwargs)
-        if kwargs or default_device.CURRENT_DEVICE is not None:
+        if kwargs or internals.default_device() is not None:
             kwargs = self._complete(func, kwargs)
             if kwargs.get("device") is not None:
                 return self._create(func, args, kwargs)
@@ -54,8 +52,8 @@ class Steering(TorchFunctionMode):
 
     def _complete(self, func: Function, kwargs: Keywords) -> Keywords:
         # The mode behind torch.set_default_device() runs after this one.
-        if kwargs.get("device") is None and func in default_device._device_constructors():
-            kwargs = {**kwargs, "device": default_device.CURRENT_DEVICE}
+        if kwargs.get("device") is None and func in internals.device_constructors():
+            kwargs = {**kwargs, "device": internals.default_device()}
         if kwargs.get("pin_memory") and self.gpu is None:
             kwargs = {**kwargs, "pin_memory": False}
         return kwargs
@@ -100,7 +98,7 @@ class Steering(TorchFunctionMode):
 
     def _parse_module_to(self, *args: Any, **kwargs: Any) -> Any:
         """Module.to() passes on the device that this returns, so it must still mean the GPU."""
-        device, *rest = _PARSE_MODULE_TO(*args, **kwargs)
+        device, *rest = internals.parse_module_to(*args, **kwargs)
         stands_in = any(value is STAND_IN for value in (*args, *kwargs.values()))
         return (torch.device("cuda") if stands_in else device, *rest)
 
@@ -110,5 +108,5 @@ _TRANSFERS: dict[Function, Function] = {
     Tensor.cuda: Steering._cuda,
     Tensor.cpu: Steering._cpu,
     _SET_DATA: Steering._set_data,
-    _PARSE_MODULE_TO: Steering._parse_module_to,
+    internals.parse_module_to: Steering._parse_module_to,
 }

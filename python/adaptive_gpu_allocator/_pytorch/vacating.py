@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import followers, placement, state
+from . import followers, internals, placement, state
 from .device import CPU, Device
 from .moving import Move, is_wrapper
 from .placement import Allocator
@@ -77,8 +77,8 @@ def check_nothing_is_left(gpu: torch.device) -> None:
 
 
 def drop_library_memory(gpu: torch.device) -> None:
-    torch._C._cuda_clearCublasWorkspaces()
-    torch._cufft_clear_plan_cache(gpu.index)
+    internals.clear_cublas_workspaces()
+    internals.clear_cufft_plans(gpu.index)
     torch.clear_autocast_cache()
 
 
@@ -96,7 +96,7 @@ def tensors_among(objects: Iterable[Any]) -> list[Tensor]:
     tensors = [each for each in objects if issubclass(type(each), Tensor)]
     if torch.__version__ < "2.10":  # where one that only C++ holds would die in our hands
         for tensor in tensors:
-            Tensor._fix_weakref(tensor)  # type: ignore[attr-defined]
+            internals.fix_weakref(tensor)
     return tensors
 
 

@@ -25,7 +25,8 @@ def install(steering: Steering) -> None:
     accelerator = getattr(torch, "accelerator", None)
     for module in (torch.cuda, accelerator):
         for name, without_gpu in _WITHOUT_GPU.items():
-            wrap(module, name, _on_device, steering, without_gpu)
+            if hasattr(module, name):  # each module has some of them, depending on the version
+                wrap(module, name, _on_device, steering, without_gpu)
     wrap(torch.cuda.device, "__init__", _select_device, steering, -1)
     if selector := getattr(accelerator, "device_index", None):
         wrap(selector, "__init__", _select_device, steering, None)

@@ -88,8 +88,11 @@ class _Unpacker(pickle.Unpickler):
 
 class _HostUnpacker(_Unpacker):
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("torch.storage", "_load_from_bytes"):
-            return _load_storage_on_cpu
+        if module == "torch.storage":
+            from .._pytorch import internals  # only now, since it imports PyTorch
+
+            if name == internals.LOAD_STORAGE.name:
+                return _load_storage_on_cpu
         return super().find_class(module, name)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, UntypedStorage
 
+from ..._pytorch import internals
 from ..._pytorch.moving import Move, bytes_of, is_plain, view_like
 from . import marks
 
@@ -27,7 +28,7 @@ _lock = threading.RLock()
 
 def lend(tensor: Tensor, gpu: torch.device) -> Tensor:
     """Returns the same elements on the GPU, outside autograd."""
-    with _lock, torch._C.DisableTorchFunction():
+    with _lock, internals.DisableTorchFunction():
         storage = marks.storage_of(tensor)
         if storage is None or not is_plain(tensor):
             return tensor.detach().to(gpu)
@@ -74,13 +75,13 @@ def forget() -> None:
 def _reconcile(storage: UntypedStorage | None) -> None:
     if storage is None or storage not in _loans:
         return
-    with _lock, torch._C.DisableTorchFunction():
+    with _lock, internals.DisableTorchFunction():
         here, there, agreed = map(bytes_of, (storage, *_loans[storage]))
         if not len(here) == len(there) == len(agreed):  # resized, which voids an address anyway
             del _loans[storage]
             return
-        torch._C._cuda_setDevice(there.device.index)
-        torch._C._cuda_synchronize()  # other libraries have streams of their own
+        internals.cuda_set_device(there.device.index)
+        internals.cuda_synchronize()  # other libraries have streams of their own
         if not torch.equal(found := there.cpu(), agreed):
             here.copy_(agreed.copy_(found))
         elif not torch.equal(here, agreed):

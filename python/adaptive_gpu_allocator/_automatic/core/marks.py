@@ -5,22 +5,21 @@ A sparse tensor has it on the storage of its values.
 """
 
 import ctypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch._C import _functorch
 
-from ..._pytorch import followers
+from ..._pytorch import followers, internals
 
 _ATTRIBUTE = "_aga_stand_in"
 _ON_HOST = "_aga_host"
 _CPU = torch.device("cpu")
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
 _NEVER_TENSORS = frozenset((int, float, bool, str, slice, type(None), torch.Size, torch.dtype))
-_real_storage = torch._C.TensorBase.untyped_storage
-_real_device = torch._C.StorageBase.device.__get__  # type: ignore[attr-defined]
+_real_storage: Callable[[Tensor], UntypedStorage] = internals.TensorBase.untyped_storage
+_real_device = internals.StorageBase.device.__get__
 _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 # The bits of what sides_of() returns.
@@ -69,19 +68,19 @@ def storage_of(tensor: Tensor) -> UntypedStorage | None:
     try:
         if type(tensor) in _PLAIN:
             return _real_storage(tensor)
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return _real_storage(tensor)
     except RuntimeError:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             inner = _inner(tensor)
         return None if inner is None else storage_of(inner)
 
 
 def _inner(tensor: Tensor) -> Tensor | None:
-    if _functorch.is_functorch_wrapped_tensor(tensor):
-        return _functorch.get_unwrapped(tensor)
+    if internals.is_functorch_wrapper(tensor):
+        return internals.unwrap_functorch(tensor)
     if tensor.is_sparse:
-        return tensor._values()
+        return internals.sparse_values(tensor)
     return tensor.detach().values() if "sparse" in str(tensor.layout) else None
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 
 # Each has a reflected form, such as __radd__, and a form in place, such as __iadd__.
@@ -33,10 +34,10 @@ def is_in_place(func: Function) -> bool:
 
 
 def overloads_of(func: Function) -> list[Any]:
-    if isinstance(func, torch._ops.OpOverload):
+    if isinstance(func, internals.OpOverload):
         return [func]
     op: Any = func
-    if not isinstance(op, torch._ops.OpOverloadPacket):
+    if not isinstance(op, internals.OpOverloadPacket):
         name = _name_of(func)
         op = None if name.startswith("__") else getattr(torch.ops.aten, name, None)
     return [getattr(op, each) for each in op.overloads()] if hasattr(op, "overloads") else []

@@ -5,16 +5,14 @@ import functools
 import sys
 from types import CodeType, FrameType
 
-import torch
-
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 
 _UNSAFE_MODULES = (
     "copy",
     "pickle",
     "safetensors",
-    "torch._functorch",
-    "torch._utils",
+    *internals.UNSAFE_MODULES,
     "torch.autograd.function",
     "torch.autograd.graph",
     "torch.multiprocessing.reductions",
@@ -37,17 +35,16 @@ def is_unsafe(frame: FrameType | None) -> bool:
     """Takes a thread's innermost frame."""
     while frame and not _is_unsafe_code(frame.f_code, frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return frame is not None or torch.autograd.forward_ad._current_level >= 0
+    return frame is not None or internals.forward_ad_level() >= 0
 
 
 def is_unsafe_here() -> bool:
     """The threads of autograd's engine have none of PyTorch's frames."""
-    state = torch._C
     return bool(
-        state._current_graph_task_id() != -1
-        or state._are_functorch_transforms_active()
-        or state._len_torch_dispatch_stack()
-        or state._get_tracing_state()
+        internals.current_graph_task_id() != -1
+        or internals.are_transforms_active()
+        or internals.count_dispatch_modes()
+        or internals.tracing_state()
         or is_unsafe(sys._getframe())
     )
 
@@ -55,7 +52,7 @@ def is_unsafe_here() -> bool:
 def is_in_dispatch() -> bool:
     """Whether this is a subclass's __torch_dispatch__(), which must see its parts' true devices.
     The mode is set aside there in a forward op, but not in an op of backward()."""
-    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.PythonTLSSnapshot)
+    return internals.is_key_excluded(internals.PYTHON_SNAPSHOT_KEY)
 
 
 def _is_unsafe_code(code: CodeType, module: object) -> bool:
@@ -64,6 +61,6 @@ def _is_unsafe_code(code: CodeType, module: object) -> bool:
 
 @functools.cache
 def _is_unsafe_name(module: str, function: str) -> bool:
-    if module.startswith("torch.optim.") and function.startswith(("_multi_tensor", "_fused")):
+    if module.startswith("torch.optim.") and function.startswith(internals.GROUPED_STEP_PREFIXES):
         return True  # they group tensors by their true device
     return f"{module}.".startswith(tuple(f"{each}." for each in _UNSAFE_MODULES))

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
+from torch.overrides import TorchFunctionMode
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from . import stacks
 
@@ -61,18 +61,16 @@ class Watch(TorchFunctionMode):
 
     def step_in(self) -> None:
         if self.is_out:
-            modes = _get_current_function_mode_stack()
+            modes = internals.function_modes()
             # The mode behind torch.set_default_device() insists on the bottom.
-            modes.insert(sum(isinstance(mode, DeviceContext) for mode in modes), self)
+            modes.insert(sum(isinstance(mode, internals.DeviceContext) for mode in modes), self)
             _replace_modes(modes)
             self.is_out = False
 
     def step_out(self) -> None:
         if not self.is_out:
             self.is_out = True
-            _replace_modes(
-                [mode for mode in _get_current_function_mode_stack() if mode is not self]
-            )
+            _replace_modes([mode for mode in internals.function_modes() if mode is not self])
 
 
 class _Local(threading.local):
@@ -91,8 +89,8 @@ def current() -> Watch | None:
 def install(patches: Patches, new_watch: Callable[[], Watch]) -> None:
     begin(new_watch())
     if torch.__version__ < "2.5":
-        patches.wrap(DeviceContext, "__enter__", _enter_default_device)
-        patches.wrap(DeviceContext, "__exit__", _leave_default_device)
+        patches.wrap(internals.DeviceContext, "__enter__", _enter_default_device)
+        patches.wrap(internals.DeviceContext, "__exit__", _leave_default_device)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread, new_watch)
 
 
@@ -108,7 +106,7 @@ def forget_parent() -> None:
 def watched() -> Iterator[None]:
     """PyTorch sets a mode aside while it handles a call. This brings ours back."""
     watch = current()
-    if watch is None or watch.is_out or watch in _get_current_function_mode_stack():
+    if watch is None or watch.is_out or watch in internals.function_modes():
         yield
     else:
         with watch:
@@ -206,23 +204,23 @@ def _run_thread(new_watch: Callable[[], Watch], original: Function, *args: Any) 
         watch.step_out()
 
 
-def _enter_default_device(original: Function, context: DeviceContext) -> Any:
+def _enter_default_device(original: Function, context: object) -> Any:
     """PyTorch 2.4 puts this mode on top of ours. Later versions keep it at the bottom."""
     result = original(context)
-    *others, _ = _get_current_function_mode_stack()
-    below = sum(isinstance(mode, DeviceContext) for mode in others)
+    *others, _ = internals.function_modes()
+    below = sum(isinstance(mode, internals.DeviceContext) for mode in others)
     _replace_modes([*others[:below], context, *others[below:]])
     return result
 
 
-def _leave_default_device(original: Function, context: DeviceContext, *error: object) -> Any:
-    others = [mode for mode in _get_current_function_mode_stack() if mode is not context]
+def _leave_default_device(original: Function, context: object, *error: object) -> Any:
+    others = [mode for mode in internals.function_modes() if mode is not context]
     _replace_modes([*others, context])
     return original(context, *error)
 
 
 def _replace_modes(modes: list[Any]) -> None:
-    while torch._C._len_torch_function_stack():
-        torch._C._pop_torch_function_stack()
+    while internals.count_function_modes():
+        internals.pop_function_mode()
     for mode in modes:
-        torch._C._push_on_torch_function_stack(mode)
+        internals.push_function_mode(mode)

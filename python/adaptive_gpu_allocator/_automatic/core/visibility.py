@@ -3,9 +3,8 @@
 import contextlib
 import os
 
-import torch
-
 from ... import _libaga, _variables
+from ..._pytorch import internals
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _BOUND = "AGA_JOB_BOUND"  # so that a job which is submitted from here is not held to the same mask
@@ -21,11 +20,11 @@ def program_hid_gpus() -> bool:
 
 def uuid_of(ordinal: int) -> str:
     """PyTorch must have initialised CUDA."""
-    card = torch.cuda._get_device_properties(ordinal)  # type: ignore[attr-defined]
+    card = internals.cuda_properties(ordinal)
     if hasattr(card, "uuid"):
         return f"GPU-{card.uuid}"
     # PyTorch 2.4. NVML lists the cards, and the mask names a MIG instance.
-    for uuid in [*(torch.cuda._raw_device_uuid_nvml() or ()), *os.environ[_VISIBLE].split(",")]:
+    for uuid in [*(internals.nvml_uuids() or ()), *os.environ[_VISIBLE].split(",")]:
         with contextlib.suppress(_libaga.AgaError):
             if _libaga.cuda_ordinal(uuid) == ordinal:
                 return uuid

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.wrappers import host_memory
 from ..core import threads, visibility
@@ -63,13 +64,13 @@ def is_tf32_supported(job: Job, original: Function) -> Any:
 
 def properties(job: Job, original: Function, device: object = None) -> Any:
     """On the CPU they are those of the first GPU that the job may still get."""
-    if hasattr(torch.cuda._tls, "is_initializing"):  # PyTorch's own checks
+    if internals.is_initializing_cuda():  # PyTorch's own checks
         return _describe(job.gpu.index if job.gpu else 0)
     job.need()
     indices.check(job, device, AssertionError, "Invalid device id")
     if not job.has_gpus:
         return _describe_cpu()
-    possible = [each for each in range(torch._C._cuda_getDeviceCount()) if each not in _ruled_out]
+    possible = [each for each in range(internals.cuda_device_count()) if each not in _ruled_out]
     card = _describe(job.granted.index if job.granted else possible[0])
     if not (job.granted and job.must_stay):
         _keep_to_alike(job, card, possible, _question.fact or model)
@@ -89,7 +90,7 @@ def _keep_to_alike(job: Job, card: Any, possible: list[int], fact: Fact) -> None
 
 
 def _describe(ordinal: int) -> Any:
-    return torch.cuda._get_device_properties(ordinal)  # type: ignore[attr-defined]
+    return internals.cuda_properties(ordinal)
 
 
 def _describe_cpu() -> Any:

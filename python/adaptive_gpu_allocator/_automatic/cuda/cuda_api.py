@@ -10,9 +10,8 @@ from typing import Any
 import torch
 import torch.cuda.comm  # PyTorch leaves this one for the program to import
 from torch import Tensor
-from torch.cuda._utils import _get_device_index
-from torch.utils._pytree import tree_map_only
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import threads, visibility
 from ..job.job import Job
@@ -37,41 +36,19 @@ def install(patches: Patches, job: Job) -> None:
 
 def _install_beneath(patches: Patches, job: Job) -> None:
     """The private functions that public ones rest on."""
-    patches.wrap(torch.cuda, "_lazy_init", _initialise, job)
-    for module in (torch.cuda.random, torch.cuda.memory):
-        patches.wrap(module, "_lazy_init", _need, job)
-    for module in (torch.cuda, torch.cuda.memory):
-        patches.wrap(module, "_get_nvml_device_index", _nvml_index, job)
-    for owner, name in _DEVICE_EXCHANGES:
-        patches.wrap(owner, name, _uninterrupted, _exchange_device, job)
-    for owner, name in _START_THE_DRIVER:
-        patches.wrap(owner, name, _start_driver, job)
-    for name in _ATTENTION_QUERIES:
-        patches.wrap(torch._C, name, _can_attend, job)
+    internals.LAZY_INIT.wrap(patches, _initialise, job)
+    for symbol in internals.LAZY_INIT_IMPORTS:
+        symbol.wrap(patches, _need, job)
+    for symbol in internals.NVML_INDICES:
+        symbol.wrap(patches, _nvml_index, job)
+    for symbol in internals.DEVICE_EXCHANGES:
+        symbol.wrap(patches, _uninterrupted, _exchange_device, job)
+    for symbol in internals.DRIVER_STARTERS:
+        symbol.wrap(patches, _start_driver, job)
+    for symbol in internals.ATTENTION_QUERIES:
+        symbol.wrap(patches, _can_attend, job)
     plans = property(partial(_index_of_fft_plans, job), lambda cache, index: None)
     patches.set(torch.backends.cuda.cuFFTPlanCache, "device_index", plans)
-
-
-_DEVICE_EXCHANGES = (
-    (torch.cuda, "_exchange_device"),
-    (torch.cuda, "_maybe_exchange_device"),
-    (torch._C, "_accelerator_exchangeDevice"),
-    (torch._C, "_accelerator_maybeExchangeDevice"),
-)
-# These count the GPUs, or read their properties, from C++.
-_START_THE_DRIVER = (
-    (torch._C, "_cuda_getCublasLtWorkspaceSize"),
-    (torch._C, "_cuda_getCublasWorkspaceSize"),
-    (torch._C, "_cuda_getDeviceCount"),
-    (torch._C, "_get_accelerator"),
-    (torch._C, "_show_config"),
-    (torch.autograd, "_supported_activities"),
-)
-_ATTENTION_QUERIES = (
-    "_can_use_cudnn_attention",
-    "_can_use_flash_attention",
-    "_can_use_mem_efficient_attention",
-)
 
 
 def _uninterrupted(
@@ -87,7 +64,7 @@ def _need(job: Job, original: Function) -> None:
 
 def _initialise(job: Job, original: Function) -> None:
     """PyTorch calls this before it uses CUDA in a way that nothing here has caught."""
-    if job.granted is None and not hasattr(torch.cuda._tls, "is_initializing"):
+    if job.granted is None and not internals.is_initializing_cuda():
         job.demand("it uses a part of torch.cuda that the CPU cannot stand in for")
     original()
 
@@ -181,7 +158,7 @@ _ANSWERS: dict[str, Function] = {
     "get_device_properties": cards.properties,
     "get_memory_info": memory_figures.free_and_total,
     "get_rng_state": _get_rng_state,
-    "get_sync_debug_mode": lambda job, original: torch._C._cuda_get_sync_debug_mode(),
+    "get_sync_debug_mode": lambda job, original: internals.cuda_sync_debug_mode(),
     "init": _need,
     "is_available": _is_available,
     "is_bf16_supported": cards.is_bf16_supported,
@@ -203,7 +180,7 @@ _ANSWERS: dict[str, Function] = {
 
 
 def _set_device(job: Job, original: Function, device: Any) -> None:
-    index = _get_device_index(device)  # which refuses "cuda" without an index
+    index = internals.device_index_of(device)  # which refuses "cuda" without an index
     indices.check(job, index)
     if job.granted and index >= 0:
         original(job.granted.index)
@@ -258,5 +235,5 @@ def _data_parallel(job: Job, original: Function, self: Any, /, *args: Any, **kwa
     """With one GPU it only sends the inputs there, but does that out of any mode's sight."""
     if not self.device_ids or (job.gpu and job.gpu.index == 0):
         return original(self, *args, **kwargs)
-    args, kwargs = tree_map_only(Tensor, Tensor.cuda, (args, kwargs))
+    args, kwargs = internals.tree_map_only(Tensor, Tensor.cuda, (args, kwargs))
     return self.module(*args, **kwargs)

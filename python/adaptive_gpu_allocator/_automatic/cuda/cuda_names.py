@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from ..._pytorch import internals
+
 
 class Kind(enum.Enum):
     HARMLESS = enum.auto()  # left alone: it reaches a GPU only through the other kinds, if at all
@@ -81,7 +83,8 @@ _TABLE = {
             set_per_process_memory_fraction memory_snapshot
             MemPool MemPoolContext HostMemPool LocalizedAllocator use_mem_pool
             GreenContext SMPartition get_num_locality_domains is_localization_supported
-            _sleep _record_memory_history _snapshot _dump_snapshot {_LEGACY_TYPES}
+            {internals.CUDA_SLEEP.name} {internals.RECORD_MEMORY_HISTORY.name}
+            {internals.SNAPSHOT.name} {internals.DUMP_SNAPSHOT.name} {_LEGACY_TYPES}
         """,
     },
     "torch.cuda.amp": {

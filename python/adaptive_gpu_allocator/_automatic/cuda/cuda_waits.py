@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..job.job import Job
 from . import captures, indices
@@ -14,7 +15,7 @@ def install(patches: Patches, job: Job, each: Name) -> None:
     if not isinstance(each.value, type):
         if callable(each.value):
             patches.wrap(each.module, each.name, wait, job, reason)
-    # The types that have neither method, such as FloatTensor, wait in _lazy_init().
+    # The types that have neither method, such as FloatTensor, wait when they start CUDA.
     elif each.value.__module__ == each.module.__name__ and not issubclass(each.value, Exception):
         for method in [name for name in ("__new__", "__init__") if name in vars(each.value)][:1]:
             patches.wrap(each.value, method, wait, job, reason)
@@ -82,10 +83,10 @@ def _wait_at_first_need(job: Job, reason: str, original: Function, /, *args: Any
 _WAYS_TO_WAIT: dict[str, Function] = {
     "CUDAGraph": _wait_to_move,
     "Graph": _wait_to_move,
-    "_dump_snapshot": _wait_unless_on_gpu,
-    "_record_memory_history": _wait_for_setting,
-    "_sleep": _wait_for_setting,
-    "_snapshot": _wait_unless_on_gpu,
+    internals.DUMP_SNAPSHOT.name: _wait_unless_on_gpu,
+    internals.RECORD_MEMORY_HISTORY.name: _wait_for_setting,
+    internals.CUDA_SLEEP.name: _wait_for_setting,
+    internals.SNAPSHOT.name: _wait_unless_on_gpu,
     "change_current_allocator": _wait_at_first_need,
     "graph": _wait_to_move,
     "make_graphed_callables": _wait_to_capture,

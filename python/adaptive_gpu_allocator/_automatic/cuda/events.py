@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import loans
 from ..job.job import Job
 from . import indices, members, streams
 
-_Real: Any = torch._C._CudaEventBase
+_Real: Any = internals.CudaEvent
 _Generic: Any = torch.Event
 
 _ATTRIBUTE = "_aga_event"
@@ -35,7 +36,7 @@ class _State:
 
 def install(patches: Patches, job: Job) -> None:
     patches.wrap(torch.cuda.Event, "__new__", _new)
-    generic = members.substitute(patches, "Event", functools.partial(_new_generic, job))
+    generic = members.substitute(patches, internals.Event, functools.partial(_new_generic, job))
     patches.wrap(torch.cuda.Event, "from_ipc_handle", _open, job)
     for owner in (torch.cuda.Event, generic):
         _MEMBERS.install(patches, job, owner)

@@ -43,13 +43,12 @@ class _Substitute(type):
         return type.__subclasscheck__(base, subclass)
 
 
-def substitute(patches: Patches, name: str, new: Function) -> type:
+def substitute(patches: Patches, base: type, new: Function) -> type:
     """For a C type such as torch.Stream, whose constructor cannot be patched."""
     namespace = {"__module__": "torch", "__new__": staticmethod(new), "_replaces_base": True}
-    base = getattr(torch._C, name)
     metaclass = type(_Substitute.__name__, (_Substitute, type(base)), {})
-    replacement: type = metaclass(name, (base,), namespace)
-    patches.set(torch, name, replacement)
+    replacement: type = metaclass(base.__name__, (base,), namespace)
+    patches.set(torch, base.__name__, replacement)
     return replacement
 
 

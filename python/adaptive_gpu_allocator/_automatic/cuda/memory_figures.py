@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..core import marks
 from ..job.job import Job
@@ -24,9 +25,9 @@ def nested_stats(job: Job, original: Function, device: object = None) -> Stats:
     """A peak is the highest in any place where the job has been since it was reset."""
     _check(job, device)
     gpu = job.gpu
-    stats: Stats = torch._C._cuda_memoryStats(gpu.index) if gpu else _stand_in_stats(job)
+    stats: Stats = internals.cuda_memory_stats(gpu.index) if gpu else _stand_in_stats(job)
     if job.has_stood_in:
-        earlier = [torch._C._cuda_memoryStats(ordinal) for ordinal in _used_gpus(job)]
+        earlier = [internals.cuda_memory_stats(ordinal) for ordinal in _used_gpus(job)]
         for name in _BYTES:
             peaks = [each[name]["all"]["peak"] for each in (stats, *earlier)]
             stats[name]["all"]["peak"] = max(marks.peak_bytes(), *peaks)
@@ -42,13 +43,13 @@ def reset_peaks(job: Job, original: Function, device: object = None) -> None:
     _check(job, device)
     marks.reset_peak()
     for ordinal in _used_gpus(job):
-        torch._C._cuda_resetPeakMemoryStats(ordinal)
+        internals.cuda_reset_peak_stats(ordinal)
 
 
 def reset_totals(job: Job, original: Function, device: object = None) -> None:
     _check(job, device)
     for ordinal in _used_gpus(job):
-        torch._C._cuda_resetAccumulatedMemoryStats(ordinal)
+        internals.cuda_reset_total_stats(ordinal)
 
 
 def free_and_total(job: Job, original: Function, device: object = None) -> tuple[int, int]:
@@ -56,7 +57,7 @@ def free_and_total(job: Job, original: Function, device: object = None) -> tuple
     indices.check(job, device)
     total: int = torch.cuda.get_device_properties(0).total_memory
     if gpu := indices.select(job):
-        return tuple(torch._C._cudart.cudaMemGetInfo(gpu.index))  # type: ignore[attr-defined]
+        return tuple(internals.cuda_memory_info(gpu.index))
     return max(0, total - marks.bytes_in_use()), total
 
 
@@ -68,12 +69,12 @@ def _used_gpus(job: Job) -> list[int]:
     """A context stays on each GPU that the job has left."""
     if not (job.has_gpus and torch.cuda.is_initialized()):
         return []
-    return list(filter(torch._C._cuda_hasPrimaryContext, range(torch._C._cuda_getDeviceCount())))
+    return list(filter(internals.cuda_has_context, range(internals.cuda_device_count())))
 
 
 def _stand_in_stats(job: Job) -> Stats:
     has_allocator = job.has_gpus and torch.cuda.is_initialized()
-    stats = torch._C._cuda_memoryStats(0) if has_allocator else _empty_stats()
+    stats = internals.cuda_memory_stats(0) if has_allocator else _empty_stats()
     used, peak = marks.bytes_in_use(), marks.peak_bytes()
     for name in _BYTES:
         for pool in ("all", "large_pool"):

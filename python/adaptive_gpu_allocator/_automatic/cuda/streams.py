@@ -14,12 +14,13 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import threads
 from ..job.job import Job
 from . import indices, members
 
-_Real: Any = torch._C._CudaStreamBase
+_Real: Any = internals.CudaStream
 _Generic: Any = torch.Stream
 
 _ATTRIBUTE = "_aga_stream"
@@ -58,7 +59,7 @@ def install(patches: Patches, job: Job) -> None:
     patches.wrap(torch.cuda.Stream, "__new__", _new, job)
     _MEMBERS.install(patches, job, torch.cuda.Stream)
     patches.set(torch.cuda.Stream, "priority_range", staticmethod(lambda: _priority_range(job)))
-    generic = members.substitute(patches, "Stream", functools.partial(_new_generic, job))
+    generic = members.substitute(patches, internals.Stream, functools.partial(_new_generic, job))
     _MEMBERS.install(patches, job, generic)
     patches.wrap(torch.Tensor, "record_stream", _record_stream, job)
 
@@ -105,7 +106,7 @@ def _leave_stale_stream(job: Job) -> None:
     if left is not None and left is not job.gpu:
         if left == job.gpu:
             torch.cuda.synchronize()
-        torch._C._cuda_setStream(stream_id=0, device_index=left.index, device_type=_CUDA)
+        internals.cuda_set_stream(stream_id=0, device_index=left.index, device_type=_CUDA)
         _thread.real_on = None
 
 
@@ -133,7 +134,7 @@ def _current_state(job: Job) -> _State:
     expected, gpu = _real(job, _thread.current), job.gpu
     if gpu is None:
         return _thread.current
-    found = torch._C._cuda_getCurrentStream(gpu.index)[0]
+    found = internals.cuda_current_stream(gpu.index)[0]
     return _thread.current if found == expected.stream_id else _adopt(job, found)
 
 
@@ -141,7 +142,7 @@ def _enter_state(job: Job, state: _State) -> None:
     target = _real(job, state)
     _thread.current = state
     if target is not None:
-        torch._C._cuda_setStream(
+        internals.cuda_set_stream(
             stream_id=target.stream_id, device_index=target.device_index, device_type=_CUDA
         )
         _thread.real_on = job.gpu if target.stream_id else None

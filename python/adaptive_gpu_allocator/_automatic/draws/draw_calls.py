@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _device as default_device
 
+from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
@@ -67,7 +67,7 @@ class Call:
 
     def is_for_gpu(self) -> bool:
         device = transfers.named_device(self.func, self.kwargs)
-        is_made = self.func in default_device._device_constructors() and "out" not in self.kwargs
+        is_made = self.func in internals.device_constructors() and "out" not in self.kwargs
         if device is not None or is_made:
             return means_gpu(device)
         operands = (

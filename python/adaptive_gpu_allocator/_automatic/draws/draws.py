@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
@@ -27,7 +28,7 @@ _lock = threading.RLock()
 def install(patches: Patches, job: Job) -> None:
     if job.has_gpus:
         for name in ("manual_seed", "seed", "set_offset", "set_state"):
-            patches.wrap(torch._C.Generator, name, _reset, job)
+            patches.wrap(internals.Generator, name, _reset, job)
 
 
 def _reset(job: Job, original: Function, generator: torch.Generator, *args: Any) -> Any:

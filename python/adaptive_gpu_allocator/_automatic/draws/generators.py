@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Patches
 from ..cuda import indices, members
@@ -44,11 +45,11 @@ class CudaGenerator(torch.Generator):
 
 
 def install(patches: Patches, job: Job) -> None:
-    members.substitute(patches, "Generator", functools.partial(_new, job))
+    members.substitute(patches, internals.Generator, functools.partial(_new, job))
     if not job.has_gpus:
         patches.set(torch.cuda, "default_generators", (CudaGenerator(),))
         # Seeding and activation checkpointing pass CUDA's generator by until then.
-        patches.set(torch.cuda, "_initialized", True)
+        patches.set(torch.cuda, internals.CUDA_INITIALIZED.name, True)
 
 
 def _new(job: Job, cls: type, device: Any = "cpu") -> torch.Generator:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..._pytorch import internals
 from ..core import marks
 from ..job.job import Job
 from .draw_calls import Call
@@ -37,11 +37,11 @@ def on_cpu(job: Job, call: Call, draw: Callable[[Job, Call], Any]) -> Any:
             return tensor.detach().to(job.gpu).requires_grad_(tensor.requires_grad)
         return tensor.to(job.gpu)
 
-    args, kwargs = tree_map_only(Tensor, send, (call.args, call.kwargs))
+    args, kwargs = internals.tree_map_only(Tensor, send, (call.args, call.kwargs))
     result = draw(stand_in, Call(call.usual, call.func, args, kwargs))
     for each in sent:
         each.write_back(result)
-    return tree_map_only(Tensor, fetch, result)
+    return internals.tree_map_only(Tensor, fetch, result)
 
 
 class _Copy:
@@ -49,7 +49,7 @@ class _Copy:
 
     def __init__(self, tensor: Tensor) -> None:
         self.on_gpu = tensor
-        if torch._debug_has_internal_overlap(tensor) == _OVERLAPS:
+        if internals.internal_overlap(tensor) == _OVERLAPS:
             self.on_cpu = tensor.cpu()
         else:
             layout = tensor.shape, tensor.stride()
@@ -58,13 +58,13 @@ class _Copy:
             )
         marks.add(self.on_cpu)
         self._node = self.on_cpu.grad_fn
-        self._version = 0 if self.on_cpu.is_inference() else self.on_cpu._version
+        self._version = 0 if self.on_cpu.is_inference() else internals.version_of(self.on_cpu)
 
     def write_back(self, result: object) -> None:
         if self.on_cpu.is_inference():
-            is_written = any(each is self.on_cpu for each in tree_leaves(result))
+            is_written = any(each is self.on_cpu for each in internals.tree_leaves(result))
         else:
-            is_written = self.on_cpu._version != self._version
+            is_written = internals.version_of(self.on_cpu) != self._version
         if is_written:
             with torch.set_grad_enabled(self.on_cpu.grad_fn is not self._node):
                 if self.on_gpu.shape != self.on_cpu.shape:

@@ -6,9 +6,8 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction, FunctionCtx
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
-from torch.utils._pytree import tree_map_only
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from . import saved
 from .hooks import Gradients, NodeHooks
@@ -85,12 +84,12 @@ class Formula:
 
         def call() -> Any:
             with torch.set_grad_enabled(makes_graph), saved.unpacking_on(device):
-                sent = tree_map_only(Tensor, saved.fetch, gradients)
+                sent = internals.tree_map_only(Tensor, saved.fetch, gradients)
                 with _OnOneDevice(device):
                     return self.node(*sent)
 
         # A node skips the gradients that the running backward() did not ask it for, which is all.
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             results = in_own_backward(call)
         return results if isinstance(results, tuple) else (results,)
 
@@ -107,36 +106,37 @@ def _call_custom(node: Any, gradients: Gradients) -> Gradients:
 
 def in_own_backward(call: Callable[[], _Result]) -> _Result:
     results: list[_Result] = []
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         leaf = torch.zeros((), requires_grad=True, device=_CPU)
         leaf.register_hook(lambda _: results.append(call()))
         gradient = torch.zeros_like(leaf)
-    torch.autograd.Variable._execution_engine.run_backward(
+    internals.run_backward(
         (leaf,), (gradient,), False, False, (), allow_unreachable=True, accumulate_grad=True
     )
     return results.pop()
 
 
-class _OnOneDevice(TorchDispatchMode):
+# By default PyTorch hides a dispatch mode from the compiler, and imports the compiler to do so.
+_NOT_HIDDEN = {internals.SHOULD_SKIP_DYNAMO.name: classmethod(lambda cls: False)}
+_DispatchMode: Any = type("DispatchMode", (internals.TorchDispatchMode,), _NOT_HIDDEN)
+
+
+class _OnOneDevice(_DispatchMode):  # type: ignore[misc]
     """Overrides the devices that a node has noted, and those of its operands."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
     def __enter__(self) -> None:
-        _push_mode(self)  # the usual way makes the job wait for a GPU
+        internals.push_dispatch_mode(self)  # the usual way makes the job wait for a GPU
 
     def __exit__(self, *_: object) -> None:
-        _pop_mode()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # which would import the compiler
+        internals.pop_dispatch_mode()
 
     def __torch_dispatch__(
         self, func: Any, types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = tree_map_only(Tensor, saved.fetch, (args, kwargs or {}))
+        args, kwargs = internals.tree_map_only(Tensor, saved.fetch, (args, kwargs or {}))
         if kwargs.get("device"):
             kwargs["device"] = self._device
         return func(*args, **kwargs)

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 
 Gradients = tuple[Tensor | None, ...]
@@ -22,15 +23,15 @@ def note_tensor_hooks(tensor: Tensor) -> None:
     """They outlive the tensor, and its node has no way to list them."""
     if tensor.grad_fn:
         noted = tensor.grad_fn.metadata.setdefault(_ON_TENSORS, {})  # type: ignore[attr-defined]
-        noted[tensor.output_nr] = weakref.ref(tensor._backward_hooks)
+        noted[tensor.output_nr] = weakref.ref(getattr(tensor, internals.BACKWARD_HOOKS.name))
 
 
 def pass_on_tensor_hooks(old: Any, outputs: list[Tensor]) -> None:
     """`outputs` are those of the node that replaces `old`."""
     for slot, noted in old.metadata.get(_ON_TENSORS, {}).items():
         output: Any = outputs[slot]
-        output._backward_hooks = noted()
-        output.grad_fn._register_hook_dict(output)
+        setattr(output, internals.BACKWARD_HOOKS.name, noted())
+        getattr(output.grad_fn, internals.REGISTER_HOOK_DICT.name)(output)
         note_tensor_hooks(output)
 
 

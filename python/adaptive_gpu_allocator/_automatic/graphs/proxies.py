@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
-from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 
+from ..._pytorch import internals
 from . import retained, saved
 from .hooks import Gradients
 
 _SUCCESSOR = f"{__name__}.successor"
-_SAVED = vars(torch._C._FunctionBase)["saved_tensors"]
+_SAVED = vars(internals.FunctionBase)["saved_tensors"]
 _NO_EDGE = torch.empty(0, device="cpu")  # keeps the place of an input that needs no gradient
 
 
@@ -28,10 +27,10 @@ class Slot(NamedTuple):
 
     def blank(self) -> Tensor:
         """A tensor with no memory."""
-        return torch._efficientzerotensor(self.shape, dtype=self.dtype, device=self.device)
+        return internals.zero_tensor(self.shape, dtype=self.dtype, device=self.device)
 
 
-class _Proxy(_SingleLevelFunction):
+class _Proxy(internals.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, outputs: list[Tensor], *inputs: Tensor | None) -> tuple[Tensor, ...]:
         """Whatever this returns gets the proxy for its grad_fn, and stays the tensor that it is."""
@@ -49,9 +48,10 @@ class _Proxy(_SingleLevelFunction):
 def _named(name: str) -> Any:
     """Printing a tensor shows its node's name."""
     kind: Any = type(name, (_Proxy,), {})
-    kind._backward_cls.__name__ = name
-    kind._backward_cls.__getattr__ = _of_old_node
-    kind._backward_cls.saved_tensors = property(lambda proxy: _of_old_node(proxy, "saved_tensors"))
+    node_class = internals.backward_class_of(kind)
+    node_class.__name__ = name
+    node_class.__getattr__ = _of_old_node
+    node_class.saved_tensors = property(lambda proxy: _of_old_node(proxy, "saved_tensors"))
     return kind
 
 
@@ -62,7 +62,7 @@ def _of_old_node(proxy: Any, name: str) -> Any:
 
 
 def is_proxy(node: Any) -> bool:
-    return issubclass(getattr(node, "_forward_cls", object), _Proxy)
+    return issubclass(getattr(node, internals.FORWARD_CLASS.name, object), _Proxy)
 
 
 def make(
@@ -80,7 +80,7 @@ def make(
             warnings.filterwarnings("ignore", r".*ctx\.mark_dirty")
             _named(name).apply(outputs, *(_NO_EDGE if each is None else each for each in inputs))
     finally:
-        torch._C._autograd._pop_saved_tensors_default_hooks()
+        internals.pop_saved_tensor_hooks()
     proxy: Any = next(each.grad_fn for each in outputs if each.requires_grad)
     proxy.compute, proxy.slots = compute, list(map(_slot_of, outputs))
     for each in restore:
@@ -127,16 +127,14 @@ def latest(node: Any) -> Any:
 
 def _has_hook_to_retain(tensor: Tensor) -> bool:
     """Only a write takes retain_grad()'s hook along. That to a view would reach its base."""
-    return tensor.retains_grad and not tensor._is_view()
+    return tensor.retains_grad and not internals.is_view(tensor)
 
 
 def _preserve(tensor: Tensor) -> Callable[[Any], None]:
     """Returns a function that undoes what making a proxy does to a tensor, besides its grad_fn."""
-    if tensor._is_view():
-        return functools.partial(
-            _restore_view, tensor, torch._C._autograd._get_creation_meta(tensor)
-        )
-    version = _unsafe_preserve_version_counter(tensor)
+    if internals.is_view(tensor):
+        return functools.partial(_restore_view, tensor, internals.get_creation_meta(tensor))
+    version = internals.preserve_version(tensor)
     gradient = tensor.grad if tensor.retains_grad else None
 
     def restore(proxy: Any) -> None:
@@ -147,6 +145,6 @@ def _preserve(tensor: Tensor) -> Callable[[Any], None]:
 
 
 def _restore_view(view: Tensor, origin: Any, proxy: Any) -> None:
-    torch._C._autograd._set_creation_meta(view, origin)
+    internals.set_creation_meta(view, origin)
     if view.retains_grad:
         retained.receive_for(view, outputs_of(proxy)[view.output_nr])

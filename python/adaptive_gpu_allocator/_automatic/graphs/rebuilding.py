@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
+from ..._pytorch import internals
 from ..._pytorch.moving import is_plain
 from ..core import marks
 from . import accumulators, hooks, proxies, saved, sides, slots
@@ -78,7 +79,8 @@ class Graphs:
 
     def _note_tensor(self, tensor: Tensor) -> list[Tensor]:
         """Returns the further tensors that it leads to."""
-        found = [] if tensor._base is None else [tensor._base]
+        base = internals.base_of(tensor)
+        found = [] if base is None else [base]
         root = root_of(tensor)
         if root is None:
             if not self._is_partial and (node := accumulators.accumulator_of(tensor)):
@@ -142,7 +144,7 @@ class Graphs:
 
     def _inputs_first(self) -> Iterator[Any]:
         """In the order of their making, where that allows, since backward() goes by it."""
-        pending = sorted(self._noted, key=lambda node: -node._sequence_nr())
+        pending = sorted(self._noted, key=lambda node: -internals.sequence_number_of(node))
         left = set(pending)
         while pending:
             node = pending[-1]
@@ -225,7 +227,7 @@ def _compute(
     job: Placement, targets: list[_Target | None], proxy: Any, gradients: Gradients
 ) -> Gradients:
     formula: Formula = proxy.formula
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         if formula.saved:
             proxies.outputs_of(proxy)  # which raises the second time
         if formula.wants_zeros:
@@ -234,7 +236,7 @@ def _compute(
             marks.add(gradients)
     gradients = formula.hooks.run_before(gradients)
     results = formula.compute(job, gradients)
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         results = tuple(
             target.receive(each) if target and each is not None else None
             for target, each in zip(targets, results, strict=True)

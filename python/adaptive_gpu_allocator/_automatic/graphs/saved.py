@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import marks, threads
 
-_RAW = "_raw_saved_"
+_RAW = internals.RAW_SAVED_PREFIX
 
-push_hooks = torch._C._autograd._push_saved_tensors_default_hooks  # as it is before install()
+push_hooks = internals.PUSH_SAVED_TENSOR_HOOKS.get()  # as it is before install()
 
 
 class FreedError(Exception):
@@ -77,12 +78,12 @@ class _Packed:
         return fetch(self._tensor)
 
     def _run_hook(self) -> Tensor:
-        with torch._C._EnableTorchFunction(), threads.watched(), _switched("keeps"):
+        with internals.EnableTorchFunction(), threads.watched(), _switched("keeps"):
             return self._unpack()
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_hooks)
+    internals.PUSH_SAVED_TENSOR_HOOKS.wrap(patches, _push_hooks)
 
 
 def _push_hooks(original: Function, pack: Function, unpack: Function) -> None:
@@ -123,7 +124,7 @@ def expose(node: Any) -> list[Tensor]:
         tensors = [tensor for name in _names(node) for tensor in _expose(node, name)]
     tensors += _Packed.kept
     _Packed.kept.clear()
-    inner = getattr(node, "_wrapped_node", None)  # of an op in place on a view
+    inner = getattr(node, internals.WRAPPED_NODE.name, None)  # of an op in place on a view
     return tensors + expose(inner) if inner else tensors
 
 
@@ -174,16 +175,18 @@ def _take(slot: Any, tensor: Tensor) -> Tensor:
     """PyTorch does not look for a write to a tensor that hooks keep, so this does."""
     kept = tensor.detach()
     with contextlib.suppress(RuntimeError):  # it has hooks already, and they keep it
-        slot.register_hooks(lambda _: (kept, kept._version), _unpack_unless_overwritten)
+        slot.register_hooks(
+            lambda _: (kept, internals.version_of(kept)), _unpack_unless_overwritten
+        )
     return kept
 
 
 def _unpack_unless_overwritten(packed: tuple[Tensor, int]) -> Tensor:
     tensor, version = packed
-    if tensor._version != version:
+    if (found := internals.version_of(tensor)) != version:
         raise RuntimeError(
             "one of the variables needed for gradient computation has been modified by an inplace "
-            f"operation: it is at version {tensor._version}; expected version {version} instead"
+            f"operation: it is at version {found}; expected version {version} instead"
         )
     return fetch(tensor)
 
@@ -211,7 +214,8 @@ def _names_in(kind: type) -> list[str]:
 
 
 def _unpack(node: Any, name: str) -> list[Any]:
-    return _listed(node.saved_tensors if _is_custom(node) else getattr(node, f"_saved_{name}"))
+    attribute = "saved_tensors" if _is_custom(node) else internals.SAVED_PREFIX + name
+    return _listed(getattr(node, attribute))
 
 
 def _listed(value: Any) -> list[Any]:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction
 
+from ..._pytorch import internals
+
 Kind = tuple[tuple[int, ...], torch.dtype]
 
 _NESTED = "an autograd graph has a nested tensor"
@@ -14,8 +16,7 @@ _NESTED = "an autograd graph has a nested tensor"
 
 def kinds_of(node: Any) -> list[Kind]:
     """Raises RuntimeError for a nested tensor."""
-    if hasattr(node, "_input_metadata"):
-        slots = node._input_metadata
+    if (slots := getattr(node, internals.INPUT_METADATA.name, None)) is not None:
         if any(each.is_nested_tensor for each in slots):
             raise RuntimeError(_NESTED)
         return [(tuple(each.shape), each.dtype) for each in slots]

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch.autograd.graph import GradientEdge
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from . import accumulators, proxies
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(torch._C, "_will_engine_execute_node", _will_execute)
+    internals.WILL_EXECUTE_NODE.wrap(patches, _will_execute)
 
 
 def renewed(values: Any) -> Any:

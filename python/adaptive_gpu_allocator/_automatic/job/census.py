@@ -7,13 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch.nn.modules.batchnorm import _NormBase
 
-from ..._pytorch import vacating
+from ..._pytorch import internals, vacating
 from ..graphs import pending, retained
 
-_WANTED = (Tensor, torch.nn.RNNBase, _NormBase)
+_WANTED = (Tensor, torch.nn.RNNBase, internals.NormBase)
 
 
 class Census:
@@ -24,7 +22,7 @@ class Census:
         is_wanted = map(_with_subclasses(_WANTED).__contains__, map(type, objects))
         found = list(itertools.compress(objects, is_wanted))
         self.recurrent = [each for each in found if isinstance(each, torch.nn.RNNBase)]
-        self.norms = [each for each in found if isinstance(each, _NormBase)]
+        self.norms = [each for each in found if isinstance(each, internals.NormBase)]
         tensors = map(_unwrapped, vacating.tensors_among(found))
         self.tensors = list(
             itertools.filterfalse(retained.is_receiver, filter(vacating.is_real, tensors))
@@ -52,8 +50,8 @@ def _with_subclasses(kinds: Collection[type]) -> set[type]:
 
 def _unwrapped(tensor: Tensor) -> Tensor:
     """A transform such as vmap() may have left a wrapper behind."""
-    while _functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
+    while internals.is_functorch_wrapper(tensor):
+        tensor = internals.unwrap_functorch(tensor)
     return tensor
 
 

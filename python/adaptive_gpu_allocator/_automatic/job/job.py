@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from ..._notices import with_place
-from ..._pytorch import followers
+from ..._pytorch import followers, internals
 from ..core import marks, threads
 from ..core.threads import Halt
 from ..graphs.rebuilding import Graphs
@@ -26,7 +26,7 @@ class Job(State):
     def need(self) -> None:
         """The program has asked for "cuda"."""
         if not (self.gpu or self.stands_in):
-            with threads.turn(), torch._C.DisableTorchFunction():
+            with threads.turn(), internals.DisableTorchFunction():
                 if not (self.gpu or self.stands_in):
                     self.on_start()
                     self.moves.start()
@@ -51,7 +51,7 @@ class Job(State):
                 self._leave_stand_in(_BRIEF_PATIENCE)
                 self.moves.borrow()
         if self.granted:
-            torch._C._cuda_setDevice(self.granted.index)
+            internals.cuda_set_device(self.granted.index)
 
     def demand_move(self, reason: str) -> None:
         """As demand(), but it waits longer for other threads, since borrowing would cost much."""
@@ -109,7 +109,7 @@ class Job(State):
         """Each thread calls this after a move, or an attempt at one."""
         self.cores.apply()
         if self.gpu:
-            torch._C._cuda_setDevice(self.gpu.index)
+            internals.cuda_set_device(self.gpu.index)
         elif self.must_stay and self.has_gpus and not self.borrowed:
             self._leave_stand_in(_BRIEF_PATIENCE)
             self.moves.borrow()

@@ -5,15 +5,12 @@ from collections.abc import Callable
 
 import torch
 
-from ..._pytorch import followers, placement, vacating
+from ..._pytorch import followers, internals, placement, vacating
 from ..._pytorch.device import CPU, Device
 from ..core import loans, marks
 from .census import Census, take
 
-# torch::utils::set_requires_device_init(c10::DeviceType, bool), which has no binding.
-_REQUIRE_INIT = "_ZN5torch5utils24set_requires_device_initEN3c1010DeviceTypeEb"
-_CUDA = 1
-_PYTORCH = ctypes.PyDLL(torch._C.__file__)
+_CUDA = 1  # c10::DeviceType
 
 
 def onto(gpu: torch.device, census: Census) -> None:
@@ -64,6 +61,5 @@ def _stragglers(is_left: Callable[[torch.Tensor], bool]) -> list[torch.Tensor]:
 
 
 def _announce_next_use_of_cuda() -> None:
-    """PyTorch calls torch.cuda._lazy_init() again, before it would use the GPU that was left."""
-    if require := getattr(_PYTORCH, _REQUIRE_INIT, None):
-        require(ctypes.c_int8(_CUDA), ctypes.c_bool(True))
+    """Has PyTorch call internals.LAZY_INIT again before it would use the GPU that was left."""
+    internals.REQUIRE_DEVICE_INIT.get()(ctypes.c_int8(_CUDA), ctypes.c_bool(True))

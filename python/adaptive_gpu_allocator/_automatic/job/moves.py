@@ -7,7 +7,7 @@ import torch
 
 from ..._grant import WHOLE_GPU, Gpu
 from ..._notices import say, say_once
-from ..._pytorch import vacating
+from ..._pytorch import internals, vacating
 from ..core import stacks, threads, visibility
 from ..core.threads import Halt
 from ..graphs import saved
@@ -19,7 +19,7 @@ FLOAT16 = "it computes in float16, which is slow on the CPU"
 
 _RESTS = 4  # times as long as an attempt has held the program up, before the next
 
-_initialise_cuda: Callable[[], None] = torch.cuda._lazy_init
+_initialise_cuda: Callable[[], None] = internals.LAZY_INIT.get()
 
 
 class Moves:
@@ -123,7 +123,7 @@ class Moves:
 
     def borrow(self) -> None:
         job = self._job
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             if job.stands_in and not job.borrowed and (gpu := self._take()):
                 job.borrowed = torch.device("cuda", gpu.ordinal)
                 self._continue_random_stream(gpu.ordinal)
@@ -139,7 +139,7 @@ class Moves:
             return False
         with threads.others_halted(halt, patience) as halted:
             if halted and (job.gpu or job.must_stay or self.accept()):
-                with torch._C.DisableTorchFunction(), torch.inference_mode(False):
+                with internals.DisableTorchFunction(), torch.inference_mode(False):
                     if found := self._take_census(grace):
                         self._change_sides(found)
         return not halted

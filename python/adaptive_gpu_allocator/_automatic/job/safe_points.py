@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import threads
 from .job import Job
@@ -71,14 +72,14 @@ def _call_module(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> 
         return original(*args, **kwargs)
     watch = threads.current()
     if watch is None:
-        if torch._C._current_graph_task_id() == -1:
+        if internals.current_graph_task_id() == -1:
             job.stay("it computes in a thread that began before PyTorch was imported")
     elif not watch.passes:
         if not job.is_retired:
             job.report_step(job.steps.note_call())
         reach(job)
         return _run(job, original, *args, **kwargs)
-    elif watch.halt is threads.Halt.WHERE_SAFE and torch._C._current_graph_task_id() == -1:
+    elif watch.halt is threads.Halt.WHERE_SAFE and internals.current_graph_task_id() == -1:
         watch.step_in()
     return original(*args, **kwargs)
 

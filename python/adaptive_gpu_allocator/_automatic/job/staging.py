@@ -7,9 +7,9 @@ addresses that were used meanwhile, so a CUDA graph that was captured can be rep
 import contextlib
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.moving import Move, is_plain
 from ..core import loans, marks, threads
 from ..core.threads import Halt
@@ -28,7 +28,7 @@ def on_borrowed_gpu(job: State) -> Iterator[None]:
     with threads.turn(), threads.others_halted(Halt.WHERE_SAFE, _PATIENCE_SECONDS):
         gpu = job.borrowed
         move = Move(gpu)
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             tensors = list(filter(marks.has, census.take().tensors))
             storages = list(map(marks.storage_of, tensors))  # kept alive for the way back
         try:
@@ -52,7 +52,7 @@ def _send(tensors: list[Tensor], move: Move) -> None:
 
 def _bring_back(move: Move) -> None:
     """A new tensor that has a graph stays on the GPU, where its gradient is wanted."""
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         staged = move.moved
         move.undo()
         marks.add(staged)

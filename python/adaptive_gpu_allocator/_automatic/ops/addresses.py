@@ -14,6 +14,7 @@ import torch
 import torch.utils.dlpack
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import marks, schemas
 from ..job.job import Job
@@ -33,12 +34,13 @@ def install(patches: Patches, job: Job) -> None:
     if not job.has_gpus:
         return
     patches.wrap(Tensor, "data_ptr", _take, job, "a tensor's address")
-    patches.wrap(Tensor, "const_data_ptr", _take, job, "a tensor's address")
+    if internals.VERSION >= (2, 13):
+        patches.wrap(Tensor, "const_data_ptr", _take, job, "a tensor's address")
     for name in ("storage", "untyped_storage"):
         patches.wrap(Tensor, name, _take, job, "a tensor's storage")
     for module in (torch, torch.utils.dlpack):
         patches.wrap(module, "to_dlpack", _to_dlpack, job)
-    patches.wrap(torch._C, "_cuda_jiterator_compile_and_launch_kernel", _launch, job)
+    internals.JITERATOR_LAUNCH.wrap(patches, _launch, job)
 
 
 def _take(job: Job, what: str, original: Function, tensor: Tensor) -> Any:
@@ -63,7 +65,7 @@ def _launch(job: Job, original: Function, *args: Any) -> Any:
 
 
 def _hand_out(job: Job, reason: str, original: Function, tensor: Tensor) -> Any:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         is_on_gpu = tensor.is_cuda or (job.stands_in and marks.has(tensor))
     if is_on_gpu:
         job.demand(reason, own_kernels=False)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.overrides import _get_current_function_mode_stack
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import marks, threads
 from ..job.job import Job
@@ -20,7 +20,7 @@ def install(patches: Patches, job: Job) -> None:
     patches.wrap(type(torch.FloatTensor), "__instancecheck__", _is_of_legacy_type, job)
     patches.wrap(UntypedStorage, "__deepcopy__", _copy_storage)
     patches.wrap(torch.overrides, "has_torch_function", _has_torch_function)
-    torch.jit._builtins._register_builtin(
+    internals.register_script_builtin(
         torch.overrides.has_torch_function, "aten::has_torch_function"
     )
 
@@ -45,11 +45,11 @@ def _has_torch_function(original: Function, operands: Iterable[Any]) -> bool:
     answer: bool = original(operands)
     if not answer or torch.compiler.is_dynamo_compiling():
         return answer
-    is_ours_alone = _get_current_function_mode_stack() == [threads.current()]
+    is_ours_alone = internals.function_modes() == [threads.current()]
     if not is_ours_alone or sys._getframe(2).f_globals.get("__name__") not in _HAVE_FAST_PATHS:
         return answer
-    watch = torch._C._pop_torch_function_stack()
+    watch = internals.pop_function_mode()
     try:
         return bool(original(operands))
     finally:
-        torch._C._push_on_torch_function_stack(watch)
+        internals.push_function_mode(watch)

@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _dispatch_tls_set_dispatch_key_excluded as set_excluded
-from torch._C import _dispatch_tls_set_dispatch_key_included as set_included
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks, schemas
@@ -21,8 +20,8 @@ from ..job.job import Job
 from . import autocast_ops
 
 # The key of a device that no CUDA build has.
-_KEY = torch._C.DispatchKey.AutocastIPU  # type: ignore[attr-defined]
-_OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+_KEY = internals.AUTOCAST_IPU_KEY
+_OPS = (internals.OpOverload, internals.OpOverloadPacket)
 
 
 class UnknownPolicyError(RuntimeError):
@@ -67,13 +66,13 @@ def call(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: A
         _register(func if isinstance(func, _OPS) else None)
     _local.on_host, _local.may_wait = on_host, job.has_gpus
     torch.set_autocast_enabled("cpu", False)
-    set_included(_KEY, for_cuda)
-    set_excluded(_KEY, not for_cuda)
+    internals.set_key_included(_KEY, for_cuda)
+    internals.set_key_excluded(_KEY, not for_cuda)
     try:
         return func(*args, **kwargs)
     finally:
-        set_excluded(_KEY, True)
-        set_included(_KEY, False)
+        internals.set_key_excluded(_KEY, True)
+        internals.set_key_included(_KEY, False)
         torch.set_autocast_enabled("cpu", for_cpu)
         _local.on_host = ()
 
@@ -85,7 +84,7 @@ def _register(newcomer: object) -> None:
     with _lock:
         if not _registered:
             _library("_").fallback_fallthrough(_KEY.name)
-        found = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
+        found = internals.ops_registered_for("AutocastCUDA")
         for qualified in {*found, *autocast_ops.RECURRENT} - _registered:
             namespace, _, name = qualified.partition("::")
             kernel = functools.partial(_kernel, qualified)
@@ -96,7 +95,7 @@ def _register(newcomer: object) -> None:
 
 def _library(namespace: str) -> Any:
     if namespace not in _libraries:
-        _libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
+        _libraries[namespace] = internals.dispatch_library("IMPL", namespace, "")
     return _libraries[namespace]
 
 
@@ -104,12 +103,12 @@ def _kernel(qualified: str, /, *args: Any, **kwargs: Any) -> Any:
     op, policy = _look_up(qualified)
     if policy is None and _local.may_wait:
         raise UnknownPolicyError(f"it calls {qualified} under autocast")
-    set_excluded(_KEY, True)
+    internals.set_key_excluded(_KEY, True)
     try:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             return (policy or _in_float32)(op, args, kwargs)
     finally:
-        set_excluded(_KEY, False)
+        internals.set_key_excluded(_KEY, False)
 
 
 _Policy = Callable[[Function, Arguments, Keywords], Any]
@@ -178,7 +177,7 @@ def _rounded(low: torch.dtype, tensor: Tensor) -> Tensor:
     """A GPU casts a weight once in each region, and does not notice a later change to it."""
     is_weight = tensor.requires_grad and tensor.is_leaf and tensor.dtype == torch.float32
     may_keep = torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled()
-    if not (is_weight and may_keep) or tensor._is_view():
+    if not (is_weight and may_keep) or internals.is_view(tensor):
         return tensor.to(low).float()
     if id(tensor) not in _local.casts:
         with torch.enable_grad():

@@ -5,9 +5,8 @@ import weakref
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
-from torch.utils._pytree import tree_map_only
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import loans, marks, stacks, threads
@@ -24,19 +23,19 @@ def install(patches: Patches, job: Job) -> None:
     saved.install(patches)
     stale.install(patches)
     patches.wrap(torch.Tensor, "register_hook", _register_hook, job)
-    patches.wrap(torch.autograd, "_engine_run_backward", _run_backward, job)
+    internals.ENGINE_RUN_BACKWARD.wrap(patches, _run_backward, job)
     patches.wrap(torch.autograd.Function, "apply", _apply_function, job)
-    for name in ("apply", "apply_boxed"):
+    for name in ("apply", "apply_boxed") if internals.VERSION >= (2, 13) else ("apply",):
         patches.wrap(torch.autograd.function.BackwardCFunction, name, _apply_backward, job)
-    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    checks = internals.CHECKPOINT_CHECKS.get()
     checks["default"] = functools.partial(_truthfully, checks["default"])
-    for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+    for scripted in (internals.ScriptFunction, internals.ScriptMethod):
         patches.wrap(scripted, "__call__", _call_script, job)
 
 
 def _truthfully(describe: Function, tensor: torch.Tensor) -> Any:
     """Activation checkpointing compares a device seen inside an op with one seen outside."""
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return describe(tensor)
 
 
@@ -45,12 +44,12 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
     if len(args) > _INPUTS:
         args = (*args[:_INPUTS], stale.renewed(args[_INPUTS]), *args[_INPUTS + 1 :])
     if job.stands_in and job.looks_at_nodes:
-        with torch._C.DisableTorchFunction():
+        with internals.DisableTorchFunction():
             node_hooks.mark_their_gradients(outputs)
     loans.reconcile_all()
     with threads.watched():
         gradients = original(stale.renewed(outputs), *args, **kwargs)
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         retained.pass_on()
     return gradients
 
@@ -58,7 +57,7 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
 def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Function) -> Any:
     """The engine makes gradients out of any mode's sight."""
 
-    with threads.calling(), torch._C.DisableTorchFunction():
+    with threads.calling(), internals.DisableTorchFunction():
         # A leaf may be sent to the other side later.
         leaf = weakref.ref(tensor) if tensor.is_leaf else lambda: None
         was_on_host = sides.is_on_host(tensor)
@@ -106,8 +105,10 @@ def _apply_backward(job: Job, original: Function, node: Any, /, *args: Any) -> A
         return gradients
     loans.reconcile_all()
     if _TAKES_GPU_TENSORS in node.metadata:
-        return tree_map_only(torch.Tensor, functools.partial(visits.exported, job), gradients)
-    return tree_map_only(torch.Tensor, visits.brought_home, gradients)
+        return internals.tree_map_only(
+            torch.Tensor, functools.partial(visits.exported, job), gradients
+        )
+    return internals.tree_map_only(torch.Tensor, visits.brought_home, gradients)
 
 
 def _call_script(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:

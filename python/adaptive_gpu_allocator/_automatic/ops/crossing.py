@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from ..._pytorch import internals
 from ..._pytorch.steering import Arguments
 from ..core import marks
 from ..job.job import Job
@@ -16,7 +17,7 @@ from ..job.job import Job
 def finish(job: Job, result: Tensor, source: Tensor, memory_format: Any = None) -> Tensor:
     """Takes what the CPU made of a transfer to the other side. That may be no copy at all."""
     source_is_host = not marks.has(source)
-    with torch._C.DisableTorchFunction() if is_lazy(result) else contextlib.nullcontext():
+    with internals.DisableTorchFunction() if is_lazy(result) else contextlib.nullcontext():
         if result is source or marks.share(result, source):
             result = result.to(copy=True, memory_format=memory_format or torch.preserve_format)
         if source_is_host:
@@ -51,7 +52,7 @@ def _send_back(job: Job, to_host: bool, gradients: Arguments, _: object) -> Argu
     """The gradient crosses too. Autograd would hand on the very tensor that it got."""
     if gradients[0] is None:
         return None
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         copy = gradients[0].clone()
         if job.stands_in:
             (marks.note_on_host if to_host else marks.add)(copy)

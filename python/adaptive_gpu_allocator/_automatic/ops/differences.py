@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks, schemas
@@ -34,8 +35,8 @@ def _call(differs: _Test, job: Job, func: Function, args: Arguments, kwargs: Key
 
 
 def _lacks_cuda_kernel(func: Function) -> bool:
-    runs_on = torch._C._dispatch_has_computed_kernel_for_dispatch_key
-    names = filter(torch._C._dispatch_has_kernel, (op.name() for op in schemas.overloads_of(func)))
+    runs_on = internals.has_kernel_for
+    names = filter(internals.has_kernel, (op.name() for op in schemas.overloads_of(func)))
     for_cpu = [name for name in names if runs_on(name, "CPU")]
     return bool(for_cpu) and not any(runs_on(name, "CUDA") for name in for_cpu)
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks
@@ -49,6 +50,6 @@ def _gradient(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> An
 
 _HANDLERS: dict[Function, handlers.Handler] = {
     torch.autograd.grad: _gradients,
-    vars(torch._C.TensorBase)["grad_fn"].__get__: _node,
-    vars(torch._C.TensorBase)["grad"].__get__: _gradient,
+    vars(internals.TensorBase)["grad_fn"].__get__: _node,
+    vars(internals.TensorBase)["grad"].__get__: _gradient,
 }

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _device as default_device
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks, threads
@@ -33,7 +33,7 @@ def choose(func: Function) -> Handler | None:
     """None is for an op that needs no more than its operands' device."""
     if func in _HANDLERS:
         return _HANDLERS[func]
-    if func in default_device._device_constructors():
+    if func in internals.device_constructors():
         return create
     handler = differences.choose(func)
     if func in _LOST_ARGUMENTS:
@@ -58,13 +58,13 @@ def _as_it_is(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> An
 
 def _attend(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """A program may allow only back ends that the CPU lacks."""
-    if not job.stands_in or torch._C._get_math_sdp_enabled():
+    if not job.stands_in or internals.is_math_attention_enabled():
         return create(job, func, args, kwargs)
-    torch._C._set_sdp_use_math(True)
+    internals.enable_math_attention(True)
     try:
         return create(job, func, args, kwargs)
     finally:
-        torch._C._set_sdp_use_math(False)
+        internals.enable_math_attention(False)
 
 
 def _export(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -95,7 +95,7 @@ def _on_stand_in(answer: object, job: Job, func: Function, args: Arguments, kw: 
 
 def _describe(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     with threads.watched():
-        return torch._tensor_str._str(*args, **kwargs)
+        return internals.tensor_to_str(*args, **kwargs)
 
 
 def _format(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -125,10 +125,7 @@ _HANDLERS: dict[Function, Handler] = {
     **dict.fromkeys(map(_getter, ("dtype", "ndim", "requires_grad", "shape")), _as_it_is),
     **dict.fromkeys(map(_getter, ("is_leaf", "is_sparse", "layout")), _as_it_is),
     **dict.fromkeys((Tensor.dim, Tensor.numel, Tensor.size), _as_it_is),
-    Tensor._nested_tensor_size: _as_it_is,
-    Tensor._nested_tensor_storage_offsets: _as_it_is,
-    Tensor._nested_tensor_strides: _as_it_is,
-    torch._shape_as_tensor: _as_it_is,
+    **dict.fromkeys(internals.SIZE_QUERIES, _as_it_is),
     Tensor.__dlpack__: _export,
     Tensor.__dlpack_device__: _export,
     _getter("__cuda_array_interface__"): _export,
@@ -140,8 +137,7 @@ _HANDLERS: dict[Function, Handler] = {
     torch.get_device: _index,
     Tensor.__repr__: _describe,
     Tensor.__format__: _format,
-    torch._pack_padded_sequence: _with_host_lengths,
-    torch._pad_packed_sequence: _with_host_lengths,
+    **dict.fromkeys(internals.SEQUENCE_PACKING, _with_host_lengths),
     torch.nn.functional.scaled_dot_product_attention: _attend,
     torch.nn.functional.multi_head_attention_forward: _attend,
 }

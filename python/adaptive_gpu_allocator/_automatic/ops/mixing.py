@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks, schemas
@@ -76,7 +77,7 @@ def passes_gradients_over(func: Function) -> bool:
 
 def _may_all_be_gradients(operands: Arguments) -> bool:
     """What C++ makes in backward() has no mark, and so looks like a tensor of the host."""
-    is_in_backward = torch._C._current_graph_task_id() != -1
+    is_in_backward = internals.current_graph_task_id() != -1
     return is_in_backward and not any(map(marks.is_surely_on_host, marks.tensors_in(operands)))
 
 
@@ -134,7 +135,7 @@ def _takes_tensor(func: Function, key: int | str) -> bool:
     """If not, PyTorch reads a number out of a tensor that it is given there, on any device."""
     if inspect.isfunction(func):
         return _is_annotated_as_tensor(func, key)
-    overloads = [op._schema.arguments for op in schemas.overloads_of(func)]
+    overloads = [internals.schema_of(op).arguments for op in schemas.overloads_of(func)]
     if not overloads or key in (0, "input", "out") or schemas.stem_of(func) == "where":
         return True
     found = [

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import marks, threads
 from ..job.job import Job
@@ -35,7 +36,7 @@ def _passes_for_pinned(tensor: Tensor) -> bool:
 
 
 def _is_pinned(job: Job, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> bool:
-    with threads.calling(), torch._C.DisableTorchFunction():
+    with threads.calling(), internals.DisableTorchFunction():
         return _passes_for_pinned(tensor) or (can_pin(job) and original(tensor, *args, **kwargs))
 
 

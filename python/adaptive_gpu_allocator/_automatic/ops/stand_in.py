@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 import torch
-from torch._C import _is_any_autocast_enabled
 
 from ... import _variables
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import marks
@@ -30,7 +30,7 @@ def compute(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 def _run(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: Arguments) -> Any:
     try:
-        if _is_any_autocast_enabled():
+        if internals.is_any_autocast_enabled():
             result = autocast.call(job, func, args, kwargs, on_host)
         else:
             result = func(*args, **kwargs)

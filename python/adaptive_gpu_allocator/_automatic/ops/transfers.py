@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _device as default_device
 
+from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
@@ -37,8 +37,8 @@ def is_on_gpu(job: Job, tensor: Tensor) -> bool:
 def named_device(func: Function, kwargs: Keywords) -> Any:
     device = kwargs.get("device")
     # The mode behind torch.set_default_device() runs after ours.
-    if device is None and func in default_device._device_constructors():
-        return default_device.CURRENT_DEVICE
+    if device is None and func in internals.device_constructors():
+        return internals.default_device()
     return device
 
 
@@ -75,7 +75,7 @@ def _create_by_default(
     if not job.stands_in:
         return func(*args, **kwargs)
     follows_source = func in (*_CONVERTERS, torch.vander) and isinstance(source, Tensor)
-    if follows_source or func not in default_device._device_constructors():
+    if follows_source or func not in internals.device_constructors():
         return stand_in.compute(job, func, args, kwargs)
     result = func(*args, **kwargs)
     if "out" not in kwargs:
@@ -248,7 +248,7 @@ HANDLERS = {
     Tensor.to: _to,
     Tensor.type_as: _to,
     Tensor.half: _to,
-    torch._C._nn._parse_to: _parse_to,
+    internals.parse_module_to: _parse_to,
     Tensor.cuda: _cuda,
     Tensor.cpu: _cpu,
     Tensor.type: _type,

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import loans, marks
@@ -19,25 +19,25 @@ def call(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """For after Job.demand(), which may have moved the job instead."""
     if job.borrowed is None:
         return func(*args, **kwargs)
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         visit = _Visit(job.borrowed)
-        args, kwargs = tree_map_only(Tensor, visit.send, (args, kwargs))
+        args, kwargs = internals.tree_map_only(Tensor, visit.send, (args, kwargs))
         result = func(*args, **kwargs)
         visit.write_back()
-        return tree_map_only(Tensor, visit.fetch, result)
+        return internals.tree_map_only(Tensor, visit.fetch, result)
 
 
 def exported(job: Job, tensor: Tensor) -> Tensor:
     """The tensor whose address another library or process should get."""
     if job.borrowed is None or not marks.has(tensor):
         return tensor
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         twin = loans.lend(tensor, job.borrowed)
-        return Tensor._make_subclass(type(tensor), twin, tensor.requires_grad)
+        return internals.make_subclass(type(tensor), twin, tensor.requires_grad)
 
 
 def brought_home(tensor: Tensor) -> Tensor:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         if tensor.is_cuda:
             tensor = tensor.cpu()
             marks.add(tensor)
@@ -45,7 +45,7 @@ def brought_home(tensor: Tensor) -> Tensor:
 
 
 def any_is_really_on_gpu(operands: Arguments) -> bool:
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         return any(tensor.is_cuda for tensor in marks.tensors_in(operands))
 
 
@@ -85,4 +85,4 @@ class _Visit:
 
 
 def _version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    return 0 if tensor.is_inference() else internals.version_of(tensor)

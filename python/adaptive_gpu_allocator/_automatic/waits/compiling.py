@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from ..._notices import say_once
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..job import safe_points
 from ..job.job import Job
@@ -60,8 +62,10 @@ def prepare(job: Job, reason: str) -> None:
 
 def _describe_every_gpu() -> None:
     """The compiler would list device_count() GPUs, and then look one up by its true index."""
-    from torch._dynamo.device_interface import caching_worker_device_properties
-
-    describe = torch.cuda._get_device_properties  # type: ignore[attr-defined]
+    try:
+        properties = internals.COMPILER_DEVICE_PROPERTIES.get()
+    except internals.MissingSymbolError as error:
+        say_once("compiler", f"compiling may fail on any GPU but the first: {error}")
+        return
     ordinals = range(len(torch.cuda.default_generators))
-    caching_worker_device_properties["cuda"] = [describe(each) for each in ordinals]
+    properties["cuda"] = [internals.cuda_properties(each) for each in ordinals]

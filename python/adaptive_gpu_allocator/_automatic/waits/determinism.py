@@ -2,6 +2,7 @@
 
 import torch
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..job.job import Job
 
@@ -9,10 +10,10 @@ _REASON = "it asks for deterministic results"
 
 
 def install(patches: Patches, job: Job) -> None:
-    for name in ("_set_deterministic_algorithms", "_set_cudnn_deterministic"):
-        patches.wrap(torch._C, name, _set, job)
+    for symbol in (internals.SET_DETERMINISTIC, internals.SET_CUDNN_DETERMINISTIC):
+        symbol.wrap(patches, _set, job)
     flag = vars(type(torch.backends.cudnn))["deterministic"]
-    patches.set(flag, "setter", torch._C._set_cudnn_deterministic)
+    patches.set(flag, "setter", internals.SET_CUDNN_DETERMINISTIC.get())
 
 
 def _set(job: Job, original: Function, is_on: bool, **options: bool) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.multiprocessing import reductions
-from torch.utils._pytree import tree_leaves
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import marks, threads
 from ..job.job import Job
@@ -33,8 +33,8 @@ def any_means_gpu(job: Job, values: object) -> bool:
     """Whether there is a GPU tensor, storage or device among them, at any depth."""
     if job.is_retired or not job.has_gpus:
         return False
-    with threads.calling(), torch._C.DisableTorchFunction():
-        return any(map(_means_gpu, tree_leaves(values)))
+    with threads.calling(), internals.DisableTorchFunction():
+        return any(map(_means_gpu, internals.tree_leaves(values)))
 
 
 def _means_gpu(value: object) -> bool:

@@ -11,9 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch.compiler import is_dynamo_compiling
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import threads
 from ..job.job import Job
@@ -78,21 +78,21 @@ class Extensions:
 
     def _watch_ops(self, names: set[str], path: Path) -> None:
         if not self._ops:
-            for kind in (torch._ops.OpOverloadPacket, torch._ops.OpOverload):
+            for kind in (internals.OpOverloadPacket, internals.OpOverload):
                 self._patches.wrap(kind, "__call__", self._call_op)
         self._ops.update(dict.fromkeys(names, path))
 
     def _call_op(self, original: Function, op: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if path := self._ops.get(getattr(op, "overloadpacket", op)._qualified_op_name):
+        if path := self._ops.get(internals.qualified_name_of(getattr(op, "overloadpacket", op))):
             return _call(self._job, path, original, op, *args, **kwargs)
         return original(op, *args, **kwargs)
 
     def _watch_custom_classes(self) -> None:
         if not self._watches_classes:
             self._watches_classes = True
-            self._patches.wrap(torch._C.ScriptClass, "__call__", _call, self._job, None)  # type: ignore[attr-defined]
-            self._patches.wrap(torch._C.ScriptMethod, "__call__", self._call_method)
-            self._patches.wrap(torch._C.ScriptObject, "__setattr__", _call, self._job, None)
+            self._patches.wrap(internals.ScriptClass, "__call__", _call, self._job, None)
+            self._patches.wrap(internals.ScriptMethod, "__call__", self._call_method)
+            self._patches.wrap(internals.ScriptObject, "__setattr__", _call, self._job, None)
 
     def _call_method(self, original: Function, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """TorchScript's own methods are of the same type."""
@@ -123,7 +123,7 @@ def _named(name: str, method: Function) -> Function:
 
 
 def _op_names() -> set[str]:
-    return {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+    return {name.partition(".")[0] for name in internals.all_op_names()}
 
 
 def _call(job: Job, path: Path | None, original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -28,9 +28,18 @@ def install(patches: Patches, job: Job) -> None:
     patches.wrap(loader, "exec_module", _run_module, extensions)
     patches.wrap(ctypes.CDLL, "__init__", _open_library, job, extensions)
     patches.wrap(type(torch.ops), "load_library", _load_library, extensions)
-    for name, watch in _WATCHERS.items():
+    for name in _WATCHERS:
         if module := sys.modules.get(name):
-            watch(patches, job, module)
+            _watch(patches, job, name, module)
+
+
+def _watch(patches: Patches, job: Job, name: str, module: ModuleType) -> None:
+    """A version of the library that AGA cannot patch must still import. The job then waits."""
+    try:
+        _WATCHERS[name](patches, job, module)
+    except (AttributeError, KeyError) as error:
+        library = name.partition(".")[0]
+        job.stay(f"AGA does not know this version of {library}: {error}", own_kernels=True)
 
 
 def note_foreign_library(job: Job, name: str) -> None:
@@ -42,8 +51,8 @@ def note_foreign_library(job: Job, name: str) -> None:
 
 def _import(patches: Patches, job: Job, original: Function, loader: Any, module: Any) -> None:
     original(loader, module)
-    if watch := _WATCHERS.get(getattr(loader, "name", "")):
-        watch(patches, job, module)
+    if (name := getattr(loader, "name", "")) in _WATCHERS:
+        _watch(patches, job, name, module)
 
 
 def _load_module(

@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..job.job import Job
 from . import compiling
@@ -15,16 +15,18 @@ def install(patches: Patches, job: Job) -> None:
         return
     for owner, name, what in [
         (torch.export, "export", "torch.export"),
-        (torch.export, "export_for_training", "torch.export"),
-        (torch.jit, "trace", "torch.jit.trace"),
-        (torch.jit, "trace_module", "torch.jit.trace"),
-        (torch.jit._trace, "trace", "torch.jit.trace"),
-        (torch.jit, "_get_trace_graph", "torch.jit.trace"),
         (torch.autograd.profiler.profile, "__init__", "the profiler"),
         (torch.profiler.profile, "__init__", "the profiler"),
     ]:
         patches.wrap(owner, name, _trace, job, what)
-    patches.wrap(TorchDispatchMode, "__enter__", _enter_mode, job)
+    if internals.VERSION <= (2, 15):
+        for name in ("trace", "trace_module"):
+            patches.wrap(torch.jit, name, _trace, job, "torch.jit.trace")
+    if (2, 5) <= internals.VERSION <= (2, 10):
+        patches.wrap(torch.export, "export_for_training", _trace, job, "torch.export")
+    for symbol in internals.TRACERS:
+        symbol.wrap(patches, _trace, job, "torch.jit.trace")
+    patches.wrap(internals.TorchDispatchMode, "__enter__", _enter_mode, job)
     patches.wrap(torch.autograd.graph.saved_tensors_hooks, "__enter__", _enter_hooks, job)
 
 
@@ -33,7 +35,7 @@ def _trace(job: Job, what: str, original: Function, /, *args: Any, **kwargs: Any
     return original(*args, **kwargs)
 
 
-def _enter_mode(job: Job, original: Function, mode: TorchDispatchMode) -> Any:
+def _enter_mode(job: Job, original: Function, mode: object) -> Any:
     """Such a mode sees the CPU's ops and devices, beneath the mode that hides them."""
     if not job.has_own_kernels:
         _prepare(job, f"it uses the dispatch mode {type(mode).__name__}")
