@@ -11,6 +11,7 @@ from torch import Tensor
 from ..._pytorch import internals
 from ..core import marks
 from ..job.job import Job
+from ..ops.operand_copies import OperandCopies
 from .draw_calls import Call
 
 _OVERLAPS = 1  # at::MemOverlap::Yes
@@ -21,17 +22,13 @@ def on_cpu(job: Job, call: Call, draw: Callable[[Job, Call], Any]) -> Any:
     stand_in = copy.copy(job)
     stand_in.gpu, stand_in.stands_in, stand_in.has_gpus = None, True, False
     stand_in.memory_limit = sys.maxsize
-    sent: list[_Copy] = []
+    copies = OperandCopies()
 
     def send(tensor: Tensor) -> Tensor:
-        if not tensor.is_cuda:
-            return tensor
-        sent.append(_Copy(tensor))
-        return sent[-1].on_cpu
+        return copies.add(tensor, _copy_to_stand_in(tensor)) if tensor.is_cuda else tensor
 
     def fetch(tensor: Tensor) -> Tensor:
-        known = (each.on_gpu for each in sent if each.on_cpu is tensor)
-        if (operand := next(known, None)) is not None:
+        if (operand := copies.operand_for(tensor)) is not None:
             return operand
         if tensor.is_leaf:  # as a factory makes, which may require a gradient
             return tensor.detach().to(job.gpu).requires_grad_(tensor.requires_grad)
@@ -39,34 +36,16 @@ def on_cpu(job: Job, call: Call, draw: Callable[[Job, Call], Any]) -> Any:
 
     args, kwargs = internals.tree_map_only(Tensor, send, (call.args, call.kwargs))
     result = draw(stand_in, Call(call.usual, call.func, args, kwargs))
-    for each in sent:
-        each.write_back(result)
+    copies.write_back(internals.tree_leaves(result))
     return internals.tree_map_only(Tensor, fetch, result)
 
 
-class _Copy:
-    """An operand on the CPU, with its strides, since the numbers that it gets depend on them."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.on_gpu = tensor
-        if internals.internal_overlap(tensor) == _OVERLAPS:
-            self.on_cpu = tensor.cpu()
-        else:
-            layout = tensor.shape, tensor.stride()
-            self.on_cpu = torch.empty_strided(*layout, dtype=tensor.dtype, device="cpu").copy_(
-                tensor
-            )
-        marks.add(self.on_cpu)
-        self._node = self.on_cpu.grad_fn
-        self._version = 0 if self.on_cpu.is_inference() else internals.version_of(self.on_cpu)
-
-    def write_back(self, result: object) -> None:
-        if self.on_cpu.is_inference():
-            is_written = any(each is self.on_cpu for each in internals.tree_leaves(result))
-        else:
-            is_written = internals.version_of(self.on_cpu) != self._version
-        if is_written:
-            with torch.set_grad_enabled(self.on_cpu.grad_fn is not self._node):
-                if self.on_gpu.shape != self.on_cpu.shape:
-                    self.on_gpu.resize_(self.on_cpu.shape)
-                self.on_gpu.copy_(self.on_cpu)
+def _copy_to_stand_in(tensor: Tensor) -> Tensor:
+    """Keeps the strides, since they decide which element gets which number."""
+    if internals.internal_overlap(tensor) == _OVERLAPS:
+        result = tensor.cpu()
+    else:
+        layout = tensor.shape, tensor.stride()
+        result = torch.empty_strided(*layout, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    marks.add(result)
+    return result

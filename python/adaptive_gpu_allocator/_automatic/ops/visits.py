@@ -13,18 +13,29 @@ from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
 from ..core import loans, marks
 from ..job.job import Job
+from .operand_copies import OperandCopies
 
 
 def call(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """For after Job.demand(), which may have moved the job instead."""
-    if job.borrowed is None:
+    if (gpu := job.borrowed) is None:
         return func(*args, **kwargs)
+    copies = OperandCopies()
+
+    def send(operand: Tensor) -> Tensor:
+        is_on_host = not (operand.is_cuda or marks.has(operand))
+        return operand if is_on_host else copies.add(operand, _copy_to(gpu, operand))
+
+    def fetch(result: Tensor) -> Tensor:
+        operand = copies.operand_for(result)
+        return brought_home(result) if operand is None else operand
+
     with internals.DisableTorchFunction():
-        visit = _Visit(job.borrowed)
-        args, kwargs = internals.tree_map_only(Tensor, visit.send, (args, kwargs))
+        args, kwargs = internals.tree_map_only(Tensor, send, (args, kwargs))
         result = func(*args, **kwargs)
-        visit.write_back()
-        return internals.tree_map_only(Tensor, visit.fetch, result)
+        loans.reconcile(copies.operands)  # finds a kernel's writes, which change no version
+        copies.write_back()
+        return internals.tree_map_only(Tensor, fetch, result)
 
 
 def exported(job: Job, tensor: Tensor) -> Tensor:
@@ -49,40 +60,6 @@ def any_is_really_on_gpu(operands: Arguments) -> bool:
         return any(tensor.is_cuda for tensor in marks.tensors_in(operands))
 
 
-class _Visit:
-    def __init__(self, gpu: torch.device) -> None:
-        self._gpu = gpu
-        self._sent: list[tuple[Tensor, Tensor, int]] = []  # an operand, its copy, and its version
-        self._nodes: set[object] = set()  # of the copies as they were sent
-
-    def send(self, operand: Tensor) -> Tensor:
-        if not (operand.is_cuda or marks.has(operand)):
-            return operand
-        is_in_graph = operand.requires_grad and torch.is_grad_enabled()
-        if operand.is_cuda or is_in_graph:
-            copy = operand.to(self._gpu)
-        else:
-            copy = loans.lend(operand, self._gpu)
-        self._sent.append((operand, copy, _version_of(copy)))
-        self._nodes.add(copy.grad_fn)
-        return copy
-
-    def write_back(self) -> None:
-        """An op in place is copied for autograd's sake. Other writes are found by comparison."""
-        loans.reconcile(operand for operand, _, _ in self._sent)
-        for operand, copy, version in self._sent:
-            if copy is not operand and _version_of(copy) != version:
-                with torch.set_grad_enabled(copy.grad_fn not in self._nodes):
-                    if operand.shape != copy.shape:
-                        operand.resize_(copy.shape)
-                    operand.copy_(copy)
-
-    def fetch(self, result: Tensor) -> Tensor:
-        for operand, copy, _ in self._sent:
-            if copy is result:
-                return operand
-        return brought_home(result)
-
-
-def _version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else internals.version_of(tensor)
+def _copy_to(gpu: torch.device, operand: Tensor) -> Tensor:
+    is_in_graph = operand.requires_grad and torch.is_grad_enabled()
+    return operand.to(gpu) if operand.is_cuda or is_in_graph else loans.lend(operand, gpu)
