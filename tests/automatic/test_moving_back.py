@@ -7,6 +7,8 @@ import pytest
 from harness.waiting import wait_until
 from pytorch.puppets import ASKED_TO_MOVE_OFF
 
+RAW_MEMORY = "torch._C._cuda_cudaCachingAllocator_raw_alloc(512, 0)"
+
 TRAINING = Path(__file__).parent / "programs/long_training.py"
 
 
@@ -89,8 +91,9 @@ def test_what_no_mode_sees_keeps_off_the_gpu_that_was_left(broker, gate, start):
         ([], "_libaga.Handle.must_stay = lambda handle: True", []),
         ([], "half = nn.Linear(4, 4).cuda().half()", ["float16"]),
         ([], "large = torch.empty(1 << 20).cuda(); job.memory_limit = 1 << 20", ["1 MiB"]),
+        ([], RAW_MEMORY, ["512 bytes are held by a library or other C++ code"]),
     ],
-    ids=["device", "broker", "float16", "size"],
+    ids=["device", "broker", "float16", "size", "library"],
 )
 def test_one_that_must_stay_does(broker, start, flags, code, said):
     job = start(broker, *flags)

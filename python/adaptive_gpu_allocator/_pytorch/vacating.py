@@ -13,6 +13,11 @@ from .moving import Move, is_wrapper
 from .placement import Allocator
 
 _DEFAULT_POOL = (0, 0)
+# vacate() does not move autograd graphs.
+_HOLDERS = (
+    "a library, or by a result that awaits backward(); "
+    "delete such results, or compute them under torch.no_grad()"
+)
 
 
 class StuckError(Exception):
@@ -63,17 +68,15 @@ def _move_the_rest(gpu: torch.device, move: Move) -> None:
         _carry(gpu, move, gc.get_objects(0) + gc.get_objects(1))
     if torch.cuda.memory_allocated(gpu):
         _carry(gpu, move, gc.get_objects())
-    check_nothing_is_left(gpu)
+    check_nothing_is_left(gpu, _HOLDERS)
 
 
-def check_nothing_is_left(gpu: torch.device) -> None:
+def check_nothing_is_left(gpu: torch.device, holders: str) -> None:
+    """`holders` tells the user what may hold memory that the caller could not move."""
     if torch.cuda.memory_allocated(gpu):
         gc.collect()  # a cycle of garbage may hold an autograd graph
     if left := torch.cuda.memory_allocated(gpu):
-        raise StuckError(
-            f"{left:,} bytes are held by a library, or by a result that awaits backward(); "
-            "delete such results, or compute them under torch.no_grad()"
-        )
+        raise StuckError(f"{left:,} bytes are held by {holders}")
 
 
 def drop_library_memory(gpu: torch.device) -> None:

@@ -11,6 +11,10 @@ from ..core import loans, marks
 from .census import Census, take
 
 _CUDA = 1  # c10::DeviceType
+# Autograd graphs move too, except for one kind of node in older versions of PyTorch.
+_HOLDERS = "a library or other C++ code"
+if not internals.WRAPPED_NODE.exists():
+    _HOLDERS += ", or by a write to a view that awaits backward()"
 
 
 def onto(gpu: torch.device, census: Census) -> None:
@@ -44,7 +48,7 @@ def off(gpu: torch.device, census: Census) -> None:
             move.carry(tensor for tensor in census.tensors if tensor.device == gpu)
             if torch.cuda.memory_allocated(gpu):
                 move.carry(_stragglers(lambda tensor: tensor.device == gpu))
-            vacating.check_nothing_is_left(gpu)
+            vacating.check_nothing_is_left(gpu, _HOLDERS)
     except BaseException:
         for module in census.recurrent:
             module.flatten_parameters()
