@@ -16,7 +16,7 @@ from ._libaga import NoBrokerError, RefusedError, TimedOutError, WaitInterrupted
 from ._notices import say, say_once
 
 WHOLE_GPU = 0
-# A context takes about this much, so smaller shares would crowd a GPU until none could start.
+# A context takes about this much. With smaller shares, contexts could fill the GPU.
 SMALLEST_SHARE = 512 << 20
 
 _RECONNECT_SECONDS = 0.5
@@ -35,7 +35,7 @@ class Grant:
         self._find_ordinal = find_ordinal
         self._handle: _libaga.Handle | None = None
         self._queued_for: float | None = None
-        self.is_movable = False  # as its next request will say
+        self.is_movable = False  # sent with the next request
 
     @property
     def handle(self) -> _libaga.Handle | None:
@@ -61,7 +61,7 @@ class Grant:
         return self._granted() if self._ask(memory) else None
 
     def wait(self, memory: int) -> Gpu:
-        """Outlasts the broker, and ends the program when agarun's --max-wait has passed."""
+        """Waits through a broker's restart. Ends the program when agarun's --max-wait passes."""
         limit = _variables.max_wait()
         deadline = None if limit is None else time.monotonic() + limit
         try:
@@ -76,7 +76,7 @@ class Grant:
         return self._granted()
 
     def ask_only_for(self, uuid: str) -> None:
-        """This costs the place in the queue."""
+        """Limits later requests to these GPUs. The job loses its place in the queue."""
         self.release()
         self.connect().set_on(uuid)
 
@@ -95,7 +95,7 @@ class Grant:
             return False
 
     def why_wanted_back(self) -> str:
-        """The broker's clause, or nothing."""
+        """The broker's reason, or an empty string."""
         return self.connect().describe().partition(": ")[2]
 
     def decline(self) -> None:

@@ -21,7 +21,7 @@ class _Shell(Protocol):
 
 
 def load_ipython_extension(shell: _Shell) -> None:
-    # The interposer is then to end a wait for the GPU on an interrupt, and not the kernel.
+    # Tell the interposer that an interrupt ends a wait for the GPU, and not the kernel.
     if be_interactive := getattr(ctypes.CDLL(None), "aga_gate_be_interactive", None):
         be_interactive()
     shell.events.register("pre_run_cell", _let_cell_tell_of_its_wait)
@@ -34,7 +34,7 @@ def _let_cell_tell_of_its_wait(_cell: object) -> None:
 
 
 def _end_with_jupyter() -> None:
-    """ipykernel watches only its parent, which here is the keeper, and would outlive a crash."""
+    """Ends the kernel if Jupyter crashes. ipykernel watches only its parent, the keeper."""
     with contextlib.suppress(AttributeError, KeyError, OSError, ValueError):
         jupyter = os.pidfd_open(int(os.environ["JPY_PARENT_PID"]))
         threading.Thread(target=_outlast, args=[jupyter], name="aga-jupyter", daemon=True).start()

@@ -14,7 +14,7 @@ def say(line: str) -> None:
 
 
 def say_once(topic: str, line: str) -> None:
-    """For what may happen again at every section."""
+    """Says only the first line on a topic, for events that may repeat at every section."""
     if topic not in _topics_said:
         _topics_said.add(topic)
         say(line)
@@ -31,5 +31,5 @@ def with_place(reason: str) -> str:
 
 
 def forget(topic: str) -> None:
-    """Lets it be said once more."""
+    """Lets say_once() speak on the topic again."""
     _topics_said.discard(topic)

@@ -11,7 +11,7 @@ import torch
 
 from . import _variables
 from ._automatic import activation
-from ._pytorch import followers, internals, placement
+from ._pytorch import internals, placement, tracked
 from ._pytorch.device import CPU, Device, means_gpu
 from ._pytorch.job import Job
 from .adaptive_gpu_allocator import ReleasePolicy
@@ -153,7 +153,7 @@ def _keeps_gpu(no_release: object, policy: object) -> bool:
 
 def _send(data: Any, device: Device) -> Any:
     if isinstance(data, torch.Tensor):
-        return followers.settle(data.to(device), data, follows=means_gpu(device))
+        return tracked.finish_transfer(data.to(device), data, is_tracked=means_gpu(device))
     if isinstance(data, torch.nn.utils.rnn.PackedSequence):  # its batch sizes stay on the CPU
         return cast("Any", data).to(device)
     if isinstance(data, MutableMapping):

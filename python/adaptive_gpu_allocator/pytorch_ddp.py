@@ -42,7 +42,7 @@ class PyTorchDDPAdaptiveGPUAllocator(PyTorchAdaptiveGPUAllocator):
         self._uses_gpus = self._request != "cpu" and torch.cuda.is_available()
         if self._uses_gpus:
             _require_own_gpus(self.world_size)
-        self._select_gpu()  # already, because NCCL's collectives use the current GPU
+        self._select_gpu()  # now, because NCCL's collectives use the current GPU
 
     def on_device_begin(
         self, device: str | torch.device = "any", memory_usage_hint: float | None = None
@@ -78,7 +78,7 @@ def _owns_visible_gpus() -> bool:
 
 
 def _require_own_gpus(ranks: int) -> None:
-    """Every rank comes to the same verdict, so none is left waiting for another."""
+    """Every rank reaches the same result, so no rank is left waiting for another."""
     remedy = _ranks.remedy(ranks)
     if not _owns_visible_gpus():
         raise RuntimeError(f"the ranks need GPUs that are held for them; {remedy}")

@@ -38,7 +38,7 @@ class TFModel(keras.Model):  # type: ignore[misc]
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As keras.Model.fit(). The History has the epochs of both runs."""
-        # Within another training, it is for that one to save the progress.
+        # Inside another training, the outer one saves the progress.
         if not run.is_restartable or run.trainings:
             return super().fit(*args, **kwargs)
         given = inspect.signature(super().fit).bind(*args, **kwargs).arguments
@@ -92,7 +92,7 @@ class TensorflowAdaptiveGPUAllocator:
     ) -> None:
         """Records that `batch_count` batches of epoch `epoch_count` are done, or all of them."""
         epoch, batch = operator.index(epoch_count), operator.index(batch_count)
-        self._loop.mark(*((epoch + 1, 0) if completed else (epoch, batch)))
+        self._loop.set_position(*((epoch + 1, 0) if completed else (epoch, batch)))
 
     def on_device_begin(self) -> None:
         """Begins a section. If a GPU is reserved, saves and raises SystemExit instead."""
@@ -115,7 +115,7 @@ class TensorflowAdaptiveGPUAllocator:
     def finalize(self) -> None:
         """Ends the training, which a second run then skips."""
         self._in_section = False
-        self._loop.mark_finished()
+        self._loop.set_finished()
         run.end(self._loop)
 
 
@@ -128,23 +128,27 @@ class _Loop:
         self._to_restore_again: Checkpoint | None = None
         self._is_leaving = False
         self.has_begun = self.skips_batches = False
-        self.mark(0, 0)
+        self.set_position(0, 0)
 
-    def mark(self, epoch: int, batch: int) -> None:
+    def set_position(self, epoch: int, batch: int) -> None:
         self.epoch, self.batch = epoch, batch
-        self._marked_steps: int | None = self._steps()
+        self._steps_at_position: int | None = self._steps()
 
-    def mark_finished(self) -> None:
+    def set_finished(self) -> None:
         """A loop that stopped early must not get further in the second run."""
-        if self._marked_steps == self._steps() and (self.epoch or self.batch):
-            self.mark(sys.maxsize, 0)
+        if self._steps_at_position == self._steps() and (self.epoch or self.batch):
+            self.set_position(sys.maxsize, 0)
 
     def note_section(self) -> None:
-        self.has_begun, self._marked_steps = True, None
+        self.has_begun, self._steps_at_position = True, None
 
     def is_resumable(self) -> bool:
-        is_marked = self._marked_steps == self._steps()
-        return is_marked and (self.skips_batches or not self.batch) and None not in self._trained()
+        is_at_position = self._steps_at_position == self._steps()
+        return (
+            is_at_position
+            and (self.skips_batches or not self.batch)
+            and None not in self._trained()
+        )
 
     def leave_if_possible(self) -> None:
         self._is_leaving = True
@@ -171,11 +175,11 @@ class _Loop:
             variables = self._model.variables
             self._optimizer.build([variables[index] for index in saved["trained"]])
         self._write(saved)
-        self.mark(*saved["position"])
+        self.set_position(*saved["position"])
         self._to_restore_again = saved if saved["random"] else None
 
     def finish_restoring(self) -> None:
-        """Undoes what the program has done a second time on its way to where it left."""
+        """Restores again, to undo the set-up that the program repeated after the restart."""
         saved, self._to_restore_again = self._to_restore_again, None
         if saved:
             self._write(saved)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from harness.waiting import wait_until
-from pytorch.puppets import Gate, Puppet
+from pytorch.puppets import Blockers, Puppet
 
 SERVE = Path(__file__).parents[1] / "pytorch/programs/serve.py"
 
@@ -57,5 +57,5 @@ def start():
 
 
 @pytest.fixture
-def gate(broker):
-    return Gate(broker)
+def blockers(broker):
+    return Blockers(broker)

@@ -45,7 +45,7 @@ def compare(broker, route, file, *arguments):
 
 def test_what_began_before_a_move_ends_as_on_a_gpu(broker):
     reports = compare(broker, "cpu,1,0", "across_moves.py")
-    assert [each["name"] for each in reports if not (each["visits"] or each["left_behind"])] == []
+    assert [each["name"] for each in reports if not (each["stops"] or each["left_behind"])] == []
     # Only what a GPU has begun may have to wait for one.
     reasons = {report["stayed"].partition(" (")[0] for report in reports if report["stayed"]}
     assert "it repeats random numbers that a GPU has drawn" in reasons
@@ -56,4 +56,4 @@ def test_what_began_before_a_move_ends_as_on_a_gpu(broker):
 def test_generated_programs_end_as_on_a_gpu(broker, first, count):
     first, count = os.environ.get("AGA_GENERATED", f"{first},{count}").split(",")
     reports = compare(broker, "cpu,0,cpu,1,0", "generated.py", first, count)
-    assert sum(len(report["visits"]) for report in reports) > 5 * len(reports)
+    assert sum(len(report["stops"]) for report in reports) > 5 * len(reports)

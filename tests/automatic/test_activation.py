@@ -22,20 +22,20 @@ def test_a_process_without_torch_loads_nothing(broker):
     assert broker.output("agarun", "python", "-c", LOADED) == "[]"
 
 
-def test_a_program_that_cannot_migrate_waits_for_a_gpu(broker, gate, start):
-    gate.close()
+def test_a_program_that_cannot_migrate_waits_for_a_gpu(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, first=OTHER_VERSION)
     assert "PyTorch 2.99.0" in job.said()[0]
     job.send("torch.cuda.device_count(), where(torch.ones(1, device='cuda'))")
     broker.wait_for("program", "waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert job.value() == [1, "cuda"]
-    assert gate.ever_used() == [gate.uuids[0]]
+    assert blockers.ever_used() == [blockers.uuids[0]]
 
 
 @pytest.mark.parametrize("begins_on", ["cpu", "cuda"])
-def test_the_explicit_api_takes_over_when_it_is_imported_late(broker, gate, start, begins_on):
-    gate.leave_free(gate.uuids[0] if begins_on == "cuda" else None)
+def test_the_explicit_api_takes_over_when_it_is_imported_late(broker, blockers, start, begins_on):
+    blockers.leave_free(blockers.uuids[0] if begins_on == "cuda" else None)
     job = start(broker)
     assert job.begin() == begins_on
     job("extra = torch.ones(1).cuda()")
@@ -43,40 +43,40 @@ def test_the_explicit_api_takes_over_when_it_is_imported_late(broker, gate, star
         job("half = nn.Linear(2, 2).cuda().half()")
 
     job(EXPLICIT)
-    gate.leave_free(gate.uuids[1])
+    blockers.leave_free(blockers.uuids[1])
     assert job("step(), extra.device") == ["cpu", "cpu"]
     assert job.holds_nothing()
     job("allocator = Allocator(model); allocator.on_device_begin()")
     assert job("step(), where(extra), allocator.get_device_label()") == [
         *("cuda", "cuda"),
-        gate.uuids[1],
+        blockers.uuids[1],
     ]
 
 
-def test_threads_are_the_jobs_share_on_the_cpu_unless_the_program_chooses(broker, gate, start):
-    gate.close()
+def test_threads_are_the_jobs_share_on_the_cpu_unless_the_program_chooses(broker, blockers, start):
+    blockers.take_all()
     share = "os.environ['AGA_JOB_THREADS'] = '37'"
     job, chooser = (start(broker, name=name, first=share) for name in ("job", "chooser"))
     chooser("torch.set_num_threads(3)")
-    for each, uuid, expected in ((job, gate.uuids[0], 37), (chooser, gate.uuids[1], 3)):
+    for each, uuid, expected in ((job, blockers.uuids[0], 37), (chooser, blockers.uuids[1], 3)):
         assert each.begin() == "cpu"
         assert each("torch.get_num_threads()") == expected
-        gate.holders.pop(uuid).communicate()
+        blockers.holders.pop(uuid).communicate()
         each.wait_until_moved()
         assert each("step()") == "cuda"
     assert job("torch.get_num_threads()") != 37
     assert chooser("torch.get_num_threads()") == 3
 
 
-def test_a_generator_may_be_the_first_need(broker, gate, start):
-    gate.close()
+def test_a_generator_may_be_the_first_need(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job("generator = torch.Generator('cuda').manual_seed(1)")
     assert job("where(torch.rand(1, device='cuda', generator=generator))") == "cpu"
 
 
-def test_a_forked_child_does_not_wait_for_the_stand_ins_threads(broker, gate, start):
-    gate.close()
+def test_a_forked_child_does_not_wait_for_the_stand_ins_threads(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job("import multiprocessing; torch.set_num_threads(2); torch.ones(600, 600).cuda().exp()")
     job("work = torch.ones(9).expand(9999, 9).exp")

@@ -162,23 +162,23 @@ PINNED = """
 RELEASE = "released.set(); thread.join()"
 
 
-def job_that_cannot_move(broker, gate, start):
-    gate.close()
+def job_that_cannot_move(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     assert job.begin() == "cpu"
     job(PINNED)
     return job
 
 
-def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
-    job = job_that_cannot_move(broker, gate, start)
+def test_results_and_gradients_are_those_of_the_gpu(broker, blockers, start):
+    job = job_that_cannot_move(broker, blockers, start)
     job(DEFINITIONS)
     in_order = job.visible()
     job.send("outcome(cube)")
     job.wait_until_said("aga: waiting")
-    assert "cube" in job.said()[1] and gate.ever_used() == []
+    assert "cube" in job.said()[1] and blockers.ever_used() == []
     granted = in_order[1]
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     job.value()
 
     borrowing = job("[outcome(call) for call in CALLS]")
@@ -198,31 +198,31 @@ def test_results_and_gradients_are_those_of_the_gpu(broker, gate, start):
     assert job("event.record(); event.wait(); event.cuda_event == handle")
     for found, expected in zip(borrowing, job("[outcome(call) for call in CALLS]"), strict=True):
         assert found == pytest.approx(expected) and any(found[1:])
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
 
 
-def test_a_custom_function_borrows_and_the_job_then_moves_with_its_graph(broker, gate, start):
-    gate.close()
+def test_a_custom_function_borrows_and_the_job_then_moves_with_its_graph(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job(DEFINITIONS)
     job.send("outcome(ByAddress.apply)")
     job.wait_until_said("aga: waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert job.value() == pytest.approx(job("outcome(ByAddress.apply)"))
     job.wait_until_said("moved to GPU")
 
 
 def test_a_cuda_graph_is_captured_inside_a_custom_function_and_replayed_after_the_move(
-    broker, gate, start
+    broker, blockers, start
 ):
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     job.begin()
     job(DEFINITIONS)
     job(CAPTURING)
     job.send("outcome(Replayed.apply)")
     job.wait_until_said("aga: waiting")
-    gate.leave_free(job.broker.uuids()[1])
+    blockers.leave_free(job.broker.uuids()[1])
     captured = job.value()
     job.wait_until_moved()
     assert captured == pytest.approx(job("outcome(lambda x: x)"))
@@ -230,14 +230,14 @@ def test_a_cuda_graph_is_captured_inside_a_custom_function_and_replayed_after_th
 
 
 @pytest.mark.full
-def test_a_process_group_and_its_wrapper_are_made_inside_a_custom_function(broker, gate, start):
-    gate.close()
+def test_a_process_group_and_its_wrapper_are_made_inside_a_custom_function(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job.begin()
     job(GROUPING)
     job.send("Grouping.apply(model.bias).sum().backward()")
     job.wait_until_said("aga: waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     job.value()
     job("wrappers[0].register_comm_hook(None, halved); model.zero_grad()")
     job("wrappers[0](torch.ones(1, 4).cuda()).sum().backward()")
@@ -248,14 +248,14 @@ def test_a_process_group_and_its_wrapper_are_made_inside_a_custom_function(broke
 
 @pytest.mark.full
 def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
-    broker, gate, start
+    broker, blockers, start
 ):
-    job = job_that_cannot_move(broker, gate, start)
+    job = job_that_cannot_move(broker, blockers, start)
     libraries = job("torch.__path__[0]") + "/lib"
     flags = ["-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-L", libraries]
     command = ["cc", *flags, "-xc", "-", "-Wl,--no-as-needed", "-lc10", "-o", "kernels.so"]
     subprocess.run(command, input=EXTENSION, text=True, check=True, cwd=broker.folder)
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
 
     job("sys.modules['__main__'].where = where; import kernels")
     assert job("kernels.place(model.weight), where(model.weight)") == ["cuda", "cpu"]
@@ -276,12 +276,12 @@ def test_extensions_and_triton_get_gpu_tensors_and_a_cuda_graph_forces_the_move(
 
 
 @pytest.mark.full
-def test_a_module_runs_uncompiled_until_the_job_can_move(broker, gate, start):
-    job = job_that_cannot_move(broker, gate, start)
-    gate.leave_free(gate.uuids[0])
+def test_a_module_runs_uncompiled_until_the_job_can_move(broker, blockers, start):
+    job = job_that_cannot_move(broker, blockers, start)
+    blockers.leave_free(blockers.uuids[0])
     job("""
         from adaptive_gpu_allocator._automatic.job import job
-        job._LONG_PATIENCE = 1  # for the blocked thread
+        job._LONG_TIMEOUT = 1  # for the blocked thread
         graphs = []
         compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
         def infer():

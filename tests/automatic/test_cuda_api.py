@@ -24,19 +24,19 @@ SECOND_CARD_IS_SMALLER = """
 """
 
 
-def move_on(job, gate, ordinal):
-    gate.leave_free(job.visible()[ordinal])
+def move_on(job, blockers, ordinal):
+    blockers.leave_free(job.visible()[ordinal])
     wait_until(lambda: job("step(); get_raw_device(model.weight).index") == ordinal, "it moves")
 
 
-def move_off(job, gate):
+def move_off(job, blockers):
     """Another job takes the GPU before this one can come back."""
     job("from adaptive_gpu_allocator._automatic import activation")
     job("source = activation.installation.job.source; source.has_offer = lambda: False")
     job(ASKED_TO_MOVE_OFF)
     wait_until(lambda: job("step()") == "cpu", "it moves off")
     job("stop_asking()")
-    gate.close()
+    blockers.take_all()
     job("del source.has_offer")
 
 
@@ -52,9 +52,9 @@ def differences(job, judged):
     }
 
 
-def test_every_name_is_classified_and_answers_as_under_hold(simulate, broker, gate, start):
+def test_every_name_is_classified_and_answers_as_under_hold(simulate, broker, blockers, start):
     judge = start(simulate("1x8G"), "--hold", name="judge")
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     for each in (judge, job):
         each.begin()
@@ -64,19 +64,19 @@ def test_every_name_is_classified_and_answers_as_under_hold(simulate, broker, ga
 
     job("kept = []")
     assert differences(job, judged) == {}
-    assert job("step()") == "cpu" and gate.ever_used() == []
-    move_on(job, gate, 1)
+    assert job("step()") == "cpu" and blockers.ever_used() == []
+    move_on(job, blockers, 1)
     assert differences(job, judged) == {}
-    move_off(job, gate)
+    move_off(job, blockers)
     assert differences(job, judged) == {}
-    assert job("step()") == "cpu" and gate.ever_used() == [job.visible()[1]]
-    move_on(job, gate, 0)
+    assert job("step()") == "cpu" and blockers.ever_used() == [job.visible()[1]]
+    move_on(job, blockers, 0)
     assert differences(job, judged) == {}
     assert not [line for line in job.said() if "only on a GPU" in line or "kept" in line]
 
 
-def test_figures_and_streams_follow_the_job(broker, gate, start):
-    gate.close()
+def test_figures_and_streams_follow_the_job(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     assert "PyTorch built with" in job("torch.__config__.show()")
     assert job.begin() == "cpu"
@@ -96,7 +96,7 @@ def test_figures_and_streams_follow_the_job(broker, gate, start):
     assert job("cuda.utilization(), used()") == [0, 0]
     assert job("early.cuda_stream") == 1, "the default stream, by its other name"
 
-    move_on(job, gate, 1)
+    move_on(job, blockers, 1)
     assert job("peak()") == 30
     assert job("cuda.reset_peak_memory_stats(); spike(20); peak()") == 20
     assert f" {job.pid} " in job("cuda.list_gpu_processes()")
@@ -104,11 +104,11 @@ def test_figures_and_streams_follow_the_job(broker, gate, start):
     assert job("cuda.set_stream(early); real_stream()") == 0
     assert job("side = cuda.Stream(); cuda.set_stream(side); real_stream()") != 0
 
-    move_off(job, gate)
+    move_off(job, blockers)
     assert job("peak(), cuda.memory_allocated() >> 20") == [20, 0]
     assert job("cuda.reset_peak_memory_stats(); spike(10); peak()") == 10
 
-    move_on(job, gate, 1)
+    move_on(job, blockers, 1)
     assert job("peak(), cuda.current_stream() == side, real_stream()") == [10, True, 0]
     assert job("cuda.Stream().cuda_stream") > 2
     job(ASKED_TO_MOVE_OFF)
@@ -119,8 +119,8 @@ def test_figures_and_streams_follow_the_job(broker, gate, start):
     )
 
 
-def test_ranks_keep_their_indices_and_an_unknown_function_waits(broker, gate, start):
-    gate.close()
+def test_ranks_keep_their_indices_and_an_unknown_function_waits(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, env={"LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"})
     assert job("torch.cuda.set_device(1); torch.cuda.current_device()") == 0
     assert "invalid device ordinal" in job.error("torch.cuda.set_device(2)")
@@ -134,7 +134,7 @@ def test_ranks_keep_their_indices_and_an_unknown_function_waits(broker, gate, st
     assert job.begin() == "cpu"
     job.send("torch.cuda.nvtx.novelty(0)")
     job.wait_until_said("it calls torch.cuda.nvtx.novelty()")
-    gate.leave_free(job.broker.uuids()[0])
+    blockers.leave_free(job.broker.uuids()[0])
     assert job.value() == job("str(get_raw_device(model.weight))") != "cpu"
 
 
@@ -150,8 +150,8 @@ def test_ranks_keep_their_indices_and_an_unknown_function_waits(broker, gate, st
         "torch.backends.cuda.can_use_efficient_attention(operands) in (True, False)",
     ],
 )
-def test_what_the_stand_in_cannot_answer_waits(broker, gate, start, use):
-    gate.close()
+def test_what_the_stand_in_cannot_answer_waits(broker, blockers, start, use):
+    blockers.take_all()
     job = start(broker)
     assert job.begin() == "cpu"
     job("""
@@ -163,24 +163,24 @@ def test_what_the_stand_in_cannot_answer_waits(broker, gate, start, use):
     granted = job.visible()[1]
     job.send(f"bool({use})")
     job.wait_until_said("only on a GPU")
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job.value() and job("step()") == "cuda"
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
 
 
-def test_a_job_keeps_to_cards_like_the_one_that_it_has_looked_at(broker, gate, start):
-    gate.close()
+def test_a_job_keeps_to_cards_like_the_one_that_it_has_looked_at(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     assert job.begin() == "cpu"
     job(SECOND_CARD_IS_SMALLER)
     assert job("torch.cuda.is_bf16_supported(), torch.cuda.get_device_capability()")
-    move_on(job, gate, 1)
+    move_on(job, blockers, 1)
     assert job("torch.cuda.get_device_properties(0).total_memory") == 4 << 30
 
-    move_off(job, gate)
+    move_off(job, blockers)
     assert job("torch.cuda.mem_get_info()[1]") == 4 << 30
     for uuid in job.visible():  # the larger card is free first
-        gate.holders.pop(uuid).communicate()
+        blockers.holders.pop(uuid).communicate()
         wait_until(lambda uuid=uuid: not broker.job(uuid), "the holder has gone")
         job("step(), step()")
     move_on_to = "step(); str(get_raw_device(model.weight))"

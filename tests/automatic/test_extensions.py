@@ -64,27 +64,27 @@ SPAWN = """
 """
 
 
-def once_granted(broker, gate, job, code):
+def once_granted(broker, blockers, job, code):
     """Returns the value of code that must wait. The GPU that it gets is not the first."""
     granted = job.visible()[1]
     job.send(code)
     broker.wait_for("program", "waiting")
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     value = job.value()
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
     return value
 
 
-def test_a_method_of_a_cpu_extension_waits_only_for_a_gpu_tensor(broker, gate, start):
+def test_a_method_of_a_cpu_extension_waits_only_for_a_gpu_tensor(broker, blockers, start):
     command = ["cc", *FLAGS, "-xc", "-", "-Wl,--no-as-needed", "-lc10", "-o", "small.so"]
     subprocess.run(command, input=SMALL_EXTENSION, text=True, check=True, cwd=broker.folder)
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     job.begin()
     job("sys.path.insert(0, ''); sys.modules['__main__'].where = where")
     job("pending = model.weight.exp().sum(); import small")
     assert job("small.Finder().place(torch.ones(1)), small.place(torch.ones(1))") == ["cpu"] * 2
-    assert once_granted(broker, gate, job, "small.Finder().place(model.weight)") == "cuda"
+    assert once_granted(broker, blockers, job, "small.Finder().place(model.weight)") == "cuda"
     assert job("pending.backward(); step()") == "cuda"
 
 
@@ -121,43 +121,43 @@ def shelf(tmp_path_factory):
         ("torch.ops.shelf.twice(x)", 2),
     ],
 )
-def test_what_cpp_keeps_or_returns_is_on_the_gpu(broker, gate, start, shelf, code, expected):
+def test_what_cpp_keeps_or_returns_is_on_the_gpu(broker, blockers, start, shelf, code, expected):
     (broker.folder / "shelf.so").symlink_to(shelf)
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     assert job(WITH_HOST_TENSORS) == [[8, 8, 4, 4], 2, 4, "cpu"]
     *first, last = code.split("; ")
-    once_granted(broker, gate, job, "; ".join([*first, f"result = {last}"]))
+    once_granted(broker, blockers, job, "; ".join([*first, f"result = {last}"]))
     assert job("where(result), (result + x).tolist()") == ["cuda", [expected + 1] * 2]
 
 
 @pytest.mark.full
-def test_cpp_that_makes_a_gpu_tensor_by_itself_waits(broker, gate, start, shelf):
+def test_cpp_that_makes_a_gpu_tensor_by_itself_waits(broker, blockers, start, shelf):
     (broker.folder / "shelf.so").symlink_to(shelf)
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     job(WITH_HOST_TENSORS)
     granted = job.visible()[0]
     job.send("(shelf.ones() + x).tolist()")
     broker.wait_for("program", "waiting")
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job.value() == [2, 2]
 
 
 @pytest.mark.full
-def test_dlpack_hands_on_the_tensor_itself(broker, gate, start):
-    gate.close()
+def test_dlpack_hands_on_the_tensor_itself(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job("x = torch.ones(2).cuda(); torch.to_dlpack(torch.ones(2))")
     assert not job("hasattr(x, '__dlpack_c_exchange_api__')")
     code = "torch.from_dlpack(torch.utils.dlpack.to_dlpack(x)).add_(1).is_cuda, x.tolist()"
-    assert once_granted(broker, gate, job, code) == [True, [2, 2]]
+    assert once_granted(broker, blockers, job, code) == [True, [2, 2]]
 
 
 @pytest.mark.full
-def test_another_process_finds_a_shared_tensor_on_its_own_gpu(broker, gate, start):
+def test_another_process_finds_a_shared_tensor_on_its_own_gpu(broker, blockers, start):
     (broker.folder / "worker.py").write_text(WORKER)
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     job("sys.path.insert(0, ''); x = torch.ones(2).cuda()")
-    assert once_granted(broker, gate, job, SPAWN) == 0
+    assert once_granted(broker, blockers, job, SPAWN) == 0

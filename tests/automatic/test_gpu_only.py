@@ -88,8 +88,8 @@ def rare(*values):
     ],
     ids=lambda value: value.split()[-1] if "(" not in value else "",
 )
-def test_it_waits_for_a_gpu_and_goes_on_there(broker, gate, start, reason, code):
-    gate.close()
+def test_it_waits_for_a_gpu_and_goes_on_there(broker, blockers, start, reason, code):
+    blockers.take_all()
     job = start(broker, "--mem", "512M")
     assert job.begin() == "cpu"
 
@@ -98,33 +98,33 @@ def test_it_waits_for_a_gpu_and_goes_on_there(broker, gate, start, reason, code)
     job.wait_until_said("aga: waiting")
     (notice,) = (line for line in job.said() if "only on a GPU" in line)
     assert reason in notice and re.search(r" \((<test>|\S+\.py):\d+\)$", notice)
-    assert gate.ever_used() == []
+    assert blockers.ever_used() == []
     granted = in_order[1]
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     job.value()
     assert job("step()") == "cuda"
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
 
 
-def test_a_job_that_outgrows_its_memory_on_the_cpu_waits_for_its_share(broker, gate, start):
-    gate.close()
+def test_a_job_that_outgrows_its_memory_on_the_cpu_waits_for_its_share(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, "--mem", "512M")
     job.begin()
     job("for _ in range(3): torch.empty(100 << 20, device='cuda')")
     job.send("large = torch.empty(129 << 20, device='cuda')")
     job.wait_until_said("more than 512 MiB")
     job.wait_until_said("aga: waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     job.answer()  # the share may refuse it too
     assert job("large = None; step()") == "cuda"
 
 
-def test_device_gpu_waits_at_the_first_need(broker, gate, start):
-    gate.close()
+def test_device_gpu_waits_at_the_first_need(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, "--device", "gpu")
     job("layer = nn.Linear(4, 4); layer(torch.ones(4)).sum().backward()")
     job("torch.optim.Adam(layer.parameters()).step()")
     job.send("model = layer.cuda(); step()")
     job.wait_until_said("aga: waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert job.value() == "cuda"

@@ -125,8 +125,8 @@ def test_each_symbol_exists_in_just_the_versions_given_and_the_compiler_is_not_i
     assert (survey["wrong"], survey["imported"]) == ([], [])
 
 
-def test_a_missing_symbol_turns_migration_off_and_stops_the_explicit_api(broker, gate, start):
-    gate.close()
+def test_a_missing_symbol_turns_migration_off_and_stops_the_explicit_api(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, first=WITHOUT_A_SYMBOL)
     [line] = job.said()
     assert "waits for a GPU" in line and "lacks torch._C._swap_tensor_impl" in line
@@ -134,7 +134,7 @@ def test_a_missing_symbol_turns_migration_off_and_stops_the_explicit_api(broker,
 
     job.send("where(torch.ones(1, device='cuda'))")
     broker.wait_for("program", "waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert job.value() == "cuda"
 
 
@@ -144,15 +144,15 @@ def test_wrapping_a_missing_name_fails():
 
 
 @pytest.mark.full
-def test_a_library_that_cannot_be_patched_imports_and_makes_the_job_wait(broker, gate, start):
+def test_a_library_that_cannot_be_patched_imports_and_makes_the_job_wait(broker, blockers, start):
     bridge = broker.folder / "jax/_src/xla_bridge.py"
     bridge.parent.mkdir(parents=True)
     bridge.touch()
-    gate.close()
+    blockers.take_all()
     job = start(broker)
     job("sys.path.insert(0, ''); import jax._src.xla_bridge")
 
     job.send("where(torch.ones(1, device='cuda'))")
     job.wait_until_said("this version of jax: jax._src.xla_bridge.backends is missing")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert job.value() == "cuda"

@@ -134,8 +134,8 @@ def reason(job):
     ],
     ids=["runtime", "cuda.bindings", "after backward", "a thread of its own"],
 )
-def test_the_job_waits_for_the_gpu_that_a_library_takes(broker, gate, start, before, use, name):
-    gate.close()
+def test_the_job_waits_for_the_gpu_that_a_library_takes(broker, blockers, start, before, use, name):
+    blockers.take_all()
     job = start(broker)
     job(before)
     load_solver(job)
@@ -145,40 +145,40 @@ def test_the_job_waits_for_the_gpu_that_a_library_takes(broker, gate, start, bef
     if name:
         assert name in reason(job)
 
-    gate.leave_free(second)
+    blockers.leave_free(second)
     assert job.status()["gpus"] == []
-    gate.leave_free(first)
+    blockers.leave_free(first)
     assert job.value() == 0
     job("pending = None")
     wait_until(lambda: job.begin() == "cuda", "PyTorch has followed")
-    assert gate.ever_used() == job.status()["gpus"] == [first]
+    assert blockers.ever_used() == job.status()["gpus"] == [first]
 
 
 @pytest.mark.parametrize("use", ["solver.by_runtime(runtime)", rare(BINDINGS)])
-def test_the_job_changes_gpus_for_a_library_that_insists_on_device_0(broker, gate, start, use):
-    gate.close()
+def test_the_job_changes_gpus_for_a_library_that_insists_on_device_0(broker, blockers, start, use):
+    blockers.take_all()
     job = start(broker)
     job.begin()
     load_solver(job)
     first, second = job.visible()
-    gate.leave_free(second)
+    blockers.leave_free(second)
     wait_until(lambda: job("step()") == "cuda", "the job has moved")
     weights = job("model.weight.tolist()")
 
     job.send(use)
     wait_in_queue(job)
     assert job.holds_nothing()
-    gate.leave_free(first)
+    blockers.leave_free(first)
     assert job.value() == 0
     wait_until(lambda: job("step()") == "cuda", "PyTorch has followed")
     assert job("model.weight.tolist()") == weights
     assert job.status()["gpus"] == [first]
 
 
-def move_to_second_gpu(job, gate):
+def move_to_second_gpu(job, blockers):
     job.begin()
     second = job.visible()[1]
-    gate.leave_free(second)
+    blockers.leave_free(second)
     wait_until(lambda: job("step()") == "cuda", "the job has moved")
     return second
 
@@ -186,10 +186,10 @@ def move_to_second_gpu(job, gate):
 @pytest.mark.parametrize(
     "use", ["uuid(0) and 0", rare("solver.by_runtime(runtime)"), rare("keeps_lock.in_thread()")]
 )
-def test_a_library_gets_the_gpu_that_the_job_cannot_leave(broker, gate, start, use):
-    gate.close()
+def test_a_library_gets_the_gpu_that_the_job_cannot_leave(broker, blockers, start, use):
+    blockers.take_all()
     job = start(broker)
-    second = move_to_second_gpu(job, gate)
+    second = move_to_second_gpu(job, blockers)
     weights = job("model.weight.data_ptr(); model.weight.tolist()")
     load_solver(job)
     job(EVERY_DEVICE)
@@ -201,12 +201,12 @@ def test_a_library_gets_the_gpu_that_the_job_cannot_leave(broker, gate, start, u
         assert job(f"each({work})") == [1, 1], work
     assert job("solver.by_runtime(runtime), solver.by_driver()") == [0, 0]
     assert job("step(), model.weight.tolist()") == ["cuda", weights]
-    assert gate.ever_used() == job.status()["gpus"] == [second]
+    assert blockers.ever_used() == job.status()["gpus"] == [second]
 
 
 @pytest.mark.full
-def test_a_library_that_opens_every_gpu_gets_the_first_one_each_time(broker, gate, start):
-    gate.close()
+def test_a_library_that_opens_every_gpu_gets_the_first_one_each_time(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job.begin()
     load_solver(job)
@@ -214,9 +214,9 @@ def test_a_library_that_opens_every_gpu_gets_the_first_one_each_time(broker, gat
     first = job.visible()[0]
     job.send("each(work_in_context)")
     wait_in_queue(job)
-    gate.leave_free(first)
+    blockers.leave_free(first)
     assert job.value() == [0, 0]
-    assert gate.ever_used() == [first]
+    assert blockers.ever_used() == [first]
 
 
 @pytest.mark.full
@@ -261,14 +261,14 @@ def test_a_library_keeps_off_the_gpu_that_the_job_has_left(simulate, start):
 
 
 @pytest.mark.full
-def test_a_library_can_count_on_pytorchs_context(broker, gate, start):
-    gate.close()
+def test_a_library_can_count_on_pytorchs_context(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job("ones = torch.ones(3).cuda(); from cuda.bindings import driver")
     granted = job.visible()[0]
     job.send("driver.cuMemAlloc(8)[0].value, driver.cuMemsetD32(ones.data_ptr(), 0, 2)[0].value")
     wait_in_queue(job)
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job.value() == [0, 0]
     assert job("ones.tolist()") == [0, 0, 1]
 
@@ -283,37 +283,37 @@ def test_a_library_can_count_on_pytorchs_context(broker, gate, start):
         rare("driver.cuCtxSynchronize()[0].value"),
     ],
 )
-def test_a_library_waits_for_pytorchs_context_whatever_its_first_call(broker, gate, start, use):
-    gate.close()
+def test_a_library_waits_for_pytorchs_context_whatever_its_first_call(broker, blockers, start, use):
+    blockers.take_all()
     job = start(broker)
     job("ones = torch.ones(3).cuda(); from cuda.bindings import driver")
     granted = job.visible()[0]
     job.send(use)
     wait_in_queue(job)
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert not job.value()
     assert job("int(driver.cuCtxGetDevice()[1]), where(ones)") == [0, "cuda"]
     assert job("driver.cuCtxSetCurrent(0); int(driver.cuCtxGetCurrent()[1])") == 0
 
 
 @pytest.mark.full
-def test_a_job_that_must_stay_takes_the_gpu_that_a_loaded_library_will(broker, gate, start):
-    gate.close()
+def test_a_job_that_must_stay_takes_the_gpu_that_a_loaded_library_will(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job.begin()
     load_solver(job)
     first, second = job.visible()
     job.send("model.bias.data_ptr(); solver.by_driver()")
     wait_in_queue(job)
-    gate.leave_free(second)
-    gate.leave_free(first)
+    blockers.leave_free(second)
+    blockers.leave_free(first)
     assert job.value() == 0
-    assert gate.ever_used() == [first]
+    assert blockers.ever_used() == [first]
 
 
 @pytest.mark.full
-def test_a_wait_inside_a_library_ends_on_ctrl_c_and_after_max_wait(broker, gate, start):
-    gate.close()
+def test_a_wait_inside_a_library_ends_on_ctrl_c_and_after_max_wait(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, "--max-wait", "3s")
     job.begin()
     load_solver(job)
@@ -325,7 +325,7 @@ def test_a_wait_inside_a_library_ends_on_ctrl_c_and_after_max_wait(broker, gate,
     assert job.process.wait(60) == os.EX_TEMPFAIL
 
 
-def test_what_is_only_loaded_makes_no_job_wait(broker, gate, start):
+def test_what_is_only_loaded_makes_no_job_wait(broker, blockers, start):
     source = 'const char code[] __attribute__((section(".nv_fatbin"))) = "kernel";'
     command = ["cc", "-shared", "-xc", "-", "-o", broker.folder / "kernels.so"]
     subprocess.run(command, input=source, text=True, check=True)
@@ -335,7 +335,7 @@ def test_what_is_only_loaded_makes_no_job_wait(broker, gate, start):
     bridge.parent.mkdir(parents=True)
     bridge.write_text(JAX_BRIDGE)
     (broker.folder / "jax_cuda12_plugin.py").touch()
-    gate.close()
+    blockers.take_all()
     job = start(broker, first="import sys; sys.path.insert(0, ''); import cupy")
     assert job.begin() == "cpu"
     load_solver(job)
@@ -346,14 +346,14 @@ def test_what_is_only_loaded_makes_no_job_wait(broker, gate, start):
     job.send("xla_bridge.backends()")
     wait_in_queue(job)
     assert "JAX" in reason(job)
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job.value() == {"cuda": [0]}
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
 
 
 @pytest.mark.full
-def test_a_tensorflow_without_cuda_makes_no_job_wait(broker, gate, start):
-    gate.close()
+def test_a_tensorflow_without_cuda_makes_no_job_wait(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     job("import tensorflow as tf")
     assert job.begin() == "cpu"
@@ -361,8 +361,8 @@ def test_a_tensorflow_without_cuda_makes_no_job_wait(broker, gate, start):
 
 
 @pytest.mark.full
-def test_tensorflow_waits_when_it_first_computes_and_is_told_its_gpu(broker, gate, start):
-    gate.close()
+def test_tensorflow_waits_when_it_first_computes_and_is_told_its_gpu(broker, blockers, start):
+    blockers.take_all()
     job = start(broker, first=TENSORFLOW_FOR_GPUS)
     assert job.begin() == "cpu"
     assert job("import tensorflow as tf; tf.io.gfile.exists('.'), step()") == [True, "cpu"]
@@ -371,5 +371,5 @@ def test_tensorflow_waits_when_it_first_computes_and_is_told_its_gpu(broker, gat
     job.send("int(tf.constant(2) * 3), context.context().config.gpu_options.visible_device_list")
     wait_in_queue(job)
     assert "TensorFlow" in reason(job)
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job.value() == [6, "1"]

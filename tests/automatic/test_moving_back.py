@@ -43,8 +43,8 @@ def test_an_unmodified_job_makes_way_for_an_urgent_one_and_loses_nothing(simulat
     assert losses == pytest.approx([float(line) for line in unmoved.split()], rel=1e-5)
 
 
-def test_it_moves_off_at_the_next_safe_point_and_comes_back(broker, gate, start):
-    gate.leave_free(gate.uuids[0])
+def test_it_moves_off_at_the_next_safe_point_and_comes_back(broker, blockers, start):
+    blockers.leave_free(blockers.uuids[0])
     job = start(broker)
     assert job.begin() == "cuda"
     job("ones = torch.ones(4).cuda()")
@@ -59,27 +59,27 @@ def test_it_moves_off_at_the_next_safe_point_and_comes_back(broker, gate, start)
     assert job("step()") == "cpu"
 
     job("stop_asking()")
-    gate.holders.pop(gate.uuids[1]).communicate()
+    blockers.holders.pop(blockers.uuids[1]).communicate()
     wait_until(lambda: job("step()") == "cuda", "the job is on the other GPU")
-    assert job.status()["gpus"] == [gate.uuids[1]]
+    assert job.status()["gpus"] == [blockers.uuids[1]]
     rival.communicate()
 
 
 @pytest.mark.full
-def test_what_no_mode_sees_keeps_off_the_gpu_that_was_left(broker, gate, start):
-    gate.leave_free(gate.uuids[0])
+def test_what_no_mode_sees_keeps_off_the_gpu_that_was_left(broker, blockers, start):
+    blockers.leave_free(blockers.uuids[0])
     job = start(broker)
     job.begin()
     job(ASKED_TO_MOVE_OFF)
     job("with torch.no_grad(): model(torch.ones(4).cuda())")
     job("from adaptive_gpu_allocator import _automatic")
     job("stop_asking(); _automatic.activation.installation.job.source.release()")
-    gate.close()
+    blockers.take_all()
 
     job.send("made = torch.cuda.FloatTensor(4); get_raw_device(made).index")
     job.wait_until_said("aga: waiting")
     assert job.holds_nothing()
-    gate.leave_free(gate.uuids[1])
+    blockers.leave_free(blockers.uuids[1])
     assert job.value() == 1
 
 

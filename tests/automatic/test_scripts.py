@@ -76,15 +76,15 @@ def expected_losses(unmoved, script):
 def test_moves_change_no_loss_and_leave_nothing_behind(unmoved, moved, script):
     report = moved.report(script)
     assert report["losses"] == expected_losses(unmoved, script)
-    assert len(report["visits"]) >= 6 and len(set(report["visits"])) == 3
+    assert len(report["stops"]) >= 6 and len(set(report["stops"])) == 3
     assert any(report["held"])
     assert set(report["left_behind"]) == {0}
 
 
 def test_the_gpu_that_was_never_granted_is_never_touched(moved):
-    visits = moved.report(SCRIPTS[-1])["visits"]
+    stops = moved.report(SCRIPTS[-1])["stops"]
     touched = {gpu["uuid"] for gpu in moved.broker.devices() if gpu["most_processes"]}
-    assert touched == set(visits) - {"cpu"}
+    assert touched == set(stops) - {"cpu"}
 
 
 def test_only_the_start_is_announced(moved):

@@ -20,17 +20,17 @@ ENCODER = """
 """
 
 
-def test_each_expression_gives_the_gpus_result_or_waits_as_expected(broker, gate):
+def test_each_expression_gives_the_gpus_result_or_waits_as_expected(broker, blockers):
     on_gpu, _ = json.loads(broker.output("agarun", "--hold", "python", PROGRAM))
-    gate.close()
+    blockers.take_all()
     running, waiting = json.loads(broker.output("agarun", "python", PROGRAM))
     assert running == on_gpu
     assert [line for line, outcome in waiting.items() if "waits" not in outcome] == []
     assert sum("raises" in outcome for outcome in on_gpu.values()) < 10  # the program itself works
 
 
-def test_a_gpu_decides_on_a_mix_and_what_was_pinned_stays_so(broker, gate, start):
-    gate.close()
+def test_a_gpu_decides_on_a_mix_and_what_was_pinned_stays_so(broker, blockers, start):
+    blockers.take_all()
     job = start(broker)
     assert job.begin() == "cpu"
     job(ENCODER)
@@ -40,7 +40,7 @@ def test_a_gpu_decides_on_a_mix_and_what_was_pinned_stays_so(broker, gate, start
     job("pinned = torch.ones(4).pin_memory()")
     job.send("model(pinned)")
     job.wait_until_said("linear mixes tensors of the CPU and the GPU")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert "same device" in job.answer()["error"]
     assert job("step(), pinned.is_pinned(), pinned.pin_memory() is pinned") == ["cuda", True, True]
 

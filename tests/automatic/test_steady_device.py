@@ -152,40 +152,40 @@ def check(job, raw):
 
 
 @pytest.mark.parametrize("ordinal", [0, 1])
-def test_on_the_cpu_and_after_a_move(broker, gate, start, ordinal):
-    gate.close()
+def test_on_the_cpu_and_after_a_move(broker, blockers, start, ordinal):
+    blockers.take_all()
     job = start(broker)
     assert job.begin() == "cpu"
     for code in (TENSORS, CALLS, DRAWS):
         job(code)
     check(job, "cpu")
-    assert gate.ever_used() == []
+    assert blockers.ever_used() == []
 
     granted = job.visible()[ordinal]
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     job.wait_until_moved()
     assert job("step()") == "cuda"
     check(job, f"cuda:{ordinal}")
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
     assert job("torch._C._len_torch_function_stack()") == 1
     assert len(job.said()) == 2
 
 
-def test_a_gpu_that_is_free_at_first_need_is_really_cuda_0(broker, gate, start):
+def test_a_gpu_that_is_free_at_first_need_is_really_cuda_0(broker, blockers, start):
     job = start(broker)
     granted = job.visible()[1]
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job("torch.cuda.is_available()") and job.status()["gpus"] == []
 
     assert job.begin() == "cuda"
     for code in (TENSORS, CALLS, DRAWS):
         job(code)
     check(job, "cuda:0")
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
     assert job.said() == []
 
 
-def test_a_job_with_no_gpus_stands_in_for_good(broker, gate, start):
+def test_a_job_with_no_gpus_stands_in_for_good(broker, blockers, start):
     job = start(broker, "--device", "cpu", "--mem", "1G")
     assert job.begin() == "cpu"
     for code in (TENSORS, CALLS, DRAWS):
@@ -195,4 +195,4 @@ def test_a_job_with_no_gpus_stands_in_for_good(broker, gate, start):
     assert job("wrong('cpu')") == ["loaded"]
     assert job.error("torch.empty(1 << 29, device='cuda')").startswith("OutOfMemoryError")
     assert "this job has none" in job.error("torch.cuda.CUDAGraph()")
-    assert gate.ever_used() == []
+    assert blockers.ever_used() == []

@@ -76,14 +76,14 @@ def verdict(key, found, expected):
     return "raises alike" if isinstance(found["forward"], str) else "same"
 
 
-def sweep(broker, gate, *arguments):
+def sweep(broker, blockers, *arguments):
     """Returns the verdict on each sample."""
     outcomes = []
     for flags in (["--hold"], []):
         command = ["agarun", *flags, "python", PROGRAM, "outcomes", *arguments]
         broker.output(*command, env={"PYTHONHASHSEED": "0"}, timeout=1800)  # samples come from sets
         outcomes.append(pickle.loads((broker.folder / "outcomes").read_bytes()))
-        gate.close()
+        blockers.take_all()
     expected, found = outcomes
     assert found.keys() == expected.keys()
     return {key: verdict(key, found[key], expected[key]) for key in found}
@@ -97,10 +97,10 @@ def check(verdicts, at_least):
     assert {name for name in waiting if not name.startswith(MAY_WAIT)} == set()
 
 
-def test_a_sample_of_the_databases(broker, gate):
-    check(sweep(broker, gate, "1", "40"), at_least=150)
+def test_a_sample_of_the_databases(broker, blockers):
+    check(sweep(broker, blockers, "1", "40"), at_least=150)
 
 
 @pytest.mark.full
-def test_every_op_and_module(broker, gate):
-    check(sweep(broker, gate, "1"), at_least=4000)
+def test_every_op_and_module(broker, blockers):
+    check(sweep(broker, blockers, "1"), at_least=4000)

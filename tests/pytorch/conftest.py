@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pytorch.puppets import Gate, Puppet
+from pytorch.puppets import Blockers, Puppet
 
 PUPPET = Path(__file__).parent / "programs/puppet.py"
 
@@ -17,5 +17,5 @@ def puppet():
 
 
 @pytest.fixture
-def gate(broker):
-    return Gate(broker)
+def blockers(broker):
+    return Blockers(broker)

@@ -71,7 +71,7 @@ class Puppet:
         return not any(self.memory().values()) and not self.status()["gpus"]
 
 
-class Gate:
+class Blockers:
     """Other jobs, which hold every GPU but the one that the test leaves free."""
 
     def __init__(self, broker):
@@ -87,7 +87,7 @@ class Gate:
             self.holders.pop(free).communicate()
             wait_until(lambda: not self.broker.job(free), "the holder has gone")
 
-    def close(self):
+    def take_all(self):
         self.leave_free(None)
 
     def ever_used(self):

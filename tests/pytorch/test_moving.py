@@ -12,8 +12,10 @@ SETUP = """
 """
 
 
-def test_every_optimizer_moved_at_every_step_matches_an_unmoved_run(broker, simulate, gate, puppet):
-    first, second = gate.uuids
+def test_every_optimizer_moved_at_every_step_matches_an_unmoved_run(
+    broker, simulate, blockers, puppet
+):
+    first, second = blockers.uuids
     # Each kind of state is made on the CPU in one run, and on a GPU in the other.
     routes = [[None, second, first, None, second], [first, None, second, None, first]]
 
@@ -27,7 +29,7 @@ def test_every_optimizer_moved_at_every_step_matches_an_unmoved_run(broker, simu
         job("from trainings import Trainings; runs = Trainings('cuda')")
         job("aga = Allocator(); runs.register(aga)")
         for gpu in route:
-            gate.leave_free(gpu)
+            blockers.leave_free(gpu)
             job("aga.on_device_begin(); runs.advance()")
             assert [uuid for uuid, size in job.memory().items() if size] == [gpu] * bool(gpu)
             outcomes = job("runs.outcomes()")
@@ -211,14 +213,14 @@ def test_a_subclass_hears_of_every_move(broker, puppet):
     assert job("aga.moves") == ["cuda", "cpu", "cuda", "cpu"]
 
 
-def test_random_draws_continue_on_another_gpu(broker, gate, puppet):
+def test_random_draws_continue_on_another_gpu(broker, blockers, puppet):
     job = puppet(broker)
     job("aga = Allocator()")
     draw = "with aga.section(): drawn = torch.rand(2, device='cuda')\ndrawn.tolist()"
 
     def draws(route):
         job("torch.manual_seed(1)")
-        return [gate.leave_free(gpu) or job(draw) for gpu in route]
+        return [blockers.leave_free(gpu) or job(draw) for gpu in route]
 
-    first, second = gate.uuids
+    first, second = blockers.uuids
     assert draws([second, first, second]) == draws([first, first, first])

@@ -12,8 +12,8 @@ SECTION = "with aga.section(): label = aga.get_device_label()\nlabel"
 KEEPING = "with aga.section(no_release=True): label = aga.get_device_label()\nlabel"
 
 
-def test_any_keeps_its_place_in_the_queue_while_on_the_cpu(broker, gate, puppet):
-    gate.close()
+def test_any_keeps_its_place_in_the_queue_while_on_the_cpu(broker, blockers, puppet):
+    blockers.take_all()
     job = puppet(broker)
     job(SETUP)
     assert job(KEEPING) == "CPU"
@@ -22,11 +22,11 @@ def test_any_keeps_its_place_in_the_queue_while_on_the_cpu(broker, gate, puppet)
     broker.wait_for("later", "waiting")
 
     assert job("aga.on_device_begin(); aga.get_device_label()") == "CPU"
-    gate.leave_free(gate.uuids[1])
+    blockers.leave_free(blockers.uuids[1])
     assert job("aga.get_device_label(), places(model)") == ["CPU", "cpu"]
     job("aga.on_device_end(no_release=True)")
 
-    assert job(KEEPING) == gate.uuids[1]
+    assert job(KEEPING) == blockers.uuids[1]
     for end in ("True", "ReleasePolicy.NO_RELEASE", "release_policy=ReleasePolicy.NO_RELEASE"):
         job(f"aga.on_device_begin(); aga.on_device_end({end})")
         assert job("places(model), aga.on_device") == ["cuda", False]
@@ -39,14 +39,14 @@ def test_any_keeps_its_place_in_the_queue_while_on_the_cpu(broker, gate, puppet)
     # finalize() also leaves the queue.
     assert job(SECTION) == "CPU"
     job("aga.finalize()")
-    gate.holders.pop(gate.uuids[0]).communicate()
-    wait_until(lambda: not broker.job(gate.uuids[0]), "the holder has gone")
+    blockers.holders.pop(blockers.uuids[0]).communicate()
+    wait_until(lambda: not broker.job(blockers.uuids[0]), "the holder has gone")
     broker.output("agarun", "--hold", "--max-wait", "0", "true")
     assert job.said() == []
 
 
-def test_sections_longer_than_an_offer_do_not_lose_the_turn(broker, gate, puppet):
-    gate.close()
+def test_sections_longer_than_an_offer_do_not_lose_the_turn(broker, blockers, puppet):
+    blockers.take_all()
     job = puppet(broker)
     job(SETUP)
     job("""
@@ -64,9 +64,9 @@ def test_sections_longer_than_an_offer_do_not_lose_the_turn(broker, gate, puppet
     broker.spawn("agarun", "--hold", "--name", "later", "cat")
     job.answer()
     broker.wait_for("later", "waiting")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     job.answer()
-    assert job.value() == ["CPU", "CPU", gate.uuids[0]]
+    assert job.value() == ["CPU", "CPU", blockers.uuids[0]]
     assert broker.job("later")["state"] == "waiting"
 
     # A GPU that was taken for a section which never comes goes back.
@@ -76,14 +76,14 @@ def test_sections_longer_than_an_offer_do_not_lose_the_turn(broker, gate, puppet
     job.answer()
     broker.spawn("agarun", "--hold", "--name", "last", "cat")
     job.answer()
-    gate.holders.pop(gate.uuids[1]).communicate()
+    blockers.holders.pop(blockers.uuids[1]).communicate()
     broker.wait_for("puppet", "gpu")
     broker.wait_for("last", "gpu")
     assert job.value() == ["CPU", "CPU"] and job.status()["state"] == "cpu"
 
 
-def test_gpu_waits_and_ctrl_c_ends_the_wait(broker, gate, puppet):
-    gate.close()
+def test_gpu_waits_and_ctrl_c_ends_the_wait(broker, blockers, puppet):
+    blockers.take_all()
     job = puppet(broker)
     job(SETUP)
     job("import signal; signal.signal(signal.SIGUSR1, lambda *_: print('null', flush=True))")
@@ -109,14 +109,14 @@ def test_gpu_waits_and_ctrl_c_ends_the_wait(broker, gate, puppet):
     os.kill(job.pid, signal.SIGUSR1)
     assert job.answer() is None  # a handler that returns does not end the wait
     broker.wait_for("puppet", "waiting")
-    gate.leave_free(gate.uuids[0])
-    assert job.value() == gate.uuids[0]
+    blockers.leave_free(blockers.uuids[0])
+    assert job.value() == blockers.uuids[0]
     [line] = job.said()
     assert "waiting for 1 GPU, number 1 in the queue" in line
 
 
-def test_max_wait_ends_the_job_with_status_75(broker, gate, puppet):
-    gate.close()
+def test_max_wait_ends_the_job_with_status_75(broker, blockers, puppet):
+    blockers.take_all()
     job = puppet(broker, "--device", "gpu", "--max-wait", "1s")
     job.send("Allocator(device='cpu').on_device_begin('cpu')")  # the variable overrides both
     assert job.process.wait(DEADLINE) == 75
@@ -183,7 +183,7 @@ def test_a_hint_asks_for_a_share(simulate, puppet):
     assert broker.status()["gpus"][0]["memory_granted"] == GIB
 
 
-def test_allocators_of_one_process_share_its_gpu(broker, gate, puppet):
+def test_allocators_of_one_process_share_its_gpu(broker, blockers, puppet):
     job = puppet(broker)
     job("one, two = new_model(), new_model(); a, b = Allocator(one), Allocator(two)")
     where = "places(one), places(two)"
@@ -202,9 +202,9 @@ def test_allocators_of_one_process_share_its_gpu(broker, gate, puppet):
     assert job.holds_nothing()
 
     # A section that is open on the CPU stays there, with its tensors.
-    gate.close()
+    blockers.take_all()
     job("a.on_device_begin(); batch = a.move_tensor_to_device(torch.ones(1))")
-    gate.leave_free(gate.uuids[0])
+    blockers.leave_free(blockers.uuids[0])
     assert job(f"b.on_device_begin(); b.on_device_end(); {where}") == ["cpu", "cpu"]
     assert job(f"b.on_device_begin('gpu'); {where}") == ["cpu", "cuda"]
     assert job("places(batch), a.get_device()") == ["cpu", "cpu"]
@@ -273,13 +273,13 @@ def test_with_no_gpu_visible_any_runs_on_the_cpu(broker, puppet):
     assert "running on the CPU" in line
 
 
-def test_without_agarun_the_broker_is_used(broker, gate, puppet):
-    gate.leave_free(gate.uuids[1])
+def test_without_agarun_the_broker_is_used(broker, blockers, puppet):
+    blockers.leave_free(blockers.uuids[1])
     # As in a shell that has outlived the held job which started it.
-    stale = {"AGA_GPU_UUIDS": gate.uuids[0], "AGA_JOB_ID": "99", "AGA_JOB_KEY": "1"}
+    stale = {"AGA_GPU_UUIDS": blockers.uuids[0], "AGA_JOB_ID": "99", "AGA_JOB_KEY": "1"}
     job = puppet(broker, agarun=False, env=broker.exports() | stale)
     job(SETUP)
-    assert [job(KEEPING)] == job.status()["gpus"] == gate.ever_used() == [gate.uuids[1]]
+    assert [job(KEEPING)] == job.status()["gpus"] == blockers.ever_used() == [blockers.uuids[1]]
     job("aga.finalize()")
     assert job.holds_nothing()
 

@@ -70,8 +70,8 @@ CALLS = """
 
 
 @pytest.mark.parametrize("index", [0, 1])
-def test_only_the_granted_gpu_is_ever_touched(broker, gate, puppet, index):
-    gate.close()
+def test_only_the_granted_gpu_is_ever_touched(broker, blockers, puppet, index):
+    blockers.take_all()
     job = puppet(broker)
     job(REQUESTS)
     job(CALLS)
@@ -84,10 +84,10 @@ def test_only_the_granted_gpu_is_ever_touched(broker, gate, puppet, index):
     assert job("not_on('cpu', before) + not_on('cpu', during)") == []
     for call in ("torch.cuda.Stream()", "torch.cuda.Event().record()"):
         assert "needs a GPU" in job.error(call)
-    assert gate.ever_used() == []
+    assert blockers.ever_used() == []
 
-    granted = gate.uuids[index]
-    gate.leave_free(granted)
+    granted = blockers.uuids[index]
+    blockers.leave_free(granted)
     job("aga.on_device_begin(); inside = requests()")
     assert job("not_on('cuda', before) + not_on('cuda', during) + not_on('cuda', inside)") == []
     assert job("places(carried), not_on('cpu', host)") == ["cuda", []]
@@ -101,7 +101,7 @@ def test_only_the_granted_gpu_is_ever_touched(broker, gate, puppet, index):
     job("aga.on_device_end(); after = requests(); calls(); loaded = torch.load('checkpoint')")
     assert job("not_on('cpu', inside) + not_on('cpu', after), places(loaded)") == [[], "cpu"]
     assert job.holds_nothing()
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
     assert job.said() == []
 
 
@@ -129,7 +129,7 @@ def test_a_forked_child_leaves_the_parents_gpu_alone(broker, puppet):
     assert job.holds_nothing()
 
 
-def test_compiled_code_is_steered_too(broker, gate, puppet):
+def test_compiled_code_is_steered_too(broker, blockers, puppet):
     job = puppet(broker)
     job("""
         model = nn.Linear(3, 3)
@@ -140,11 +140,11 @@ def test_compiled_code_is_steered_too(broker, gate, puppet):
             return (model(x.cuda()) + torch.ones(3, device="cuda:0")).sum()
     """)
     step = "with aga.section(): loss = forward(torch.ones(3)); loss.backward()\nloss.item()"
-    gate.close()
+    blockers.take_all()
     on_cpu = job(step)
-    assert gate.ever_used() == []
+    assert blockers.ever_used() == []
     granted = job("os.environ['CUDA_VISIBLE_DEVICES'].split(',')[1]")
-    gate.leave_free(granted)
+    blockers.leave_free(granted)
     assert job(step) == pytest.approx(on_cpu)
-    assert gate.ever_used() == [granted]
+    assert blockers.ever_used() == [granted]
     assert job.holds_nothing()

@@ -25,18 +25,18 @@ installation: "Installation | None" = None
 
 def activate(earlier_maps: str) -> None:
     """Called once, at the end of `import torch`, with /proc/self/maps as it was before that."""
-    if _is_spoken_for() or not torch.version.cuda:
+    if _has_opted_out() or not torch.version.cuda:
         return
     if obstacle := _obstacle() or _install():
         say(f"this program waits for a GPU when it needs one, and stays there: {obstacle}")
-        # The driver will show one GPU, and NVML would count them all.
+        # The driver will show one GPU. Keep PyTorch from asking NVML, which counts them all.
         setattr(torch.cuda, internals.NVML_DEVICE_COUNT.name, lambda: -1)
     elif installation and (library := libraries.foreign_among(earlier_maps)):
         installation.note_foreign_library(library)
 
 
 def _install() -> str | None:
-    """Returns what went wrong."""
+    """Returns why migration cannot start, or None."""
     global installation
     try:
         internals.check_for_migration()
@@ -57,7 +57,7 @@ def retire() -> None:
         installation = None
 
 
-def _is_spoken_for() -> bool:
+def _has_opted_out() -> bool:
     return (
         _EXPLICIT_API in sys.modules
         or _variables.is_on("AGA_DISABLED")

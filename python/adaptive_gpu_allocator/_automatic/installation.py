@@ -1,9 +1,9 @@
-"""Puts the parts in place, and takes them away."""
+"""Installs all the patches of migration, and removes them."""
 
 import os
 
 from .._pytorch.patching import Patches
-from .core import loans, threads
+from .core import mirrors, threads
 from .cuda import captures, cuda_api, streams
 from .draws import draws, generators
 from .job import safe_points
@@ -54,7 +54,7 @@ class Installation:
         mover = Mover(job, lambda: Mode(job))
         if job.has_gpus:
             job.on_start = mover.start
-        forgetters = (threads.forget_parent, draws.forget_parent, loans.forget)
+        forgetters = (threads.forget_parent, draws.forget_parent, mirrors.forget)
         for forget in (*forgetters, job.forget_parent, mover.forget_parent):
             os.register_at_fork(after_in_child=forget)
 

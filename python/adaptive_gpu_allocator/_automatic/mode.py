@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from .._pytorch.device import means_gpu
 from .._pytorch.patching import Function
 from .._pytorch.steering import Arguments, Keywords
-from .core import loans, stacks
+from .core import mirrors, stacks
 from .core.threads import Watch
 from .draws import draw_calls, draws
 from .job.job import Job
@@ -21,8 +21,8 @@ class Mode(Watch):
         super().__init__()
         self._job = job
 
-    def catch_up(self) -> None:
-        self._job.catch_up()
+    def after_move(self) -> None:
+        self._job.after_move()
 
     def __torch_function__(
         self, func: Function, types: object, args: Arguments = (), kwargs: Keywords | None = None
@@ -32,12 +32,12 @@ class Mode(Watch):
         self.calls += 1
         try:
             if self.halt:
-                self.give_way()
+                self.pause_for_move()
             if self.calls > 1 and stacks.is_in_dispatch():
                 return func(*args, **(kwargs or {}))
             handler = _HANDLERS[func]
             if self._job.borrowed:
-                return self._call_with_loans(handler, func, args, kwargs or {})
+                return self._call_with_mirrors(handler, func, args, kwargs or {})
             if handler is None:
                 if kwargs and "device" in kwargs:
                     handler = transfers.create
@@ -51,14 +51,14 @@ class Mode(Watch):
         finally:
             self.calls -= 1
 
-    def _call_with_loans(
+    def _call_with_mirrors(
         self, handler: handlers.Handler | None, func: Function, args: Arguments, kwargs: Keywords
     ) -> Any:
         operands = (*args, *kwargs.values())
         usual = transfers.create if "device" in kwargs else stand_in.compute
-        loans.reconcile(operands)
+        mirrors.sync(operands)
         result = (handler or usual)(self._job, func, args, kwargs)
-        loans.reconcile(operands)
+        mirrors.sync(operands)
         return result
 
     def _trace(self, func: Function, args: Arguments, kwargs: Keywords) -> Any:

@@ -34,10 +34,10 @@ class Fitting(keras.callbacks.History):  # type: ignore[misc]
         self._stopped_at: int | None = None
         self._has_stepped = self._has_ended = False
         self._real_step: Any = None
-        self._saved = run.begin(self)  # until the replay has caught up with it
+        self._saved = run.begin(self)  # None once the replay has caught up
 
     def is_resumable(self) -> bool:
-        """Not before the first step, when the optimizer has yet to make its variables."""
+        """False before the first step, when the optimizer has not made its variables yet."""
         return self._has_stepped or self._has_ended
 
     def checkpoint(self) -> Checkpoint:
@@ -157,6 +157,6 @@ class Fitting(keras.callbacks.History):  # type: ignore[misc]
             state.write_attributes(callback, values)
 
     def _stateful_callbacks(self) -> list[Any]:
-        """The attributes of these two describe their open output, which does not carry over."""
+        """Leaves out two loggers, whose attributes describe output that a restart closes."""
         kinds = (keras.callbacks.CSVLogger, keras.callbacks.ProgbarLogger)
         return [each for each in self._callbacks.callbacks if not isinstance(each, kinds)]

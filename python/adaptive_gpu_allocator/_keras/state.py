@@ -9,7 +9,7 @@ _SCALARS = (type(None), bool, int, float, str, bytes, np.number, np.bool_)
 
 
 def variables_of(model: Any, optimizer: Any = None) -> list[Any]:
-    """With those of seed generators and metrics, and of optimizers that are attributes."""
+    """Includes the variables of seed generators, metrics, and optimizers that layers hold."""
     owners, variables = [optimizer], []
     if model is not None:
         variables += [*model.variables, *model.metrics_variables]
@@ -35,7 +35,7 @@ def write(variables: list[Any], values: list[Any]) -> None:
 
 
 def read_attributes(owner: object) -> dict[str, Any]:
-    """Those that are plain data, such as a callback's best loss so far."""
+    """The attributes that are plain data, such as a callback's best loss so far."""
     attributes = getattr(owner, "__dict__", {})
     return {name: value for name, value in attributes.items() if _is_plain(value)}
 

@@ -33,7 +33,7 @@ class Device(str):
 
 
 CPU = Device("cpu")
-# The CPU for want of a GPU. What is sent here follows the job when it gets one.
+# The CPU in place of a GPU. Tensors sent here move to the GPU when the job gets one.
 STAND_IN = Device("cpu")
 
 

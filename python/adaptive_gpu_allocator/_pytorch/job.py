@@ -12,22 +12,22 @@ import torch
 from .._grant import WHOLE_GPU, Gpu, Grant
 from .._notices import say_once
 from .._variables import Request
-from . import capturable, followers, placement, sources, state, vacating, wrappers
+from . import capturable, placement, sources, state, tracked, vacating, wrappers
 from .device import CPU, STAND_IN, Device
-from .lookout import Lookout
+from .offer_watcher import OfferWatcher
 from .placement import Allocator
 from .steering import Steering
 
 
 @dataclasses.dataclass
-class _Tenancy:
-    """Where one allocator stands."""
+class _Status:
+    """One allocator's section and device."""
 
     section: Request | None = None  # what its open section asked for
     on_gpu: bool = False
     keeps_gpu: bool = False
-    insists: bool = False  # on a GPU, in its latest section
-    began: float = 0.0  # that section
+    requires_gpu: bool = False  # in its latest section
+    began: float = 0.0  # when its latest section began
 
     @property
     def uses_gpu(self) -> bool:
@@ -45,9 +45,9 @@ class Job:
         self._source = sources.choose()
         self._steering = Steering()
         self._lock = threading.RLock()
-        self._lookout = Lookout(self._lock)
-        self._tenancies: weakref.WeakKeyDictionary[Allocator, _Tenancy]
-        self._tenancies = weakref.WeakKeyDictionary()
+        self._offer_watcher = OfferWatcher(self._lock)
+        self._statuses: weakref.WeakKeyDictionary[Allocator, _Status]
+        self._statuses = weakref.WeakKeyDictionary()
         self._last_gpu = torch.device("cuda:0")
         self.gpu_uuid = ""
         if isinstance(self._source, sources.Scheduled):
@@ -60,8 +60,8 @@ class Job:
         return self._steering.gpu
 
     def device_of(self, allocator: Allocator) -> Device:
-        tenancy = self._tenancies.get(allocator, _Tenancy())
-        if tenancy.section == "cpu" or (self.gpu and tenancy.has_fallen_back):
+        status = self._statuses.get(allocator, _Status())
+        if status.section == "cpu" or (self.gpu and status.has_fallen_back):
             return CPU
         if self.gpu is None:
             self._note_own_gpu()
@@ -69,25 +69,25 @@ class Job:
 
     def begin(self, allocator: Allocator, request: Request, hint: int | None) -> None:
         with self._lock:
-            tenancy = self._tenancies.setdefault(allocator, _Tenancy())
+            status = self._statuses.setdefault(allocator, _Status())
             for optimizer in allocator.optimizers:
                 capturable.allow_on_cpu(optimizer)
-            tenancy.insists = request == "gpu"
-            if request == "any" and tenancy.keeps_gpu:
+            status.requires_gpu = request == "gpu"
+            if request == "any" and status.keeps_gpu:
                 self._yield_if_asked()
             if request == "cpu":
-                self._retreat(allocator)
-                followers.discard_all(placement.tensors_of(allocator))
+                self._move_to_cpu(allocator)
+                tracked.discard_all(placement.tensors_of(allocator))
             elif not self._reach_gpu(allocator, request, hint):
-                followers.add_all(placement.tensors_of(allocator))
-            tenancy.section, tenancy.began = request, time.monotonic()
-            self._brief_lookout()
+                tracked.add_all(placement.tensors_of(allocator))
+            status.section, status.began = request, time.monotonic()
+            self._update_offer_watcher()
 
     def end(self, allocator: Allocator, keep_gpu: bool) -> None:
         with self._lock:
-            tenancy = self._tenancies.setdefault(allocator, _Tenancy())
-            self._report_section(tenancy)
-            tenancy.section, tenancy.keeps_gpu = None, keep_gpu
+            status = self._statuses.setdefault(allocator, _Status())
+            self._report_section(status)
+            status.section, status.keeps_gpu = None, keep_gpu
             self._release_if_unused()
             if keep_gpu:
                 self._yield_if_asked()
@@ -95,11 +95,11 @@ class Job:
     def finalize(self, allocator: Allocator) -> None:
         with self._lock:
             self.end(allocator, keep_gpu=False)
-            if not self._tenancies[allocator].on_gpu:
-                del self._tenancies[allocator]
-                followers.discard_all(placement.tensors_of(allocator))
-            if self.gpu is None and not self._tenancies:
-                self._lookout.forget()
+            if not self._statuses[allocator].on_gpu:
+                del self._statuses[allocator]
+                tracked.discard_all(placement.tensors_of(allocator))
+            if self.gpu is None and not self._statuses:
+                self._offer_watcher.forget()
                 self._source.release()  # the place in the queue
 
     def _forget_parent(self) -> None:
@@ -107,29 +107,30 @@ class Job:
         self._source = sources.Scheduled(Grant())
         self._steering.gpu = None
         self._lock = threading.RLock()
-        self._lookout = Lookout(self._lock)
-        self._tenancies.clear()
+        self._offer_watcher = OfferWatcher(self._lock)
+        self._statuses.clear()
 
-    def _brief_lookout(self) -> None:
-        """With several sections open, the next to begin may be unable to move."""
-        sections = [tenancy.section for tenancy in self._tenancies.values() if tenancy.section]
+    def _update_offer_watcher(self) -> None:
+        """Watches for offers only while one section is open. With more, a move may be
+        impossible."""
+        sections = [status.section for status in self._statuses.values() if status.section]
         handle = self._source.meter.handle
         if handle and self.gpu is None and sections == ["any"]:
-            self._lookout.note_section_on_cpu(handle)
+            self._offer_watcher.note_section_on_cpu(handle)
         else:
-            self._lookout.give_back()
-            self._lookout.forget()
+            self._offer_watcher.give_back()
+            self._offer_watcher.forget()
 
-    def _report_section(self, tenancy: _Tenancy) -> None:
-        """A section is the job's step, if it is there to be had on either side."""
-        if self._lookout.holds_gpu:  # libaga would count the section as one on the GPU
+    def _report_section(self, status: _Status) -> None:
+        """Reports a section as one step, unless it asked for the CPU or fell back to it."""
+        if self._offer_watcher.holds_gpu:  # libaga would count the section as one on the GPU
             return
-        if tenancy.section in ("any", "gpu") and tenancy.on_gpu == bool(self.gpu):
+        if status.section in ("any", "gpu") and status.on_gpu == bool(self.gpu):
             gpu = torch.device(self.gpu) if self.gpu else None
-            self._source.meter.step(time.monotonic() - tenancy.began, gpu)
+            self._source.meter.step(time.monotonic() - status.began, gpu)
 
     def _any_has_fallen_back(self) -> bool:
-        return any(tenancy.has_fallen_back for tenancy in self._tenancies.values())
+        return any(status.has_fallen_back for status in self._statuses.values())
 
     # Onto the GPU.
 
@@ -140,7 +141,7 @@ class Job:
         try:
             self._move_in(allocator, gpu)
         except BaseException as error:
-            self._retreat(allocator)
+            self._move_to_cpu(allocator)
             # While the job has a GPU, that is where its requests for "cuda" go.
             if self.gpu or request == "gpu" or not vacating.is_out_of_memory(error):
                 raise
@@ -162,19 +163,19 @@ class Job:
 
     def _note(self, gpu: Gpu | None) -> None:
         if gpu:
-            self._lookout.forget()
+            self._offer_watcher.forget()
             self._steering.gpu, self.gpu_uuid = Device(f"cuda:{gpu.ordinal}"), gpu.uuid
 
     def _move_in(self, allocator: Allocator, gpu: Device) -> None:
-        tenancy = self._tenancies[allocator]
+        status = self._statuses[allocator]
         torch.cuda.set_device(gpu)
         self._continue_random_stream(torch.device(gpu))
-        was_there, tenancy.on_gpu = tenancy.on_gpu, True
+        was_there, status.on_gpu = status.on_gpu, True
         with placement.moving(gpu) as move:
             placement.place(allocator, move, changes_device=not was_there)
             if not self._any_has_fallen_back():
-                registered = placement.tensors_of(*self._tenancies)
-                move.carry(placement.excluding(followers.living(), registered))
+                registered = placement.tensors_of(*self._statuses)
+                move.carry(placement.excluding(tracked.living(), registered))
 
     def _continue_random_stream(self, gpu: torch.device) -> None:
         """Each GPU has a generator of its own, which would repeat the draws of the last."""
@@ -182,26 +183,26 @@ class Job:
             torch.cuda.set_rng_state(torch.cuda.get_rng_state(self._last_gpu), gpu)
             self._last_gpu = gpu
 
-    # Off it.
+    # Off the GPU.
 
-    def _retreat(self, allocator: Allocator) -> None:
+    def _move_to_cpu(self, allocator: Allocator) -> None:
         """Puts one allocator on the CPU, whether or not the job can give up its GPU."""
-        tenancy = self._tenancies[allocator]
-        tenancy.keeps_gpu = False
+        status = self._statuses[allocator]
+        status.keeps_gpu = False
         self._release_if_unused()
         with placement.moving(CPU) as move:
-            placement.place(allocator, move, changes_device=tenancy.on_gpu)
-        tenancy.on_gpu = False
+            placement.place(allocator, move, changes_device=status.on_gpu)
+        status.on_gpu = False
 
     def _release_if_unused(self) -> None:
-        is_used = any(tenancy.uses_gpu for tenancy in self._tenancies.values())
+        is_used = any(status.uses_gpu for status in self._statuses.values())
         if self.gpu and not is_used and not self._source.must_stay():
             self._release(self.gpu)
 
     def _yield_if_asked(self) -> None:
-        """A GPU that is only kept for a section that could do without it goes to another job."""
-        users = [tenancy for tenancy in self._tenancies.values() if tenancy.uses_gpu]
-        is_needed = any(tenancy.section or tenancy.insists for tenancy in users)
+        """Gives the GPU back on request, if it is kept only for sections that can use the CPU."""
+        users = [status for status in self._statuses.values() if status.uses_gpu]
+        is_needed = any(status.section or status.requires_gpu for status in users)
         if self.gpu and not is_needed and self._source.wants_gpu_back():
             self._release(self.gpu)
             if self.gpu:
@@ -209,15 +210,15 @@ class Job:
                 self._source.back_off()
 
     def _release(self, gpu: Device) -> None:
-        residents = [each for each, tenancy in self._tenancies.items() if tenancy.on_gpu]
+        allocators = [each for each, status in self._statuses.items() if status.on_gpu]
         began = time.monotonic()
         try:
-            vacating.vacate(gpu, residents)
+            vacating.vacate(gpu, allocators)
         except vacating.StuckError as error:
             say_once("stuck", f"keeping the GPU between sections: {error}")
             return
-        for tenancy in self._tenancies.values():
-            tenancy.on_gpu = False
+        for status in self._statuses.values():
+            status.on_gpu = False
         self._source.meter.moved(time.monotonic() - began)
         self._source.meter.peak(torch.device(gpu))
         self._steering.gpu = None

@@ -11,7 +11,7 @@ _MEMORY_SECONDS = 2.0  # between looks at the allocator's statistics, which take
 
 
 class Meter:
-    """Without a grant it measures for nobody."""
+    """Reports nothing if there is no grant."""
 
     def __init__(self, grant: Grant | None = None) -> None:
         self._grant = grant

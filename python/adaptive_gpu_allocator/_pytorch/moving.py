@@ -16,14 +16,14 @@ _storage_of = (
 
 
 class Move:
-    """One change of device, in any number of steps. Tensors that share a storage still do after."""
+    """One change of device, in any number of steps. Shared storages stay shared."""
 
     def __init__(self, device: str | torch.device) -> None:
         self.device = torch.device(device)
         self._origins: list[tuple[Tensor, torch.device]] = []
         # Each storage's copy, and each copy's original. Weak, so that memory is freed as it goes.
-        self._twins: weakref.WeakKeyDictionary[UntypedStorage, weakref.ref[UntypedStorage]]
-        self._twins = weakref.WeakKeyDictionary()
+        self._copies: weakref.WeakKeyDictionary[UntypedStorage, weakref.ref[UntypedStorage]]
+        self._copies = weakref.WeakKeyDictionary()
 
     @property
     def moved(self) -> list[Tensor]:
@@ -35,13 +35,13 @@ class Move:
             for tensor in list(tensors):
                 self._carry(tensor)
 
-    def pair(self, storage: UntypedStorage, twin: UntypedStorage) -> None:
+    def pair(self, storage: UntypedStorage, copy: UntypedStorage) -> None:
         """Notes that a storage has a copy on the other side."""
-        self._twins[storage] = weakref.ref(twin)
-        self._twins[twin] = weakref.ref(storage)
+        self._copies[storage] = weakref.ref(copy)
+        self._copies[copy] = weakref.ref(storage)
 
     def undo(self) -> None:
-        """Storages that something kept alive are used again, so their ties are kept too."""
+        """Moves everything back. An original storage that is still alive is used again."""
         with internals.DisableTorchFunction():
             # A wrapper follows its parts, which may be wrappers too.
             wrappers = [each for each in self._origins if is_wrapper(each[0])]
@@ -69,7 +69,7 @@ class Move:
             if _has_parts(tensor):
                 self._swap(tensor, device)
             elif is_plain(tensor):
-                tensor.data = view_like(tensor, self._twin(_storage_of(tensor), device))
+                tensor.data = view_like(tensor, self._copy_of(_storage_of(tensor), device))
             else:
                 tensor.data = tensor.to(device)
 
@@ -85,13 +85,13 @@ class Move:
             if (hooks := getattr(tensor, name)) is not None:
                 setattr(tensor, name, hooks)
 
-    def _twin(self, storage: UntypedStorage, device: torch.device) -> UntypedStorage:
-        known = self._twins.get(storage)
-        twin = known() if known else None
-        if twin is None or twin.device != device:
-            twin = _storage_of(bytes_of(storage).to(device))
-            self.pair(storage, twin)
-        return twin
+    def _copy_of(self, storage: UntypedStorage, device: torch.device) -> UntypedStorage:
+        known = self._copies.get(storage)
+        copy = known() if known else None
+        if copy is None or copy.device != device:
+            copy = _storage_of(bytes_of(storage).to(device))
+            self.pair(storage, copy)
+        return copy
 
 
 def _keeps_gradient(tensor: Tensor) -> bool:
@@ -137,5 +137,5 @@ def _has_parts(tensor: Tensor) -> bool:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether a storage, an offset, a shape and strides say all there is to say."""
+    """Whether a storage, an offset, a shape and strides describe the tensor fully."""
     return not (_has_parts(tensor) or tensor.is_sparse or tensor.is_quantized or tensor.is_neg())

@@ -61,7 +61,7 @@ def _assign(owner: object, name: str, value: object) -> None:
 
 
 def _assign_in_c_type(owner: type, name: str, value: object) -> None:
-    """Python refuses this because the type's slots would not follow. Ordinary methods do."""
+    """Python refuses this, as the type's slots would not be updated. Methods need no slot."""
     (attributes,) = gc.get_referents(vars(owner))
     if value is _INHERITED:
         del attributes[name]

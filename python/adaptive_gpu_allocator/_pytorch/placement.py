@@ -53,7 +53,7 @@ def excluding(tensors: Iterable[Tensor], others: Iterable[Tensor]) -> list[Tenso
 
 
 def place(allocator: Allocator, move: Move, changes_device: bool) -> None:
-    """Even on the same device there may be something to move, if it was appended since."""
+    """Runs even if the device is unchanged, since the program may have added a model."""
     in_models = list(state.of_models(allocator.models))
     if changes_device or len(state.on_device(move.device, in_models)) < len(in_models):
         allocator._move_models_to_device(Device(move.device))
@@ -66,7 +66,7 @@ def place(allocator: Allocator, move: Move, changes_device: bool) -> None:
 
 
 def move_models(models: list[torch.nn.Module], device: torch.device) -> None:
-    """Joins the move that is under way, so that ties to its other tensors hold."""
+    """Joins any move under way, so that storages shared with its tensors stay shared."""
     joins = _under_way and _under_way[-1].device == device
     (_under_way[-1] if joins else Move(device)).carry(state.of_models(models))
     for model in models:

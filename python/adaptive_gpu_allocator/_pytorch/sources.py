@@ -14,7 +14,7 @@ from .._notices import say_once
 from .meter import Meter
 
 # After a failed attempt at a GPU, the next waits this many times as long as that took.
-_PATIENCE = 20
+_PAUSE_FACTOR = 20
 _SHORTEST_PAUSE = 1.0
 
 
@@ -54,7 +54,7 @@ class Unscheduled:
 
 
 class Scheduled:
-    """The broker's GPUs. Whatever keeps a request for `any` from one leaves it on the CPU."""
+    """The broker's GPUs. If a request for `any` fails for any reason, the job uses the CPU."""
 
     def __init__(self, grant: Grant) -> None:
         self._grant = grant
@@ -81,7 +81,7 @@ class Scheduled:
             self._grant.ask_only_for(uuid)
 
     def limit_to(self, uuids: str) -> None:
-        """From the next request on. A grant or a place in the queue stays as it is."""
+        """Limits later requests to these GPUs. A grant or a place in the queue is kept."""
         with contextlib.suppress(NoBrokerError):
             self._grant.connect().set_on(uuids)
 
@@ -110,7 +110,8 @@ class Scheduled:
         return self._grant.why_wanted_back()
 
     def decline(self) -> None:
-        """Lets the broker look elsewhere at once, and not when its request has timed out."""
+        """Tells the broker now that the job will not move, so that it need not wait for a
+        timeout."""
         self._grant.decline()
 
     def must_stay(self) -> bool:
@@ -121,10 +122,10 @@ class Scheduled:
 
     def back_off(self) -> None:
         now = time.monotonic()
-        self._paused_until = now + max(_SHORTEST_PAUSE, _PATIENCE * (now - self._asked_at))
+        self._paused_until = now + max(_SHORTEST_PAUSE, _PAUSE_FACTOR * (now - self._asked_at))
 
     def begin_attempt(self) -> bool:
-        """Refuses while the last one is being backed off from."""
+        """Returns False during the pause after a failed attempt."""
         if time.monotonic() < self._paused_until:
             return False
         self._asked_at = time.monotonic()
@@ -139,7 +140,7 @@ class Scheduled:
 
     def _try(self, memory: int) -> Gpu | None:
         if not torch.cuda.is_available():
-            if not _variables.agarun_found_no_gpu():  # or it has said so already
+            if not _variables.agarun_found_no_gpu():  # agarun has said so already otherwise
                 say_once("no GPU", "running on the CPU: PyTorch sees no GPU")
             return None
         self._asked_at = time.monotonic()

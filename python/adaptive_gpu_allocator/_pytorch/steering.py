@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from . import followers, internals
+from . import internals, tracked
 from .device import STAND_IN, Device, means_gpu
 from .patching import Function
 
@@ -37,11 +37,11 @@ class Steering(TorchFunctionMode):
                 return self._create(func, args, kwargs)
         result = func(*args, **kwargs)
         if self.gpu is None:
-            followers.inherit(result, (*args, *kwargs.values()))
+            tracked.inherit(result, (*args, *kwargs.values()))
         return result
 
     def _trace(self, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-        """torch.compile() traces this, and could not trace the noting of followers."""
+        """torch.compile() traces this version, because it could not trace the tracking."""
         if func is Tensor.cuda:
             return args[0].to(self._steer("cuda"))
         if func is Tensor.to and len(args) > 1:
@@ -64,9 +64,9 @@ class Steering(TorchFunctionMode):
     def _create(self, func: Function, args: Arguments, kwargs: Keywords) -> Any:
         result = func(*args, **{**kwargs, "device": self._steer(kwargs["device"])})
         if isinstance(result, Tensor) and means_gpu(kwargs["device"]):
-            if func in _MAY_NOT_COPY and self.gpu is None and not followers.includes(result):
+            if func in _MAY_NOT_COPY and self.gpu is None and not tracked.includes(result):
                 result = result.clone()
-            followers.add(result)
+            tracked.add(result)
         return result
 
     def _to(self, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -76,12 +76,12 @@ class Steering(TorchFunctionMode):
         elif target is not None:
             kwargs["device"] = self._steer(target)
         if isinstance(target, Tensor):
-            follows = target.is_cuda or followers.includes(target)
+            is_tracked = target.is_cuda or tracked.includes(target)
         elif isinstance(target, (str, int, torch.device)):
-            follows = means_gpu(target)
+            is_tracked = means_gpu(target)
         else:
-            follows = followers.includes(tensor)
-        return followers.settle(tensor.to(*args, **kwargs), tensor, follows)
+            is_tracked = tracked.includes(tensor)
+        return tracked.finish_transfer(tensor.to(*args, **kwargs), tensor, is_tracked)
 
     def _cuda(
         self, tensor: Tensor, device: object = None, non_blocking: bool = False, **kwargs: Any
@@ -94,7 +94,7 @@ class Steering(TorchFunctionMode):
     def _set_data(self, tensor: Tensor, value: Tensor) -> None:
         """This is how Module.to() moves a parameter."""
         tensor.data = value
-        (followers.add if followers.includes(value) else followers.discard)(tensor)
+        (tracked.add if tracked.includes(value) else tracked.discard)(tensor)
 
     def _parse_module_to(self, *args: Any, **kwargs: Any) -> Any:
         """Module.to() passes on the device that this returns, so it must still mean the GPU."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import followers, internals, placement, state
+from . import internals, placement, state, tracked
 from .device import CPU, Device
 from .moving import Move, is_wrapper
 from .placement import Allocator
@@ -29,8 +29,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and "out of memory" in str(error)
 
 
-def vacate(gpu: Device, residents: list[Allocator]) -> None:
-    """Moves every tensor to the CPU, to follow the job to its next GPU, or else moves none."""
+def vacate(gpu: Device, allocators: list[Allocator]) -> None:
+    """Moves every tensor to the CPU and tracks it. If one cannot move, none does."""
     device = torch.device(gpu)
     check_addresses_are_free_to_change(device)
     # With no memory there may be no context either, and no room to make one.
@@ -38,17 +38,17 @@ def vacate(gpu: Device, residents: list[Allocator]) -> None:
         torch.cuda.synchronize(device)
     try:
         with placement.moving(CPU) as move:
-            for allocator in residents:
+            for allocator in allocators:
                 placement.place(allocator, move, changes_device=True)
             _move_the_rest(device, move)
     except StuckError:
-        for allocator in residents:
+        for allocator in allocators:
             allocator._move_models_to_device(gpu)
         raise
     finally:
         torch.cuda.empty_cache()
-    followers.add_all(move.moved)
-    followers.add_all(placement.tensors_of(*residents))
+    tracked.add_all(move.moved)
+    tracked.add_all(placement.tensors_of(*allocators))
 
 
 def check_addresses_are_free_to_change(gpu: torch.device) -> None:
@@ -62,7 +62,7 @@ def check_addresses_are_free_to_change(gpu: torch.device) -> None:
 
 def _move_the_rest(gpu: torch.device, move: Move) -> None:
     drop_library_memory(gpu)
-    _carry(gpu, move, followers.living())
+    _carry(gpu, move, tracked.living())
     # A search of all objects takes a tenth of a second, but the last loss is among the young.
     if torch.cuda.memory_allocated(gpu):
         _carry(gpu, move, gc.get_objects(0) + gc.get_objects(1))
@@ -97,7 +97,8 @@ def tensors_among(objects: Iterable[Any]) -> list[Tensor]:
     """Takes what the garbage collector has listed."""
     # isinstance() would wake lazy modules and proxies, by asking them for their class.
     tensors = [each for each in objects if issubclass(type(each), Tensor)]
-    if torch.__version__ < "2.10":  # where one that only C++ holds would die in our hands
+    # Before PyTorch 2.10, a tensor that only C++ holds could be freed while this list has it.
+    if torch.__version__ < "2.10":
         for tensor in tensors:
             internals.fix_weakref(tensor)
     return tensors

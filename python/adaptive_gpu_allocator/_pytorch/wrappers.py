@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from . import followers
+from . import tracked
 from .device import means_gpu
 from .patching import Function, Patches
 from .steering import Steering
@@ -115,8 +115,8 @@ def _new_parameter(
     original: Function, cls: type, data: Tensor | None = None, *args: Any, **kwargs: Any
 ) -> Any:
     parameter = original(cls, data, *args, **kwargs)
-    if followers.includes(data):
-        followers.add(parameter)
+    if tracked.includes(data):
+        tracked.add(parameter)
     return parameter
 
 

@@ -82,9 +82,9 @@ def forget(state):
 
 
 def hook(state):
-    tensor, mark = state.any(), len(state.seen)
+    tensor, number = state.any(), len(state.seen)
     if state.random() < 0.5:
-        tensor.register_hook(lambda gradient: None if gradient is None else gradient + mark / 10)
+        tensor.register_hook(lambda gradient: None if gradient is None else gradient + number / 10)
     else:
         tensor.retain_grad()
 

@@ -32,7 +32,7 @@ class Shuttle:
         uuids = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
         self.route = [stop if stop == "cpu" else uuids[int(stop)] for stop in route.split(",")]
         self.job, self.real, self.reach = job, job.source, job.reach_safe_point
-        self.visits, self.held, self.left_behind = [], [], []
+        self.stops, self.held, self.left_behind = [], [], []
         job.source, job.on_start = self, lambda: None
         job.reach_safe_point = lambda _: at_safe_points and self.move(math.inf)
 
@@ -66,10 +66,10 @@ class Shuttle:
 
     def advance(self):
         self.route.append(self.route.pop(0))
-        self.visits.append(self.route[-1])
+        self.stops.append(self.route[-1])
         return self.route[-1]
 
     def report(self):
-        report = {"visits": self.visits, "held": self.held, "left_behind": self.left_behind}
-        self.visits, self.held, self.left_behind = [], [], []
+        report = {"stops": self.stops, "held": self.held, "left_behind": self.left_behind}
+        self.stops, self.held, self.left_behind = [], [], []
         return report

@@ -1,1 +1,1 @@
-"""What every other part rests on: which tensors stand in, and what each thread is doing."""
+"""The base of the package: which tensors are on the stand-in, and what each thread is doing."""

@@ -20,7 +20,7 @@ def _name_of(func: Function) -> str:
 
 
 def stem_of(func: Function) -> str:
-    """The same for add, add_, __add__, __radd__ and __iadd__."""
+    """The op's plain name: "add" for add, add_, __add__, __radd__ and __iadd__."""
     name = _name_of(func)
     if not name.startswith("__"):
         return name.removesuffix("_")

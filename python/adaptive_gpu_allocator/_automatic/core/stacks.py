@@ -1,5 +1,7 @@
-"""Says whether a thread is in code that a move would break, since it has noted devices or storages
-where no search for tensors can find them."""
+"""Says whether a thread is in code that a move would break.
+
+Such code remembers devices or storages in places that the heap scan cannot update.
+"""
 
 import functools
 import sys
@@ -26,7 +28,7 @@ _unsafe_code: set[CodeType] = set()
 
 
 def unsafe(function: Function) -> Function:
-    """For a wrapper of such code, where that is C++ and has no frame."""
+    """Decorates a wrapper of unsafe C++ code, which has no frame of its own to recognise."""
     _unsafe_code.add(function.__code__)
     return function
 
@@ -39,7 +41,7 @@ def is_unsafe(frame: FrameType | None) -> bool:
 
 
 def is_unsafe_here() -> bool:
-    """The threads of autograd's engine have none of PyTorch's frames."""
+    """Also asks PyTorch, because the stack of an autograd thread shows none of its frames."""
     return bool(
         internals.current_graph_task_id() != -1
         or internals.are_transforms_active()

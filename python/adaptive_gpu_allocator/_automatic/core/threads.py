@@ -27,15 +27,18 @@ class Halt(enum.Enum):
 
 
 class Watch(TorchFunctionMode):
-    """One thread's state. A subclass counts `calls`, and calls give_way() while `halt` is set."""
+    """One thread's mode and state.
+
+    A subclass counts `calls`, and calls pause_for_move() while `halt` is set.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls = 0  # of PyTorch, under way
-        self.passes = 0  # forward, backward or an optimizer's step, likewise
+        self.calls = 0  # of PyTorch that are running
+        self.passes = 0  # forward passes, backward passes and optimizer steps that are running
         self.halt: Halt | None = None
-        self.is_parked = False
-        self.is_out = True
+        self.waits_for_lock = False
+        self.is_disabled = True
         self.thread = threading.get_ident()
 
     def may_stop(self, halt: Halt) -> bool:
@@ -45,31 +48,31 @@ class Watch(TorchFunctionMode):
 
     def has_stopped(self, halt: Halt) -> bool:
         """A thread that is outside PyTorch has stopped too, since its next call will wait."""
-        return (self.is_parked or not (self.is_out or self.calls)) and self.may_stop(halt)
+        return (self.waits_for_lock or not (self.is_disabled or self.calls)) and self.may_stop(halt)
 
-    def give_way(self) -> None:
+    def pause_for_move(self) -> None:
         halt = self.halt
         # An outer call must finish first.
         if halt and self.calls == 1 and (halt is Halt.ANYWHERE or self.may_stop(halt)):
-            torch.clear_autocast_cache()  # which no other thread can reach
-            with turn():
+            torch.clear_autocast_cache()  # only this thread can clear its cache
+            with move_lock():
                 self.halt = None
-                self.catch_up()
+                self.after_move()
 
-    def catch_up(self) -> None:
-        """For what each thread must do itself after a move."""
+    def after_move(self) -> None:
+        """Does what each thread must do for itself after a move."""
 
-    def step_in(self) -> None:
-        if self.is_out:
+    def enable(self) -> None:
+        if self.is_disabled:
             modes = internals.function_modes()
-            # The mode behind torch.set_default_device() insists on the bottom.
+            # The mode behind torch.set_default_device() must stay at the bottom.
             modes.insert(sum(isinstance(mode, internals.DeviceContext) for mode in modes), self)
             _replace_modes(modes)
-            self.is_out = False
+            self.is_disabled = False
 
-    def step_out(self) -> None:
-        if not self.is_out:
-            self.is_out = True
+    def disable(self) -> None:
+        if not self.is_disabled:
+            self.is_disabled = True
             _replace_modes([mode for mode in internals.function_modes() if mode is not self])
 
 
@@ -104,9 +107,9 @@ def forget_parent() -> None:
 
 @contextlib.contextmanager
 def watched() -> Iterator[None]:
-    """PyTorch sets a mode aside while it handles a call. This brings ours back."""
+    """PyTorch turns a mode off while the mode handles a call. This turns AGA's back on."""
     watch = current()
-    if watch is None or watch.is_out or watch in internals.function_modes():
+    if watch is None or watch.is_disabled or watch in internals.function_modes():
         yield
     else:
         with watch:
@@ -120,27 +123,27 @@ def calling() -> Iterator[None]:
     watch.calls += 1
     try:
         if watch.halt:
-            watch.give_way()
+            watch.pause_for_move()
         yield
     finally:
         watch.calls -= 1
 
 
 @contextlib.contextmanager
-def turn() -> Iterator[None]:
-    """The right to change the job's device. A thread that waits for it is in nobody's way."""
+def move_lock() -> Iterator[None]:
+    """The right to change the job's device. A thread that waits for it counts as stopped."""
     watch = current() or Watch()
-    watch.is_parked = True
+    watch.waits_for_lock = True
     try:
         with _lock:
-            watch.is_parked = False
+            watch.waits_for_lock = False
             yield
     finally:
-        watch.is_parked = False
+        watch.waits_for_lock = False
 
 
 @contextlib.contextmanager
-def turn_if_free() -> Iterator[bool]:
+def move_lock_if_free() -> Iterator[bool]:
     is_taken = _lock.acquire(blocking=False)
     try:
         yield is_taken
@@ -150,26 +153,26 @@ def turn_if_free() -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def others_halted(halt: Halt, patience: float) -> Iterator[bool]:
-    """Yields whether every other thread stopped in time. The caller has the turn."""
-    deadline = time.monotonic() + patience
+def others_halted(halt: Halt, timeout: float) -> Iterator[bool]:
+    """Yields whether every other thread stopped in time. The caller holds move_lock()."""
+    deadline = time.monotonic() + timeout
     others = _watches - {current()}
     try:
         _tell(others, halt)
         has_stopped = _wait_for(others, halt, deadline)
-        # One may have gone on into unsafe code, before it could know that the move begins.
+        # A thread may have entered unsafe code before it learnt of the move, so check again.
         _tell(others, Halt.ANYWHERE)
         yield has_stopped and _wait_for(others, halt, 0)
     finally:
         interrupt_all()
 
 
-def any_is_parked() -> bool:
-    return any(watch.is_parked for watch in _watches.copy())
+def any_waits_for_lock() -> bool:
+    return any(watch.waits_for_lock for watch in _watches.copy())
 
 
 def interrupt_all() -> None:
-    """Has each thread catch up at its next call."""
+    """Has each thread run after_move() at its next call of PyTorch."""
     _tell(_watches.copy(), Halt.ANYWHERE)
 
 
@@ -188,7 +191,7 @@ def _wait_for(watches: set[Watch], halt: Halt, deadline: float) -> bool:
 
 def begin(watch: Watch) -> None:
     _local.watch = watch
-    watch.step_in()
+    watch.enable()
     # The first call waits for any move that began without knowing of this thread.
     _watches.add(watch)
     watch.halt = Halt.ANYWHERE
@@ -201,7 +204,7 @@ def _run_thread(new_watch: Callable[[], Watch], original: Function, *args: Any) 
         original(*args)
     finally:
         _watches.discard(watch)
-        watch.step_out()
+        watch.disable()
 
 
 def _enter_default_device(original: Function, context: object) -> Any:

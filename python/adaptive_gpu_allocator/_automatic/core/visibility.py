@@ -7,7 +7,7 @@ from ... import _libaga, _variables
 from ..._pytorch import internals
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
-_BOUND = "AGA_JOB_BOUND"  # so that a job which is submitted from here is not held to the same mask
+_BOUND = "AGA_JOB_BOUND"  # tells a nested agarun that AGA set the mask
 
 
 def job_has_gpus() -> bool:
@@ -23,7 +23,7 @@ def uuid_of(ordinal: int) -> str:
     card = internals.cuda_properties(ordinal)
     if hasattr(card, "uuid"):
         return f"GPU-{card.uuid}"
-    # PyTorch 2.4. NVML lists the cards, and the mask names a MIG instance.
+    # PyTorch 2.4 gives no UUID. Try each card that NVML lists, then the mask's MIG instances.
     for uuid in [*(internals.nvml_uuids() or ()), *os.environ[_VISIBLE].split(",")]:
         with contextlib.suppress(_libaga.AgaError):
             if _libaga.cuda_ordinal(uuid) == ordinal:
@@ -32,7 +32,10 @@ def uuid_of(ordinal: int) -> str:
 
 
 def make_first(uuid: str, alone: bool) -> int:
-    """Returns the GPU's ordinal. That is 0, and needs no steering, unless it is too late."""
+    """Puts the GPU first in the mask, and returns its ordinal.
+
+    The ordinal is 0, which needs no steering, unless the driver has already started.
+    """
     visible = os.environ.get(_VISIBLE, "")
     if uuid not in visible.split(","):
         return _libaga.cuda_ordinal(uuid)

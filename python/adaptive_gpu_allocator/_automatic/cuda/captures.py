@@ -1,4 +1,4 @@
-"""CUDA graphs. One records addresses, so the job's tensors must be on the GPU for its capture."""
+"""CUDA graphs. A capture records addresses, so the job's tensors must be on the GPU for it."""
 
 import contextlib
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..._pytorch.patching import Function, Patches
-from ..core import loans
+from ..core import mirrors
 from ..job import staging
 from ..job.job import Job
 from . import streams
@@ -44,5 +44,5 @@ def _end_capture(original: Function, graph: Any) -> None:
 
 
 def _replay(original: Function, graph: Any) -> None:
-    loans.reconcile_all()
+    mirrors.sync_all()
     original(graph)

@@ -1,6 +1,6 @@
-"""What the program is told about its GPU stays true, on a machine with unlike cards too.
+"""Keeps what the program is told about its GPU true, even if the machine's cards differ.
 
-Each answer rules out, for the job's later moves, the cards that would have given another.
+After each answer, the job no longer moves to a card that would have answered differently.
 """
 
 import threading
@@ -35,7 +35,8 @@ def _has_native_bfloat16(card: Any) -> object:
 
 
 class _Question(threading.local):
-    fact: Fact | None = None  # of the outermost call, since each ends in get_device_properties()
+    # The outermost call sets this, since every call ends in get_device_properties().
+    fact: Fact | None = None
 
 
 _question = _Question()
@@ -52,7 +53,7 @@ def ask(fact: Fact, job: Job, original: Function, *args: Any, **kwargs: Any) -> 
 
 
 def is_bf16_supported(job: Job, original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Every card can emulate it."""
+    """Every card can emulate bfloat16, so only a question about native support rules any out."""
     emulation_counts = args[0] if args else kwargs.get("including_emulation", True)
     fact: Fact = (lambda card: True) if emulation_counts else _has_native_bfloat16
     return ask(fact, job, original, *args, **kwargs)
@@ -63,7 +64,7 @@ def is_tf32_supported(job: Job, original: Function) -> Any:
 
 
 def properties(job: Job, original: Function, device: object = None) -> Any:
-    """On the CPU they are those of the first GPU that the job may still get."""
+    """On the stand-in, returns the properties of the first GPU that the job may still get."""
     if internals.is_initializing_cuda():  # PyTorch's own checks
         return _describe(job.gpu.index if job.gpu else 0)
     job.need()
@@ -73,16 +74,16 @@ def properties(job: Job, original: Function, device: object = None) -> Any:
     possible = [each for each in range(internals.cuda_device_count()) if each not in _ruled_out]
     card = _describe(job.granted.index if job.granted else possible[0])
     if not (job.granted and job.must_stay):
-        _keep_to_alike(job, card, possible, _question.fact or model)
+        _limit_to_matching_cards(job, card, possible, _question.fact or model)
     return card
 
 
-def _keep_to_alike(job: Job, card: Any, possible: list[int], fact: Fact) -> None:
+def _limit_to_matching_cards(job: Job, card: Any, possible: list[int], fact: Fact) -> None:
     alike = [each for each in possible if fact(_describe(each)) == fact(card)]
     if alike in (possible, []):
         return
     _ruled_out.update(set(possible).difference(alike))
-    with threads.turn():
+    with threads.move_lock():
         if job.granted:
             job.source.limit_to(",".join(map(visibility.uuid_of, alike)))
         else:

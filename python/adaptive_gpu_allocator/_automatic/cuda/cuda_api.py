@@ -1,6 +1,6 @@
 """Makes torch.cuda and torch.accelerator show one steady GPU, and keeps them off the others.
 
-The table in cuda_names.py says which of these ways each name takes.
+The table in cuda_names.py says how each name is handled.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ def install(patches: Patches, job: Job) -> None:
 
 
 def _install_beneath(patches: Patches, job: Job) -> None:
-    """The private functions that public ones rest on."""
+    """Patches the private functions that the public ones call."""
     internals.LAZY_INIT.wrap(patches, _initialise, job)
     for symbol in internals.LAZY_INIT_IMPORTS:
         symbol.wrap(patches, _need, job)
@@ -63,7 +63,7 @@ def _need(job: Job, original: Function) -> None:
 
 
 def _initialise(job: Job, original: Function) -> None:
-    """PyTorch calls this before it uses CUDA in a way that nothing here has caught."""
+    """PyTorch calls this before any use of CUDA that no other patch has caught."""
     if job.granted is None and not internals.is_initializing_cuda():
         job.demand("it uses a part of torch.cuda that the CPU cannot stand in for")
     original()
@@ -80,7 +80,7 @@ def _start_driver(job: Job, original: Function, /, *args: Any, **kwargs: Any) ->
 
 
 def _can_attend(job: Job, original: Function, operands: Any, *args: Any) -> Any:
-    """The answer would always be no for tensors on the stand-in."""
+    """Gets a GPU first, since PyTorch would always say no for tensors on the stand-in."""
     if job.has_gpus and job.stands_in and operands.query.is_cuda:
         job.demand("it asks which attention kernel a GPU would use", own_kernels=False)
     return original(operands, *args)
@@ -232,7 +232,7 @@ _STEERING: dict[str, Function] = {
 
 
 def _data_parallel(job: Job, original: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """With one GPU it only sends the inputs there, but does that out of any mode's sight."""
+    """On one GPU, DataParallel only sends the inputs there, but no mode sees it do so."""
     if not self.device_ids or (job.gpu and job.gpu.index == 0):
         return original(self, *args, **kwargs)
     args, kwargs = internals.tree_map_only(Tensor, Tensor.cuda, (args, kwargs))

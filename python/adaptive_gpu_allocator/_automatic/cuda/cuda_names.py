@@ -13,7 +13,7 @@ from ..._pytorch import internals
 
 
 class Kind(enum.Enum):
-    HARMLESS = enum.auto()  # left alone: it reaches a GPU only through the other kinds, if at all
+    HARMLESS = enum.auto()  # not patched: it reaches a GPU only through patched names
     ANSWERED = enum.auto()  # by AGA, on both sides of a move
     STEERED = enum.auto()  # to the granted GPU; the stand-in has an answer of its own
     WAITS = enum.auto()  # for a GPU
@@ -42,7 +42,7 @@ _LEGACY_TYPES = " ".join(
     )
 )
 
-# A section also covers its module's submodules, but for those with a section of their own.
+# A section also covers its module's submodules, unless they have their own section.
 _TABLE = {
     "torch.cuda": {
         Kind.HARMLESS: """
@@ -156,7 +156,7 @@ _KINDS = {
 
 
 def find() -> Iterator[Name]:
-    """In the modules that are loaded. A name comes once for each module that has it."""
+    """Yields the names in the loaded modules, once for each module that has the name."""
     for path, module in list(sys.modules.items()):
         if f"{path}.".startswith(_PACKAGES) and "._" not in path:
             section = max((each for each in _TABLE if f"{path}.".startswith(f"{each}.")), key=len)
@@ -169,7 +169,7 @@ def find() -> Iterator[Name]:
 
 
 def _is_public(module: ModuleType, name: str) -> bool:
-    """What a module only imports from elsewhere, such as typing.Any, is not."""
+    """A name that a module only imports, such as typing.Any, is not public."""
     value = vars(module)[name]
     is_own = callable(value) and f"{getattr(value, '__module__', '')}.".startswith(_PACKAGES)
     return not name.startswith("_") and (is_own or name in getattr(module, "__all__", ()))

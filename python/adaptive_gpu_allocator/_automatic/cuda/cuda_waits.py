@@ -22,13 +22,13 @@ def install(patches: Patches, job: Job, each: Name) -> None:
 
 
 def _wait(job: Job, reason: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Such a call may deal in raw handles and indices, as a kernel from outside PyTorch does."""
+    """The default. The call may use raw handles and indices, so the job shows its true index."""
     job.demand(reason)
     return _call_on_granted_gpu(job, original, *args, **kwargs)
 
 
 def _call_on_granted_gpu(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The device need not be the first argument."""
+    """Replaces the call's `device` argument, at any position, with the granted GPU."""
     indices.select(job)
     try:
         call = inspect.signature(original).bind(*args, **kwargs)
@@ -68,14 +68,14 @@ def _set_sync_debug_mode(job: Job, reason: str, original: Function, debug_mode: 
 
 
 def _wait_unless_on_gpu(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
-    """For what only reads the allocator's books. Moving off a GPU does that too."""
+    """For calls that only read the allocator's state. AGA makes them too, to leave a GPU."""
     if job.has_gpus and not job.gpu:
         job.demand(reason, own_kernels=False)
     return original(*args, **kw)
 
 
 def _wait_at_first_need(job: Job, reason: str, original: Function, /, *args: Any, **kw: Any) -> Any:
-    """For what must come before CUDA is initialised."""
+    """For calls that must come before CUDA is initialised, and so cannot wait now."""
     job.stay(reason, own_kernels=True)
     return original(*args, **kw)
 

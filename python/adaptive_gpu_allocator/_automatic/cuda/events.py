@@ -1,7 +1,8 @@
 """Events that outlast a move.
 
-One that is recorded on a GPU has a real event behind it. Any other has happened at once, at the
-host's time. So has one on a GPU that the job has left, since a move waits for all work.
+An event recorded on a GPU has a real event behind it. An event recorded on the stand-in completes
+at once, at the host's time. An event on a GPU that the job has left is complete too, because a move
+waits for all work.
 """
 
 import dataclasses
@@ -13,7 +14,7 @@ import torch
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
-from ..core import loans
+from ..core import mirrors
 from ..job.job import Job
 from . import indices, members, streams
 
@@ -74,7 +75,7 @@ def _state_of(event: Any) -> _State:
 
 
 def _pending(job: Job, event: Any) -> Any:
-    """The real event, if there is one that may be yet to happen."""
+    """The real event, if it is on the job's current GPU and so may not have completed."""
     state = _state_of(event)
     return state.real if state.is_shared or state.gpu is job.gpu else None
 
@@ -83,7 +84,7 @@ def _record(job: Job, event: Any, stream: Any = None) -> None:
     job.need()
     state, target = _state_of(event), streams.real(job, stream)
     if state.is_shared and job.borrowed:
-        loans.reconcile_all()  # what the CPU has written is work before the event
+        mirrors.sync_all()  # what the CPU has written is work before the event
         target = streams.real_default(job.borrowed)
     elif state.gpu is not job.gpu and not state.is_shared:
         state.real, state.gpu = _Real(**state.flags) if job.gpu else None, job.gpu
@@ -122,7 +123,7 @@ def _elapsed_time(job: Job, event: Any, end_event: Any) -> float:
 
 
 def _host_time(job: Job, event: Any) -> float:
-    """Work that was queued before the event has delayed it."""
+    """When the event completed, by the host's clock. Earlier work may have delayed it."""
     recorded_at = _state_of(event).recorded_at or 0.0
     if (real := _pending(job, event)) is None:
         return recorded_at
@@ -134,7 +135,7 @@ def _host_time(job: Job, event: Any) -> float:
 
 
 def _hand_out(job: Job, event: Any) -> Any:
-    """Other code needs a real event, which stays good."""
+    """Returns a real event for other code. The job stays on its GPU to keep the event valid."""
     job.demand("it hands a CUDA event to other code", own_kernels=False)
     state, gpu = _state_of(event), job.granted
     if gpu and state.gpu != gpu:
@@ -163,7 +164,7 @@ def _device(job: Job, event: Any) -> torch.device | None:
 
 
 def _describe(job: Job, event: Any) -> str:
-    """PyTorch's own would ask for the handle."""
+    """PyTorch's own repr() would ask for the handle, which makes the job wait for a GPU."""
     is_recorded = _state_of(event).recorded_at is not None
     if isinstance(event, _Real):
         return f"<torch.cuda.Event {hex(id(event)) if is_recorded else 'uninitialized'}>"

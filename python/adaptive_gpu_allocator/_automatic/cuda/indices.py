@@ -15,7 +15,7 @@ def check(
     error: type[Exception] = _CudaError,
     message: str = "CUDA error: invalid device ordinal",
 ) -> None:
-    """The true index is good too, since PyTorch's C++ passes that on. So is a rank's own."""
+    """Also accepts the GPU's true index, which PyTorch's C++ passes on, and a rank's index."""
     index = internals.device_index_of(device, optional=True)
     is_granted = job.granted is not None and index == job.granted.index
     if index > 0 and not is_granted and index >= _ranks.local_count():
@@ -23,7 +23,7 @@ def check(
 
 
 def select(job: Job) -> torch.device | None:
-    """Returns the GPU that the job is on. Each thread begins with device 0 as its current one."""
+    """Makes the job's GPU current in this thread, and returns it. Threads begin on device 0."""
     gpu = job.gpu
     if gpu:
         internals.cuda_set_device(gpu.index)

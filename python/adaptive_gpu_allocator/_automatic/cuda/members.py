@@ -1,4 +1,4 @@
-"""Gives PyTorch's classes of streams and events members that know the job."""
+"""Replaces methods and properties of PyTorch's streams and events with ones that know the job."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -33,7 +33,8 @@ def _as_method(job: Job, function: Function) -> Function:
 
 
 class _Substitute(type):
-    """Takes its base's place in `torch`, so whatever was an instance there still is."""
+    """The metaclass of a class that replaces its base in `torch`. The base's instances still pass
+    isinstance()."""
 
     def __instancecheck__(cls, instance: object) -> bool:
         return cls.__subclasscheck__(type(instance))
@@ -44,7 +45,7 @@ class _Substitute(type):
 
 
 def substitute(patches: Patches, base: type, new: Function) -> type:
-    """For a C type such as torch.Stream, whose constructor cannot be patched."""
+    """Replaces a C type such as torch.Stream, whose constructor cannot be patched."""
     namespace = {"__module__": "torch", "__new__": staticmethod(new), "_replaces_base": True}
     metaclass = type(_Substitute.__name__, (_Substitute, type(base)), {})
     replacement: type = metaclass(base.__name__, (base,), namespace)

@@ -1,4 +1,4 @@
-"""The allocator's figures, and NVML's, for a job that has been in several places."""
+"""Memory statistics and NVML's readings, for a job that moves between devices."""
 
 import os
 from collections import OrderedDict
@@ -8,7 +8,7 @@ import torch
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function
-from ..core import marks
+from ..core import device_tags
 from ..job.job import Job
 from . import indices
 
@@ -22,7 +22,7 @@ _NOT_IN_ACCELERATOR = ("num_oom_rejections", "reserved_bytes_by_private_pools")
 
 
 def nested_stats(job: Job, original: Function, device: object = None) -> Stats:
-    """A peak is the highest in any place where the job has been since it was reset."""
+    """A peak covers every device that the job has been on since the last reset."""
     _check(job, device)
     gpu = job.gpu
     stats: Stats = internals.cuda_memory_stats(gpu.index) if gpu else _stand_in_stats(job)
@@ -30,7 +30,7 @@ def nested_stats(job: Job, original: Function, device: object = None) -> Stats:
         earlier = [internals.cuda_memory_stats(ordinal) for ordinal in _used_gpus(job)]
         for name in _BYTES:
             peaks = [each[name]["all"]["peak"] for each in (stats, *earlier)]
-            stats[name]["all"]["peak"] = max(marks.peak_bytes(), *peaks)
+            stats[name]["all"]["peak"] = max(device_tags.peak_bytes(), *peaks)
     return stats
 
 
@@ -41,7 +41,7 @@ def accelerator_stats(job: Job, original: Function, device: Any = None) -> Stats
 
 def reset_peaks(job: Job, original: Function, device: object = None) -> None:
     _check(job, device)
-    marks.reset_peak()
+    device_tags.reset_peak()
     for ordinal in _used_gpus(job):
         internals.cuda_reset_peak_stats(ordinal)
 
@@ -53,12 +53,12 @@ def reset_totals(job: Job, original: Function, device: object = None) -> None:
 
 
 def free_and_total(job: Job, original: Function, device: object = None) -> tuple[int, int]:
-    """Programs size their batches by this, so it is the GPU's total that counts."""
+    """Gives the GPU's total even on the stand-in, because programs size their batches by it."""
     indices.check(job, device)
     total: int = torch.cuda.get_device_properties(0).total_memory
     if gpu := indices.select(job):
         return tuple(internals.cuda_memory_info(gpu.index))
-    return max(0, total - marks.bytes_in_use()), total
+    return max(0, total - device_tags.bytes_in_use()), total
 
 
 def _check(job: Job, device: object) -> None:
@@ -75,7 +75,7 @@ def _used_gpus(job: Job) -> list[int]:
 def _stand_in_stats(job: Job) -> Stats:
     has_allocator = job.has_gpus and torch.cuda.is_initialized()
     stats = internals.cuda_memory_stats(0) if has_allocator else _empty_stats()
-    used, peak = marks.bytes_in_use(), marks.peak_bytes()
+    used, peak = device_tags.bytes_in_use(), device_tags.peak_bytes()
     for name in _BYTES:
         for pool in ("all", "large_pool"):
             stats[name][pool].update(current=used, peak=peak, allocated=peak, freed=peak - used)
@@ -95,7 +95,7 @@ def _empty_stats() -> Stats:
     }
 
 
-# NVML, on the stand-in. The GPUs are busy with other jobs, so it describes an idle one instead.
+# NVML on the stand-in. Other jobs are using the real GPUs, so these describe an idle one.
 
 
 def idle_reading(job: Job, original: Function) -> int:
@@ -110,9 +110,9 @@ def clock_rate(job: Job, original: Function) -> int:
 
 
 def memory_used(job: Job, original: Function) -> int:
-    return idle_reading(job, original) + marks.bytes_in_use()
+    return idle_reading(job, original) + device_tags.bytes_in_use()
 
 
 def processes(job: Job, original: Function) -> str:
-    megabytes = marks.bytes_in_use() / (1 << 20)
+    megabytes = device_tags.bytes_in_use() / (1 << 20)
     return f"GPU:0\nprocess {os.getpid():>10d} uses {megabytes:>12.3f} MB GPU memory"

@@ -1,8 +1,9 @@
 """Streams that outlast a move.
 
-A stream that is made on a GPU is a real one until the job leaves that GPU. Any other puts its work
-on the default stream, which keeps every order that the program can ask for. It cannot become real
-again: a move allocates all tensors for the default stream, which would reuse their memory early.
+A stream made on a GPU is real until the job leaves that GPU. Every other stream puts its work on
+the default stream, which satisfies any order that the program can ask for. Such a stream cannot
+become real later: a move allocates all tensors for the default stream, which could reuse their
+memory too early.
 """
 
 import ctypes
@@ -39,7 +40,7 @@ class _State:
     key: int  # equal streams have the same; 0 is the default stream
     priority: int = 0
     real: Any = None
-    # Job.gpu is a new object after each move, so this tells two stays on one GPU apart.
+    # Job.gpu is a new object after each move, so `is` shows whether the job has left and come back.
     gpu: torch.device | None = None
 
 
@@ -47,7 +48,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.current = _DEFAULT
         self.outer: list[_State] = []  # for `with stream:`
-        self.real_on: torch.device | None = None  # where PyTorch's current one is not the default
+        self.real_on: torch.device | None = None  # the GPU whose current stream is not the default
 
 
 _DEFAULT = _State(0)
@@ -78,7 +79,7 @@ def separate_all(job: Job) -> None:
 
 
 def real(job: Job, stream: Any = None) -> Any:
-    """The real stream that has this one's work, or the current one's. None on the stand-in."""
+    """The real stream behind `stream`, or behind the current one. None on the stand-in."""
     return _real(job, _current_state(job) if stream is None else _state_of(job, stream))
 
 
@@ -111,7 +112,7 @@ def _leave_stale_stream(job: Job) -> None:
 
 
 def _state_of(job: Job, stream: Any) -> _State:
-    """One that PyTorch's C++ has made has none of its own."""
+    """A stream that PyTorch's C++ made has no state of AGA's, so its id is used to make one."""
     if not isinstance(stream, _Generic):
         raise TypeError(f"expected a stream, but got {type(stream).__name__}")
     return getattr(stream, _ATTRIBUTE, None) or _adopt(job, _Generic.stream_id.__get__(stream))
@@ -125,7 +126,7 @@ def _adopt(job: Job, stream_id: int) -> _State:
 
 
 def _state_for(found: Any, gpu: torch.device) -> _State:
-    """PyTorch has the same ids on each GPU."""
+    """The key includes the GPU, since PyTorch uses the same stream ids on every GPU."""
     return _State(hash((found.stream_id, gpu.index)), found.priority, found, gpu)
 
 
@@ -148,11 +149,15 @@ def _enter_state(job: Job, state: _State) -> None:
         _thread.real_on = job.gpu if target.stream_id else None
 
 
-# Making them.
+# Making streams.
 
 
 def _show(job: Job, cls: type, state: _State) -> Any:
-    """On a GPU, C++ finds the real stream in the object. Elsewhere its constructor would fail."""
+    """Makes the object that the program sees.
+
+    On a GPU it holds the real stream, for C++ to read. On the stand-in it is made without the
+    constructor, which would fail.
+    """
     if (found := _real(job, state)) is None:
         stream = _allocate(cls, 0)
     else:
@@ -236,7 +241,7 @@ def _record_stream(job: Job, original: Function, tensor: torch.Tensor, s: Any) -
             original(tensor, s if target is None else target)
 
 
-# Their members.
+# The methods and properties of streams.
 
 
 def _enter(job: Job, stream: Any) -> Any:
@@ -276,7 +281,7 @@ def _equals(job: Job, stream: Any, other: object) -> bool:
 
 
 def _handle(job: Job, stream: Any) -> int:
-    """Other code may keep it, so it must stay good."""
+    """Other code may keep the handle, so a job that hands out a real one stays on its GPU."""
     target = real(job, stream)
     if target is None or target.stream_id == 0:
         return _LEGACY_HANDLE if _state_of(job, stream).key else 0
@@ -285,7 +290,7 @@ def _handle(job: Job, stream: Any) -> int:
 
 
 def _id(job: Job, stream: Any) -> int:
-    """C++ takes this for a real stream's."""
+    """C++ reads this id, so it must be that of a real stream."""
     target = real(job, stream)
     return 0 if target is None else int(target.stream_id)
 

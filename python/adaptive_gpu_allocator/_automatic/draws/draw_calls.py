@@ -10,7 +10,7 @@ from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks
+from ..core import device_tags
 from ..job.job import Job
 from ..ops import handlers, transfers
 
@@ -53,7 +53,10 @@ class Call:
         return self.usual(job, self.func, self.args, self.kwargs)
 
     def run_unless_it_draws(self, generator: torch.Generator, run: Callable[[], Any]) -> list[Any]:
-        """Returns the result in a list, or else undoes the draw. A write cannot be undone."""
+        """Returns [result] if the call draws nothing. Otherwise undoes the draw and returns [].
+
+        A call that writes in place cannot be undone, so it is not tried.
+        """
         name = getattr(self.func, "__name__", "").partition(".")[0]
         writes = name.endswith("_") or self.kwargs.get("inplace")
         if writes and self.kwargs.get("training", True):
@@ -73,7 +76,7 @@ class Call:
         operands = (
             each for each in (*self.args, *self.kwargs.values()) if isinstance(each, Tensor)
         )
-        return any(each.is_cuda or marks.has(each) for each in operands)
+        return any(each.is_cuda or device_tags.has(each) for each in operands)
 
     def without_generator(self) -> "Call":
         if self.generator is None:

@@ -1,7 +1,8 @@
 """Random draws on "cuda". They leave the CPU's generator alone, and repeat when their seed does.
 
-The state is a CUDA generator's seed and offset, so it is saved and restored alike on both sides.
-Many ops take no generator, so on the CPU the host's is borrowed for each draw, under a lock.
+The state is a CUDA generator's seed and offset, so it is saved and restored in the same way on both
+sides. Many ops take no generator. On the stand-in, each draw therefore seeds the CPU's generator
+and then restores it, under a lock.
 """
 
 import hashlib
@@ -14,9 +15,9 @@ from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks, threads
+from ..core import device_tags, threads
 from ..job.job import Job
-from ..ops import handlers, transfers, visits
+from ..ops import handlers, offload, transfers
 from . import redraws
 from .draw_calls import Call
 
@@ -32,8 +33,8 @@ def install(patches: Patches, job: Job) -> None:
 
 
 def _reset(job: Job, original: Function, generator: torch.Generator, *args: Any) -> Any:
-    """On a GPU most draws go unseen, so the record is brought up to date here."""
-    if job.stands_in and marks.any_in(args):
+    """Updates the draw record before a generator is reset, since most GPU draws go unseen."""
+    if job.stands_in and device_tags.any_in(args):
         raise TypeError("RNG state must be a torch.ByteTensor")
     if generator.device.type != "cuda" or job.is_retired:
         return original(generator, *args)
@@ -45,12 +46,12 @@ def _reset(job: Job, original: Function, generator: torch.Generator, *args: Any)
         if job.gpu:
             job.draws.look_ahead(generator)
     if job.draws.may_repeat and (watch := threads.current()):
-        watch.step_in()
+        watch.enable()
     return result
 
 
 def _note_generator(job: Job, generator: torch.Generator) -> None:
-    """One that the program has made may be dropped at any time, so all its draws are watched."""
+    """The program may drop its own generator at any time, so every draw is then watched."""
     defaults = job.generators or torch.cuda.default_generators
     if job.may_change_sides and not any(generator is each for each in defaults):
         job.draws.may_repeat = True
@@ -109,7 +110,7 @@ def _draw_on_stand_in(job: Job, call: Call, generator: torch.Generator) -> Any:
     if results:
         return results.pop()
     job.demand("it repeats random numbers that a GPU has drawn", own_kernels=False)
-    return visits.call(job, call.func, call.args, call.aimed_at(job.granted))
+    return offload.call(job, call.func, call.args, call.aimed_at(job.granted))
 
 
 def _with_host_generator(job: Job, call: Call, generator: torch.Generator) -> tuple[Any, bool]:

@@ -1,4 +1,4 @@
-"""Makes CUDA's generators, which starts the driver. For a job with no GPUs it refuses to."""
+"""Makes CUDA's generators, which starts the driver. A job with no GPUs gets imitations."""
 
 import functools
 import secrets
@@ -48,7 +48,7 @@ def install(patches: Patches, job: Job) -> None:
     members.substitute(patches, internals.Generator, functools.partial(_new, job))
     if not job.has_gpus:
         patches.set(torch.cuda, "default_generators", (CudaGenerator(),))
-        # Seeding and activation checkpointing pass CUDA's generator by until then.
+        # Seeding and activation checkpointing ignore CUDA's generator until this flag is set.
         patches.set(torch.cuda, internals.CUDA_INITIALIZED.name, True)
 
 

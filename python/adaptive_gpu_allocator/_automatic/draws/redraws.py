@@ -1,4 +1,4 @@
-"""Runs one call on a stand-in, for a job that is on a GPU: the CPU has drawn its numbers before."""
+"""Repeats a draw on the CPU for a job that is now on a GPU, so that it gets the same numbers."""
 
 import copy
 import sys
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._pytorch import internals
-from ..core import marks
+from ..core import device_tags
 from ..job.job import Job
 from ..ops.operand_copies import OperandCopies
 from .draw_calls import Call
@@ -30,7 +30,7 @@ def on_cpu(job: Job, call: Call, draw: Callable[[Job, Call], Any]) -> Any:
     def fetch(tensor: Tensor) -> Tensor:
         if (operand := copies.operand_for(tensor)) is not None:
             return operand
-        if tensor.is_leaf:  # as a factory makes, which may require a gradient
+        if tensor.is_leaf:  # a factory's result, which must stay a leaf
             return tensor.detach().to(job.gpu).requires_grad_(tensor.requires_grad)
         return tensor.to(job.gpu)
 
@@ -47,5 +47,5 @@ def _copy_to_stand_in(tensor: Tensor) -> Tensor:
     else:
         layout = tensor.shape, tensor.stride()
         result = torch.empty_strided(*layout, dtype=tensor.dtype, device="cpu").copy_(tensor)
-    marks.add(result)
+    device_tags.add(result)
     return result

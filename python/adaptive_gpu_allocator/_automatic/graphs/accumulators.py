@@ -19,7 +19,7 @@ def is_accumulator(node: object) -> bool:
 
 
 def accumulator_of(tensor: Tensor) -> Any:
-    """None is for a tensor that has none, such as a view that autograd does not follow."""
+    """The tensor's AccumulateGrad node, or None, as for a view that autograd cannot follow."""
     could_have_one = tensor.requires_grad or isinstance(tensor, Parameter)
     if could_have_one and is_plain(tensor) and not tensor.is_inference():
         with contextlib.suppress(RuntimeError), unfrozen([tensor]):
@@ -30,7 +30,7 @@ def accumulator_of(tensor: Tensor) -> Any:
 
 @contextlib.contextmanager
 def unfrozen(leaves: Iterable[Tensor]) -> Iterator[None]:
-    """A leaf keeps its node and its edges while it requires no gradient, but gets no new ones."""
+    """Has frozen leaves require a gradient for a while, or they would get no new node or edges."""
     frozen = [each for each in leaves if not each.requires_grad]
     try:
         for each in frozen:
@@ -42,7 +42,10 @@ def unfrozen(leaves: Iterable[Tensor]) -> Iterator[None]:
 
 
 def pass_on(old: Any) -> None:
-    """The new node lives as long as the old one, since a leaf does not keep its node alive."""
+    """Gives an old node's hooks to the leaf's new node.
+
+    The old node keeps the new one alive, because a leaf does not.
+    """
     new = accumulator_of(old.variable)
     if new is old or not is_accumulator(new):
         return

@@ -22,7 +22,7 @@ def install(patches: Patches) -> None:
 
 
 def _set_materialize_grads(original: Function, context: FunctionCtx, value: bool) -> None:
-    """PyTorch has no way to read it back."""
+    """Remembers the setting, because PyTorch has no way to read it back."""
     original(context, value)
     if isinstance(context, BackwardCFunction):
         setattr(context, _MATERIALIZES, value)
@@ -41,10 +41,10 @@ class Placement(Protocol):
 
 
 class Formula:
-    """All that stays the same when one proxy of a node replaces another."""
+    """An original node, with its hooks and saved tensors. Each new proxy takes it over."""
 
     def __init__(self, node: Any, was_on_gpu: bool) -> None:
-        """Without a node it passes its gradient on."""
+        """A formula without a node passes its gradient on unchanged."""
         self.name: str = type(node).__name__ if node else "AliasBackward0"
         self.node = node
         self.is_custom = isinstance(node, BackwardCFunction)
@@ -52,10 +52,10 @@ class Formula:
         self.was_on_gpu = was_on_gpu
         self.hooks = NodeHooks()
         self.saved: list[Tensor] = []
-        self.owner: object = None  # of a custom Function's node, which its Python object is not
-        self.failure: str | None = None  # what a backward() through it raises
+        self.owner: object = None  # keeps a custom Function's C++ node alive
+        self.failure: str | None = None  # the error that backward() raises here
 
-    def spend(self, failure: str) -> None:
+    def set_failed(self, failure: str) -> None:
         self.failure, self.node, self.owner, self.saved = failure, None, None, []
 
     def compute(self, job: Placement, gradients: Gradients) -> Gradients:
@@ -88,14 +88,15 @@ class Formula:
                 with _OnOneDevice(device):
                     return self.node(*sent)
 
-        # A node skips the gradients that the running backward() did not ask it for, which is all.
+        # A node computes only the gradients that the running backward() wants from it, and the
+        # program's backward() wants none from an old node. So run it in a new backward().
         with internals.DisableTorchFunction():
             results = in_own_backward(call)
         return results if isinstance(results, tuple) else (results,)
 
 
 def _call_custom(node: Any, gradients: Gradients) -> Gradients:
-    """Its backward() answers for each argument of forward(), and only tensors have an edge."""
+    """A custom backward() returns a value for each argument, but only tensors have an edge."""
     results = node.apply(*gradients)
     results = results if isinstance(results, tuple) else (results,)
     needed = iter(
@@ -128,7 +129,7 @@ class _OnOneDevice(_DispatchMode):  # type: ignore[misc]
         self._device = device
 
     def __enter__(self) -> None:
-        internals.push_dispatch_mode(self)  # the usual way makes the job wait for a GPU
+        internals.push_dispatch_mode(self)  # the base's __enter__() would make the job wait
 
     def __exit__(self, *_: object) -> None:
         internals.pop_dispatch_mode()

@@ -1,7 +1,7 @@
 """The program's hooks on a node, which pass to the node that replaces it.
 
-PyTorch keeps each kind of hook in a dictionary. Those are shared and not copied, so a handle can
-still remove its hook, and whoever holds the old node can still add one.
+PyTorch keeps each kind of hook in a dictionary. The new node shares those dictionaries. So a handle
+can still remove its hook, and code that holds the old node can still add one.
 """
 
 import weakref
@@ -20,7 +20,7 @@ _ON_TENSORS = f"{__name__}.on_tensors"
 
 
 def note_tensor_hooks(tensor: Tensor) -> None:
-    """They outlive the tensor, and its node has no way to list them."""
+    """Lists a tensor's hooks on its node. They outlive the tensor, and PyTorch cannot list them."""
     if tensor.grad_fn:
         noted = tensor.grad_fn.metadata.setdefault(_ON_TENSORS, {})  # type: ignore[attr-defined]
         noted[tensor.output_nr] = weakref.ref(getattr(tensor, internals.BACKWARD_HOOKS.name))
@@ -42,12 +42,12 @@ def dictionary_of(register: Function) -> Any:
 
 
 class NodeHooks:
-    """Those of all the nodes that have stood in one place of a graph."""
+    """The hooks of an original node, and of every node that has replaced it."""
 
     def __init__(self) -> None:
         self._before: list[weakref.ref[Any]] = []
         self._after: list[weakref.ref[Any]] = []
-        self._in_use: list[_Hooks] = []  # which must outlive their node
+        self._in_use: list[_Hooks] = []  # keeps hooks alive after their node has gone
 
     def take_over(self, node: Any) -> None:
         for known, register in [

@@ -1,4 +1,4 @@
-"""Finds graphs that still await backward(). A move with none costs less, then and later."""
+"""Finds graphs that still await backward(). A move is cheaper when there are none."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -32,5 +32,5 @@ def any_awaits_backward(tensors: Iterable[Tensor]) -> bool:
 
 
 def _holds_tensors(node: Any) -> bool:
-    """A graph that has outlived a move is not worth waiting for."""
+    """Ignores proxies: a graph that has survived one move is unlikely to be freed soon."""
     return not proxies.is_proxy(node) and saved.holds_any(node)

@@ -1,4 +1,4 @@
-"""The nodes that take old ones' places."""
+"""Proxies: the nodes that replace a graph's old nodes after a move."""
 
 import functools
 import warnings
@@ -19,7 +19,7 @@ _NO_EDGE = torch.empty(0, device="cpu")  # keeps the place of an input that need
 
 
 class Slot(NamedTuple):
-    """One of a node's results in the forward pass, and so of its gradients."""
+    """Describes one output of a node in the forward pass, and so that output's gradient."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -33,7 +33,7 @@ class Slot(NamedTuple):
 class _Proxy(internals.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, outputs: list[Tensor], *inputs: Tensor | None) -> tuple[Tensor, ...]:
-        """Whatever this returns gets the proxy for its grad_fn, and stays the tensor that it is."""
+        """Makes the proxy the grad_fn of each output, without copying the output."""
         context.set_materialize_grads(False)
         context.save_for_backward(*outputs)
         context.mark_dirty(*filter(_has_hook_to_retain, outputs))
@@ -46,7 +46,7 @@ class _Proxy(internals.SingleLevelFunction):  # type: ignore[misc]
 
 @functools.cache
 def _named(name: str) -> Any:
-    """Printing a tensor shows its node's name."""
+    """A proxy class with the old node's name, which shows when a tensor is printed."""
     kind: Any = type(name, (_Proxy,), {})
     node_class = internals.backward_class_of(kind)
     node_class.__name__ = name
@@ -93,13 +93,13 @@ def _slot_of(tensor: Tensor) -> Slot:
 
 
 def outputs_of(proxy: Any) -> tuple[Tensor, ...]:
-    """Raises as any node does once backward() has been through it."""
+    """Raises RuntimeError, as any node does, once backward() has freed its saved tensors."""
     outputs: tuple[Tensor, ...] = _SAVED.__get__(proxy)
     return outputs
 
 
 def second_time(proxy: Any) -> str | None:
-    """What PyTorch says, if backward() has been through the proxy."""
+    """PyTorch's error for a second backward() through the proxy, or None before the first."""
     try:
         outputs_of(proxy)
     except RuntimeError as error:
@@ -126,12 +126,12 @@ def latest(node: Any) -> Any:
 
 
 def _has_hook_to_retain(tensor: Tensor) -> bool:
-    """Only a write takes retain_grad()'s hook along. That to a view would reach its base."""
+    """mark_dirty() moves retain_grad()'s hook to the proxy. On a view it would alter the base."""
     return tensor.retains_grad and not internals.is_view(tensor)
 
 
 def _preserve(tensor: Tensor) -> Callable[[Any], None]:
-    """Returns a function that undoes what making a proxy does to a tensor, besides its grad_fn."""
+    """Returns a function that undoes a new proxy's side effects on the tensor."""
     if internals.is_view(tensor):
         return functools.partial(_restore_view, tensor, internals.get_creation_meta(tensor))
     version = internals.preserve_version(tensor)

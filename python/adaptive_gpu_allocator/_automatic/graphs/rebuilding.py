@@ -11,7 +11,7 @@ from torch.autograd.function import BackwardCFunction
 
 from ..._pytorch import internals
 from ..._pytorch.moving import is_plain
-from ..core import marks
+from ..core import device_tags
 from . import accumulators, hooks, proxies, saved, sides, slots
 from .formulas import Formula, Placement, in_own_backward
 from .hooks import Gradients
@@ -32,7 +32,7 @@ class _Noted:
     owner: object = None
 
     def add(self, tensor: Tensor) -> None:
-        """A custom Function's node would die with its last tensor's grad_fn, without an owner."""
+        """Also keeps a custom Function's node alive, which would die when no tensor uses it."""
         self.tensors.append(tensor)
         if isinstance(tensor.grad_fn, BackwardCFunction) and is_plain(tensor):
             self.owner = tensor.view_as(tensor).grad_fn
@@ -41,7 +41,7 @@ class _Noted:
 
 
 class Graphs:
-    """Those behind some tensors. Use it with torch functions disabled, outside inference mode."""
+    """The graphs behind some tensors. Use with torch functions and inference mode off."""
 
     def __init__(self, job: Placement, given: Iterable[Tensor] | None = None) -> None:
         """With `given`, the graphs end at those tensors, and at nodes that have a proxy."""
@@ -78,7 +78,7 @@ class Graphs:
                     pending += self._note_tensor(tensor)
 
     def _note_tensor(self, tensor: Tensor) -> list[Tensor]:
-        """Returns the further tensors that it leads to."""
+        """Returns the other tensors that its base and its graph hold."""
         base = internals.base_of(tensor)
         found = [] if base is None else [base]
         root = root_of(tensor)
@@ -114,7 +114,7 @@ class Graphs:
         if proxies.is_proxy(node):
             formula: Formula = node.formula
             if formula.saved and (failure := proxies.second_time(node)):
-                formula.spend(failure)
+                formula.set_failed(failure)
             return formula
         is_on_gpu = bool(self._job.gpu) and not self._is_partial
         formula = Formula(node, was_on_gpu=is_on_gpu and not is_host)
@@ -123,8 +123,8 @@ class Graphs:
         try:
             formula.saved = saved.expose(node)
         except saved.FreedError as error:
-            if not formula.is_custom:  # which fails only if it looks for them
-                formula.spend(str(error))
+            if not formula.is_custom:  # a custom backward() fails only if it reads them
+                formula.set_failed(str(error))
         return formula
 
     def _is_boundary(self, node: Any, slot: int) -> bool:
@@ -132,7 +132,7 @@ class Graphs:
             return False
         return (node, slot) in self._tensors_at or proxies.is_proxy(proxies.latest(node))
 
-    # After it.
+    # After the move.
 
     def rebuild(self) -> None:
         leaves = (node.variable for node in self._accumulators)
@@ -143,7 +143,7 @@ class Graphs:
                 self._replace(node, self._noted[node])
 
     def _inputs_first(self) -> Iterator[Any]:
-        """In the order of their making, where that allows, since backward() goes by it."""
+        """Inputs first, and otherwise oldest first, since backward() orders nodes by age."""
         pending = sorted(self._noted, key=lambda node: -internals.sequence_number_of(node))
         left = set(pending)
         while pending:
@@ -217,9 +217,9 @@ class _Target(NamedTuple):
         return _Target(tensor.device, noted.get(sides.IS_HOST, sides.is_on_host(tensor)))
 
     def receive(self, gradient: Tensor) -> Tensor:
-        gradient = gradient.to(self.device, copy=self.is_host and marks.has(gradient))
+        gradient = gradient.to(self.device, copy=self.is_host and device_tags.has(gradient))
         if not self.is_host:
-            marks.add(gradient)
+            device_tags.add(gradient)
         return gradient
 
 
@@ -233,7 +233,7 @@ def _compute(
         if formula.wants_zeros:
             gradients = proxies.with_zeros(proxy, gradients)
         if not proxy.metadata[sides.IS_HOST]:
-            marks.add(gradients)
+            device_tags.add(gradients)
     gradients = formula.hooks.run_before(gradients)
     results = formula.compute(job, gradients)
     with internals.DisableTorchFunction():
@@ -241,7 +241,8 @@ def _compute(
             target.receive(each) if target and each is not None else None
             for target, each in zip(targets, results, strict=True)
         )
-        if torch.is_grad_enabled():  # their graph, for a second derivative, leads to old nodes
+        # For a second derivative: the results' own graph leads to old nodes, so rebuild it too.
+        if torch.is_grad_enabled():
             graphs = Graphs(job, given=(each for each in gradients if each is not None))
             graphs.note(each for each in results if each is not None)
             graphs.rebuild()

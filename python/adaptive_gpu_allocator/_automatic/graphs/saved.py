@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
-from ..core import marks, threads
+from ..core import device_tags, threads
 
 _RAW = internals.RAW_SAVED_PREFIX
 
@@ -19,7 +19,7 @@ push_hooks = internals.PUSH_SAVED_TENSOR_HOOKS.get()  # as it is before install(
 
 
 class FreedError(Exception):
-    """backward() has been through the node. The argument is what PyTorch says of a second time."""
+    """backward() has freed the node's tensors. The argument is PyTorch's message."""
 
 
 class _PackedError(Exception):
@@ -35,7 +35,7 @@ _local = _Local()
 
 @contextlib.contextmanager
 def unpacking_on(device: torch.device) -> Iterator[None]:
-    """Has the tensors that expose() has reached sent there, for one node's sake."""
+    """Meanwhile, saved tensors that expose() has hooked are unpacked onto `device`."""
     _local.device = device
     try:
         yield
@@ -44,14 +44,17 @@ def unpacking_on(device: torch.device) -> Iterator[None]:
 
 
 def fetch(tensor: Tensor) -> Tensor:
-    """A GPU's kernels want some operands on the host, such as lengths."""
-    is_wanted = _local.device and (tensor.is_cuda or marks.has(tensor))
+    """Sends a tensor to that device. Host tensors, such as lengths, stay on the host."""
+    is_wanted = _local.device and (tensor.is_cuda or device_tags.has(tensor))
     return tensor.to(_local.device) if is_wanted else tensor
 
 
 class _Packed:
-    """What the program's own hook has packed. Its unpacking may depend on the device, as a
-    recomputation does, so a move unpacks it beforehand and keeps the result."""
+    """A value that the program's own hook has packed.
+
+    Unpacking may depend on the device, as a recomputation does. So a move unpacks the value
+    beforehand, and keeps the result.
+    """
 
     may_unpack = True
     keeps = repeats = False
@@ -119,7 +122,7 @@ def holds_any(node: Any) -> bool:
 
 
 def expose(node: Any) -> list[Tensor]:
-    """Returns the very tensors that the node will use. Raises FreedError if it has lost them."""
+    """Returns the tensor objects that the node will use. Raises FreedError if they are freed."""
     with _switched("keeps"):
         tensors = [tensor for name in _names(node) for tensor in _expose(node, name)]
     tensors += _Packed.kept
@@ -129,8 +132,10 @@ def expose(node: Any) -> list[Tensor]:
 
 
 def unpack_again(node: Any) -> None:
-    """Has the program's hooks run in backward() as they would have, for their side effects. On
-    another device a recomputation may not match, but its result is not needed."""
+    """Runs the program's unpack hooks in backward() as usual, for their side effects.
+
+    A recomputation on another device may fail PyTorch's checks. Its result is not needed.
+    """
     with contextlib.suppress(RuntimeError), _switched("repeats"):
         for name in _names(node):
             _unpack(node, name)
@@ -138,7 +143,10 @@ def unpack_again(node: Any) -> None:
 
 @contextlib.contextmanager
 def statistics_kept(norms: Iterable[torch.nn.Module]) -> Iterator[None]:
-    """A recomputation updates them, which must wait for a backward() that may never come."""
+    """Restores the norms' running statistics, which a recomputation before a move updates.
+
+    They should change only in backward(), which may never come.
+    """
     buffers = [each for norm in norms for each in norm.buffers()] if has_seen_hooks() else []
     before = [(each, each.clone()) for each in buffers]
     try:
@@ -164,7 +172,7 @@ def _expose(node: Any, name: str) -> list[Tensor]:
 
 
 def _is_number(tensor: Tensor) -> bool:
-    return not (tensor.dim() or tensor.is_cuda or marks.has(tensor))
+    return not (tensor.dim() or tensor.is_cuda or device_tags.has(tensor))
 
 
 def _is_custom(node: object) -> bool:
@@ -172,7 +180,7 @@ def _is_custom(node: object) -> bool:
 
 
 def _take(slot: Any, tensor: Tensor) -> Tensor:
-    """PyTorch does not look for a write to a tensor that hooks keep, so this does."""
+    """Hooks a saved tensor. PyTorch then stops checking for writes to it, so the hook checks."""
     kept = tensor.detach()
     with contextlib.suppress(RuntimeError):  # it has hooks already, and they keep it
         slot.register_hooks(
@@ -191,17 +199,17 @@ def _unpack_unless_overwritten(packed: tuple[Tensor, int]) -> Tensor:
     return fetch(tensor)
 
 
-def _forget_overwritten(node: Any, name: str, complaint: str) -> None:
-    """Such a tensor is of no more use, but has memory."""
+def _forget_overwritten(node: Any, name: str, message: str) -> None:
+    """Frees a saved tensor that has been overwritten, and keeps the error for backward()."""
 
-    def complain(_: None) -> Tensor:
-        raise RuntimeError(complaint)
+    def fail(_: None) -> Tensor:
+        raise RuntimeError(message)
 
-    if "modified by an inplace operation" not in complaint:
-        raise FreedError(complaint)
+    if "modified by an inplace operation" not in message:
+        raise FreedError(message)
     for slot in _listed(getattr(node, _RAW + name)):
         with contextlib.suppress(RuntimeError):  # an empty slot takes no hooks
-            slot.register_hooks(lambda _: None, complain)
+            slot.register_hooks(lambda _: None, fail)
 
 
 def _names(node: object) -> list[str]:

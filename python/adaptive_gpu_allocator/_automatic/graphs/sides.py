@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core import marks
+from ..core import device_tags
 from .accumulators import is_accumulator
 
 # Whether a node's gradients are on the host, where that does not follow from the nodes after it.
@@ -16,7 +16,7 @@ _TRANSFERS = {"ToCopyBackward0": 0, "CopyBackwards": 1}
 
 
 def is_on_host(tensor: Tensor) -> bool:
-    return not (tensor.is_cuda or marks.has(tensor))
+    return not (tensor.is_cuda or device_tags.has(tensor))
 
 
 def inputs_of(node: Any, is_host: bool) -> list[tuple[Any, bool]]:
@@ -30,7 +30,7 @@ def _is_host(node: Any, is_host: bool, edge: int, target: Any) -> bool:
         return is_on_host(target.variable)
     if IS_HOST in target.metadata:
         return bool(target.metadata[IS_HOST])
-    return bool(node.metadata.get(marks.SOURCE_IS_HOST, is_host))
+    return bool(node.metadata.get(device_tags.SOURCE_IS_HOST, is_host))
 
 
 def note_transfer(node: Any) -> None:

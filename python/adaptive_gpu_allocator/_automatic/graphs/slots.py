@@ -23,7 +23,8 @@ def kinds_of(node: Any) -> list[Kind]:
     return _read_from_memory(node)
 
 
-# PyTorch 2.4 has no binding for them. Its layout is final: see its headers in torch/csrc/autograd.
+# PyTorch 2.4 has no binding for the shapes, so they are read from its C++ objects. That release no
+# longer changes. The offsets follow from its headers in torch/csrc/autograd.
 
 _NODE, _CUSTOM_NODE = 16, 216  # in the node's Python object
 _METADATA = 264  # in torch::autograd::Node

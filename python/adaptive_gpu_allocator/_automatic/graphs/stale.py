@@ -24,7 +24,7 @@ def renewed(values: Any) -> Any:
 
 
 def _will_execute(original: Function, node: Any) -> Any:
-    """register_multi_grad_hook() counts by this."""
+    """register_multi_grad_hook() asks this about the nodes that it saw before a move."""
     return original(_latest(node))
 
 

@@ -33,7 +33,7 @@ class Cores:
         self._set(1)
 
     def apply(self) -> None:
-        """OpenMP keeps the number for each thread."""
+        """Each thread must call this, because OpenMP keeps the number per thread."""
         if self._wanted and self._wanted != torch.get_num_threads():
             self._set(self._wanted)
 

@@ -9,8 +9,8 @@ import torch
 class DrawRecord:
     def __init__(self) -> None:
         self._on_cpu: dict[int, list[range]] = {}  # by seed
-        self._gpu_reached: dict[int, int] = {}  # it drew whatever else lies before this offset
-        self.may_repeat = False  # on the GPU, where draws then have to be watched
+        self._gpu_reached: dict[int, int] = {}  # by seed: the GPU drew the rest up to this offset
+        self.may_repeat = False  # whether draws on the GPU must be watched for a repeat
 
     def is_the_cpus(self, generator: torch.Generator) -> bool:
         offset = generator.get_offset()
@@ -33,6 +33,6 @@ class DrawRecord:
             self._gpu_reached[seed] = offset
 
     def look_ahead(self, generator: torch.Generator) -> None:
-        """For a generator that is to draw on the GPU from here on."""
+        """Call this when a generator starts to draw on the GPU. It may reach the CPU's parts."""
         parts = self._on_cpu.get(generator.initial_seed(), ())
         self.may_repeat |= any(part.stop > generator.get_offset() for part in parts)

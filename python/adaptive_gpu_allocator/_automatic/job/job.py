@@ -5,16 +5,16 @@ from collections.abc import Callable
 import torch
 
 from ..._notices import with_place
-from ..._pytorch import followers, internals
-from ..core import marks, threads
+from ..._pytorch import internals, tracked
+from ..core import device_tags, threads
 from ..core.threads import Halt
 from ..graphs.rebuilding import Graphs
-from . import census
+from . import heap_scan
 from .moves import Moves
 from .state import State
 
-# How long other threads get to finish their calls, before a move that can wait and one that cannot.
-_BRIEF_PATIENCE, _LONG_PATIENCE = 0.1, 60.0
+# Seconds for other threads to finish their calls: short if the move can be put off.
+_SHORT_TIMEOUT, _LONG_TIMEOUT = 0.1, 60.0
 
 
 class Job(State):
@@ -26,7 +26,7 @@ class Job(State):
     def need(self) -> None:
         """The program has asked for "cuda"."""
         if not (self.gpu or self.stands_in):
-            with threads.turn(), internals.DisableTorchFunction():
+            with threads.move_lock(), internals.DisableTorchFunction():
                 if not (self.gpu or self.stands_in):
                     self.on_start()
                     self.moves.start()
@@ -35,9 +35,9 @@ class Job(State):
         """From now on the job uses only a GPU: at once if it can, else from a safe point."""
         self.has_own_kernels |= own_kernels and self.has_gpus
         if self.has_gpus and self.reason_to_stay is None:
-            with threads.turn():
+            with threads.move_lock():
                 self.reason_to_stay = self.reason_to_stay or with_place(reason)
-                self._leave_stand_in(_LONG_PATIENCE)
+                self._leave_stand_in(_LONG_TIMEOUT)
 
     def demand(self, reason: str, own_kernels: bool = True) -> None:
         """For a call that cannot go on without a GPU. The job moves to one, or else borrows it."""
@@ -45,30 +45,30 @@ class Job(State):
             raise RuntimeError(f"the program needs a GPU, since {reason}, and this job has none")
         self.has_own_kernels |= own_kernels
         if not (self.reason_to_stay and self.granted):
-            with threads.turn():
+            with threads.move_lock():
                 self.reason_to_stay = self.reason_to_stay or with_place(reason)
                 self.need()
-                self._leave_stand_in(_BRIEF_PATIENCE)
+                self._leave_stand_in(_SHORT_TIMEOUT)
                 self.moves.borrow()
         if self.granted:
             internals.cuda_set_device(self.granted.index)
 
     def demand_move(self, reason: str) -> None:
-        """As demand(), but it waits longer for other threads, since borrowing would cost much."""
+        """As demand(), but gives other threads longer to stop, since borrowing is costly here."""
         self.demand(reason)
-        self._leave_stand_in(_LONG_PATIENCE)
+        self._leave_stand_in(_LONG_TIMEOUT)
 
     def demand_gpu(self, ordinal: int, reason: str) -> None:
         """For a library that has chosen its GPU. The job leaves any other for it."""
-        with threads.turn():
+        with threads.move_lock():
             self.choose_gpu(ordinal, reason)
             self.demand(reason)
 
     def choose_gpu(self, ordinal: int, reason: str) -> None:
         """As demand_gpu(), but it does not wait for that GPU, and makes no context there."""
-        with threads.turn():
+        with threads.move_lock():
             if self.gpu and self.gpu.index != ordinal and self._may_leave():
-                self.moves.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
+                self.moves.migrate(Halt.WHERE_SAFE, _LONG_TIMEOUT)
             if self.has_gpus and not self.granted:
                 self.moves.ask_only_for(ordinal)
                 self.has_chosen_gpu = self.has_own_kernels = True
@@ -81,7 +81,7 @@ class Job(State):
                 )
 
     def note_foreign_library(self, name: str) -> None:
-        """For one that may use a GPU at any time, and knows nothing of PyTorch's."""
+        """For a library that may use a GPU at any time, and does not know which one PyTorch has."""
         self.has_foreign_library = True
         reason = f"it loads the GPU library {name}"
         if self.can_get_gpu and self.has_shown_driver_all:
@@ -90,7 +90,7 @@ class Job(State):
             self.stay(reason, own_kernels=True)
 
     def prepare_for_driver(self) -> None:
-        """With no handle, the gate would make the process wait when the driver is initialised."""
+        """Opens a libaga handle. Without one, the gate would make the driver's start wait."""
         if self.has_foreign_library and self.must_stay and self.can_get_gpu:
             self.need()
         self.source.connect()
@@ -100,18 +100,18 @@ class Job(State):
         """`grace` is for how many seconds a pending graph may put a move off."""
         moves = self.moves
         if moves.is_due() and moves.may_try():
-            with threads.turn():
+            with threads.move_lock():
                 # Another thread may have seen to it.
-                if moves.is_due() and moves.migrate(Halt.BETWEEN_PASSES, _BRIEF_PATIENCE, grace):
-                    moves.rest(_BRIEF_PATIENCE)
+                if moves.is_due() and moves.migrate(Halt.BETWEEN_PASSES, _SHORT_TIMEOUT, grace):
+                    moves.pause(_SHORT_TIMEOUT)
 
-    def catch_up(self) -> None:
+    def after_move(self) -> None:
         """Each thread calls this after a move, or an attempt at one."""
         self.cores.apply()
         if self.gpu:
             internals.cuda_set_device(self.gpu.index)
         elif self.must_stay and self.has_gpus and not self.borrowed:
-            self._leave_stand_in(_BRIEF_PATIENCE)
+            self._leave_stand_in(_SHORT_TIMEOUT)
             self.moves.borrow()
 
     def report_step(self, seconds: float | None) -> None:
@@ -122,14 +122,14 @@ class Job(State):
     def retire(self) -> None:
         """Leaves the program's tensors for the explicit API to adopt."""
         self.is_retired = True
-        with threads.turn():
+        with threads.move_lock():
             self.moves.accepted = None
             if self.gpu and self._may_leave():
-                self.moves.migrate(Halt.WHERE_SAFE, _LONG_PATIENCE)
+                self.moves.migrate(Halt.WHERE_SAFE, _LONG_TIMEOUT)
         if watch := threads.current():
-            watch.step_out()
+            watch.disable()
         if self.stands_in:
-            followers.add_all(filter(marks.has, census.take().tensors))
+            tracked.add_all(filter(device_tags.has, heap_scan.scan_all().tensors))
         if self.stands_in and not self.borrowed:
             self.source.release()
         if self.generators:
@@ -148,7 +148,7 @@ class Job(State):
     def _may_leave(self) -> bool:
         return not (self.must_stay or self.source.must_stay())
 
-    def _leave_stand_in(self, patience: float) -> None:
-        with threads.turn():
+    def _leave_stand_in(self, timeout: float) -> None:
+        with threads.move_lock():
             if self.stands_in and self.has_gpus:
-                self.moves.migrate(Halt.WHERE_SAFE, patience)
+                self.moves.migrate(Halt.WHERE_SAFE, timeout)

@@ -1,14 +1,14 @@
-"""Carries every tensor that the program believes to be on "cuda" across, or else none."""
+"""Moves every tensor that the program believes to be on "cuda". If one fails, none moves."""
 
 import ctypes
 from collections.abc import Callable
 
 import torch
 
-from ..._pytorch import followers, internals, placement, vacating
+from ..._pytorch import internals, placement, tracked, vacating
 from ..._pytorch.device import CPU, Device
-from ..core import loans, marks
-from .census import Census, take
+from ..core import device_tags, mirrors
+from .heap_scan import LiveTensors, scan_all
 
 _CUDA = 1  # c10::DeviceType
 # Autograd graphs move too, except for one kind of node in older versions of PyTorch.
@@ -17,51 +17,51 @@ if not internals.WRAPPED_NODE.exists():
     _HOLDERS += ", or by a write to a view that awaits backward()"
 
 
-def onto(gpu: torch.device, census: Census) -> None:
-    tensors = [tensor for tensor in census.tensors if marks.has(tensor)]
+def onto(gpu: torch.device, found: LiveTensors) -> None:
+    tensors = [tensor for tensor in found.tensors if device_tags.has(tensor)]
     torch.clear_autocast_cache()
     try:
         with placement.moving(Device(gpu)) as move:
-            loans.hand_over(move)
+            mirrors.give_to(move)
             move.carry(tensors)
-            if marks.bytes_in_use():
-                tensors += _stragglers(marks.has)
+            if device_tags.bytes_in_use():
+                tensors += _late_aliases(device_tags.has)
                 move.carry(tensors)
-            for module in census.recurrent:
+            for module in found.recurrent:
                 module.flatten_parameters()  # for cuDNN, as Module.to() does
     except BaseException:
-        marks.add(tensors)  # they have new storages
+        device_tags.add(tensors)  # they have new storages
         torch.cuda.empty_cache()
         raise
     finally:
-        loans.forget()
-    followers.discard_all(tensors)
+        mirrors.forget()
+    tracked.discard_all(tensors)
 
 
-def off(gpu: torch.device, census: Census) -> None:
+def off(gpu: torch.device, found: LiveTensors) -> None:
     """Raises StuckError if anything but the context would stay behind."""
     vacating.check_addresses_are_free_to_change(gpu)
     torch.cuda.synchronize(gpu)
     vacating.drop_library_memory(gpu)
     try:
         with placement.moving(CPU) as move:
-            move.carry(tensor for tensor in census.tensors if tensor.device == gpu)
+            move.carry(tensor for tensor in found.tensors if tensor.device == gpu)
             if torch.cuda.memory_allocated(gpu):
-                move.carry(_stragglers(lambda tensor: tensor.device == gpu))
+                move.carry(_late_aliases(lambda tensor: tensor.device == gpu))
             vacating.check_nothing_is_left(gpu, _HOLDERS)
     except BaseException:
-        for module in census.recurrent:
+        for module in found.recurrent:
             module.flatten_parameters()
         raise
     finally:
         torch.cuda.empty_cache()
-    marks.add(move.moved)
+    device_tags.add(move.moved)
     _announce_next_use_of_cuda()
 
 
-def _stragglers(is_left: Callable[[torch.Tensor], bool]) -> list[torch.Tensor]:
+def _late_aliases(is_left: Callable[[torch.Tensor], bool]) -> list[torch.Tensor]:
     """Another thread may have made an alias meanwhile, by a call that no mode sees."""
-    return list(filter(is_left, take().tensors))
+    return list(filter(is_left, scan_all().tensors))
 
 
 def _announce_next_use_of_cuda() -> None:

@@ -14,10 +14,10 @@ from .safe_points import GRACE_SECONDS, LONGEST_PASS_SECONDS
 
 _IDLE_SECONDS = 1.0  # between looks, when the broker has no news
 _PAUSE_SECONDS = 0.05  # between attempts, in which the program may reach a safe point
-_PATIENCE_SECONDS = 0.5  # for the other threads to stop
+_HALT_SECONDS = 0.5  # for the other threads to stop
 _IN_PASS_SECONDS = 3.0  # after which a forward pass no longer puts a move off
-_BUSY_PART = 0.05  # of a core. A program that uses less is blocked
-_EXIT_SECONDS = 60.0  # that the end of the program waits for a move
+_BUSY_PART = 0.05  # A program that uses less than this part of a core counts as blocked.
+_EXIT_SECONDS = 60.0  # how long the program's exit waits for a move
 
 
 class Mover:
@@ -28,7 +28,7 @@ class Mover:
         self._accepts_early = True
 
     def start(self) -> None:
-        # The program must not find it among its own threads, which it may join.
+        # A raw thread, because a program may join every thread that `threading` lists.
         _thread.start_new_thread(self._run, ())
         atexit.register(self._stop)
 
@@ -36,22 +36,22 @@ class Mover:
         self._working = threading.Lock()
 
     def _stop(self) -> None:
-        """Python would end the thread in the middle of PyTorch's C++, which aborts."""
+        """Waits for a move to end. Python's exit would kill the thread inside C++, and abort."""
         self._working.acquire(timeout=_EXIT_SECONDS)
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threads.begin(self._new_watch())
         while not self._job.is_retired:
-            with self._working, threads.turn_if_free() as has_turn:
-                if has_turn and not self._job.is_retired:
+            with self._working, threads.move_lock_if_free() as has_lock:
+                if has_lock and not self._job.is_retired:
                     self._look_or_back_off()
             time.sleep(_PAUSE_SECONDS)
-            if has_turn and self._due_at is None:
+            if has_lock and self._due_at is None:
                 self._job.source.await_news(_IDLE_SECONDS)
 
     def _look_or_back_off(self) -> None:
-        """Nobody would see this thread die, and an idle job would never answer again."""
+        """Survives any error. If this thread died, an idle job would never answer again."""
         try:
             self._look()
         except Exception as error:
@@ -63,7 +63,8 @@ class Mover:
             self._due_at = job.moves.graph_seen_at = None
             self._accepts_early |= job.gpu is not None
         elif job.must_stay and not job.borrowed:
-            threads.interrupt_all()  # the wait is for the program's threads, which can be ended
+            # The program's own threads must do the waiting, because Ctrl-C can interrupt them.
+            threads.interrupt_all()
         else:
             self._due_at = self._due_at or time.monotonic()
             self._attempt(self._due_at)
@@ -77,23 +78,24 @@ class Mover:
             return
         is_urgent = began - due_at >= _IN_PASS_SECONDS
         # A library may be searching for tied weights, by addresses that a move would change.
-        if began - job.compared_addresses_at < _PATIENCE_SECONDS and not is_urgent:
+        if began - job.compared_addresses_at < _HALT_SECONDS and not is_urgent:
             return
         halt, grace = (Halt.WHERE_SAFE, 0.0) if is_urgent else (Halt.BETWEEN_PASSES, GRACE_SECONDS)
-        if job.moves.migrate(halt, _PATIENCE_SECONDS, grace):
-            is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * _PATIENCE_SECONDS
-            self._bear_with_thread(is_stuck=is_blocked or began - due_at > LONGEST_PASS_SECONDS)
+        if job.moves.migrate(halt, _HALT_SECONDS, grace):
+            is_blocked = _others_cpu_seconds() - computed < _BUSY_PART * _HALT_SECONDS
+            self._handle_busy_thread(is_stuck=is_blocked or began - due_at > LONGEST_PASS_SECONDS)
         elif job.gpu != origin:
             self._due_at = None
 
-    def _bear_with_thread(self, is_stuck: bool) -> None:
-        """A step is worth keeping a GPU for. Otherwise it goes back, and later offers may lapse."""
+    def _handle_busy_thread(self, is_stuck: bool) -> None:
+        """Keeps the GPU while a thread finishes its step. If the thread is stuck, gives the GPU
+        back, and accepts later offers only when the job can move."""
         moves = self._job.moves
         if is_stuck and moves.accepted:
             moves.withdraw()
             self._accepts_early = False
-        if threads.any_is_parked():
-            moves.rest(_PATIENCE_SECONDS)
+        if threads.any_waits_for_lock():
+            moves.pause(_HALT_SECONDS)
 
 
 def _others_cpu_seconds() -> float:

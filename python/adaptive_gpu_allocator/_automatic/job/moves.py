@@ -12,24 +12,24 @@ from ..core import stacks, threads, visibility
 from ..core.threads import Halt
 from ..graphs import saved
 from ..graphs.rebuilding import Graphs
-from . import census, migration
+from . import heap_scan, migration
 from .state import State
 
 FLOAT16 = "it computes in float16, which is slow on the CPU"
 
-_RESTS = 4  # times as long as an attempt has held the program up, before the next
+_PAUSE_FACTOR = 4  # The pause after a failed attempt is this many times as long as the attempt.
 
 _initialise_cuda: Callable[[], None] = internals.LAZY_INIT.get()
 
 
 class Moves:
-    """Callers have threads.turn(), but for is_due() and may_try()."""
+    """Callers hold threads.move_lock(), except for is_due() and may_try()."""
 
     def __init__(self, job: State, new_graphs: Callable[[], Graphs]) -> None:
         self._job, self._new_graphs = job, new_graphs
         self.accepted: Gpu | None = None  # granted for a move that has yet to be made
         self.graph_seen_at: float | None = None  # when a pending graph first put that move off
-        self._rests_until = 0.0
+        self._paused_until = 0.0
 
     # Answering the broker.
 
@@ -44,11 +44,11 @@ class Moves:
         return self.accepted is not None or job.source.has_offer()
 
     def may_try(self) -> bool:
-        return time.monotonic() >= self._rests_until
+        return time.monotonic() >= self._paused_until
 
-    def rest(self, lost_seconds: float) -> None:
-        """For an attempt that held the program up in vain, since one of its threads was busy."""
-        self._rests_until = time.monotonic() + _RESTS * lost_seconds
+    def pause(self, lost_seconds: float) -> None:
+        """Delays the next attempt, after one that stopped the program but found a thread busy."""
+        self._paused_until = time.monotonic() + _PAUSE_FACTOR * lost_seconds
 
     def accept(self) -> bool:
         """Takes the GPU that is on offer, ahead of the move."""
@@ -56,13 +56,13 @@ class Moves:
         return self.accepted is not None
 
     def withdraw(self) -> None:
-        """Gives that GPU up again."""
+        """Gives back a GPU that accept() took."""
         if self.accepted:
             self.accepted = self.graph_seen_at = None
             self._job.source.release()
 
     def ask_only_for(self, *ordinals: int) -> None:
-        """For a job that is not on a GPU. This costs the place in the queue."""
+        """Limits the job to these GPUs. It must not be on one, and loses its place in the queue."""
         self.withdraw()
         self._start_driver()
         self._job.source.ask_only_for(",".join(map(visibility.uuid_of, ordinals)))
@@ -101,7 +101,7 @@ class Moves:
         if visibility.program_hid_gpus():
             _initialise_cuda()  # which fails as the program expects
         if job.has_gpus and (gpu := self._take()):
-            self._move_in(gpu, census.Census([]))
+            self._move_in(gpu, heap_scan.LiveTensors([]))
         job.has_shown_driver_all = True
         if job.gpu is None:
             self._stand_in()
@@ -128,34 +128,34 @@ class Moves:
                 job.borrowed = torch.device("cuda", gpu.ordinal)
                 self._continue_random_stream(gpu.ordinal)
 
-    def migrate(self, halt: Halt, patience: float, grace: float = 0.0) -> bool:
+    def migrate(self, halt: Halt, timeout: float, grace: float = 0.0) -> bool:
         """Moves to the other side, if that is safe now. Returns whether a thread was too busy.
 
-        Other threads get `patience` seconds to stop. A pending graph may put the move off for
+        Other threads get `timeout` seconds to stop. A pending graph may put the move off for
         `grace` seconds in all.
         """
         job = self._job
         if stacks.is_unsafe_here() or job.host_wrappers:  # a move would cut their C++ hooks
             return False
-        with threads.others_halted(halt, patience) as halted:
+        with threads.others_halted(halt, timeout) as halted:
             if halted and (job.gpu or job.must_stay or self.accept()):
                 with internals.DisableTorchFunction(), torch.inference_mode(False):
-                    if found := self._take_census(grace):
+                    if found := self._scan_heap(grace):
                         self._change_sides(found)
         return not halted
 
-    def _take_census(self, grace: float) -> census.Census | None:
+    def _scan_heap(self, grace: float) -> heap_scan.LiveTensors | None:
         now = time.monotonic()
         self.graph_seen_at = self.graph_seen_at or now
         is_overdue = now - self.graph_seen_at >= grace
-        found = census.take() if is_overdue else census.take_unless_graph_waits()
+        found = heap_scan.scan_all() if is_overdue else heap_scan.scan_unless_graph_waits()
         if found:
             self.graph_seen_at = None
         return found
 
-    def _change_sides(self, found: census.Census) -> None:
+    def _change_sides(self, found: heap_scan.LiveTensors) -> None:
         job = self._job
-        job.source.begin_attempt()  # a failure is backed off from by how long it takes
+        job.source.begin_attempt()  # the pause after a failure depends on its length
         graphs = self._new_graphs()
         try:
             with saved.statistics_kept(found.norms):
@@ -181,7 +181,7 @@ class Moves:
         job.source.back_off()
         say_once(notice.partition(":")[0], notice)
 
-    def _move_in(self, gpu: Gpu, found: census.Census) -> None:
+    def _move_in(self, gpu: Gpu, found: heap_scan.LiveTensors) -> None:
         job = self._job
         began, stood_in = time.monotonic(), job.stands_in
         job.gpu, job.borrowed, job.stands_in = torch.device("cuda", gpu.ordinal), None, False
@@ -203,7 +203,7 @@ class Moves:
             job.source.meter.moved(time.monotonic() - began)
             say(f"moved to {gpu.uuid} in {time.monotonic() - began:.1f}s")
 
-    def _move_out(self, gpu: torch.device, found: census.Census) -> None:
+    def _move_out(self, gpu: torch.device, found: heap_scan.LiveTensors) -> None:
         job = self._job
         weights = (each for each in found.parameters() if each.device == gpu)
         if not job.is_retired and any(map(is_slow_on_cpu, weights)):
@@ -225,7 +225,7 @@ class Moves:
         say(f"moved to the CPU, since {why}" if why else "moved to the CPU")
 
     def _continue_random_stream(self, ordinal: int) -> None:
-        """Whichever index the program names, it finds the generator that draws for it."""
+        """Gives every index the granted GPU's generator, which continues from the current state."""
         job = self._job
         generator = job.generators[ordinal]
         if generator is not torch.cuda.default_generators[0]:

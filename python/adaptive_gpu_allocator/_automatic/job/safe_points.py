@@ -1,4 +1,4 @@
-"""Marks the program's passes, and offers the job a move before and after them."""
+"""Notes when the program's passes begin and end, and lets the job move between them."""
 
 import functools
 import time
@@ -14,7 +14,7 @@ from .job import Job
 
 # A job that is this slow on the CPU gains little there.
 LONGEST_PASS_SECONDS = 30.0
-# How long a pending graph puts a move off. One that is still there after a step is likely unused.
+# How long a pending graph puts a move off. A graph that survives a step is probably unused.
 GRACE_SECONDS = 2.5
 _GRACE_AFTER_STEP_SECONDS = 1.0
 
@@ -36,15 +36,17 @@ def reach(job: Job, grace: float = GRACE_SECONDS) -> None:
 
 
 def _choose_mode(job: Job, watch: threads.Watch, is_in_pass: bool) -> None:
-    """A pass has most of the ops, so it does without the mode if it can. Between passes the mode
-    lets another thread move the job."""
+    """Turns the mode off during a pass if it can, since most ops run there.
+
+    Between passes the mode stays on, so that another thread can stop this one for a move.
+    """
     if not (job.needs_mode or watch.halt) and (is_in_pass or job.must_stay):
-        watch.step_out()
+        watch.disable()
         if not (watch.halt or job.needs_mode):  # or a move has begun meanwhile
             return
-    watch.step_in()
+    watch.enable()
     if watch.halt:
-        with threads.calling():  # which gives way
+        with threads.calling():  # which pauses for the move
             pass
 
 
@@ -80,12 +82,12 @@ def _call_module(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> 
         reach(job)
         return _run(job, original, *args, **kwargs)
     elif watch.halt is threads.Halt.WHERE_SAFE and internals.current_graph_task_id() == -1:
-        watch.step_in()
+        watch.enable()
     return original(*args, **kwargs)
 
 
 def _run_and_reach(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> None:
-    """Each mode on the stack calls this again."""
+    """Wraps backward(). Each mode on the stack calls this wrapper again."""
     if is_dynamo_compiling():
         original(*args, **kwargs)
     else:
@@ -94,7 +96,7 @@ def _run_and_reach(job: Job, original: Function, /, *args: Any, **kwargs: Any) -
 
 
 def _run(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Runs a pass, unless this is inside one."""
+    """Runs `original` as a pass, unless a pass is already running."""
     watch = threads.current()
     if watch is None or watch.passes or watch.calls or job.is_retired:
         return original(*args, **kwargs)

@@ -1,7 +1,7 @@
-"""Puts the stand-in's tensors on the borrowed GPU for a while, where the job cannot move for good.
+"""Puts the stand-in's tensors on the borrowed GPU for a while, when the job cannot move yet.
 
-The code that prevents the move finds its tensors on the CPU again afterwards. Their twins keep the
-addresses that were used meanwhile, so a CUDA graph that was captured can be replayed.
+The code that prevents the move finds its tensors on the CPU again afterwards. Their mirrors keep
+the addresses that were used meanwhile, so a captured CUDA graph can be replayed.
 """
 
 import contextlib
@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..._pytorch import internals
 from ..._pytorch.moving import Move, is_plain
-from ..core import loans, marks, threads
+from ..core import device_tags, mirrors, threads
 from ..core.threads import Halt
-from . import census
+from . import heap_scan
 from .state import State
 
-_PATIENCE_SECONDS = 0.1  # for the other threads to stop
+_HALT_SECONDS = 0.1  # for the other threads to stop
 
 
 @contextlib.contextmanager
@@ -25,12 +25,12 @@ def on_borrowed_gpu(job: State) -> Iterator[None]:
     if job.borrowed is None:
         yield
         return
-    with threads.turn(), threads.others_halted(Halt.WHERE_SAFE, _PATIENCE_SECONDS):
+    with threads.move_lock(), threads.others_halted(Halt.WHERE_SAFE, _HALT_SECONDS):
         gpu = job.borrowed
         move = Move(gpu)
         with internals.DisableTorchFunction():
-            tensors = list(filter(marks.has, census.take().tensors))
-            storages = list(map(marks.storage_of, tensors))  # kept alive for the way back
+            tensors = list(filter(device_tags.has, heap_scan.scan_all().tensors))
+            storages = list(map(device_tags.storage_of, tensors))  # kept alive for the way back
         try:
             _send(tensors, move)
             job.gpu, job.borrowed, job.stands_in = gpu, None, False
@@ -40,13 +40,13 @@ def on_borrowed_gpu(job: State) -> Iterator[None]:
             _bring_back(move)
             del storages
             if watch := threads.current():
-                watch.step_in()  # a pass on the GPU may have done without the mode
+                watch.enable()  # a pass on the GPU may have done without the mode
 
 
 def _send(tensors: list[Tensor], move: Move) -> None:
     for tensor in tensors:
-        loans.lend(tensor, move.device)
-    loans.hand_over(move)
+        mirrors.mirror_of(tensor, move.device)
+    mirrors.give_to(move)
     move.carry(tensors)
 
 
@@ -55,12 +55,12 @@ def _bring_back(move: Move) -> None:
     with internals.DisableTorchFunction():
         staged = move.moved
         move.undo()
-        marks.add(staged)
+        device_tags.add(staged)
         back = Move("cpu")
-        loans.hand_over(back)
-        for tensor in census.take().tensors:
+        mirrors.give_to(back)
+        for tensor in heap_scan.scan_all().tensors:
             if tensor.device == move.device and not tensor.grad_fn and is_plain(tensor):
-                twin = marks.storage_of(tensor)
+                mirror = device_tags.storage_of(tensor)
                 back.carry([tensor])
-                marks.add(tensor)
-                loans.adopt(marks.storage_of(tensor), twin)
+                device_tags.add(tensor)
+                mirrors.adopt(device_tags.storage_of(tensor), mirror)

@@ -18,7 +18,7 @@ _LARGEST_ON_CPU = 8 << 30
 
 
 class State:
-    """Until its first need for "cuda", it neither has a GPU nor stands in for one."""
+    """Until the program first needs "cuda", the job is neither on a GPU nor on the stand-in."""
 
     def __init__(self) -> None:
         self.gpu: torch.device | None = None
@@ -46,7 +46,7 @@ class State:
 
         self.source = self._new_source()
         self.generators: tuple[torch.Generator, ...] = ()  # PyTorch's own, one for each GPU
-        self.has_shown_driver_all = False  # the GPUs, and so their order is fixed
+        self.has_shown_driver_all = False  # the driver has seen every GPU, in a fixed order
         self.has_chosen_gpu = False
 
     @property
@@ -74,7 +74,7 @@ class State:
 
     @property
     def may_change_sides(self) -> bool:
-        """Whether it has been on the CPU, or may yet be."""
+        """Whether the job has been on the CPU, or may be later."""
         return self.has_stood_in or not self.must_stay
 
     def _new_source(self) -> sources.Scheduled:

@@ -1,4 +1,4 @@
-"""Finds the steps of a program that does not mark them."""
+"""Times the training steps of a program that does not declare them."""
 
 import time
 
@@ -25,7 +25,7 @@ class Steps:
             self._optimizer = id(optimizer)
         if self._optimizer != id(optimizer):
             return None
-        # Other work than usual, such as an evaluation, would pass for a slow step.
+        # A step with extra work, such as an evaluation, would look slow, so it is not reported.
         is_usual = self._calls == self._usual_calls
         self._usual_calls, self._calls = self._calls, 0
         seconds = self._lap()

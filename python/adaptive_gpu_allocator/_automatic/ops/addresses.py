@@ -1,6 +1,6 @@
-"""A move voids a tensor's address and its storage, so a program that takes one keeps to a GPU.
+"""Keeps a job on a GPU once it takes a tensor's address or storage, which a move would change.
 
-These are patches, since no mode is watching while the job has a GPU at index 0.
+These are patches, because the mode may be off while the job has a GPU at index 0.
 """
 
 import dis
@@ -16,9 +16,9 @@ from torch import Tensor
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
-from ..core import marks, schemas
+from ..core import device_tags, schemas
 from ..job.job import Job
-from . import visits
+from . import offload
 
 # These only compare addresses, to find tied weights, or are done with a storage when they return.
 _KNOWN_PACKAGES = schemas.names("""
@@ -61,19 +61,19 @@ def _to_dlpack(job: Job, original: Function, tensor: Tensor, **options: Any) -> 
 
 def _launch(job: Job, original: Function, *args: Any) -> Any:
     job.demand("it launches a kernel through torch.cuda.jiterator", own_kernels=False)
-    return visits.call(job, original, args, {})
+    return offload.call(job, original, args, {})
 
 
 def _hand_out(job: Job, reason: str, original: Function, tensor: Tensor) -> Any:
     with internals.DisableTorchFunction():
-        is_on_gpu = tensor.is_cuda or (job.stands_in and marks.has(tensor))
+        is_on_gpu = tensor.is_cuda or (job.stands_in and device_tags.has(tensor))
     if is_on_gpu:
         job.demand(reason, own_kernels=False)
-    return original(visits.exported(job, tensor))
+    return original(offload.exported(job, tensor))
 
 
 def _is_known(caller: FrameType) -> bool:
-    """A mode or a subclass only passes on a call that has been here before."""
+    """A call from a __torch_function__ was already judged when the program made it."""
     return _package_of(caller) in _KNOWN_PACKAGES or caller.f_code.co_name == "__torch_function__"
 
 

@@ -9,10 +9,11 @@ from torch import Tensor, UntypedStorage
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
-from ..core import marks, threads
+from ..core import device_tags, threads
 from ..job.job import Job
 
-# Their fast paths are not only faster: nn.TransformerEncoder's gives zeros for padded positions.
+# These skip their fast paths under any mode. That changes results: only the fast path of
+# nn.TransformerEncoder gives zeros for padded positions.
 _HAVE_FAST_PATHS = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
 
 
@@ -27,21 +28,21 @@ def install(patches: Patches, job: Job) -> None:
 
 def _is_of_legacy_type(job: Job, original: Function, kind: Any, value: object) -> bool:
     """For types such as torch.FloatTensor and torch.cuda.FloatTensor."""
-    if not (job.stands_in and isinstance(value, Tensor) and marks.has(value)):
+    if not (job.stands_in and isinstance(value, Tensor) and device_tags.has(value)):
         return bool(original(kind, value))
     return bool(kind.is_cuda and (kind.dtype, kind.layout) == (value.dtype, value.layout))
 
 
 def _copy_storage(original: Function, storage: UntypedStorage, memo: Any) -> Any:
-    """A tensor's attributes are copied within its own __deepcopy__(), out of the mode's sight."""
+    """Copies the tag too. No mode sees __deepcopy__() copy a tensor's attributes."""
     copy = original(storage, memo)
-    if marks.storage_has(storage):
-        marks.add_storage(copy)
+    if device_tags.storage_has(storage):
+        device_tags.add_storage(copy)
     return copy
 
 
 def _has_torch_function(original: Function, operands: Iterable[Any]) -> bool:
-    """It says yes while any mode is on."""
+    """PyTorch says yes while any mode is on. Modules with fast paths must not see AGA's mode."""
     answer: bool = original(operands)
     if not answer or torch.compiler.is_dynamo_compiling():
         return answer

@@ -1,7 +1,7 @@
-"""CUDA's autocast for the stand-in. PyTorch's own passes CPU tensors by.
+"""CUDA's autocast for the stand-in. PyTorch's own ignores CPU tensors.
 
 Each op that has a kernel for CUDA's autocast gets one here, under a dispatch key that is on only
-during a call on the stand-in. So an op is cast just the same when another op calls it.
+during a call on the stand-in. So an op is also cast when another op calls it.
 """
 
 import functools
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks, schemas
+from ..core import device_tags, schemas
 from ..job.job import Job
 from . import autocast_ops
 
@@ -54,13 +54,13 @@ def _clear_cache(original: Function) -> None:
 
 
 def gives_float16() -> bool:
-    """Whether it does now, or ever has."""
+    """Whether autocast gives float16 now, or ever has in this process."""
     is_on = torch.is_autocast_enabled("cuda")
     return _has_given_float16 or (is_on and torch.get_autocast_dtype("cuda") == torch.float16)
 
 
 def call(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: Arguments) -> Any:
-    """The CPU's autocast is off meanwhile, since it would pass a GPU's tensors by."""
+    """Runs a call on the stand-in. The CPU's autocast is off, as it ignores a GPU's tensors."""
     for_cpu, for_cuda = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
     if for_cuda:
         _register(func if isinstance(func, _OPS) else None)
@@ -78,7 +78,7 @@ def call(job: Job, func: Function, args: Arguments, kwargs: Keywords, on_host: A
 
 
 def _register(newcomer: object) -> None:
-    """Looks again for each new op from torch.ops, since its library may have come only now."""
+    """Registers the kernels. Each new op of torch.ops repeats this: its library may be new."""
     if newcomer in _looked_for:
         return
     with _lock:
@@ -153,7 +153,7 @@ def _in_float32_by_default(op: Function, args: Arguments, kwargs: Keywords) -> A
 
 def _in_widest(op: Function, args: Arguments, kwargs: Keywords) -> Any:
     widest = torch.get_autocast_dtype("cuda")
-    for tensor in filter(_is_eligible, marks.tensors_in((*args, *kwargs.values()))):
+    for tensor in filter(_is_eligible, device_tags.tensors_in((*args, *kwargs.values()))):
         if torch.float32 in (widest, tensor.dtype):
             widest = torch.float32
         elif tensor.dtype != widest:
@@ -166,7 +166,7 @@ def _in_low_precision(op: Function, args: Arguments, kwargs: Keywords) -> Any:
     global _has_given_float16
     low = torch.get_autocast_dtype("cuda")
     _has_given_float16 |= low == torch.float16
-    operands = list(marks.tensors_in((*args, *kwargs.values())))
+    operands = list(device_tags.tensors_in((*args, *kwargs.values())))
     if len(operands) == 1:  # the result may be a view
         return _call_with(lambda tensor: tensor.to(low), op, args, kwargs)
     result = _call_with(functools.partial(_rounded, low), op, args, kwargs)
@@ -182,7 +182,7 @@ def _rounded(low: torch.dtype, tensor: Tensor) -> Tensor:
     if id(tensor) not in _local.casts:
         with torch.enable_grad():
             _local.casts[id(tensor)] = tensor, tensor.to(low)
-        marks.add(_local.casts[id(tensor)][1])
+        device_tags.add(_local.casts[id(tensor)][1])
     return _local.casts[id(tensor)][1].float()
 
 

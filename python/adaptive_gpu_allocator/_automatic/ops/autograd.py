@@ -1,4 +1,4 @@
-"""Keeps the steady device inside backward(), where hooks and custom Functions run."""
+"""Shows tensors as on "cuda" inside backward() too, where hooks and custom Functions run."""
 
 import functools
 import weakref
@@ -9,10 +9,10 @@ import torch
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import loans, marks, stacks, threads
+from ..core import device_tags, mirrors, stacks, threads
 from ..graphs import formulas, hooks, node_hooks, retained, saved, sides, stale
 from ..job.job import Job
-from . import visits
+from . import offload
 
 _TAKES_GPU_TENSORS = __name__
 _INPUTS = 3  # among the arguments of a backward pass, after its outputs
@@ -28,13 +28,13 @@ def install(patches: Patches, job: Job) -> None:
     for name in ("apply", "apply_boxed") if internals.VERSION >= (2, 13) else ("apply",):
         patches.wrap(torch.autograd.function.BackwardCFunction, name, _apply_backward, job)
     checks = internals.CHECKPOINT_CHECKS.get()
-    checks["default"] = functools.partial(_truthfully, checks["default"])
+    checks["default"] = functools.partial(_without_modes, checks["default"])
     for scripted in (internals.ScriptFunction, internals.ScriptMethod):
         patches.wrap(scripted, "__call__", _call_script, job)
 
 
-def _truthfully(describe: Function, tensor: torch.Tensor) -> Any:
-    """Activation checkpointing compares a device seen inside an op with one seen outside."""
+def _without_modes(describe: Function, tensor: torch.Tensor) -> Any:
+    """Activation checkpointing compares devices seen in and outside an op. Show true ones."""
     with internals.DisableTorchFunction():
         return describe(tensor)
 
@@ -45,8 +45,8 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
         args = (*args[:_INPUTS], stale.renewed(args[_INPUTS]), *args[_INPUTS + 1 :])
     if job.stands_in and job.looks_at_nodes:
         with internals.DisableTorchFunction():
-            node_hooks.mark_their_gradients(outputs)
-    loans.reconcile_all()
+            node_hooks.tag_their_gradients(outputs)
+    mirrors.sync_all()
     with threads.watched():
         gradients = original(stale.renewed(outputs), *args, **kwargs)
     with internals.DisableTorchFunction():
@@ -55,7 +55,7 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
 
 
 def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Function) -> Any:
-    """The engine makes gradients out of any mode's sight."""
+    """Tags a gradient before the program's hook sees it, since no mode sees it being made."""
 
     with threads.calling(), internals.DisableTorchFunction():
         # A leaf may be sent to the other side later.
@@ -63,20 +63,20 @@ def _register_hook(job: Job, original: Function, tensor: torch.Tensor, hook: Fun
         was_on_host = sides.is_on_host(tensor)
 
         @functools.wraps(hook)
-        def marking_hook(gradient: torch.Tensor) -> Any:
+        def tagging_hook(gradient: torch.Tensor) -> Any:
             if job.stands_in:
                 alive = leaf()
-                if marks.has(alive) if alive is not None else not was_on_host:
-                    marks.add(gradient)
+                if device_tags.has(alive) if alive is not None else not was_on_host:
+                    device_tags.add(gradient)
             return hook(gradient)
 
-        handle = original(tensor, marking_hook)
+        handle = original(tensor, tagging_hook)
         hooks.note_tensor_hooks(tensor)
     return handle
 
 
 def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """No mode sees this call, which takes its inputs' nodes before forward() begins."""
+    """Holds moves off: apply() reads its inputs' nodes before forward(), unseen by any mode."""
     if torch.compiler.is_dynamo_compiling():
         return original(*args, **kwargs)
     with threads.calling():
@@ -87,35 +87,35 @@ def _apply_function(job: Job, original: Function, /, *args: Any, **kwargs: Any) 
 def _apply(job: Job, original: Function, args: Arguments, kwargs: Keywords) -> Any:
     result = original(*args, **kwargs)
     if job.stands_in:
-        loans.reconcile_all()
+        mirrors.sync_all()
         outputs = result if isinstance(result, tuple) else (result,)
         in_graph = [each for each in outputs if isinstance(each, torch.Tensor) and each.grad_fn]
         if node := next((each.grad_fn for each in in_graph), None):
-            if marks.any_in(in_graph):
-                node.register_prehook(marks.add)
-            if job.borrowed and visits.any_is_really_on_gpu(args):
+            if device_tags.any_in(in_graph):
+                node.register_prehook(device_tags.add)
+            if job.borrowed and offload.any_is_really_on_gpu(args):
                 node.metadata[_TAKES_GPU_TENSORS] = True  # type: ignore[index]
     return result
 
 
 def _apply_backward(job: Job, original: Function, node: Any, /, *args: Any) -> Any:
-    """The engine reads gradients out of any mode's sight, and wants them where the inputs were."""
+    """The engine wants each gradient on its input's true device, and no mode sees it check."""
     gradients = original(node, *args)
     if job.borrowed is None:
         return gradients
-    loans.reconcile_all()
+    mirrors.sync_all()
     if _TAKES_GPU_TENSORS in node.metadata:
         return internals.tree_map_only(
-            torch.Tensor, functools.partial(visits.exported, job), gradients
+            torch.Tensor, functools.partial(offload.exported, job), gradients
         )
-    return internals.tree_map_only(torch.Tensor, visits.brought_home, gradients)
+    return internals.tree_map_only(torch.Tensor, offload.to_stand_in, gradients)
 
 
 def _call_script(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """No mode sees inside TorchScript, which may name a device, draw, or keep tensors."""
-    if job.gpu or (job.stands_in and marks.any_in((*args, *kwargs.values()))):
+    if job.gpu or (job.stands_in and device_tags.any_in((*args, *kwargs.values()))):
         job.stay("it runs TorchScript")
     result = original(*args, **kwargs)
-    if job.stands_in and marks.any_in((*args, *kwargs.values())):
-        marks.add(result, args)
+    if job.stands_in and device_tags.any_in((*args, *kwargs.values())):
+        device_tags.add(result, args)
     return result

@@ -11,7 +11,7 @@ from torch import UntypedStorage
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function, Patches
 from ..._pytorch.wrappers import BEFORE_PYTORCHS_OWN_LOADERS
-from ..core import marks
+from ..core import device_tags
 from ..job.job import Job
 
 
@@ -26,7 +26,7 @@ def install(patches: Patches, job: Job) -> None:
 
 def _tag(job: Job, storage: UntypedStorage) -> str | None:
     """What a job with no GPUs saves must load on a machine with none."""
-    is_on_gpu = storage.device == job.gpu or (job.stands_in and marks.storage_has(storage))
+    is_on_gpu = storage.device == job.gpu or (job.stands_in and device_tags.storage_has(storage))
     return "cuda:0" if is_on_gpu and job.has_gpus else None
 
 
@@ -37,7 +37,7 @@ def _load(job: Job, storage: UntypedStorage, location: str) -> UntypedStorage | 
     if job.gpu:
         return storage.to(device=job.gpu)  # type: ignore[no-any-return]
     copy: UntypedStorage = storage.clone()  # the original may be a mapping of the file
-    marks.add_storage(copy)
+    device_tags.add_storage(copy)
     return copy
 
 

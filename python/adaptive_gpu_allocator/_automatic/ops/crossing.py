@@ -10,20 +10,20 @@ from torch.nn.parameter import is_lazy
 
 from ..._pytorch import internals
 from ..._pytorch.steering import Arguments
-from ..core import marks
+from ..core import device_tags
 from ..job.job import Job
 
 
 def finish(job: Job, result: Tensor, source: Tensor, memory_format: Any = None) -> Tensor:
-    """Takes what the CPU made of a transfer to the other side. That may be no copy at all."""
-    source_is_host = not marks.has(source)
+    """Finishes a transfer between host and stand-in. Copies, if PyTorch returned an alias."""
+    source_is_host = not device_tags.has(source)
     with internals.DisableTorchFunction() if is_lazy(result) else contextlib.nullcontext():
-        if result is source or marks.share(result, source):
+        if result is source or device_tags.share(result, source):
             result = result.to(copy=True, memory_format=memory_format or torch.preserve_format)
         if source_is_host:
-            marks.add(result)
+            device_tags.add(result)
         else:
-            marks.note_on_host(result)
+            device_tags.note_on_host(result)
         _note_in_graph(job, result, source_is_host)
     return result
 
@@ -39,22 +39,22 @@ def bring_over(job: Job, operands: Arguments, to_gpu: bool) -> Arguments:
 
 
 def on_side(job: Job, tensor: Tensor, to_gpu: bool) -> Tensor:
-    return tensor if marks.has(tensor) == to_gpu else finish(job, tensor, tensor)
+    return tensor if device_tags.has(tensor) == to_gpu else finish(job, tensor, tensor)
 
 
 def _note_in_graph(job: Job, result: Tensor, source_is_host: bool) -> None:
     if node := result.grad_fn:
-        node.metadata[marks.SOURCE_IS_HOST] = source_is_host  # type: ignore[index]
+        node.metadata[device_tags.SOURCE_IS_HOST] = source_is_host  # type: ignore[index]
         node.register_hook(functools.partial(_send_back, job, source_is_host))
 
 
 def _send_back(job: Job, to_host: bool, gradients: Arguments, _: object) -> Arguments | None:
-    """The gradient crosses too. Autograd would hand on the very tensor that it got."""
+    """Copies the gradient back across. Autograd would pass on the same tensor, tag and all."""
     if gradients[0] is None:
         return None
     with internals.DisableTorchFunction():
         copy = gradients[0].clone()
         if job.stands_in:
-            (marks.note_on_host if to_host else marks.add)(copy)
+            (device_tags.note_on_host if to_host else device_tags.add)(copy)
             _note_in_graph(job, copy, not to_host)
     return (copy, *gradients[1:])

@@ -1,4 +1,4 @@
-"""The calls that the CPU would run, but not as a real GPU does. The GPU decides what they give."""
+"""Calls that the CPU would run differently from a GPU. These wait for a GPU."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks, schemas
+from ..core import device_tags, schemas
 from ..job.job import Job
 from . import stand_in
 
@@ -28,7 +28,7 @@ def choose(func: Function) -> Callable[[Job, Function, Arguments, Keywords], Any
 def _call(differs: _Test, job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     if not job.stands_in:
         return func(*args, **kwargs)
-    if job.has_gpus and differs(args, kwargs) and marks.any_in((*args, *kwargs.values())):
+    if job.has_gpus and differs(args, kwargs) and device_tags.any_in((*args, *kwargs.values())):
         reason = f"{stand_in.name_of(func)} would not give a GPU's result on the CPU"
         return stand_in.leave_to_gpu(job, reason, func, args, kwargs)
     return stand_in.compute(job, func, args, kwargs)
@@ -48,7 +48,7 @@ def _always(args: Arguments, kwargs: Keywords) -> bool:
 def _first_type(args: Arguments, kwargs: Keywords) -> torch.dtype | None:
     if args and isinstance(args[0], Tensor):
         return args[0].dtype
-    return next((each.dtype for each in marks.tensors_in((*args, *kwargs.values()))), None)
+    return next((each.dtype for each in device_tags.tensors_in((*args, *kwargs.values()))), None)
 
 
 def _has_type(dtypes: set[torch.dtype]) -> _Test:
@@ -56,7 +56,7 @@ def _has_type(dtypes: set[torch.dtype]) -> _Test:
 
 
 def _multiplies_integers(args: Arguments, kwargs: Keywords) -> bool:
-    return _first_type(args, kwargs) in _INTEGERS and len(list(marks.tensors_in(args))) > 1
+    return _first_type(args, kwargs) in _INTEGERS and len(list(device_tags.tensors_in(args))) > 1
 
 
 def _interpolates_as_only_cpu_can(args: Arguments, kwargs: Keywords) -> bool:
@@ -71,7 +71,7 @@ def _is_chunked_in_low_precision(args: Arguments, kwargs: Keywords) -> bool:
 
 
 def _lacks_float16_derivative(name: str, *options: object) -> _Test:
-    """Older versions have the loss for the CPU, and then fail in backward()."""
+    """Older versions compute these losses in float16 on the CPU, and then fail in backward()."""
 
     @functools.cache
     def fails() -> bool:
@@ -140,5 +140,5 @@ _TESTS: dict[str, _Test] = {
     "scatter_reduce": _has_type({torch.bool}),
     "sgn": _has_type({torch.complex32}),  # the CPU has no derivative for it
     "smooth_l1_loss": _lacks_float16_derivative("smooth_l1_loss_backward", 0, 1.0),
-    "tensor_split": lambda args, kwargs: marks.any_in((*args[1:], *kwargs.values())),
+    "tensor_split": lambda args, kwargs: device_tags.any_in((*args[1:], *kwargs.values())),
 }

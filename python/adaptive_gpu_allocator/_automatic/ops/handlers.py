@@ -12,9 +12,9 @@ from torch import Tensor
 from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks, threads
+from ..core import device_tags, threads
 from ..job.job import Job
-from . import differences, stand_in, transfers, visits
+from . import differences, offload, stand_in, transfers
 from .transfers import create, is_on_gpu
 
 Handler = Callable[[Job, Function, Arguments, Keywords], Any]
@@ -30,7 +30,7 @@ _LOST_ARGUMENTS: dict[Function, str] = {
 
 
 def choose(func: Function) -> Handler | None:
-    """None is for an op that needs no more than its operands' device."""
+    """Returns None for an ordinary op, whose result goes where its operands are."""
     if func in _HANDLERS:
         return _HANDLERS[func]
     if func in internals.device_constructors():
@@ -44,7 +44,7 @@ def choose(func: Function) -> Handler | None:
 def _with_lost_argument(
     usual: Handler, job: Job, func: Function, args: Arguments, kwargs: Keywords
 ) -> Any:
-    """The call that has handed itself to the mode is still on the stack, with the argument."""
+    """Reads the lost argument from the frame of the original call, which is still running."""
     name = _LOST_ARGUMENTS[func]
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     given = next((each.f_locals for each in frames if each.f_code is func.__code__), {})
@@ -57,7 +57,7 @@ def _as_it_is(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> An
 
 
 def _attend(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """A program may allow only back ends that the CPU lacks."""
+    """Allows the math back end meanwhile: the program may allow only those that the CPU lacks."""
     if not job.stands_in or internals.is_math_attention_enabled():
         return create(job, func, args, kwargs)
     internals.enable_math_attention(True)
@@ -70,7 +70,7 @@ def _attend(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 def _export(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     if is_on_gpu(job, args[0]):
         job.demand("it hands a tensor's address to another library")
-    return func(visits.exported(job, args[0]), *args[1:], **kwargs)
+    return func(offload.exported(job, args[0]), *args[1:], **kwargs)
 
 
 # Reporting.
@@ -80,7 +80,7 @@ def _device(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     if job.borrowed and is_on_gpu(job, args[0]):
         return torch.device("cuda", job.shown_index)
     if job.stands_in:
-        return _FIRST_GPU if marks.has(args[0]) else func(*args)
+        return _FIRST_GPU if device_tags.has(args[0]) else func(*args)
     device = func(*args)
     return _FIRST_GPU if device == job.gpu and not job.has_own_kernels else device
 
@@ -90,7 +90,7 @@ def _index(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _on_stand_in(answer: object, job: Job, func: Function, args: Arguments, kw: Keywords) -> Any:
-    return answer if job.stands_in and marks.has(args[0]) else func(*args, **kw)
+    return answer if job.stands_in and device_tags.has(args[0]) else func(*args, **kw)
 
 
 def _describe(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -107,11 +107,11 @@ def _format(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _with_host_lengths(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    if job.stands_in and job.has_gpus and marks.any_in(args[1:2]):
+    if job.stands_in and job.has_gpus and device_tags.any_in(args[1:2]):
         return stand_in.leave_to_gpu(job, "it has lengths on the GPU", func, args, kwargs)
     data, lengths = func(*args, **kwargs)
-    if job.stands_in and marks.has(args[0]):
-        marks.add(data)
+    if job.stands_in and device_tags.has(args[0]):
+        device_tags.add(data)
     return data, lengths
 
 

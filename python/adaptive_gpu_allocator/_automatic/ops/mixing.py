@@ -1,6 +1,6 @@
 """Where a GPU puts the result of an op that has operands both on the host and on "cuda".
 
-It refuses most such ops. Only what is known to be accepted is listed here.
+A GPU refuses most such ops. This file lists only those that it is known to accept.
 """
 
 import enum
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks, schemas
+from ..core import device_tags, schemas
 
 
 class Place(enum.Enum):
@@ -76,9 +76,11 @@ def passes_gradients_over(func: Function) -> bool:
 
 
 def _may_all_be_gradients(operands: Arguments) -> bool:
-    """What C++ makes in backward() has no mark, and so looks like a tensor of the host."""
+    """Tensors that C++ makes in backward() have no tag, so they look like host tensors."""
     is_in_backward = internals.current_graph_task_id() != -1
-    return is_in_backward and not any(map(marks.is_surely_on_host, marks.tensors_in(operands)))
+    return is_in_backward and not any(
+        map(device_tags.is_surely_on_host, device_tags.tensors_in(operands))
+    )
 
 
 @functools.cache
@@ -96,8 +98,8 @@ def _rule_for(func: Function) -> _Rule:
 
 
 def _place_of_all(operands: Any) -> Place:
-    places = {marks.HOST: Place.HOST, marks.STAND_IN: Place.STAND_IN, 0: Place.HOST}
-    return places.get(marks.sides_of(operands), Place.UNKNOWN)
+    places = {device_tags.HOST: Place.HOST, device_tags.STAND_IN: Place.STAND_IN, 0: Place.HOST}
+    return places.get(device_tags.sides_of(operands), Place.UNKNOWN)
 
 
 def _is_scalar(value: object) -> bool:
@@ -105,7 +107,7 @@ def _is_scalar(value: object) -> bool:
 
 
 def _is_host_scalar(value: Any) -> bool:
-    return _is_scalar(value) and not marks.has(value)
+    return _is_scalar(value) and not device_tags.has(value)
 
 
 def _by_arguments(func: Function, name: str, args: Arguments, kwargs: Keywords) -> Place:
@@ -132,7 +134,7 @@ def _may_be_on_host(name: str, key: int | str, value: Any) -> bool:
 
 @functools.cache
 def _takes_tensor(func: Function, key: int | str) -> bool:
-    """If not, PyTorch reads a number out of a tensor that it is given there, on any device."""
+    """Whether the argument is a tensor. If not, a tensor given there is read as a number."""
     if inspect.isfunction(func):
         return _is_annotated_as_tensor(func, key)
     overloads = [internals.schema_of(op).arguments for op in schemas.overloads_of(func)]
@@ -157,7 +159,7 @@ def _is_annotated_as_tensor(func: Function, key: int | str) -> bool:
 
 
 def _for_each(name: str, args: Arguments, kwargs: Keywords) -> Place:
-    """A GPU takes the lists apart if it must, so each item follows the rule for a single op."""
+    """A GPU can split a foreach op into single ops, so each item follows a single op's rule."""
     if not args or not isinstance(args[0], (list, tuple)):
         return Place.UNKNOWN
     others = () if name == "_foreach_copy" else (*args[1:], *kwargs.values())
@@ -185,20 +187,22 @@ def _is_basic(index: Any) -> bool:
 
 def _read_items(args: Arguments, kwargs: Keywords) -> Place:
     tensor, index = args
-    if marks.has(tensor):
+    if device_tags.has(tensor):
         return Place.STAND_IN
-    on_gpu = (each for each in marks.tensors_in(index) if marks.has(each))
+    on_gpu = (each for each in device_tags.tensors_in(index) if device_tags.has(each))
     return Place.HOST if all(map(_is_scalar, on_gpu)) else Place.UNKNOWN
 
 
 def _write_items(args: Arguments, kwargs: Keywords) -> Place:
     tensor, index, value = args
     place = _read_items((tensor, index), kwargs)
-    is_beside = not isinstance(value, Tensor) or marks.has(value) == marks.has(tensor)
+    is_beside = not isinstance(value, Tensor) or device_tags.has(value) == device_tags.has(tensor)
     return place if is_beside or _is_host_scalar(value) or _is_basic(index) else Place.UNKNOWN
 
 
 def _put(args: Arguments, kwargs: Keywords) -> Place:
     values = args[2] if len(args) > 2 else kwargs.get("values")
-    is_accepted = marks.any_in(args[:1]) and (marks.any_in([values]) or _is_host_scalar(values))
+    is_accepted = device_tags.any_in(args[:1]) and (
+        device_tags.any_in([values]) or _is_host_scalar(values)
+    )
     return Place.STAND_IN if is_accepted else Place.UNKNOWN

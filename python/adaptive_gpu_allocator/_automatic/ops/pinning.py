@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
-from ..core import marks, threads
+from ..core import device_tags, threads
 from ..job.job import Job
 
 _ATTRIBUTE = "_aga_pinned"
@@ -19,20 +19,20 @@ def install(patches: Patches, job: Job) -> None:
 
 
 def can_pin(job: Job) -> bool:
-    """Pinning makes a context on the thread's current device."""
+    """Also selects the job's GPU, because pinning makes a context on the current device."""
     if job.gpu:
         torch.cuda.set_device(job.gpu)
     return job.gpu is not None
 
 
 def pass_for_pinned(tensor: Tensor) -> Tensor:
-    if (storage := marks.storage_of(tensor)) is not None:
-        marks.attach(storage, _ATTRIBUTE, True)
+    if (storage := device_tags.storage_of(tensor)) is not None:
+        device_tags.attach(storage, _ATTRIBUTE, True)
     return tensor
 
 
 def _passes_for_pinned(tensor: Tensor) -> bool:
-    return hasattr(marks.storage_of(tensor), _ATTRIBUTE)
+    return hasattr(device_tags.storage_of(tensor), _ATTRIBUTE)
 
 
 def _is_pinned(job: Job, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> bool:
@@ -45,8 +45,9 @@ def _pin_memory(job: Job, original: Function, tensor: Tensor, *args: Any, **kwar
         if _passes_for_pinned(tensor):
             return tensor
         if can_pin(job):
-            return pass_for_pinned(original(tensor, *args, **kwargs))  # after a move too
-        if marks.has(tensor):
+            # so that it stays pinned after a move
+            return pass_for_pinned(original(tensor, *args, **kwargs))
+        if device_tags.has(tensor):
             kind = tensor.type()
             raise RuntimeError(f"cannot pin '{kind}' only dense CPU tensors can be pinned")
         return pass_for_pinned(_copy_with_strides(tensor))

@@ -10,10 +10,10 @@ from ..._pytorch import internals
 from ..._pytorch.device import means_gpu
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import marks
+from ..core import device_tags
 from ..cuda import indices
 from ..job.job import Job
-from . import crossing, pinning, stand_in, visits
+from . import crossing, offload, pinning, stand_in
 
 _CPU = torch.device("cpu")
 _CONVERTERS = (torch.as_tensor, torch.asarray, torch.tensor)
@@ -21,7 +21,7 @@ _ALWAYS_COPIED = (list, tuple, int, float, type(None))
 
 
 def steer(job: Job, device: Any) -> torch.device:
-    """Takes a device that means the GPU."""
+    """Returns the real device for a `device` argument that asks for the GPU."""
     job.need()
     index = device if isinstance(device, int) else torch.device(device).index
     if index and not (job.granted and index == job.granted.index):
@@ -31,7 +31,7 @@ def steer(job: Job, device: Any) -> torch.device:
 
 
 def is_on_gpu(job: Job, tensor: Tensor) -> bool:
-    return tensor.is_cuda or (job.stands_in and marks.has(tensor))
+    return tensor.is_cuda or (job.stands_in and device_tags.has(tensor))
 
 
 def named_device(func: Function, kwargs: Keywords) -> Any:
@@ -54,7 +54,7 @@ def create(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
         return _create_by_default(job, func, args, kwargs, source)
     if not means_gpu(device):
         result = func(*args, **kwargs)
-        return _settle(job, result, source, False) if job.stands_in else result
+        return _finish_transfer(job, result, source, False) if job.stands_in else result
     kwargs = {**kwargs, "device": steer(job, device)}
     if not job.stands_in:
         return func(*args, **kwargs)
@@ -64,9 +64,9 @@ def create(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
         if not (reason := stand_in.reason_to_retry(job, func, error)):
             raise
     else:
-        return _settle(job, _own_memory(func, result, source, kwargs), source, True)
+        return _finish_transfer(job, _own_memory(func, result, source, kwargs), source, True)
     job.demand(reason, own_kernels=False)
-    return visits.call(job, func, args, {**kwargs, "device": job.granted})
+    return offload.call(job, func, args, {**kwargs, "device": job.granted})
 
 
 def _create_by_default(
@@ -79,20 +79,21 @@ def _create_by_default(
         return stand_in.compute(job, func, args, kwargs)
     result = func(*args, **kwargs)
     if "out" not in kwargs:
-        marks.note_on_host(result)
+        device_tags.note_on_host(result)
     return result
 
 
 def _create_pinned(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     result = create(job, func, args, {**kwargs, "pin_memory": False})
-    if is_on_gpu(job, result) and func is not torch.tensor:  # which pins only on the way
+    # torch.tensor() pins only a temporary copy
+    if is_on_gpu(job, result) and func is not torch.tensor:
         raise RuntimeError("Only dense CPU tensors can be pinned")
     return result if is_on_gpu(job, result) else pinning.pass_for_pinned(result)
 
 
 def _own_memory(func: Function, result: Any, source: object, kwargs: Keywords) -> Any:
-    """On the CPU a conversion shares memory with an array or a buffer."""
-    if func not in _CONVERTERS or (isinstance(source, Tensor) and marks.has(source)):
+    """Copies the result of a conversion, which on the CPU shares memory with an array."""
+    if func not in _CONVERTERS or (isinstance(source, Tensor) and device_tags.has(source)):
         return result
     if kwargs.get("copy") is False:
         raise ValueError("can't alias a tensor on the CPU as one on 'cuda:0'.")
@@ -102,7 +103,7 @@ def _own_memory(func: Function, result: Any, source: object, kwargs: Keywords) -
 
 
 def _create_sparse(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """It keeps the parts that it is given. With no device named, it goes where they are."""
+    """A sparse tensor shares its parts' memory. With no device named, it goes where they are."""
     device = named_device(func, kwargs)
     if means_gpu(device):
         job.need()
@@ -132,28 +133,30 @@ def _new_tensor(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> 
     data = args[1] if len(args) > 1 else kwargs.get("data")
     if job.stands_in and isinstance(data, Tensor) and kwargs.get("device") is None:
         leader = args[0] if _new_tensor_follows_self() else data
-        kwargs = {**kwargs, "device": "cuda" if marks.has(leader) else leader.device}
+        kwargs = {**kwargs, "device": "cuda" if device_tags.has(leader) else leader.device}
     return create(job, func, args, kwargs)
 
 
 @functools.cache
 def _new_tensor_follows_self() -> bool:
-    """In older versions it stays where its data is."""
+    """In older versions, new_tensor() puts its result on the device of `data`, not of `self`."""
     return torch.empty(0, device="meta").new_tensor(torch.empty(0, device="cpu")).is_meta
 
 
 # Sending tensors.
 
 
-def _settle(job: Job, result: Any, source: object, to_gpu: bool, memory_format: Any = None) -> Any:
+def _finish_transfer(
+    job: Job, result: Any, source: object, to_gpu: bool, memory_format: Any = None
+) -> Any:
     """A transfer between the host and the stand-in copies, as a real one does."""
     if isinstance(result, Tensor) and isinstance(source, Tensor):
-        if marks.has(source) != to_gpu and not result.is_meta:
+        if device_tags.has(source) != to_gpu and not result.is_meta:
             result = crossing.finish(job, result, source, memory_format)
     elif not to_gpu:
-        marks.note_on_host(result)
+        device_tags.note_on_host(result)
     if to_gpu:
-        stand_in.admit(job, result, source)
+        stand_in.tag_and_check(job, result, source)
     return result
 
 
@@ -171,8 +174,8 @@ def _to(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     result = func(tensor, *rest, **kwargs)
     if not job.stands_in:
         return result
-    result = _settle(job, result, tensor, to_gpu, kwargs.get("memory_format"))
-    if not to_gpu and _is_non_blocking(rest, kwargs) and marks.has(tensor):
+    result = _finish_transfer(job, result, tensor, to_gpu, kwargs.get("memory_format"))
+    if not to_gpu and _is_non_blocking(rest, kwargs) and device_tags.has(tensor):
         pinning.pass_for_pinned(result)  # as PyTorch does, so that it need not wait
     return result
 
@@ -185,7 +188,7 @@ def _is_non_blocking(rest: list[Any], kwargs: Keywords) -> bool:
 def _parse_to(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """Module.to() passes the device that this returns on to each tensor."""
     device, *rest = func(*args, **kwargs)
-    is_like_gpu_tensor = job.stands_in and marks.any_in((*args, *kwargs.values()))
+    is_like_gpu_tensor = job.stands_in and device_tags.any_in((*args, *kwargs.values()))
     return torch.device("cuda", 0) if is_like_gpu_tensor else device, *rest
 
 
@@ -201,7 +204,7 @@ def _cpu(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     result = func(*args, **kwargs)
     if not job.stands_in:
         return result
-    return _settle(job, result, args[0], False, kwargs.get("memory_format"))
+    return _finish_transfer(job, result, args[0], False, kwargs.get("memory_format"))
 
 
 def _type(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -209,8 +212,8 @@ def _type(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     tensor, kind = args[0], args[1] if len(args) > 1 else kwargs.get("dtype")
     if kind is None:
         name = func(tensor)
-        is_marked = job.stands_in and marks.has(tensor)
-        return name.replace("torch.", "torch.cuda.") if is_marked else name
+        is_tagged = job.stands_in and device_tags.has(tensor)
+        return name.replace("torch.", "torch.cuda.") if is_tagged else name
     if isinstance(kind, torch.dtype):
         return _to(job, Tensor.to, (tensor, kind), {})
     name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
@@ -221,15 +224,15 @@ def _type(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _set_data(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """The tensor goes to the side of its new data. Its gradient stays, and may have no mark yet."""
-    if job.stands_in and marks.has(args[0]) and args[0].is_leaf:
-        marks.add(args[0].grad)
+    """The tensor follows its new data. Its gradient stays behind, so tag the gradient first."""
+    if job.stands_in and device_tags.has(args[0]) and args[0].is_leaf:
+        device_tags.add(args[0].grad)
     return func(*args)
 
 
 def _numpy(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """An array would share memory with the tensor only until the next move."""
-    if not (job.stands_in and marks.has(args[0])):
+    if not (job.stands_in and device_tags.has(args[0])):
         return func(*args, **kwargs)
     if not kwargs.get("force"):
         raise TypeError(
@@ -240,8 +243,8 @@ def _numpy(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _share_memory(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """It does nothing to a tensor on a GPU."""
-    return args[0] if job.stands_in and marks.has(args[0]) else func(*args)
+    """share_memory_() does nothing to a tensor on a GPU."""
+    return args[0] if job.stands_in and device_tags.has(args[0]) else func(*args)
 
 
 HANDLERS = {

@@ -21,7 +21,7 @@ _NO_DEVICE = -1
 
 # Missing if something has dropped the interposer from LD_PRELOAD.
 _register = getattr(ctypes.CDLL(None), "aga_gate_handle_claims", None)
-_handlers: list[object] = []  # kept alive, since a thread may be inside one
+_handlers: list[object] = []  # never freed, since a thread may be running a handler
 
 
 class _Answer(enum.IntEnum):
@@ -35,7 +35,7 @@ def install(patches: Patches, job: Job) -> None:
         _handlers.append(_Handler(functools.partial(_answer, job)))
         _handlers.append(_StayTest(lambda: bool(job.granted and job.must_stay)))
         _register(*_handlers[-2:], ctypes.pythonapi.PyGILState_GetThisThreadState)
-        atexit.register(stop)  # a thread that enters a dying Python never comes out
+        atexit.register(stop)  # a thread that calls into an exiting Python would hang
 
 
 def stop() -> None:
@@ -48,9 +48,12 @@ def are_noticed() -> bool:
 
 
 def _answer(job: Job, device: int, library: bytes | None, is_from_runtime: bool) -> int:
-    """No exception can pass through the library, which might take an error as a cue for the CPU."""
+    """Catches every exception, since none can pass through the library's C code.
+
+    A plain refusal might make the library fall back to the CPU, so an exit ends the process here.
+    """
     try:
-        _make_way(job, device, library, is_from_runtime)
+        _get_gpu_for(job, device, library, is_from_runtime)
     except KeyboardInterrupt:
         return _Answer.INTERRUPT
     except SystemExit as end:
@@ -61,7 +64,7 @@ def _answer(job: Job, device: int, library: bytes | None, is_from_runtime: bool)
     return _Answer.GO_ON
 
 
-def _make_way(job: Job, device: int, library: bytes | None, is_from_runtime: bool) -> None:
+def _get_gpu_for(job: Job, device: int, library: bytes | None, is_from_runtime: bool) -> None:
     reason = f"{_name(library)} uses a GPU"
     if device == _NO_DEVICE:
         if job.stands_in:
@@ -86,7 +89,7 @@ def _name(library: bytes | None) -> str:
 
 
 def _exit(code: object) -> None:
-    """As the gate ends any process whose --max-wait has passed."""
+    """Ends the process at once, as the gate does when --max-wait has passed."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()

@@ -19,7 +19,7 @@ def install(patches: Patches, job: Job) -> None:
 
 
 def _compile(job: Job, original: Function, model: Any = None, **options: Any) -> Any:
-    """A function counts only once it is called."""
+    """Compiling a module makes the job wait now. A function does so at its first call."""
     if model is None:
         return lambda model: _compile(job, original, model, **options)
     compiled = original(model, **options)

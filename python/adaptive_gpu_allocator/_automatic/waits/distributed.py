@@ -43,7 +43,7 @@ def _init_process_group(job: Job, original: Function, *args: Any, **kwargs: Any)
 
 
 def _new_wrapper(job: Job, original: Function, /, *args: Any, **kwargs: Any) -> None:
-    """It sends inputs to `device_ids` out of any mode's sight."""
+    """DistributedDataParallel sends inputs to `device_ids` unseen by any mode."""
     if job.borrowed:
         job.demand_move(_REASON)
     if job.borrowed:

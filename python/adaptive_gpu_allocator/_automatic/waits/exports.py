@@ -10,9 +10,9 @@ from torch.multiprocessing import reductions
 
 from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
-from ..core import marks, threads
+from ..core import device_tags, threads
 from ..job.job import Job
-from ..ops import visits
+from ..ops import offload
 
 _DEVICE_ARGUMENT = 6  # of rebuild_cuda_tensor()
 
@@ -20,7 +20,7 @@ _DEVICE_ARGUMENT = 6  # of rebuild_cuda_tensor()
 def install(patches: Patches, job: Job) -> None:
     if not job.has_gpus:
         return
-    # C code that finds no such table of functions calls __dlpack__(), which the mode sees.
+    # Without these tables of functions, C code calls __dlpack__(), which the mode sees.
     for name in ("__dlpack_c_exchange_api__", "__c_dlpack_exchange_api__"):
         patches.remove(Tensor, name)
     patches.wrap(reductions, "rebuild_cuda_tensor", _receive, job)
@@ -39,17 +39,17 @@ def any_means_gpu(job: Job, values: object) -> bool:
 
 def _means_gpu(value: object) -> bool:
     if isinstance(value, Tensor):
-        return value.is_cuda or marks.has(value)
+        return value.is_cuda or device_tags.has(value)
     if isinstance(value, torch.UntypedStorage):
-        return value.is_cuda or marks.storage_has(value)
+        return value.is_cuda or device_tags.storage_has(value)
     return isinstance(value, torch.device) and value.type == "cuda"
 
 
 def _share(job: Job, reduce: Function, tensor: Tensor) -> Any:
-    """Another process would go on using memory that the tensor has left."""
+    """The job must stay, or the other process would use memory that the tensor has left."""
     if any_means_gpu(job, tensor):
         job.demand("it shares a GPU tensor with another process")
-    return reduce(visits.exported(job, tensor))
+    return reduce(offload.exported(job, tensor))
 
 
 def _receive(job: Job, original: Function, *args: Any) -> Any:

@@ -1,7 +1,7 @@
-"""PyTorch's C++ extensions, into which no mode sees.
+"""PyTorch's C++ extensions, whose calls no mode sees.
 
-Such code may have kernels for only one device, keep a tensor where no move finds it, or make one
-that nothing marks. So the first call that gives it a GPU tensor makes the job wait, and stay.
+Such code may have kernels for only one device, keep a tensor where no move finds it, or make an
+untagged tensor. So the first call that gives it a GPU tensor makes the job wait, and stay.
 """
 
 import contextlib
@@ -17,10 +17,11 @@ from ..._pytorch import internals
 from ..._pytorch.patching import Function, Patches
 from ..core import threads
 from ..job.job import Job
-from ..ops import visits
+from ..ops import offload
 from . import exports, libraries
 
-# What C, pybind11, nanobind and Cython make of a function or a method. Few have an importable name.
+# The types that C, pybind11, nanobind and Cython give functions and methods. Most cannot be
+# imported.
 _FUNCTIONS = ("builtin_function_or_method", "nb_func", "cython_function_or_method")
 _METHODS = ("method_descriptor", "instancemethod", "nb_method", "cython_function_or_method")
 _CUSTOM_CLASSES = "__torch__.torch.classes."
@@ -95,7 +96,7 @@ class Extensions:
             self._patches.wrap(internals.ScriptObject, "__setattr__", _call, self._job, None)
 
     def _call_method(self, original: Function, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """TorchScript's own methods are of the same type."""
+        """Checks the class, since TorchScript's methods have the same type as an extension's."""
         if str(method.schema.arguments[0].type).startswith(_CUSTOM_CLASSES):
             return _call(self._job, None, original, method, *args, **kwargs)
         return original(method, *args, **kwargs)
@@ -135,4 +136,4 @@ def _call(job: Job, path: Path | None, original: Function, /, *args: Any, **kwar
     if job.borrowed is None:
         return original(*args, **kwargs)
     with threads.calling():
-        return visits.call(job, original, args, kwargs)
+        return offload.call(job, original, args, kwargs)

@@ -1,6 +1,6 @@
 """TensorFlow and JAX, which open every GPU that the driver shows when they first compute.
 
-The job waits just before that, for any GPU, and they are told to open only that one.
+Just before that, the job waits for any GPU, and tells the framework to open only that one.
 """
 
 import pkgutil

@@ -8,11 +8,11 @@ import torch
 from ..._pytorch.patching import Function, Patches
 from ..core import threads
 from ..job.job import Job
-from ..ops import visits
+from ..ops import offload
 
 
 def _watch_triton(patches: Patches, job: Job, module: ModuleType) -> None:
-    """Many packages define kernels on import that most programs never launch."""
+    """Waits only at a launch, since many packages define kernels that are never launched."""
     patches.wrap(module.JITFunction, "run", _launch_kernel, job)
 
 
@@ -23,5 +23,5 @@ def _launch_kernel(job: Job, original: Function, /, *args: Any, **kwargs: Any) -
     job.demand("it launches a Triton kernel")
     if job.borrowed is None:
         return original(*args, **kwargs)
-    with threads.calling(), torch.no_grad():  # the latter so that operands keep their strides
-        return visits.call(job, original, args, kwargs)
+    with threads.calling(), torch.no_grad():  # without a graph, operands keep their strides
+        return offload.call(job, original, args, kwargs)

@@ -82,7 +82,7 @@ def _open_library(
     *args: Any,
     **kw: Any,
 ) -> None:
-    """Only a library that is there counts, since many packages merely try for one."""
+    """Notes a library only once it has loaded, since many packages probe for missing ones."""
     if not name or _is_called_by_pytorch():
         original(self, name, *args, **kw)
         return

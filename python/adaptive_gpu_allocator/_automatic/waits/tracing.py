@@ -43,7 +43,7 @@ def _enter_mode(job: Job, original: Function, mode: object) -> Any:
 
 
 def _enter_hooks(job: Job, original: Function, hooks: Any) -> Any:
-    """They run inside an op, where no mode hides the CPU. PyTorch's own do not mind."""
+    """Such hooks run inside an op, where they would see the CPU. PyTorch's own do not care."""
     if not str(getattr(hooks.pack_hook, "__module__", "")).startswith("torch."):
         job.stay("it has hooks on saved tensors", own_kernels=True)
     return original(hooks)

@@ -1,7 +1,8 @@
 """Answers an offer for a job that can move only when its next section begins.
 
-An offer that another job wants lapses in under a second. So a thread takes the GPU if the next
-section is due soon, going by the last one, and gives it back if that section does not come.
+An offer that another job wants lapses in under a second. So a thread accepts the GPU if the last
+section's length suggests that the next is due soon. The thread gives the GPU back if that section
+does not come.
 """
 
 import contextlib
@@ -16,14 +17,14 @@ _GRACE = 0.8  # seconds on top of that, before the GPU goes back
 _LOOK_SECONDS = 0.05
 
 
-class Lookout:
-    """Its methods are called with `lock` held, which its thread also takes."""
+class OfferWatcher:
+    """Callers must hold `lock`. The watcher's thread takes the same lock."""
 
     def __init__(self, lock: "threading.RLock") -> None:
         self._changed = threading.Condition(lock)
-        self._handle: Handle | None = None  # while the job stands by
-        self._began = 0.0  # the latest section
-        self._period = 0.0  # from the one before to that; 0 if unknown
+        self._handle: Handle | None = None  # set while the job is queued for an offer
+        self._began = 0.0  # when the latest section began
+        self._period = 0.0  # between the starts of the last two sections; 0 if unknown
         self._holds_until: float | None = None
         self._thread: threading.Thread | None = None
 
@@ -41,12 +42,12 @@ class Lookout:
 
     def _wake(self) -> None:
         if self._thread is None:
-            self._thread = threading.Thread(target=self._watch, name="aga-lookout", daemon=True)
+            self._thread = threading.Thread(target=self._watch, name="aga-offers", daemon=True)
             self._thread.start()
         self._changed.notify()
 
     def forget(self) -> None:
-        """The job no longer stands by, and a GPU that the thread has taken is the caller's."""
+        """Stops watching. If the thread has taken a GPU, the caller now owns it."""
         self._handle = self._holds_until = None
 
     def give_back(self) -> None:

@@ -1,7 +1,7 @@
-"""Tells the CPU tensors that stand in for GPU tensors from those that the program put on the host.
+"""Tells tensors on the stand-in from tensors that the program put on the host.
 
-The mark is on the storage, so views and parameters share it, and no checkpoint carries it.
-A sparse tensor has it on the storage of its values.
+The tag is on the storage, so views and parameters share it, and checkpoints do not save it. A
+sparse tensor has the tag on the storage of its values.
 """
 
 import ctypes
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from ..._pytorch import followers, internals
+from ..._pytorch import internals, tracked
 
 _ATTRIBUTE = "_aga_stand_in"
 _ON_HOST = "_aga_host"
@@ -32,8 +32,8 @@ _total = 0
 _peak = 0
 
 
-class _Mark:
-    """Counts its storage's bytes for as long as that lives."""
+class _Tag:
+    """Adds its storage's size to bytes_in_use() for as long as the storage lives."""
 
     __slots__ = ("_size",)
 
@@ -64,7 +64,7 @@ def reset_peak() -> None:
 
 
 def storage_of(tensor: Tensor) -> UntypedStorage | None:
-    """None is for a tensor that has no storage at all, which is noted by its identity instead."""
+    """Returns None for a tensor with no storage. `tracked` lists those, in place of a tag."""
     try:
         if type(tensor) in _PLAIN:
             return _real_storage(tensor)
@@ -90,7 +90,7 @@ def storage_has(storage: UntypedStorage) -> bool:
 
 def has(tensor: Tensor) -> bool:
     storage = storage_of(tensor)
-    return followers.includes(tensor) if storage is None else hasattr(storage, _ATTRIBUTE)
+    return tracked.includes(tensor) if storage is None else hasattr(storage, _ATTRIBUTE)
 
 
 def any_in(values: Iterable[Any]) -> bool:
@@ -98,7 +98,7 @@ def any_in(values: Iterable[Any]) -> bool:
 
 
 def sides_of(values: Iterable[Any]) -> int:
-    """Where the tensors among the values are. Every op comes through here, hence the shortcuts."""
+    """Returns the sides that the tensors are on, as bits. Every op calls this: keep it fast."""
     sides = 0
     for value in values:
         kind = type(value)
@@ -117,8 +117,11 @@ def sides_of(values: Iterable[Any]) -> int:
 
 
 def _attach_and_untrack(storage: UntypedStorage, name: str, value: object) -> None:
-    """Before PyTorch 2.10, the garbage collector wipes the attributes of a storage that only a
-    cycle and C++ refer to, as after torch.save(). It passes one by that it does not track."""
+    """Sets an attribute, and hides the storage from the garbage collector.
+
+    Before PyTorch 2.10, the collector wipes the attributes of a storage that only a cycle and C++
+    refer to, as happens after torch.save().
+    """
     setattr(storage, name, value)
     _untrack(storage)
 
@@ -128,15 +131,15 @@ attach = _attach_and_untrack if torch.__version__ < "2.10" else setattr
 
 def add_storage(storage: UntypedStorage) -> None:
     if not hasattr(storage, _ATTRIBUTE) and _real_device(storage) == _CPU:
-        attach(storage, _ATTRIBUTE, _Mark(storage.nbytes()))
+        attach(storage, _ATTRIBUTE, _Tag(storage.nbytes()))
 
 
 def add(value: object, operands: Iterable[Any] = ()) -> None:
-    """Marks the tensors in a result, but for those that are views of an operand on the host."""
+    """Tags the tensors in a result, except for views of an operand on the host."""
     if isinstance(value, Tensor):
         storage = storage_of(value)
         if storage is None:
-            followers.add(value)
+            tracked.add(value)
         elif not (operands and _is_shared(storage, operands)):
             add_storage(storage)
     elif isinstance(value, (list, tuple)):
@@ -145,7 +148,8 @@ def add(value: object, operands: Iterable[Any] = ()) -> None:
 
 
 def note_on_host(value: object) -> None:
-    """For a tensor that the program made there. Gradients have no mark either, at first."""
+    """Notes that the program made a tensor on the host. A missing tag does not prove that, because
+    new gradients have no tag either."""
     if isinstance(value, Tensor) and (storage := storage_of(value)) is not None:
         attach(storage, _ON_HOST, True)
 

@@ -14,8 +14,8 @@ from ..graphs import pending, retained
 _WANTED = (Tensor, torch.nn.RNNBase, internals.NormBase)
 
 
-class Census:
-    """Take it, and use it, with torch functions disabled."""
+class LiveTensors:
+    """The tensors among some objects. Make and use it with torch functions disabled."""
 
     def __init__(self, objects: list[Any]) -> None:
         # isinstance() would wake lazy modules and proxies, by asking them for their class.
@@ -32,16 +32,16 @@ class Census:
         return [each for each in self.tensors if isinstance(each, torch.nn.Parameter)]
 
 
-def take() -> Census:
-    return Census(_all_objects())
+def scan_all() -> LiveTensors:
+    return LiveTensors(_all_objects())
 
 
-def take_unless_graph_waits() -> Census | None:
+def scan_unless_graph_waits() -> LiveTensors | None:
     # A search of all objects takes a tenth of a second, but a new graph is among the young.
-    if pending.any_awaits_backward(Census(gc.get_objects(0)).tensors):
+    if pending.any_awaits_backward(LiveTensors(gc.get_objects(0)).tensors):
         return None
-    census = take()
-    return None if pending.any_awaits_backward(census.tensors) else census
+    found = scan_all()
+    return None if pending.any_awaits_backward(found.tensors) else found
 
 
 def _with_subclasses(kinds: Collection[type]) -> set[type]:
@@ -58,7 +58,7 @@ def _unwrapped(tensor: Tensor) -> Tensor:
 def _all_objects() -> list[Any]:
     if not gc.get_freeze_count():
         return gc.get_objects()
-    gc.collect()  # or its garbage would be frozen too, and keep its memory
+    gc.collect()  # or the freeze below would keep garbage, and its memory, for ever
     gc.unfreeze()
     try:
         return gc.get_objects()

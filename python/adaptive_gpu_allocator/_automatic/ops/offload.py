@@ -1,6 +1,6 @@
-"""Runs one call on a borrowed GPU, where the job's tensors cannot leave the CPU.
+"""Offloads one call to a borrowed GPU, while the job's tensors cannot leave the CPU.
 
-Operands go over and results come back as part of the graph, so backward() takes the same way.
+The copies to and from the GPU are part of the autograd graph, so backward() uses the GPU too.
 """
 
 from typing import Any
@@ -11,55 +11,55 @@ from torch import Tensor
 from ..._pytorch import internals
 from ..._pytorch.patching import Function
 from ..._pytorch.steering import Arguments, Keywords
-from ..core import loans, marks
+from ..core import device_tags, mirrors
 from ..job.job import Job
 from .operand_copies import OperandCopies
 
 
 def call(job: Job, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """For after Job.demand(), which may have moved the job instead."""
+    """Call this after Job.demand(). If that moved the job, `func` simply runs."""
     if (gpu := job.borrowed) is None:
         return func(*args, **kwargs)
     copies = OperandCopies()
 
     def send(operand: Tensor) -> Tensor:
-        is_on_host = not (operand.is_cuda or marks.has(operand))
+        is_on_host = not (operand.is_cuda or device_tags.has(operand))
         return operand if is_on_host else copies.add(operand, _copy_to(gpu, operand))
 
     def fetch(result: Tensor) -> Tensor:
         operand = copies.operand_for(result)
-        return brought_home(result) if operand is None else operand
+        return to_stand_in(result) if operand is None else operand
 
     with internals.DisableTorchFunction():
         args, kwargs = internals.tree_map_only(Tensor, send, (args, kwargs))
         result = func(*args, **kwargs)
-        loans.reconcile(copies.operands)  # finds a kernel's writes, which change no version
+        mirrors.sync(copies.operands)  # finds a kernel's writes, which change no version
         copies.write_back()
         return internals.tree_map_only(Tensor, fetch, result)
 
 
 def exported(job: Job, tensor: Tensor) -> Tensor:
     """The tensor whose address another library or process should get."""
-    if job.borrowed is None or not marks.has(tensor):
+    if job.borrowed is None or not device_tags.has(tensor):
         return tensor
     with internals.DisableTorchFunction():
-        twin = loans.lend(tensor, job.borrowed)
-        return internals.make_subclass(type(tensor), twin, tensor.requires_grad)
+        mirror = mirrors.mirror_of(tensor, job.borrowed)
+        return internals.make_subclass(type(tensor), mirror, tensor.requires_grad)
 
 
-def brought_home(tensor: Tensor) -> Tensor:
+def to_stand_in(tensor: Tensor) -> Tensor:
     with internals.DisableTorchFunction():
         if tensor.is_cuda:
             tensor = tensor.cpu()
-            marks.add(tensor)
+            device_tags.add(tensor)
         return tensor
 
 
 def any_is_really_on_gpu(operands: Arguments) -> bool:
     with internals.DisableTorchFunction():
-        return any(tensor.is_cuda for tensor in marks.tensors_in(operands))
+        return any(tensor.is_cuda for tensor in device_tags.tensors_in(operands))
 
 
 def _copy_to(gpu: torch.device, operand: Tensor) -> Tensor:
     is_in_graph = operand.requires_grad and torch.is_grad_enabled()
-    return operand.to(gpu) if operand.is_cuda or is_in_graph else loans.lend(operand, gpu)
+    return operand.to(gpu) if operand.is_cuda or is_in_graph else mirrors.mirror_of(operand, gpu)
