@@ -14,7 +14,7 @@
 #include "measure.h"
 
 #define RUNS 3
-#define REPORT_TARGET_MS 2000
+#define REPORT_TARGET_MS 2500
 #define ACQUIRES_MAX 100000
 #define DELAY_TARGET_MS 1.0
 

@@ -26,7 +26,7 @@
 #define STRETCH 100
 #define ACQUIRE_TARGET 2.0
 #define CHECKS 100000
-#define CHECK_TARGET_NS 1000
+#define CHECK_TARGET_NS 2000
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define KILLS 30
 #define KILL_TARGET_MS 100

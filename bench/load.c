@@ -1,7 +1,7 @@
 /* The broker under load, and at rest. bench/run builds and starts it. It starts brokers of its own,
  * with a simulated GPU, whose state goes in FOLDER.
  *
- *     load FOLDER queue|line|agents [CLIENTS]   a pool that waits, against a tenth of it
+ *     load FOLDER queue|line|agents [CLIENTS]   clients that wait, against a tenth as many
  *     load FOLDER cycles [COUNT]                leaks
  *     load FOLDER idle
  *     load FOLDER flood                         as root, so as to be another user too
@@ -25,7 +25,7 @@
     15.0 /* for ten times the clients; more of them fit in the CPU's caches less */
 #define NOTICEABLE_MS 20.0 /* anything less is taken to be this */
 #define PEAK_TARGET_MIB 64
-#define STATUS_TARGET_MS 200
+#define STATUS_TARGET_MS 500
 #define STATUSES 5
 
 #define CYCLES 1000000

@@ -155,7 +155,7 @@ struct pool *pool_start(enum pool_kind kind, int size)
         mmap(NULL, sizeof *pool, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
     if (pool == MAP_FAILED || size > POOL_PROCESSES_MAX * CLIENTS_A_PROCESS)
-        errx(EXIT_FAILURE, "cannot make a pool of %d", size);
+        errx(EXIT_FAILURE, "cannot start %d clients", size);
     for (int first = 0; first < size; first += CLIENTS_A_PROCESS) {
         int left = size - first;
         pid_t pid = fork();
@@ -176,7 +176,7 @@ void pool_await(const struct pool *pool, const atomic_int *count, int goal)
 
     for (; *count < goal; poll(NULL, 0, 2)) {
         if (!clock_left(deadline) || waitpid(-1, NULL, WNOHANG) > 0)
-            errx(EXIT_FAILURE, "the pool has stalled, with %d answered and %d served",
+            errx(EXIT_FAILURE, "the clients have stalled, with %d answered and %d served",
                  (int)pool->answered, (int)pool->served);
     }
 }
