@@ -1,5 +1,6 @@
 """Recorded conversations, which the broker and clients of every later version must keep to."""
 
+import json
 import os
 import signal
 import socket
@@ -71,6 +72,20 @@ def test_the_broker_takes_back_a_recorded_client(new_broker):
             assert broker.wait_for("recorded", "gpu")["id"] == job
 
 
+def test_status_completes_the_jobs_that_a_released_broker_shortens(new_broker):
+    user = new_broker()
+    sent = [{"id": 1, "name": "a", "state": "gpu"}, {"id": 2, "state": "waiting"}, {"id": 3}]
+    with wire.listen(user.port) as server:
+        command = user.spawn("gpu_assigner", "status", "--json")
+        with wire.accept(server) as peer:
+            wire.receive(peer)
+            peer.sendall(wire.encode(wire.WELCOME, version=1))
+            wire.receive(peer)
+            peer.sendall(wire.encode(wire.REPORT, text=json.dumps({"jobs": sent})))
+            printed = json.loads(command.communicate(timeout=60)[0])
+    assert printed["jobs"][1:] == [{"id": n, "name": "a", "state": "waiting"} for n in (2, 3)]
+
+
 def test_agarun_speaks_to_a_recorded_broker_as_it_did(new_broker):
     user = new_broker()
     flags = ("--hold", "--gpus", "0.5", "--name", "recorded", "--priority", "low", "--time", "1h")
@@ -87,7 +102,9 @@ def test_a_claim_to_a_gpu_from_a_job_that_no_broker_knew_is_refused(broker):
         client.sendall(wire.encode(wire.HELLO, version=1, name="liar", **claims))
         client.sendall(wire.encode(wire.ASK, sequence=1, mode=5, gpus=broker.uuids()[0]))
         assert wire.number(wire.decode(wire.receive(client))[1], "key") != 5
-        assert "cannot give these GPUs back" in wire.text(wire.decode(wire.receive(client))[1], "text")
+        assert "cannot give these GPUs back" in wire.text(
+            wire.decode(wire.receive(client))[1], "text"
+        )
         assert broker.job("liar")["gpus"] == []
 
 

@@ -44,12 +44,23 @@ TEST(lists_keep_their_empty_items)
     assert_false(text_next_item(&list, item, sizeof item));
 }
 
+TEST(numbers_are_padded_and_never_cut)
+{
+    char text[2 * TEXT_DIGITS_MAX] = "";
+    char *end = text_put_number(text, 0, 1);
+
+    end = text_put_number(end, 7, 3);
+    text_put_number(end, INT64_MAX, 2);
+    assert_string_equal(text, "00079223372036854775807");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plain_text_keeps_every_language_and_no_control),
         cmocka_unit_test(plain_text_is_cut_between_characters),
         cmocka_unit_test(lists_keep_their_empty_items),
+        cmocka_unit_test(numbers_are_padded_and_never_cut),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
