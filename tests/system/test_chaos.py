@@ -18,7 +18,7 @@ from harness.waiting import has_ended, wait_until
 KILLS = int(os.environ.get("AGA_CHAOS_KILLS", "12"))
 SEED = int(os.environ.get("AGA_CHAOS_SEED", "1"))
 MACHINE = ("--simulate", "2x64M", "--cpu-cores", 64)
-CROWD = 8
+JOBS_MAX = 8
 KINDS = [  # flags, and MiB
     (("--hold",), 44),
     ((), 44),
@@ -96,14 +96,14 @@ class Chaos:
         self.tally = collections.Counter()
 
     def pause(self, most):
-        """Lets chance decide what the next blow falls on."""
+        """Lets chance decide what the next fault falls on."""
         time.sleep(self.random.uniform(0, most))
 
     def any_job(self):
         return self.random.choice(self.jobs) if self.jobs else None
 
     def submit(self):
-        while len(self.jobs) < CROWD:
+        while len(self.jobs) < JOBS_MAX:
             self.tally["jobs"] += 1
             name = f"job{self.tally['jobs']}"
             self.jobs.append(Job(self.broker, self.cuda_shell, name, *self.random.choice(KINDS)))
@@ -146,12 +146,12 @@ class Chaos:
         self.stopped.clear()
 
     def strike_a_job(self):
-        blow = self.random.choice(
+        fault = self.random.choice(
             [self.kill_agarun, self.kill_keeper, self.kill_job, self.stop_job]
         )
         if job := self.any_job():
-            self.tally[blow.__name__] += 1
-            blow(job)
+            self.tally[fault.__name__] += 1
+            fault(job)
 
     def stop_broker(self):
         os.kill(self.broker.pid, signal.SIGSTOP)
@@ -190,7 +190,7 @@ class Chaos:
         def one_has_ended():
             self.finish_some()
             self.collect()
-            return len(self.jobs) < CROWD
+            return len(self.jobs) < JOBS_MAX
 
         self.continue_jobs()
         self.submit()

@@ -173,7 +173,7 @@ def test_the_context_of_an_unseen_job_that_has_moved_off_is_not_foreign(containe
 
 @pytest.mark.full
 def test_a_broker_in_a_container_keeps_clear_of_the_hosts_processes(contained, program):
-    stranger = notebook(contained, program("notebook"), 100)
-    seen = wait_for_foreign(contained, pid=stranger.process.pid, memory=164 * MIB)
+    outsider = notebook(contained, program("notebook"), 100)
+    seen = wait_for_foreign(contained, pid=outsider.process.pid, memory=164 * MIB)
     assert (seen["uid"], seen["command"], seen["blocks"]) == (None, None, True)
     assert not is_grantable(contained)

@@ -19,7 +19,7 @@ from harness.broker import MIB
 
 SEEDS = int(os.environ.get("AGA_DISORDER_SEEDS", "1"))
 MACHINE = ("--simulate", "2x256M", "--cpu-cores", 2, "--move-after", "1ms", "--tcp")
-BROKERS, STEPS, CROWD = 3, 2000, 10
+BROKERS, STEPS, CLIENTS_MAX = 3, 2000, 10
 EXTREMES = [2**31 - 1, 2**31, 2**32, 2**63 - 1, 2**63, 2**64 - 1]
 FLAG = [0, 0, 1]
 SIZES = [0, 1, 2 * MIB, 60 * MIB, 200 * MIB, 256 * MIB]
@@ -73,7 +73,7 @@ AGENT = 3
 class Client:
     def __init__(self, port, token=""):
         self.port, self.token = port, token
-        self.peer = self.presence = None
+        self.peer = self.liveness = None
         self.identity, self.role = {}, 0
 
     def connect(self, **hello):
@@ -86,13 +86,13 @@ class Client:
         if earlier:
             earlier.close()
 
-    def show_presence(self):
-        if self.presence:
-            self.presence.close()
-        self.presence = socket.socket(socket.AF_UNIX)
+    def show_liveness(self):
+        if self.liveness:
+            self.liveness.close()
+        self.liveness = socket.socket(socket.AF_UNIX)
         name = "\0aga/member/{}/{job}/{member}".format(self.port, **self.identity)
         with contextlib.suppress(OSError):
-            self.presence.bind(name)
+            self.liveness.bind(name)
 
     def say(self, kind, **fields):
         """Returns the last message of each type, once the broker has dealt with this one."""
@@ -112,8 +112,8 @@ class Client:
 
     def close(self):
         self.hang_up()
-        if self.presence:
-            self.presence.close()
+        if self.liveness:
+            self.liveness.close()
 
 
 class Storm:
@@ -154,14 +154,14 @@ class Storm:
             fields |= {name: self.gpus() for name in ("on", "visible") if self.chance(0.15)}
         client.say(kind, job=self.any_identity().get("job", 0), **fields)
 
-    def order(self, client):
+    def rpc(self, client):
         values = [self.any_identity().get("job"), -1, 2**63 - 1, 1e300, "*", [1, None], {}]
         arguments = {name: self.random.choice(values) for name in ("id", "ids", "uid", "name")}
         arguments["gpus"] = self.gpus()
         client.say(wire.RPC, name=self.random.choice(VERBS), text=json.dumps(arguments))
 
     def step(self):
-        if len(self.clients) < CROWD:
+        if len(self.clients) < CLIENTS_MAX:
             self.arrive()
             return
         client = self.random.choice(self.clients)
@@ -173,7 +173,7 @@ class Storm:
         elif not client.peer or self.chance(0.03):
             client.connect(name="job", **self.numbers(wire.HELLO), **client.identity)
         elif self.chance(0.03):
-            self.order(client)
+            self.rpc(client)
         else:
             self.speak(client)
 
@@ -191,13 +191,13 @@ class Storm:
     def restart(self):
         for client in self.clients:
             if client.identity:
-                client.show_presence()
+                client.show_liveness()
         self.broker.kill()
         self.broker.start(*MACHINE)
         for client in self.clients:
             client.hang_up()
 
-    def blow(self):
+    def run(self):
         for turn in range(BROKERS):
             if turn:
                 self.restart()
@@ -216,7 +216,7 @@ def test_the_broker_lives_and_has_every_gpu_to_grant_afterwards(new_broker, seed
     broker = new_broker()
     broker.start(*MACHINE)
     # A grant lasts as long as the process that asked for it, so that must be another.
-    storm = multiprocessing.get_context("fork").Process(target=Storm(broker, seed).blow)
+    storm = multiprocessing.get_context("fork").Process(target=Storm(broker, seed).run)
     storm.start()
     storm.join()
     broker.pid = broker.status()["pid"]

@@ -25,9 +25,9 @@ IN_ITS_WAY = "a process without a grant is in its way"
 
 def test_a_foreign_process_is_shown_and_blocks_only_its_gpu(broker, program):
     name = shutil.copy(program("notebook"), broker.folder / "a) \x1b[2J\udcff\n")
-    stranger = notebook(broker, name, 100)
+    outsider = notebook(broker, name, 100)
     seen = wait_for_foreign(broker, memory=100 * MIB + CONTEXT)
-    assert (seen["pid"], seen["uid"]) == (stranger.process.pid, os.getuid())
+    assert (seen["pid"], seen["uid"]) == (outsider.process.pid, os.getuid())
     assert (seen["command"], seen["blocks"]) == ("a) \x1b[2J\ufffd\n", True)
     table = broker.output("gpu_assigner", "status")
     assert str(seen["pid"]) in table and "\x1b" not in table
@@ -36,24 +36,24 @@ def test_a_foreign_process_is_shown_and_blocks_only_its_gpu(broker, program):
     assert broker.job("holder")["gpus"] == broker.uuids()[1:]
     waiter = broker.spawn("agarun", "--hold", "true")
     assert IN_ITS_WAY in read_line(waiter.stderr)
-    stranger.leave()
+    outsider.leave()
     assert waiter.wait(timeout=60) == 0
 
 
 def test_an_idle_one_costs_only_its_memory_until_it_computes_again(simulate, program):
     broker = simulate("1x8G", "--foreign-idle", "1s", "--foreign-margin", "256M")
-    stranger = notebook(broker, program("notebook"), 1024 - 64)
+    outsider = notebook(broker, program("notebook"), 1024 - 64)
     assert wait_for_foreign(broker, blocks=False, memory=GIB)["idle"] >= 1
     assert not is_grantable(broker, "--mem", "7G")
     holder = broker.hold()
     assert broker.job("holder")["memory_granted"] == WHOLE - GIB - 256 * MIB
 
-    stranger.does("busy")
+    outsider.does("busy")
     wait_for_foreign(broker, blocks=True, idle=0)
     holder.stdin.close()
     broker.wait_until_empty()
     assert not is_grantable(broker, "--mem", "1G")
-    assert stranger.process.poll() is None
+    assert outsider.process.poll() is None
 
 
 @pytest.mark.parametrize("mib", [32, 160], ids=["some", "most"])
@@ -67,21 +67,21 @@ def test_a_job_that_swaps_settles_clear_of_an_idle_one(simulate, program, mib):
 
 def test_a_job_that_swaps_would_rather_wait_for_one_than_for_a_drain(broker, program):
     broker.output("gpu_assigner", "drain", 0)
-    stranger = notebook(broker, program("notebook"), gpu=1)
+    outsider = notebook(broker, program("notebook"), gpu=1)
     wait_for_foreign(broker, 1)
     job = Puppet(broker.spawn("agarun", "--swap", program("cuda_shell")))
     job.send("begin")
     assert IN_ITS_WAY in read_line(job.process.stderr)
-    stranger.leave()
+    outsider.leave()
     assert job.result() == OK
 
 
 @pytest.mark.full
-def test_a_parked_job_that_cannot_fit_beside_one_leaves_the_gpu_to_others(simulate, program):
+def test_a_swapped_job_that_cannot_fit_beside_one_leaves_the_gpu_to_others(simulate, program):
     broker = simulate("1x256M", "--foreign-idle", "1ms", "--foreign-margin", "8M")
     job = Puppet(broker.spawn("agarun", "--swap", program("cuda_shell"))).does("begin", "fill 200")
     holder = broker.hold()
-    stranger = notebook(broker, program("notebook"), 64)
+    outsider = notebook(broker, program("notebook"), 64)
     wait_for_foreign(broker, blocks=False)
     job.send("touch 1")
     wait_until(lambda: broker.job("cuda_shell")["place"], "it queues to come back")
@@ -89,7 +89,7 @@ def test_a_parked_job_that_cannot_fit_beside_one_leaves_the_gpu_to_others(simula
     wait_until(lambda: not broker.job("holder"), "the holder has gone")
     assert IN_ITS_WAY in broker.job("cuda_shell")["reason"]
     assert is_grantable(broker)
-    stranger.leave()
+    outsider.leave()
     assert job.result() == OK
 
 
@@ -180,12 +180,12 @@ def test_the_context_of_a_program_that_is_done_with_aga_blocks_nothing(simulate,
 @pytest.mark.full
 def test_one_that_ends_while_nvml_hangs_blocks_no_longer(simulate, program):
     broker = simulate("1x8G")
-    stranger = notebook(broker, program("notebook"))
+    outsider = notebook(broker, program("notebook"))
     wait_for_foreign(broker, blocks=True)
     broker.sim("set", "nvml-hang", "on")
     wait_until(lambda: broker.status()["notes"], "NVML hangs")
     assert not is_grantable(broker)
-    stranger.leave()
+    outsider.leave()
     broker.output("agarun", "--hold", "true")
 
 

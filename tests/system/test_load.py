@@ -1,4 +1,4 @@
-"""The broker with a crowd of clients. `make bench` has the figures."""
+"""The broker with very many clients. `make bench` has the figures."""
 
 import contextlib
 import json

@@ -8,16 +8,16 @@ import pytest
 from harness.waiting import wait_until
 
 # Offered a GPU for 10 s each, in turn, they would outlast any test's deadline.
-CROWD = 20
+SILENT_JOBS = 20
 SILENT = "it has not answered the broker"
 
 
-def silent_crowd(broker, puppet):
+def silent_jobs(broker, puppet):
     """Half are stopped, and half never look."""
-    crowd = [puppet(broker, f"silent {number}").does("enqueue") for number in range(CROWD)]
-    for job in crowd[::2]:
+    silent = [puppet(broker, f"silent {number}").does("enqueue") for number in range(SILENT_JOBS)]
+    for job in silent[::2]:
         job.process.send_signal(signal.SIGSTOP)
-    return crowd
+    return silent
 
 
 def take_offer(job):
@@ -30,27 +30,27 @@ def take_offer(job):
 def test_all_silent_jobs_are_passed_over_at_once(simulate, puppet, gpus):
     broker = simulate(str(gpus))
     holder = broker.hold("--gpus", gpus)
-    crowd = silent_crowd(broker, puppet)
+    silent = silent_jobs(broker, puppet)
     waiter = broker.spawn("agarun", "--hold", "--gpus", gpus, "--name", "waiter", "cat")
     broker.wait_for("waiter", "waiting")
     holder.stdin.close()
     broker.wait_for("waiter", "gpu")
     reasons = [job["reason"] for job in broker.status()["jobs"] if job["state"] == "cpu"]
-    assert [reason.startswith(SILENT) for reason in reasons] == [True] * CROWD
+    assert [reason.startswith(SILENT) for reason in reasons] == [True] * SILENT_JOBS
 
     # One that looks again has its place back.
     broker.spawn("agarun", "--hold", "--name", "later", "cat")
     assert broker.wait_for("later", "waiting")["place"] == 1
-    assert (crowd[-1]("readable 60000"), crowd[-1]("should_move")) == (1, 0)
-    wait_until(lambda: broker.job(f"silent {CROWD - 1}")["place"] == 1, "it is first again")
+    assert (silent[-1]("readable 60000"), silent[-1]("should_move")) == (1, 0)
+    wait_until(lambda: broker.job(f"silent {SILENT_JOBS - 1}")["place"] == 1, "it is first again")
     waiter.stdin.close()
-    take_offer(crowd[-1])
+    take_offer(silent[-1])
 
 
 def test_a_job_that_answers_wins_its_turn_behind_them(simulate, puppet):
     broker = simulate("1")
     holder = broker.hold()
-    silent_crowd(broker, puppet)
+    silent_jobs(broker, puppet)
     prompt = puppet(broker, "prompt").does("enqueue")
     broker.spawn("agarun", "--hold", "--name", "waiter", "cat")
     broker.wait_for("waiter", "waiting")

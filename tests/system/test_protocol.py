@@ -65,8 +65,8 @@ def test_the_broker_takes_back_a_recorded_client(new_broker):
     broker = new_broker()
     hello = wire.decode(recording("return")[1][0][1])[1]
     job, member = wire.number(hello, "job"), wire.number(hello, "member")
-    with socket.socket(socket.AF_UNIX) as presence:
-        presence.bind(f"\0aga/member/{broker.port}/{job}/{member}")
+    with socket.socket(socket.AF_UNIX) as liveness:
+        liveness.bind(f"\0aga/member/{broker.port}/{job}/{member}")
         broker.start(*MACHINE)
         with play_client(broker, "return"):
             assert broker.wait_for("recorded", "gpu")["id"] == job

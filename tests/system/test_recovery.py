@@ -29,7 +29,7 @@ def record(broker, name):
     return found
 
 
-def books(broker):
+def saved_jobs(broker):
     """The live jobs that the store has been given so far, by name."""
     with sqlite3.connect(f"file:{next(broker.folder.glob('state/*.db'))}?mode=ro", uri=True) as db:
         found = [json.loads(text) for (text,) in db.execute("SELECT books FROM live")]
@@ -37,17 +37,17 @@ def books(broker):
     return {job["name"]: job for job in found}
 
 
-def await_books(broker, **states):
+def await_saved(broker, **states):
     def agree():
-        found = books(broker)
+        found = saved_jobs(broker)
         return all(found.get(name, {}).get("state") == state for name, state in states.items())
 
-    wait_until(agree, f"the books say {states}")
+    wait_until(agree, f"the saved state says {states}")
 
 
 def await_program(broker, name):
-    await_books(broker, **{name: "gpu"})
-    wait_until(lambda: books(broker)[name]["members"][0].get("program.pid"), "it is booked")
+    await_saved(broker, **{name: "gpu"})
+    wait_until(lambda: saved_jobs(broker)[name]["members"][0].get("program.pid"), "it is saved")
 
 
 def interrupt(broker, how):
@@ -134,7 +134,7 @@ def test_a_newcomer_does_not_pass_a_job_that_is_slow_to_come_back(one):
     holder.wait(timeout=60)
     waiter.send_signal(signal.SIGSTOP)
     one.start(*MACHINE)
-    # A stopped client delays others only for the roll call.
+    # A stopped client delays others only for registration.
     newcomer = one.hold(name="newcomer")
     second = queue(one, "second")
     waiter.send_signal(signal.SIGCONT)
@@ -160,7 +160,7 @@ def test_a_job_that_ends_with_no_broker_is_accounted_with_its_status(one):
 
 def test_a_job_that_is_killed_with_its_broker_frees_its_gpu_and_is_recorded_as_lost(one):
     job = one.hold()
-    await_books(one, holder="gpu")
+    await_saved(one, holder="gpu")
     one.kill()
     os.killpg(job.pid, signal.SIGKILL)
     one.start(*MACHINE)
@@ -186,10 +186,10 @@ def test_a_program_keeps_its_gpu_when_broker_agarun_and_keeper_are_all_killed(on
 
 @pytest.mark.parametrize("change", ["boot", "started"])
 def test_neither_a_reboot_nor_a_reused_pid_keeps_a_dead_job_alive(one, change):
-    """The books are made to name a living process, as if it had been given the program's pid."""
+    """The saved state names a living process, as if that had been given the program's pid."""
     job = one.hold()
     await_program(one, "holder")
-    forged = books(one)["holder"]
+    forged = saved_jobs(one)["holder"]
     one.kill()
     if change == "boot":
         forged["boot"] = "another"
@@ -211,11 +211,11 @@ def test_neither_a_reboot_nor_a_reused_pid_keeps_a_dead_job_alive(one, change):
 def test_a_holder_that_never_calls_again_keeps_its_gpu_until_it_ends(one, program, how, state):
     job = one.spawn(program("puppet"), env=one.exports())
     Puppet(job).does("open quiet", "acquire -1")
-    await_books(one, quiet="gpu")
+    await_saved(one, quiet="gpu")
     interrupt(one, how)
     one.start(*MACHINE)
     waiter = queue(one, "next")
-    wait_until(lambda: "just started" not in one.job("next")["reason"], "the roll is called")
+    wait_until(lambda: "just started" not in one.job("next")["reason"], "registration has ended")
     assert one.status()["gpus"][0]["state"] == state and waiter.poll() is None
     if state == "inherited":
         assert one.job("next")["reason"] == "an earlier broker's jobs may still be on its GPUs"
@@ -224,11 +224,11 @@ def test_a_holder_that_never_calls_again_keeps_its_gpu_until_it_ends(one, progra
     assert waiter.wait(timeout=60) == 0
 
 
-def test_a_survey_from_before_a_mark_went_does_not_free_its_gpu(one, program):
+def test_a_survey_from_before_a_holder_socket_went_does_not_free_its_gpu(one, program):
     [uuid], env = one.uuids(), one.exports()
     one.kill()
-    with socket.socket(socket.AF_UNIX) as mark:
-        mark.bind(f"\0aga/use/{uuid}/{one.port}/99/unexplained")
+    with socket.socket(socket.AF_UNIX) as holder_socket:
+        holder_socket.bind(f"\0aga/use/{uuid}/{one.port}/99/unexplained")
         one.start(*MACHINE)
         waiter = Puppet(one.spawn("agarun", "--hold", "--name", "next", program("cuda_shell")))
         waiter.send("begin\nfill 200")
@@ -251,7 +251,7 @@ def test_a_survey_from_before_a_mark_went_does_not_free_its_gpu(one, program):
 
 def test_a_gpu_that_was_released_with_no_broker_is_free(one, puppet):
     holder = puppet(one).does("acquire -1")
-    await_books(one, puppet="gpu")
+    await_saved(one, puppet="gpu")
     one.kill()
     holder.does("release")
     one.start(*MACHINE)
@@ -278,14 +278,14 @@ def test_a_nested_agarun_finds_its_own_job_again(one):
     script = "read line; agarun --hold --max-wait 50s sh -c 'echo $AGA_JOB_ID'"
     job = one.spawn("agarun", "--hold", "--name", "outer", "sh", "-c", script)
     number = one.wait_for("outer", "gpu")["id"]
-    await_books(one, outer="gpu")
+    await_saved(one, outer="gpu")
     one.kill()
     one.start(*MACHINE)
     assert job.communicate("\n", timeout=60)[0] == f"{number}\n"
 
 
 @pytest.mark.parametrize("how", ["kill", "amnesia"])
-def test_a_job_that_swaps_is_parked_by_the_next_broker(one, program, how):
+def test_a_job_that_swaps_is_swapped_out_by_the_next_broker(one, program, how):
     cuda_shell = Puppet(
         one.spawn("agarun", "--swap", "--name", "cuda_shell", program("cuda_shell"))
     )

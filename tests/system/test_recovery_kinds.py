@@ -15,7 +15,7 @@ from harness.mps import MPS_ENABLED, Client, pids_on
 from harness.puppet import Puppet
 from harness.waiting import has_ended, read_line, wait_until
 from system.test_pace import Racer, part_of_first
-from system.test_recovery import await_books, books, interrupt, keeper_of, queue, summary
+from system.test_recovery import await_saved, interrupt, keeper_of, queue, saved_jobs, summary
 from system.test_restart import start, step
 
 ONE = ("--simulate", "1x256M", "--cpu-cores", 64)
@@ -43,14 +43,14 @@ def cuda_shell(program):
 
 
 def rewind(broker, earlier):
-    """Puts a job's books back, as if the broker had died before it could store the latest."""
+    """Puts a job's saved state back, as if the broker had died before it could store the latest."""
     with sqlite3.connect(next(broker.folder.glob("state/*.db"))) as db:
         query = "UPDATE live SET books = ? WHERE json_extract(books, '$.id') = ?"
         assert db.execute(query, [json.dumps(earlier), earlier["id"]]).rowcount == 1
     db.close()
 
 
-def await_roll(broker):
+def await_registration(broker):
     log = broker.folder / "state/gpu-assigner.log"
 
     def called():
@@ -66,7 +66,7 @@ def test_a_gpu_with_an_mps_server_takes_more_jobs(one, program, how):
         return Client(one.spawn("agarun", *flags, program("mps_client")))
 
     first = share("first")
-    await_books(one, first="gpu")
+    await_saved(one, first="gpu")
     interrupt(one, how)
     one.start(*ONE)
     second = share("second")
@@ -78,51 +78,53 @@ def test_a_gpu_with_an_mps_server_takes_more_jobs(one, program, how):
 
 
 @pytest.mark.parametrize("shrunk", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_a_share_that_has_outgrown_the_books_is_not_granted_again(simulate, cuda_shell, shrunk):
+def test_a_share_that_has_outgrown_the_saved_state_is_not_granted_again(
+    simulate, cuda_shell, shrunk
+):
     machine = ("--simulate", "1x1G", "--cpu-cores", 64)
     broker = simulate(*machine[1:])
     job = cuda_shell(broker, "job", "--gpus", "auto").does("begin", "fill 100")
-    await_books(broker, job="gpu")
+    await_saved(broker, job="gpu")
     if shrunk:
-        wait_until(lambda: "share" in books(broker)["job"]["grant"], "it has shrunk")
-    wait_until(lambda: len(books(broker)["job"]["members"]) == 3, "its agent is booked")
-    earlier = books(broker)["job"]
+        wait_until(lambda: "share" in saved_jobs(broker)["job"]["grant"], "it has shrunk")
+    wait_until(lambda: len(saved_jobs(broker)["job"]["members"]) == 3, "its agent is saved")
+    earlier = saved_jobs(broker)["job"]
     earlier["grant"].setdefault("share", 120 * MIB)
     job.does("fill 500")
     queue(broker, "next", "--mem", "500M")
     broker.kill()
     rewind(broker, earlier)
     broker.start(*machine)
-    await_roll(broker)
+    await_registration(broker)
     assert broker.job("job")["memory_granted"] > 600 * MIB
     assert broker.job("next")["state"] == "waiting"
     job.does("verify")
 
 
-def test_a_job_that_is_parked_keeps_its_home(two, program):
+def test_a_job_that_is_swapped_out_keeps_its_gpu(two, program):
     """Its second process must not settle it on the GPU that is free."""
     os.mkfifo(two.folder / "go")
     script = '(read go <go; (echo count; sleep 60) | "$0" >second) & exec "$0"'
     flags = ("--swap", "--name", "job")
     job = Puppet(two.spawn("agarun", *flags, "sh", "-c", script, program("cuda_shell")))
     job.does("begin", "fill 100")
-    [home] = two.job("job")["home"]
-    holder = two.hold("--on", home)
-    await_books(two, job="swapped", holder="gpu")
+    [assigned] = two.job("job")["home"]
+    holder = two.hold("--on", assigned)
+    await_saved(two, job="swapped", holder="gpu")
     two.kill()
     two.start(*TWO)
     (two.folder / "go").write_text("\n")
     second = two.folder / "second"
     wait_until(lambda: second.exists() and second.read_text(), "the second has started CUDA")
-    assert two.job("job")["home"] == [home]
+    assert two.job("job")["home"] == [assigned]
     holder.stdin.close()
     job.does("verify")
 
 
-def test_a_job_that_parked_as_its_broker_died_has_let_go(one, cuda_shell):
+def test_a_job_that_swapped_out_as_its_broker_died_has_let_go(one, cuda_shell):
     job = cuda_shell(one, "job", "--swap").does("begin", "fill 150")
-    await_books(one, job="gpu")
-    earlier = books(one)["job"] | {"pinned": 1}
+    await_saved(one, job="gpu")
+    earlier = saved_jobs(one)["job"] | {"pinned": 1}
     one.output("agarun", "--hold", "true")
     one.wait_for("job", "swapped")
     one.output("gpu_assigner", "stop")
@@ -158,7 +160,7 @@ def test_shares_take_turns_again(simulate, program):
     machine = ("--simulate", "1x8G", "--cpu-cores", 64)
     broker = simulate(*machine[1:])
     small, large = (Racer(broker, program, share) for share in (0.2, 0.8))
-    await_books(broker, **{"share 0.2": "gpu", "share 0.8": "gpu"})
+    await_saved(broker, **{"share 0.2": "gpu", "share 0.8": "gpu"})
     broker.kill()
     broker.start(*machine)
     wait_until(lambda: part_of_first(small, large) < 0.35, "the smaller has less")
@@ -204,17 +206,17 @@ def test_a_leftover_keeps_the_gpu(one, program):
     assert [row["exit_status"] for row in one.records()] == [0, 0]
 
 
-def test_the_roll_call_waits_for_a_waiters_request_and_not_only_its_hello(new_broker):
+def test_registration_waits_for_a_waiters_request_and_not_only_its_hello(new_broker):
     broker = new_broker()
-    with socket.socket(socket.AF_UNIX) as presence:
-        presence.bind(f"\0aga/member/{broker.port}/1/1")
+    with socket.socket(socket.AF_UNIX) as liveness:
+        liveness.bind(f"\0aga/member/{broker.port}/1/1")
         broker.start(*ONE)
         with wire.connect(broker.port) as client:
             identity = {"job": 1, "member": 1, "key": 1}
             client.sendall(
                 wire.encode(wire.HELLO, version=1, name="slow", request_status=1, **identity)
             )
-            await_roll(broker)
+            await_registration(broker)
     assert "with 1 missing" in (broker.folder / "state/gpu-assigner.log").read_text()
 
 
@@ -223,8 +225,8 @@ def test_a_claim_that_is_refused_leaves_the_job_what_it_had(new_broker):
     with contextlib.ExitStack() as stack:
         members = [(1, 1), (2, 2), (1, 3)]
         for job, member in members:
-            presence = stack.enter_context(socket.socket(socket.AF_UNIX))
-            presence.bind(f"\0aga/member/{broker.port}/{job}/{member}")
+            liveness = stack.enter_context(socket.socket(socket.AF_UNIX))
+            liveness.bind(f"\0aga/member/{broker.port}/{job}/{member}")
         broker.start(*TWO)
         uuids = broker.uuids()
         for (job, member), gpus in zip(members, [*uuids, ",".join(uuids)], strict=True):
@@ -237,10 +239,10 @@ def test_a_claim_that_is_refused_leaves_the_job_what_it_had(new_broker):
         assert [job["gpus"] for job in broker.status()["jobs"]] == [[uuid] for uuid in uuids]
 
 
-def test_brokers_that_die_during_their_roll_call_lose_nothing(two, cuda_shell):
+def test_brokers_that_die_during_registration_lose_nothing(two, cuda_shell):
     jobs = [cuda_shell(two, "both", "--gpus", 2).does("begin", "fill 100")]
     waiters = [queue(two, name) for name in "abc"]
-    await_books(two, both="gpu", a="waiting", b="waiting", c="waiting")
+    await_saved(two, both="gpu", a="waiting", b="waiting", c="waiting")
     before = summary(two)
     waiters[0].send_signal(signal.SIGSTOP)
     for _ in range(3):
@@ -267,7 +269,7 @@ def test_a_later_process_of_a_job_does_not_wait_for_the_jobs_own_grant(one, prog
     script = '(read go <go; echo begin | "$0") & exec "$0"'
     command = ("--name", "cuda_shell", *flags, "sh", "-c", script, program("cuda_shell"))
     job = Puppet(one.spawn("agarun", *command)).does("begin")
-    await_books(one, cuda_shell="gpu")
+    await_saved(one, cuda_shell="gpu")
     before = summary(one)
     interrupt(one, how)
     one.start(*ONE)
@@ -292,19 +294,19 @@ def test_a_handle_that_waits_is_let_in_when_its_job_reclaims_its_grant(one, prog
     assert handle.result() == 0
 
 
-def test_a_context_in_exclusive_mode_keeps_the_gpu_though_the_books_are_lost(one, puppet):
+def test_a_context_in_exclusive_mode_keeps_the_gpu_though_the_saved_state_is_lost(one, puppet):
     one.sim("set", "exclusive", 0, "on")
     wait_until(lambda: one.status()["gpus"][0]["exclusive"], "the broker sees the mode")
     holder = puppet(one).does("acquire -1", "touch")
     interrupt(one, "amnesia")
     one.start(*ONE)
     wait_until(lambda: holder("should_move") == 0 and one.job("puppet"), "it is back")
-    await_roll(one)
+    await_registration(one)
     holder.does("release")
     assert one.job("puppet")["state"] == "gpu"
 
 
-def test_a_share_over_tcp_leaves_the_rest_to_others_though_the_books_are_lost(simulate):
+def test_a_share_over_tcp_leaves_the_rest_to_others_though_the_saved_state_is_lost(simulate):
     broker = simulate(*ONE[1:], "--tcp")
     token = broker.folder / "state/token"
     broker.hold("--gpus", 0.5, env={"AGA_TOKEN_FILE": str(token)})
@@ -332,7 +334,7 @@ def test_a_silent_holder_out_of_sight_keeps_its_gpu_while_its_agarun_is_there(si
     with launcher, program, bare:
         for holder in (program, bare):
             holder.sendall(wire.encode(wire.ASK, sequence=1, mode=2))
-        await_books(broker, job="gpu", bare="gpu")
+        await_saved(broker, job="gpu", bare="gpu")
         broker.kill()
     broker.start(*TWO, "--tcp")
     with join("job", role=1, **identity)[0]:
@@ -344,11 +346,11 @@ def test_a_silent_holder_out_of_sight_keeps_its_gpu_while_its_agarun_is_there(si
 def test_a_job_outlives_a_keeper_that_is_killed_under_the_next_broker(one, cuda_shell):
     job = cuda_shell(one, "job", "--device", "cpu")
     job("pid")
-    await_books(one, job="cpu")
+    await_saved(one, job="cpu")
     number, keeper = one.job("job")["id"], keeper_of(one, "job")
     one.kill()
     one.start(*ONE)
-    await_roll(one)
+    await_registration(one)
     waiter = one.spawn("gpu_assigner", "wait", number)
     os.kill(keeper, signal.SIGKILL)
     wait_until(lambda: has_ended(keeper), "the keeper is dead")

@@ -99,7 +99,9 @@ def test_swaps_and_peak_memory_are_counted(simulate, program):
         broker, "cuda_shell", lambda job: job["peak_memory"] >= 150 * MIB, "it is measured"
     )
     other = broker.hold(name="other")
-    await_account(broker, "cuda_shell", lambda job: job["swapped_seconds"] > 0.1, "it is parked")
+    await_account(
+        broker, "cuda_shell", lambda job: job["swapped_seconds"] > 0.1, "it is swapped out"
+    )
     other.stdin.close()
     cuda_shell.does("touch 1")
     assert account(broker, "cuda_shell")["swaps"] == 1

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.waiting import read_line, wait_until
-from system.test_recovery import MACHINE, await_books, interrupt
+from system.test_recovery import MACHINE, await_saved, interrupt
 from system.test_restart import start, step
 
 LIMIT = 2  # seconds
@@ -72,7 +72,7 @@ def test_it_counts_again_once_the_job_leaves_the_queue(one, puppet):
 def test_the_pause_outlasts_the_broker_and_the_program_need_not_come_back(one, puppet, how):
     holder = one.hold()
     job = puppet(one, launcher=TIMED).does("enqueue")
-    await_books(one, job="cpu")
+    await_saved(one, job="cpu")
     interrupt(one, how)
     outlast_limit(job.process)
     one.start(*MACHINE)

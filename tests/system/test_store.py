@@ -50,21 +50,21 @@ def test_a_database_of_the_first_version_is_read_whole(new_broker):
     assert broker.job("holder")["id"] == len(report(broker, "job"))
 
 
-def booked_names(path):
+def saved_keys(path):
     with opened(path) as database:
         (text,) = database.execute("SELECT books FROM live").fetchone()
-    books = json.loads(text)
-    parts = {"job": books, "grant": books["grant"], "member": books["members"][0]}
+    saved = json.loads(text)
+    parts = {"job": saved, "grant": saved["grant"], "member": saved["members"][0]}
     return {(part, name) for part, fields in parts.items() for name in fields}
 
 
-def test_a_live_jobs_books_keep_the_names_of_the_first_version(broker, tmp_path):
+def test_a_live_jobs_saved_state_keeps_the_keys_of_the_first_version(broker, tmp_path):
     """They are the names of C fields, so renaming one would lose it at an upgrade."""
     broker.hold("--gpus", 2)
-    first = booked_names(shutil.copy(FIXTURES / "accounts-1.db", tmp_path))
+    first = saved_keys(shutil.copy(FIXTURES / "accounts-1.db", tmp_path))
     wait_until(
-        lambda: report(broker, "gpu") and first <= booked_names(database_of(broker)),
-        f"its books have {first}",
+        lambda: report(broker, "gpu") and first <= saved_keys(database_of(broker)),
+        f"its saved state has {first}",
     )
 
 

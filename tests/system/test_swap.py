@@ -1,4 +1,4 @@
-"""--swap: an idle job's memory is parked when another needs the room, and comes back whole."""
+"""--swap: an idle job's memory is swapped out when another needs the room, and comes back whole."""
 
 import os
 import re
@@ -58,7 +58,9 @@ def await_reason(broker, name, words):
     ],
     ids=["flag", "variable", "share", "old driver"],
 )
-def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(small, cuda_shell, how):
+def test_an_idle_job_is_swapped_for_another_and_is_back_before_its_next_call(
+    small, cuda_shell, how
+):
     job = cuda_shell(small, **how).does("touch 1")
     other = small.hold(name="other")
     assert small.job("cuda_shell")["state"] == "swapped"
@@ -77,20 +79,20 @@ def test_an_idle_job_is_parked_for_another_and_is_back_before_its_next_call(smal
     wait_until(lambda: small.status()["swap_memory_used"] == 0, "its copy is given up")
 
 
-def test_without_swap_nothing_is_parked_or_replaced(small, cuda_shell):
+def test_without_swap_nothing_is_swapped_or_replaced(small, cuda_shell):
     job = cuda_shell(small, flags=())
     assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
     job.does("ipc", "verify")
 
 
-def test_it_is_not_parked_unless_that_lets_another_job_in(small, cuda_shell):
+def test_it_is_not_swapped_unless_that_lets_another_job_in(small, cuda_shell):
     cuda_shell(small, flags=("--swap", "--gpus", "0.25"), mib=20)
     small.hold("--gpus", "0.5")
     assert small.run("agarun", "--hold", "--max-wait", "500ms", "true").returncode == 75
-    assert "park" not in log(small)
+    assert "swap out" not in log(small)
 
 
-def test_only_as_many_are_parked_as_need_be(small, cuda_shell):
+def test_only_as_many_are_swapped_as_need_be(small, cuda_shell):
     jobs = [cuda_shell(small, f"cuda_shell{n}", ("--swap", "--gpus", "0.25"), 20) for n in range(4)]
     small.hold("--gpus", "0.5")
     assert [job["state"] for job in small.status()["jobs"]].count("swapped") == 2
@@ -126,8 +128,8 @@ def test_jobs_are_spread_over_the_gpus_before_any_has_a_context(simulate, cuda_s
     broker.hold("--on", 0)
     for name in "abcd":
         assert cuda_shell(broker, name, mib=0)("count") == 1
-    homes = [broker.job(name)["home"][0] for name in "abcd"]
-    assert sorted(homes) == sorted(2 * broker.uuids()[1:])
+    assigned = [broker.job(name)["home"][0] for name in "abcd"]
+    assert sorted(assigned) == sorted(2 * broker.uuids()[1:])
 
 
 def test_five_jobs_that_each_fill_most_of_one_gpu_keep_every_byte(simulate, program):
@@ -169,14 +171,14 @@ def test_a_busy_job_takes_turns_with_one_that_swaps_and_not_with_one_that_would_
 
 @pytest.mark.full
 def test_busy_jobs_take_their_turns_in_rotation(small, cuda_shell):
-    def parked():
+    def swap_outs():
         return re.findall(r"job (\d+) is to swap out .* at the end of its turn", log(small))
 
     for name in "abc":
         cuda_shell(small, name, mib=10).does("busy")
-    before = len(parked())
-    wait_until(lambda: len(parked()) >= before + 7, "each has had two more turns")
-    turns = parked()[before + 1 : before + 7]
+    before = len(swap_outs())
+    wait_until(lambda: len(swap_outs()) >= before + 7, "each has had two more turns")
+    turns = swap_outs()[before + 1 : before + 7]
     assert len(set(turns)) == 3 and turns[:3] == turns[3:]
 
 
@@ -208,13 +210,13 @@ def test_memory_that_cannot_come_back_yet_is_kept_until_it_can(small, cuda_shell
     job = cuda_shell(small)
     small.output("agarun", "--hold", "true")
     small.wait_for("cuda_shell", "swapped")
-    small.sim("set", "nvml-hang", "on")  # or the broker would see the stranger, and grant nothing
-    stranger = Puppet(small.spawn(program("cuda_shell"), env=small.exports())).does(
+    small.sim("set", "nvml-hang", "on")  # or the broker would see the outsider, and grant nothing
+    outsider = Puppet(small.spawn(program("cuda_shell"), env=small.exports())).does(
         "begin", "fill 200"
     )
     job.send("verify")
     assert "waiting for room" in read_line(job.process.stderr)
-    stranger.does("free")
+    outsider.does("free")
     assert job.result() == OK
 
 
@@ -303,7 +305,7 @@ def test_legacy_ipc_fails_with_a_line_that_names_the_option(small, cuda_shell):
     assert "--swap" in one_line(job.process.communicate()[1])
 
 
-def test_a_parked_job_can_free_fork_and_end_without_its_gpu(small, cuda_shell):
+def test_a_swapped_job_can_free_fork_and_end_without_its_gpu(small, cuda_shell):
     job = cuda_shell(small)
     small.hold()
     assert job("fork") == NOT_INITIALIZED
@@ -319,7 +321,7 @@ def test_a_context_takes_its_memory_along(small, cuda_shell):
     job.does("begin", "fill 200", "verify")
 
 
-def test_the_processes_of_a_job_are_parked_together(small, program):
+def test_the_processes_of_a_job_are_swapped_together(small, program):
     script = 'exec 3<&0; "$0" cycles 60 2 50 1500 <&3 & "$0" cycles 60 2 50 1500; wait $!'
     job = small.spawn("agarun", "--swap", "--name", "pair", "sh", "-c", script, program("worker"))
     wait_until(lambda: small.devices()[0]["memory_used"] > 120 * MIB, "both have their memory")
@@ -341,9 +343,9 @@ def test_a_scripts_next_program_queues_afresh(small, program):
 
 
 @pytest.mark.parametrize("step", ["holding", "parked", "queued"])
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
 def test_a_client_that_is_killed_or_stopped_costs_others_only_its_own_grant(
-    simulate, cuda_shell, step, blow
+    simulate, cuda_shell, step, number
 ):
     broker = simulate("2x256M", "--cpu-cores", 64)
     job = cuda_shell(broker, flags=("--swap", "--on", 0), mib=10)
@@ -353,24 +355,24 @@ def test_a_client_that_is_killed_or_stopped_costs_others_only_its_own_grant(
         if step == "queued":
             job.send("touch 1")
             wait_until(lambda: broker.job("cuda_shell")["place"], "it queues")
-    os.kill(pid, blow)
+    os.kill(pid, number)
     if step != "holding":
         holder.stdin.close()
     other = want(broker, "--on", 0)
     neighbour = cuda_shell(broker, "neighbour", ("--swap", "--on", 1), mib=10)
     broker.output("agarun", "--hold", "--on", 1, "true")
     neighbour.does("verify")
-    if blow == signal.SIGSTOP:
+    if number == signal.SIGSTOP:
         os.kill(pid, signal.SIGCONT)
     broker.wait_for("other", "gpu")
     other.stdin.close()
-    if blow == signal.SIGSTOP:
+    if number == signal.SIGSTOP:
         assert step != "queued" or job.result() == OK
         job.does("verify")
 
 
 @pytest.mark.full
-def test_a_request_to_park_that_is_not_answered_times_out(small, cuda_shell):
+def test_a_request_to_swap_out_that_is_not_answered_times_out(small, cuda_shell):
     flags = ("--swap", "--gpus", "0.5")
     stopped = cuda_shell(small, "stopped", flags, mib=10).does("busy")
     os.kill(stopped("pid"), signal.SIGSTOP)
@@ -379,7 +381,7 @@ def test_a_request_to_park_that_is_not_answered_times_out(small, cuda_shell):
     await_reason(small, "stopped", "it does not answer")
 
 
-def test_a_parked_job_outlives_its_broker(small, cuda_shell):
+def test_a_swapped_job_outlives_its_broker(small, cuda_shell):
     job = cuda_shell(small)
     holder = small.hold()
     small.kill()
@@ -391,7 +393,7 @@ def test_a_parked_job_outlives_its_broker(small, cuda_shell):
     assert job.result() == OK
 
 
-def test_a_new_broker_learns_of_a_parked_job_that_makes_no_call(small, cuda_shell):
+def test_a_new_broker_learns_of_a_swapped_job_that_makes_no_call(small, cuda_shell):
     job = cuda_shell(small)
     small.output("agarun", "--hold", "true")
     small.kill()
@@ -411,7 +413,7 @@ def test_a_second_ctrl_c_ends_a_wait_to_come_back(small, cuda_shell):
     assert job.process.wait(timeout=60) == -signal.SIGINT
 
 
-def test_a_program_that_asks_for_itself_keeps_its_gpu_and_is_parked_beneath(small, puppet):
+def test_a_program_that_asks_for_itself_keeps_its_gpu_and_is_swapped_beneath(small, puppet):
     program = puppet(small, launcher=("agarun", "--swap", "--name", "job"))
     uuid = program.does("try").uuid()
     program.does(f"touch {uuid}")
@@ -421,7 +423,7 @@ def test_a_program_that_asks_for_itself_keeps_its_gpu_and_is_parked_beneath(smal
     assert program("stay") == 1
 
 
-def test_an_urgent_job_has_one_that_swaps_parked_and_never_asked_to_move(simulate, cuda_shell):
+def test_an_urgent_job_has_one_that_swaps_suspended_and_never_asked_to_move(simulate, cuda_shell):
     broker = simulate("1x256M", "--move-after", "1ms")
     job = cuda_shell(broker).does("touch 1")
     assert not broker.job("cuda_shell")["movable"]

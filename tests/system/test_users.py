@@ -276,19 +276,19 @@ def first_answer(lab, route, *messages):
 
 
 @pytest.mark.parametrize("route", ["another user", "TCP"])
-def test_the_broker_itself_refuses_each_order(lab, route):
+def test_the_broker_itself_refuses_each_rpc(lab, route):
     token = (lab.folder / "state/token").read_text().strip()
     hello = wire.encode(wire.HELLO, version=1, token=token)
     arguments = json.dumps({"id": lab.job("job")["id"], "gpus": "1"})
 
-    def order(verb):
+    def call(verb):
         return first_answer(lab, route, hello, wire.encode(wire.RPC, name=verb, text=arguments))
 
     for verb in ("drain", "vacancy", "release", "resume", "reload"):
-        kind, text = order(verb)
+        kind, text = call(verb)
         assert kind == wire.ERROR and "administrators may" in text, verb
-    assert set(json.loads(order("job")[1])) == {"id", "name", "uid"}
-    assert set(json.loads(order("kill")[1])) == {"id", "name", "uid", "refused"}
+    assert set(json.loads(call("job")[1])) == {"id", "name", "uid"}
+    assert set(json.loads(call("kill")[1])) == {"id", "name", "uid", "refused"}
     assert_untouched(lab)
 
 

@@ -36,8 +36,8 @@ def test_a_job_over_its_grant_is_flagged_and_logged_once(simulate, program):
 
 def test_a_job_on_the_wrong_gpu_is_flagged_and_nothing_is_granted_there(broker, program):
     elsewhere = (*UNCAPPED, f"CUDA_VISIBLE_DEVICES={broker.uuids()[1]}")
-    start(broker, program, "stray", "--hold", "--on", 0, *elsewhere).does("busy")
-    assert flags(broker, "stray") == ["computes on GPU 1, which it was not granted"]
+    start(broker, program, "misplaced", "--hold", "--on", 0, *elsewhere).does("busy")
+    assert flags(broker, "misplaced") == ["computes on GPU 1, which it was not granted"]
     assert not is_grantable(broker) and not foreign(broker, 1)
 
 
