@@ -7,7 +7,7 @@
 
 struct private_broker *private_broker_open(struct jobs *jobs,
                                            const struct broker_settings *settings);
-void private_broker_close(struct private_broker *private_broker);
+void private_broker_close(struct private_broker *self);
 int private_broker_check_client(const struct broker_settings *settings,
                                 const struct connection *connection, struct problem *problem);
 

@@ -162,6 +162,7 @@ static void decline(struct jobs *jobs, const struct member *member)
 /* Every numbered request gets at least one answer. */
 static void handle_numbered(struct connection *connection, const struct wire_message *message)
 {
+    struct api *api = connection->api;
     struct member *member = connection->member;
 
     if (message->mode > WIRE_RECLAIM ||
@@ -172,20 +173,20 @@ static void handle_numbered(struct connection *connection, const struct wire_mes
     member->sequence = message->sequence;
     member->answered = false;
     if (message->type == WIRE_ASK)
-        ask(connection->api, member, message);
+        ask(api, member, message);
     else if (message->type == WIRE_ENTER)
-        enter(connection->api, member, message);
+        enter(api, member, message);
     else if (message->type == WIRE_DECLINE)
-        decline(connection->api->jobs, member);
+        decline(api->jobs, member);
     else
-        release(connection->api->jobs, member);
+        release(api->jobs, member);
     if (!member->answered)
-        notify_member(connection->api->jobs, member);
+        notify_member(api->jobs, member);
     /* A reconnecting job first sends a check and reclaims its admission, and only then its place in
      * the queue. */
     if (message->type == WIRE_ASK ? message->mode != WIRE_CHECK : !message->stay)
-        recovery_note_registered(connection->api->recovery, member);
-    jobs_review_agents(connection->api->jobs);
+        recovery_note_registered(api->recovery, member);
+    jobs_review_agents(api->jobs);
 }
 
 /* A pid that a client names counts only if the kernel agrees on its parent. If that parent has been

@@ -33,13 +33,14 @@ static void list_moved_contexts(const struct jobs *jobs, GArray *contexts)
 /* Makes room for one preemptor. Returns false if there is none. */
 static bool make_room(struct suspend_control *suspend, struct suspend_review *review)
 {
+    struct jobs *jobs = suspend->jobs;
     g_autoptr(GPtrArray) victims = g_ptr_array_new();
     g_autoptr(GArray) contexts = g_array_new(FALSE, FALSE, sizeof(struct suspend_context));
-    struct suspend_room room = {suspend->budget, swap_host_memory(suspend->jobs),
-                                usage_available_memory(), contexts};
+    struct suspend_room room = {suspend->budget, swap_host_memory(jobs), usage_available_memory(),
+                                contexts};
 
-    swap_list_contexts(suspend->jobs, contexts);
-    list_moved_contexts(suspend->jobs, contexts);
+    swap_list_contexts(jobs, contexts);
+    list_moved_contexts(jobs, contexts);
 
     uint64_t preemptor = suspend_choose(review, &room, victims);
     for (unsigned i = 0; preemptor && i < victims->len; i++) {
@@ -48,7 +49,7 @@ static bool make_room(struct suspend_control *suspend, struct suspend_review *re
         log_line(LOG_EVENT, "job %" PRIu64 " is to swap out %s for job %" PRIu64 ", %s",
                  victim->job, quantity_size(victim->host_bytes).text, preemptor,
                  victim->idle ? "being idle" : "at the end of its turn");
-        swap_out(suspend->jobs, jobs_find(suspend->jobs, victim->job), victim->idle);
+        swap_out(jobs, jobs_find(jobs, victim->job), victim->idle);
     }
     return preemptor;
 }
@@ -56,14 +57,13 @@ static bool make_room(struct suspend_control *suspend, struct suspend_review *re
 static void review_all(TIMER_UNUSED, void *context)
 {
     struct suspend_control *suspend = context;
+    struct jobs *jobs = suspend->jobs;
     g_autoptr(GArray) candidates = g_array_new(FALSE, FALSE, sizeof(struct suspend_candidate));
-    struct suspend_review review = {.sched = suspend->jobs->sched,
-                                    .now = clock_ms(),
-                                    .describe = describe_preemptor,
-                                    .context = suspend->jobs};
+    struct suspend_review review = {
+        .sched = jobs->sched, .now = clock_ms(), .describe = describe_preemptor, .context = jobs};
 
-    placement_review_waiters(suspend->jobs);
-    swap_list_candidates(suspend->jobs, candidates);
+    placement_review_waiters(jobs);
+    swap_list_candidates(jobs, candidates);
     review.candidates = (struct suspend_candidate *)candidates->data;
     review.count = candidates->len;
 
@@ -72,16 +72,16 @@ static void review_all(TIMER_UNUSED, void *context)
         const struct suspend_candidate *candidate = &review.candidates[i];
 
         if (candidate->wanted_ms >= 0)
-            swap_watch_idleness(jobs_find(suspend->jobs, candidate->job), candidate->wanted_ms);
+            swap_watch_idleness(jobs_find(jobs, candidate->job), candidate->wanted_ms);
     }
     while (any_ready && make_room(suspend, &review))
         continue;
     for (size_t i = 0; i < review.count; i++) {
         const struct suspend_candidate *candidate = &review.candidates[i];
-        struct job *job = jobs_find(suspend->jobs, candidate->job);
+        struct job *job = jobs_find(jobs, candidate->job);
 
-        job->suspend.stays_because = candidate->reason ? suspend_reason_words(candidate->reason)
-                                                       : swap_obstacle(suspend->jobs, job);
+        job->suspend.stays_because =
+            candidate->reason ? suspend_reason_words(candidate->reason) : swap_obstacle(jobs, job);
     }
     if (review.deadline != INT64_MAX)
         timer_set_us(suspend->timer, (review.deadline - review.now) * 1000);

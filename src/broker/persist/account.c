@@ -236,20 +236,9 @@ static enum ending ending_of(const struct account *account)
 {
     const struct job_outcome *outcome = &account->job->outcome;
 
-    switch (outcome->ending) {
-    case WIRE_KILLED:
-        return ENDING_KILLED;
-    case WIRE_TIME_LIMIT:
-        return ENDING_TIME_LIMIT;
-    case WIRE_HELD_TOO_LONG:
-        return ENDING_HELD_TOO_LONG;
-    case WIRE_HELD_IDLE:
-        return ENDING_HELD_IDLE;
-    case WIRE_NOT_STARTED:
-        return ENDING_NOT_STARTED;
-    default:
-        break;
-    }
+    /* Both enums are frozen, and give the endings that they share the same numbers. */
+    if (outcome->ending > WIRE_BY_ITSELF && outcome->ending <= WIRE_NOT_STARTED)
+        return (enum ending)outcome->ending;
     if (outcome->has_status)
         return ENDING_FINISHED;
     if (outcome->unseen_at)

@@ -69,25 +69,26 @@ static void take_back(struct jobs *jobs, struct member *member, const struct wir
 struct member *reconnect_admit(struct reconnect *reconnect, struct connection *connection,
                                const struct wire_message *hello)
 {
-    struct member *member = jobs_find_member(reconnect->jobs, hello->member);
+    struct jobs *jobs = reconnect->jobs;
+    struct member *member = jobs_find_member(jobs, hello->member);
 
     if (!hello->job || !hello->member)
         return NULL;
     if (member && member->job->key == hello->key && member->uid == connection->uid)
-        take_back(reconnect->jobs, member, hello);
+        take_back(jobs, member, hello);
     else
         member = enrol_unsaved(reconnect, connection->uid, hello);
     if (!member)
         return NULL;
     member->returned = true;
     member->sequence = 0;
-    jobs_connect(reconnect->jobs, member, connection);
+    jobs_connect(jobs, member, connection);
     /* Otherwise registration waits for the member's request, or for its peak. */
     if (hello->request_status != WIRE_QUEUED && hello->request_status != WIRE_OFFERED &&
-        !resizes_is_sizer(reconnect->jobs, member))
+        !resizes_is_sizer(jobs, member))
         registration_complete(&reconnect->registration, member->id);
     if (hello->request_status != WIRE_GRANTED)
-        correct_saved_state(reconnect->jobs, member);
+        correct_saved_state(jobs, member);
     return member;
 }
 
@@ -132,10 +133,10 @@ static bool restore_claim(struct jobs *jobs, struct member *member,
 static void reclaim(struct reconnect *reconnect, struct member *member,
                     const struct wire_message *ask)
 {
+    struct jobs *jobs = reconnect->jobs;
     struct sched_request claim = {
         .demand = ask->demand,
-        .eligible = selection_by_uuids(reconnect->jobs->cards->machine, ask->gpus) &
-                    reconnect->jobs->cards->managed,
+        .eligible = selection_by_uuids(jobs->cards->machine, ask->gpus) & jobs->cards->managed,
         .mps_group = ask->mps ? (uint64_t)member->job->spec.uid + 1 : 0,
         .movable = ask->movable,
         .automatic = ask->automatic,
@@ -145,16 +146,16 @@ static void reclaim(struct reconnect *reconnect, struct member *member,
     job_fill_request(member->job, &claim);
     if (!member->returned || !*ask->gpus || demand_check(ask->demand, &problem) < 0 ||
         (ask->memory && gpu_set_count(claim.eligible) != 1) ||
-        !restore_claim(reconnect->jobs, member, &claim, ask->memory)) {
+        !restore_claim(jobs, member, &claim, ask->memory)) {
         log_line(LOG_EVENT, "job %" PRIu64 " claims GPUs that cannot be restored to it",
                  member->job->id);
-        lifecycle_post_member(reconnect->jobs, member, MEMBER_IS_CLEARED);
+        lifecycle_post_member(jobs, member, MEMBER_IS_CLEARED);
         notify_refusal(member, WIRE_REFUSED, "the broker cannot give these GPUs back to the job");
         return;
     }
     member->request = claim;
     lifecycle_note_request(member->job);
-    lifecycle_post_member(reconnect->jobs, member, MEMBER_IS_GRANTED);
+    lifecycle_post_member(jobs, member, MEMBER_IS_GRANTED);
     if (member->role == WIRE_AGENT)
         placement_ask(reconnect->placement, member, WIRE_WAIT, &claim);
 }

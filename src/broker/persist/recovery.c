@@ -114,16 +114,17 @@ static bool registration_goes_on(struct recovery *recovery)
 static void look(TIMER_UNUSED, void *context)
 {
     struct recovery *recovery = context;
+    struct jobs *jobs = recovery->jobs;
 
     look_for_absent(recovery);
-    if (recovery->jobs->registering && !registration_goes_on(recovery)) {
+    if (jobs->registering && !registration_goes_on(recovery)) {
         log_line(LOG_EVENT, "registration has ended, with %u missing", recovery->awaited);
-        recovery->jobs->registering = false;
-        supply_update(recovery->jobs, recovery->jobs->cards->managed);
+        jobs->registering = false;
+        supply_update(jobs, jobs->cards->managed);
     }
-    watch_request(recovery->jobs->watch, recovery->jobs->cards->inherited);
+    watch_request(jobs->watch, jobs->cards->inherited);
     recovery->looked_at = clock_ms();
-    if (recovery->jobs->registering || recovery->absent->len)
+    if (jobs->registering || recovery->absent->len)
         timer_set_us(recovery->timer, LOOK_AGAIN_MS * INT64_C(1000));
 }
 
@@ -275,7 +276,9 @@ static bool may_have_ending_process(const struct recovery *recovery, int index)
 
 void recovery_review(struct recovery *recovery, gpu_set quiet, int64_t asked_at)
 {
-    quiet &= recovery->jobs->cards->inherited;
+    struct jobs *jobs = recovery->jobs;
+
+    quiet &= jobs->cards->inherited;
     if (!quiet)
         return;
     recovery_audit_holders(recovery);
@@ -283,9 +286,9 @@ void recovery_review(struct recovery *recovery, gpu_set quiet, int64_t asked_at)
         int64_t clear_since = recovery->clear_since[index];
 
         /* An earlier survey may have missed what the last holder left behind. */
-        if (clear_since > asked_at && !recovery->jobs->watch->stalled)
-            watch_request(recovery->jobs->watch, gpu_set_of(index));
+        if (clear_since > asked_at && !jobs->watch->stalled)
+            watch_request(jobs->watch, gpu_set_of(index));
         else if (clear_since && !may_have_ending_process(recovery, index))
-            cards_take_over(recovery->jobs->cards, gpu_set_of(index));
+            cards_take_over(jobs->cards, gpu_set_of(index));
     }
 }

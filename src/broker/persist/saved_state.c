@@ -265,8 +265,9 @@ static enum member_state judge_holder(const struct reconnect *reconnect,
 static void give_back_grant(struct reconnect *reconnect, struct member *member,
                             const json_t *object)
 {
+    struct jobs *jobs = reconnect->jobs;
     struct job *job = member->job;
-    gpu_set gpus = gpus_in(reconnect->jobs, object, "gpus");
+    gpu_set gpus = gpus_in(jobs, object, "gpus");
     enum member_state state = judge_holder(reconnect, member, gpus);
     struct grant grant = {.request.eligible = gpus};
     bool movable = member->request.movable;
@@ -274,13 +275,13 @@ static void give_back_grant(struct reconnect *reconnect, struct member *member,
     read_fields(grant_fields, object, &grant);
     if (state == MEMBER_IDLE ||
         (!job_has_grant(job) &&
-         !grants_restore(reconnect->jobs, job, grant.request, grant.share, job->grant.granted_at)))
+         !grants_restore(jobs, job, grant.request, grant.share, job->grant.granted_at)))
         return;
     member->request = grant.request;
     member->request.movable = movable;
-    lifecycle_post_member(reconnect->jobs, member, MEMBER_IS_GRANTED);
+    lifecycle_post_member(jobs, member, MEMBER_IS_GRANTED);
     if (state == MEMBER_RELEASING)
-        lifecycle_post_member(reconnect->jobs, member, MEMBER_LETS_GO);
+        lifecycle_post_member(jobs, member, MEMBER_LETS_GO);
 }
 
 static struct job *take_up(struct reconnect *reconnect, const json_t *saved)

@@ -1,15 +1,209 @@
 #include "broker/api/metrics/metrics.h"
 
-#include "broker/api/metrics/counts.h"
+#include "broker/api/metrics/directory.h"
 #include "broker/api/metrics/gpus.h"
 #include "broker/api/metrics/page.h"
 #include "broker/base/http.h"
+#include "common/clock.h"
+
+#define USERS_MAX 500 /* with labels of their own; later ones share one */
+
+enum result {
+    RESULT_SUCCEEDED,
+    RESULT_FAILED,
+    RESULT_STOPPED,
+    RESULT_NOT_STARTED,
+    RESULT_UNKNOWN,
+    RESULTS
+};
+
+static const char *const result_names[RESULTS] = {"succeeded", "failed", "stopped", "not_started",
+                                                  "unknown"};
+
+struct user {
+    uid_t uid;
+    char label[16];
+    unsigned jobs[PHASES];
+    int64_t spent_ms[PHASES]; /* by all those jobs, up to `counted_at` */
+    int64_t counted_at;
+};
+
+struct counted_job {
+    struct user *user;
+    enum phase phase;
+    int64_t since;
+};
 
 struct metrics {
     const struct jobs *jobs;
     struct http *http;
-    struct counts *counts;
+    GHashTable *by_job; /* by the job's address */
+    GPtrArray *users;
+    uint64_t grants;
+    uint64_t swaps;
+    uint64_t ended[RESULTS];
 };
+
+static struct user *find_user(const struct metrics *metrics, uid_t uid)
+{
+    for (unsigned i = 0; i < metrics->users->len; i++) {
+        struct user *user = metrics->users->pdata[i];
+
+        if (user->uid == uid)
+            return user;
+    }
+    return NULL;
+}
+
+static struct user *add_user(struct metrics *metrics, uid_t uid)
+{
+    struct user *user = g_new(struct user, 1);
+
+    *user = (struct user){.uid = uid, .label = "other"};
+    if (uid != CONNECTION_NO_UID)
+        snprintf(user->label, sizeof user->label, "%u", uid);
+    g_ptr_array_add(metrics->users, user);
+    return user;
+}
+
+static struct user *user_of(struct metrics *metrics, uid_t uid)
+{
+    if (metrics->users->len >= USERS_MAX && !find_user(metrics, uid))
+        uid = CONNECTION_NO_UID;
+
+    struct user *user = find_user(metrics, uid);
+    return user ? user : add_user(metrics, uid);
+}
+
+static void count_time(struct user *user)
+{
+    int64_t now = clock_ms();
+
+    for (int phase = 0; phase < PHASES; phase++)
+        user->spent_ms[phase] += user->jobs[phase] * (now - user->counted_at);
+    user->counted_at = now;
+}
+
+static void enter(struct counted_job *counted, enum phase phase)
+{
+    count_time(counted->user);
+    counted->user->jobs[phase]++;
+    counted->phase = phase;
+    counted->since = counted->user->counted_at;
+}
+
+static void leave(const struct counted_job *counted)
+{
+    count_time(counted->user);
+    counted->user->jobs[counted->phase]--;
+}
+
+void metrics_note(struct metrics *metrics, const struct job *job)
+{
+    if (!metrics)
+        return;
+
+    struct counted_job *counted = g_hash_table_lookup(metrics->by_job, job);
+    enum phase phase = job_phase(job);
+
+    if (counted && counted->phase == phase)
+        return;
+    if (counted) {
+        leave(counted);
+    } else {
+        counted = g_new0(struct counted_job, 1);
+        counted->user = user_of(metrics, job->spec.uid);
+        g_hash_table_insert(metrics->by_job, (void *)job, counted);
+    }
+    enter(counted, phase);
+    metrics->grants += phase == PHASE_GPU;
+    metrics->swaps += phase == PHASE_SWAPPED;
+}
+
+static enum result result_of(const struct job_outcome *outcome)
+{
+    if (outcome->ending == WIRE_NOT_STARTED)
+        return RESULT_NOT_STARTED;
+    if (outcome->ending != WIRE_BY_ITSELF)
+        return RESULT_STOPPED;
+    if (!outcome->has_status)
+        return RESULT_UNKNOWN;
+    return outcome->status ? RESULT_FAILED : RESULT_SUCCEEDED;
+}
+
+void metrics_end(struct metrics *metrics, const struct job *job)
+{
+    if (!metrics)
+        return;
+
+    const struct counted_job *counted = g_hash_table_lookup(metrics->by_job, job);
+
+    if (counted)
+        leave(counted);
+    g_hash_table_remove(metrics->by_job, job);
+    metrics->ended[result_of(&job->outcome)]++;
+}
+
+static double longest_wait(const struct metrics *metrics)
+{
+    int64_t now = clock_ms();
+    int64_t earliest = now;
+    const struct counted_job *counted;
+    GHashTableIter each;
+
+    g_hash_table_iter_init(&each, metrics->by_job);
+    while (g_hash_table_iter_next(&each, NULL, (void **)&counted)) {
+        if (counted->phase == PHASE_WAITING)
+            earliest = MIN(earliest, counted->since);
+    }
+    return (double)(now - earliest) / 1000;
+}
+
+static void write_name(void *data, void *page)
+{
+    const struct user *user = data;
+    const char *name = user->uid == CONNECTION_NO_UID ? NULL : directory_name_of(user->uid);
+
+    if (name)
+        page_sample(page, 1, "uid", user->label, "user", name, NULL);
+}
+
+static void write_jobs(void *data, void *page)
+{
+    const struct user *user = data;
+
+    for (int phase = 0; phase < PHASES; phase++)
+        page_sample(page, user->jobs[phase], "uid", user->label, "state", phase_names[phase], NULL);
+}
+
+static void write_time(void *data, void *page)
+{
+    struct user *user = data;
+
+    count_time(user);
+    for (int phase = 0; phase < PHASES; phase++)
+        page_sample(page, (double)user->spent_ms[phase] / 1000, "uid", user->label, "state",
+                    phase_names[phase], NULL);
+}
+
+static void write_counts(struct page *page, struct metrics *metrics)
+{
+    page_single(page, "aga_longest_wait_seconds", "The longest that a waiting job has waited.",
+                longest_wait(metrics));
+    page_family(page, "aga_user_info", "The name that goes with a uid.");
+    g_ptr_array_foreach(metrics->users, write_name, page);
+    page_family(page, "aga_jobs", "Jobs, by owner and state.");
+    g_ptr_array_foreach(metrics->users, write_jobs, page);
+    page_family(page, "aga_job_seconds_total", "Time that jobs have spent, by owner and state.");
+    g_ptr_array_foreach(metrics->users, write_time, page);
+    page_single(page, "aga_grants_total", "Times that a job was given GPUs.",
+                (double)metrics->grants);
+    page_single(page, "aga_swaps_total", "Times that a job was swapped out.",
+                (double)metrics->swaps);
+    page_family(page, "aga_jobs_ended_total", "Jobs that have ended, by result.");
+    for (int result = 0; result < RESULTS; result++)
+        page_sample(page, (double)metrics->ended[result], "result", result_names[result], NULL);
+}
 
 static void write_page(struct evbuffer *text, void *context)
 {
@@ -25,12 +219,12 @@ static void write_page(struct evbuffer *text, void *context)
     gpus_write(&page, metrics->jobs);
     page_single(&page, "aga_queue_length", "Jobs in the queue for a GPU, waiting or on the CPU.",
                 (double)sched_queue_length(metrics->jobs->sched));
-    counts_write(&page, metrics->counts);
+    write_counts(&page, metrics);
 }
 
 struct metrics *metrics_open(const struct jobs *jobs, const char *address, struct problem *problem)
 {
-    struct metrics *metrics = g_new(struct metrics, 1);
+    struct metrics *metrics = g_new0(struct metrics, 1);
 
     metrics->http = http_open(jobs->loop, address, write_page, metrics, problem);
     if (!metrics->http) {
@@ -38,7 +232,8 @@ struct metrics *metrics_open(const struct jobs *jobs, const char *address, struc
         return NULL;
     }
     metrics->jobs = jobs;
-    metrics->counts = counts_new();
+    metrics->by_job = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    metrics->users = g_ptr_array_new_with_free_func(g_free);
     return metrics;
 }
 
@@ -47,18 +242,7 @@ void metrics_close(struct metrics *metrics)
     if (!metrics)
         return;
     http_close(metrics->http);
-    counts_free(metrics->counts);
+    g_hash_table_destroy(metrics->by_job);
+    g_ptr_array_free(metrics->users, TRUE);
     g_free(metrics);
-}
-
-void metrics_note(struct metrics *metrics, const struct job *job)
-{
-    if (metrics)
-        counts_note(metrics->counts, job, job_phase(job));
-}
-
-void metrics_end(struct metrics *metrics, const struct job *job)
-{
-    if (metrics)
-        counts_end(metrics->counts, job);
 }

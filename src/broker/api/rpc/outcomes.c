@@ -68,18 +68,13 @@ static json_t *status_json(int status)
 
 static json_t *outcome_json(const struct outcome *outcome)
 {
-    static const char *const endings[] = {
-        [WIRE_BY_ITSELF] = "finished",  [WIRE_KILLED] = "killed",
-        [WIRE_TIME_LIMIT] = "overtime", [WIRE_HELD_TOO_LONG] = "held_too_long",
-        [WIRE_HELD_IDLE] = "held_idle", [WIRE_NOT_STARTED] = "not_started",
-    };
     bool signalled = outcome->status > 0 && WIFSIGNALED(outcome->status);
 
     return json_pack("{s:I, s:s, s:o, s:s, s:o, s:o, s:b, s:I}", "id", (json_int_t)outcome->id,
                      "name", outcome->name, "uid", to_json_uid(outcome->uid), "ending",
-                     endings[outcome->ending], "status", status_json(outcome->status), "signal",
-                     signalled ? json_integer(WTERMSIG(outcome->status)) : json_null(), "failed",
-                     has_failed(outcome), "seconds",
+                     ending_names[outcome->ending], "status", status_json(outcome->status),
+                     "signal", signalled ? json_integer(WTERMSIG(outcome->status)) : json_null(),
+                     "failed", has_failed(outcome), "seconds",
                      (json_int_t)((clock_ms() - outcome->ended_at) / 1000));
 }
 

@@ -73,19 +73,6 @@ static void enter_stage(struct task *task, void (*stage)(struct api *, struct ta
     timer_set_us(task->timer, 0);
 }
 
-static void begin_task(struct connection *connection, gpu_set gpus,
-                       void (*stage)(struct api *, struct task *))
-{
-    struct task *task = g_new0(struct task, 1);
-
-    task->connection = connection;
-    task->gpus = gpus;
-    task->timer = evtimer_new(connection->api->jobs->loop, on_timer, task);
-    connection->pending = task;
-    connection->abandoned = end_task;
-    enter_stage(task, stage);
-}
-
 static json_t *describe(const struct jobs *jobs, int index)
 {
     json_t *pids = json_array();
@@ -263,64 +250,69 @@ static int check_resettable(const struct cards *cards, gpu_set gpus, struct prob
     return 0;
 }
 
-static int answer_mistake(struct connection *connection, const struct problem *problem)
+/* Returns the new task. If the request has a mistake, answers with that and returns NULL. */
+static struct task *begin_task(struct connection *connection, const json_t *arguments,
+                               bool for_reset, void (*stage)(struct api *, struct task *),
+                               struct problem *problem)
 {
-    rpc_answer(connection, json_pack("{s:o}", "mistake", to_json_text(problem->text)));
-    return 0;
+    const struct jobs *jobs = connection->api->jobs;
+    gpu_set gpus;
+
+    if (find_gpus(jobs->cards, arguments, &gpus, problem) < 0 ||
+        (for_reset && check_resettable(jobs->cards, gpus, problem) < 0)) {
+        rpc_answer(connection, json_pack("{s:o}", "mistake", to_json_text(problem->text)));
+        return NULL;
+    }
+
+    struct task *task = g_new0(struct task, 1);
+    task->connection = connection;
+    task->gpus = gpus;
+    task->timer = evtimer_new(jobs->loop, on_timer, task);
+    connection->pending = task;
+    connection->abandoned = end_task;
+    enter_stage(task, stage);
+    return task;
 }
 
 static int rpc_drain(struct connection *connection, const json_t *arguments,
                      struct problem *problem)
 {
-    gpu_set gpus;
+    bool for_reset = json_is_true(json_object_get(arguments, "for_reset"));
+    struct task *task = begin_task(connection, arguments, for_reset, await_write, problem);
 
-    if (find_gpus(connection->api->jobs->cards, arguments, &gpus, problem) < 0 ||
-        (json_is_true(json_object_get(arguments, "for_reset")) &&
-         check_resettable(connection->api->jobs->cards, gpus, problem) < 0))
-        return answer_mistake(connection, problem);
-    drain(connection, gpus, json_string_value(json_object_get(arguments, "reason")));
-    begin_task(connection, gpus, await_write);
+    if (task)
+        drain(connection, task->gpus, json_string_value(json_object_get(arguments, "reason")));
     return 0;
 }
 
 static int rpc_vacancy(struct connection *connection, const json_t *arguments,
                        struct problem *problem)
 {
-    gpu_set gpus;
-
-    if (find_gpus(connection->api->jobs->cards, arguments, &gpus, problem) < 0)
-        return answer_mistake(connection, problem);
-    begin_task(connection, gpus, await_vacancy);
+    begin_task(connection, arguments, false, await_vacancy, problem);
     return 0;
 }
 
 static int rpc_release(struct connection *connection, const json_t *arguments,
                        struct problem *problem)
 {
-    gpu_set gpus;
-
-    if (find_gpus(connection->api->jobs->cards, arguments, &gpus, problem) < 0 ||
-        check_resettable(connection->api->jobs->cards, gpus, problem) < 0)
-        return answer_mistake(connection, problem);
-    begin_task(connection, gpus, release_when_vacant);
+    begin_task(connection, arguments, true, release_when_vacant, problem);
     return 0;
 }
 
 static int rpc_resume(struct connection *connection, const json_t *arguments,
                       struct problem *problem)
 {
-    struct api *api = connection->api;
-    gpu_set gpus;
+    struct jobs *jobs = connection->api->jobs;
+    struct task *task = begin_task(connection, arguments, false, resume_when_checked, problem);
 
-    if (find_gpus(api->jobs->cards, arguments, &gpus, problem) < 0)
-        return answer_mistake(connection, problem);
-    begin_task(connection, gpus, resume_when_checked);
+    if (!task)
+        return 0;
     /* NVML finds a GPU that has come back only when it starts. */
-    if (check_soundness(api->jobs->cards, gpus, problem) < 0) {
-        watch_release(api->jobs->watch);
-        watch_retake(api->jobs->watch);
+    if (check_soundness(jobs->cards, task->gpus, problem) < 0) {
+        watch_release(jobs->watch);
+        watch_retake(jobs->watch);
     }
-    watch_request(api->jobs->watch, gpus);
+    watch_request(jobs->watch, task->gpus);
     return 0;
 }
 
