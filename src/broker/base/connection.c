@@ -180,7 +180,7 @@ void connection_send(struct connection *connection, const struct wire_message *m
     uint8_t usual[USUAL_FRAME];
     size_t size = wire_encode(message, usual, sizeof usual);
     g_autofree uint8_t *large = size > sizeof usual ? g_malloc(size) : NULL;
-    uint8_t *frame = large ? large : usual;
+    uint8_t *frame = size > sizeof usual ? large : usual;
 
     if (large)
         wire_encode(message, large, size);
