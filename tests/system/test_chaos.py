@@ -9,6 +9,7 @@ import collections
 import contextlib
 import os
 import random
+import re
 import signal
 import time
 from pathlib import Path
@@ -81,7 +82,9 @@ class Job:
         results, ran = self.read("out"), bool(self.read("keeper"))
         assert set(results) <= {"0"}, f"the driver refused {results} to {story}"
         if not ran and status == 1:
-            assert said.count("\n") == 1 and "broker on port" in said, f"lost {story}"
+            assert said.count("\n") == 1 and re.search("broker (is running )?on port", said), (
+                f"lost {story}"
+            )
         elif not self.harmed and (ran or not self.blows):
             assert len(results) == 3, f"lost {story}"
             assert status == 0 or "agarun" in self.blows, story
