@@ -45,7 +45,7 @@ def _pin_memory(job: Job, original: Function, tensor: Tensor, *args: Any, **kwar
         if _passes_for_pinned(tensor):
             return tensor
         if can_pin(job):
-            # so that it stays pinned after a move
+            # The copy must still pass for pinned after the job leaves this GPU.
             return pass_for_pinned(original(tensor, *args, **kwargs))
         if device_tags.has(tensor):
             kind = tensor.type()
