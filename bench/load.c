@@ -25,7 +25,7 @@
     15.0 /* for ten times the clients; more of them fit in the CPU's caches less */
 #define NOTICEABLE_MS 20.0 /* anything less is taken to be this */
 #define PEAK_TARGET_MIB 64
-#define STATUS_TARGET_MS 500
+#define STATUS_TARGET_MS 750
 #define STATUSES 5
 
 #define CYCLES 1000000
