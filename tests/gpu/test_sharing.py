@@ -35,7 +35,7 @@ def test_shares_that_add_up_to_one_can_all_be_filled(gpu_broker, program, on):
         assert job(f"linear {4 * MIB}") == OUT_OF_MEMORY
 
 
-def test_an_idle_job_is_parked_and_comes_back_whole(gpu_broker, program, on):
+def test_an_idle_job_is_swapped_out_and_comes_back_whole(gpu_broker, program, on):
     job = Puppet(gpu_broker.spawn("agarun", *on, "--swap", "--name", "job", program("cuda_shell")))
     job.does("begin", "fill 64", "touch 1")
     other = gpu_broker.hold(*on)

@@ -383,7 +383,7 @@ def test_legacy_ipc_shares_bytes_and_charges_the_exporter(machine):
     assert machine.gpus()[0]["memory_used"] == 2 * CONTEXT + MIB
 
 
-def park_and_restore(data):
+def swap_out_and_restore(data):
     """Returns what the bytes are afterwards, and the card's free memory at each stage."""
     properties, access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
     properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -406,10 +406,10 @@ def park_and_restore(data):
     return data, free
 
 
-def test_virtual_memory_can_be_parked_and_restored(machine):
+def test_virtual_memory_can_be_swapped_out_and_restored(machine):
     worker, data = machine.worker(), os.urandom(4 * MIB)
     worker.call(join)
-    assert worker.call(park_and_restore, data) == (
+    assert worker.call(swap_out_and_restore, data) == (
         data,
         [CARD - CONTEXT - len(data), CARD - CONTEXT] * 2,
     )

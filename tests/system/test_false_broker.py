@@ -16,7 +16,7 @@ ENTER = 8
 INDICES_TAG = 21
 GRANTED = 3
 UUID = "GPU-01234567-89ab-cdef-0123-456789abcdef"
-STRANGER = 61001
+OTHER_USER = 61001
 JOB = {"SLURM_JOB_ID": "42"}
 
 
@@ -134,9 +134,9 @@ def test_its_words_do_not_act_on_a_terminal_or_reach_a_shell(user, impersonate, 
 
 def test_a_client_that_wants_a_private_broker_says_nothing_to_anothers(user, impersonate):
     require(os.geteuid() == 0, "root, to act as another user")
-    false = impersonate(uid=STRANGER)
+    false = impersonate(uid=OTHER_USER)
     refused = user.run("agarun", "--hold", "true", env={"AGA_PRIVATE": "1"})
-    assert refused.returncode == 1 and f"is user {STRANGER}'s" in one_line(refused.stderr)
+    assert refused.returncode == 1 and f"is user {OTHER_USER}'s" in one_line(refused.stderr)
     assert false.greetings == 0
     user.output("agarun", "--hold", "true")
 
@@ -152,7 +152,7 @@ def test_nobody_else_can_stand_in_for_a_batch_jobs_broker(user, impersonate):
     user.output("gpu_assigner", "stop", env=JOB)
     user.output(PREFIX / "lib/aga/sim/aga-sim", "destroy", machine)
 
-    false = impersonate(port=machine.rpartition("-")[2], uid=STRANGER)
+    false = impersonate(port=machine.rpartition("-")[2], uid=OTHER_USER)
     assert json.loads(user.output("gpu_assigner", "status", "--json", env=JOB))["pid"] == user.pid
-    assert f"is user {STRANGER}'s" in job.communicate("\n")[1]
+    assert f"is user {OTHER_USER}'s" in job.communicate("\n")[1]
     assert false.greetings == 0

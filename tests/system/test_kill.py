@@ -205,7 +205,7 @@ def play_broker(listener, answers):
 
 
 def kill_through_mock(user, pid, age=0, rounds=1000, **claims):
-    """The status of `kill 1`, when a stranger has taken the port and names this process."""
+    """The status of `kill 1`, when another user has taken the port and names this process."""
     named = {"pid": pid, "started": stat_field(pid, 22) - age}
     job = {"id": 1, "uid": os.geteuid(), "programs": [named], **claims}
     answers = itertools.chain([job] * rounds, itertools.repeat({"id": 1, "ending": "killed"}))
@@ -247,7 +247,7 @@ def test_a_process_that_shows_itself_to_be_the_jobs_is_signalled(new_broker):
 
 
 @pytest.mark.parametrize("client", ["agarun", "libaga"])
-def test_a_stranger_who_takes_the_port_cannot_have_another_job_killed(lab, puppet, client):
+def test_another_user_who_takes_the_port_cannot_have_another_job_killed(lab, puppet, client):
     require(os.geteuid() == 0, "root, to act as another user")
     lab.output("agarun", "true")
     job = lab.hold() if client == "agarun" else puppet(lab).does("acquire -1").process

@@ -55,8 +55,8 @@ def server_of(broker, *clients):
     return server
 
 
-def warden_socket(warden):
-    inodes = {str(fd.readlink()) for fd in Path(f"/proc/{warden}/fd").iterdir()}
+def supervisor_socket(supervisor):
+    inodes = {str(fd.readlink()) for fd in Path(f"/proc/{supervisor}/fd").iterdir()}
     listed = re.findall(r"(\d+) @(aga/mps/\S+)", Path("/proc/net/unix").read_text())
     return next("\0" + name for inode, name in listed if f"socket:[{inode}]" in inodes)
 
@@ -234,7 +234,7 @@ def test_the_daemons_death_is_reported_and_its_server_ended(one, client):
     assert client(*QUARTER).attribute(MPS_ENABLED) == 1
 
 
-def test_a_killed_warden_is_reported_and_takes_its_instance_along(one, client):
+def test_a_killed_supervisor_is_reported_and_takes_its_instance_along(one, client):
     job = client("--mps")
     folder = job.folder()
     os.kill(parent(parent(server_of(one, job))), signal.SIGKILL)
@@ -250,13 +250,13 @@ def test_a_process_from_outside_is_kept_off_in_exclusive_mode(one, client, progr
     Client(one.spawn(program("mps_client"), env=one.exports()), expected=UNAVAILABLE)
 
 
-def test_another_users_socket_is_not_taken_for_the_warden(one, client):
+def test_another_users_socket_is_not_taken_for_the_supervisor(one, client):
     require(os.geteuid() == 0, "root, to act as another user")
     job = client("--mps")
-    warden = parent(parent(server_of(one, job)))
-    name = warden_socket(warden)
+    supervisor = parent(parent(server_of(one, job)))
+    name = supervisor_socket(supervisor)
     job.end()
-    wait_until(lambda: has_ended(warden), "the warden has ended")
+    wait_until(lambda: has_ended(supervisor), "the supervisor has ended")
     one.wait_until_empty()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as impostor:
         impostor.bind(name)

@@ -88,14 +88,14 @@ def test_it_follows_gpus_holders_foreigners_and_the_queue_and_q_quits(broker, to
     terminal.shows("SIMULATED", r"^ +0 .* free$", r"^ +1 .* free$", "q quit")
     broker.hold("--on", 0, "--mem", "4G", name="trainer")
     visible = {**broker.exports(), "CUDA_VISIBLE_DEVICES": broker.uuids()[1]}
-    stranger = broker.spawn(program("worker"), "race", "kernel", 10**9, 1, 0, env=visible)
+    foreign = broker.spawn(program("worker"), "race", "kernel", 10**9, 1, 0, env=visible)
     broker.spawn("agarun", "--hold", "--gpus", 2, "--name", "next", "cat")
     terminal.shows(
         "1 on GPU  1 waiting",
         r"^ +0 .* 0% .* □{4,5}·{4} .*\(job 1\)$",
-        rf"^ +1 .* 100% .*\(pid {stranger.pid}\)$",
+        rf"^ +1 .* 100% .*\(pid {foreign.pid}\)$",
         r"4G granted\n\n +·+▁+\n +1 .*\n.*\n.*\n +·+[▁-█]*█$",
-        rf"worker +foreign +pid {stranger.pid}, .* on 1, blocks the GPU",
+        rf"worker +foreign +pid {foreign.pid}, .* on 1, blocks the GPU",
         r"^ +1 .* trainer +gpu +\S+ 4G.* on 0",
         r"^ +2 .* next +waiting +\S+ 2 GPUs, number 1",
     )

@@ -73,7 +73,7 @@ def test_threads_launch_while_they_are_paced(small, program):
     assert rival.communicate(timeout=DEADLINE) and rival.returncode == 0
 
 
-def test_threads_allocate_and_launch_while_they_are_parked(small, program):
+def test_threads_allocate_and_launch_while_they_are_swapped_out(small, program):
     churners = [churn(small, program, seed, "--swap", rest_ms=400) for seed in range(2)]
     wait_until(lambda: "is to swap out" in log(small), "one has been told to swap out")
     restart(small)
