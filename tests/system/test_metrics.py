@@ -46,6 +46,7 @@ def total(port, name, **labels):
     return sum(values) if values else None
 
 
+@pytest.mark.integration
 def test_promtool_accepts_the_page_and_no_jobs_text_is_on_it(watched, port):
     require(shutil.which("promtool"), "promtool")
     watched.spawn("agarun", "--hold", "--name", HOSTILE, "sh", "-c", "cat # secret")

@@ -17,6 +17,8 @@ from harness.names import HOSTILE, HOSTILE_SHOWN
 from harness.product import require
 from harness.waiting import DEADLINE, has_ended, wait_until
 
+pytestmark = pytest.mark.integration
+
 COLOUR = re.compile(r"\x1b\[(\d+;)*3[0-8](;\d+)*m")
 
 
