@@ -51,7 +51,7 @@ def has_news(client):
     return bool(select.select([client], [], [], 0)[0])
 
 
-def test_each_job_has_all_its_fields_though_the_broker_sends_only_changes(broker, join):
+def test_each_job_has_all_its_fields(broker, join):
     names = ["same", "same", 'caf\u00e9 "\n\x1b', "same", "idle", "same"]
     for name in names:
         client = join(broker, name)
@@ -65,6 +65,12 @@ def test_each_job_has_all_its_fields_though_the_broker_sends_only_changes(broker
     assert [job["state"] for job in jobs] == ["gpu", "gpu", "waiting", "waiting", "idle", "waiting"]
     assert all(list(job) == list(jobs[0]) and job["user"] == jobs[0]["user"] for job in jobs)
     assert text.lower() == json.dumps(json.loads(text), indent=2).lower()
+
+
+def test_stop_succeeds_with_more_jobs_than_a_socket_holds_of_its_answer(broker, join):
+    for _ in range(800):
+        request(join(broker, "a job with a long name" * 5), wire.ASK, mode=WAIT)
+    assert "Jobs waiting: 798" in broker.output("gpu_assigner", "stop")
 
 
 def test_a_step_forward_is_told_only_near_the_front_but_status_is_exact(simulate, join):

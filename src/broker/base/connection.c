@@ -4,12 +4,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "broker/base/timer.h"
+#include "common/clock.h"
 
 #define BACKLOG_MAX (1U << 20)       /* bytes unread by a client that keeps asking */
 #define USER_BACKLOG_MAX (32U << 20) /* and by all the clients of its user */
@@ -219,7 +221,11 @@ void connection_reject(struct connection *connection, const char *format, ...)
 
 void connection_linger(struct connection *connection)
 {
-    if (unsent(connection))
-        evbuffer_write(connection->output, connection->fd);
+    struct pollfd writable = {.fd = connection->fd, .events = POLLOUT};
+    int64_t deadline = clock_deadline(INT64_C(1000) * LAST_WORDS_SECONDS);
+
+    while (unsent(connection) && poll(&writable, 1, clock_left(deadline)) > 0 &&
+           evbuffer_write(connection->output, connection->fd) > 0)
+        continue;
     fcntl(connection->fd, F_DUPFD_CLOEXEC, 0);
 }

@@ -60,7 +60,7 @@ bool connection_is_behind(const struct connection *connection);
 void connection_reject(struct connection *connection, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Writes what is pending, and keeps the socket open until this process ends. */
+/* Blocks to write what is pending, and keeps the socket open until this process ends. */
 void connection_linger(struct connection *connection);
 
 #endif

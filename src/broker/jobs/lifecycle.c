@@ -98,7 +98,8 @@ static void change_member(struct jobs *jobs, struct member *member, enum member_
     }
 }
 
-/* The ticket is left alone if it caused the event, or is about to get the member's own request. */
+/* The ticket is left alone if it caused the event, or is about to get the member's own request.
+ * An event that is posted inside a step of the scheduler must leave it alone: steps do not nest. */
 static bool changes_ticket(enum member_event event)
 {
     return event != MEMBER_IS_GRANTED && event != MEMBER_IS_EXCLUDED && event != MEMBER_IS_PLACED &&

@@ -26,8 +26,8 @@ void spec_clear(struct job_spec *spec)
 
 void spec_set_leader(struct job_spec *spec, uint64_t member)
 {
+    spec->begun &= !spec->leader;
     spec->leader = member;
-    spec->begun = false;
 }
 
 void spec_begin(struct job_spec *spec, uint64_t member, const struct wire_message *ask)

@@ -25,7 +25,7 @@ struct job_spec {
 void spec_init(struct job_spec *spec, uid_t uid, const struct wire_message *hello);
 void spec_clear(struct job_spec *spec);
 
-/* The job's next request counts as its first again. */
+/* If that replaces a leader, the job's next request counts as its first again. */
 void spec_set_leader(struct job_spec *spec, uint64_t member);
 
 /* Notes a job's first request. Only the leader's sets the terms; its priority must be valid. */
