@@ -1,6 +1,5 @@
 /* A broker of the load benchmark's own, with one simulated GPU, and what it takes of the host. */
-#ifndef BENCH_LOAD_BROKER_H
-#define BENCH_LOAD_BROKER_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -22,5 +21,3 @@ double cpu_ms_of(pid_t pid);
 double mib_of(pid_t pid, const char *field);
 int descriptors_of(pid_t pid);
 pid_t probe_of(pid_t broker);
-
-#endif

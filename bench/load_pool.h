@@ -1,7 +1,6 @@
 /* Thousands of clients in a few processes. Each is a session as agarun and the interposer have
  * them, is a job of its own, and ends as soon as it has what it has waited for. */
-#ifndef BENCH_LOAD_POOL_H
-#define BENCH_LOAD_POOL_H
+#pragma once
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -26,5 +25,3 @@ struct pool *pool_start(enum pool_kind kind, int size);
 /* Waits until one of its counts has reached the goal. */
 void pool_await(const struct pool *pool, const atomic_int *count, int goal);
 void pool_end(struct pool *pool);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the benchmarks are written with. */
-#ifndef BENCH_MEASURE_H
-#define BENCH_MEASURE_H
+#pragma once
 
 #include <aga.h>
 #include <err.h>
@@ -51,5 +50,3 @@ static inline pid_t spawn(char *const *words, int stream)
     posix_spawn_file_actions_destroy(&actions);
     return pid;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Which devices may touch memory that belongs to no context. */
-#ifndef SIM_DRIVER_ACCESS_H
-#define SIM_DRIVER_ACCESS_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -46,5 +45,3 @@ static inline CUmemAccess_flags access_get(const struct access *access, CUdevice
     return access->readers >> device & 1 ? CU_MEM_ACCESS_FLAGS_PROT_READ
                                          : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Stream capture: work that goes into a graph, and what is forbidden meanwhile. */
-#ifndef SIM_DRIVER_CAPTURE_H
-#define SIM_DRIVER_CAPTURE_H
+#pragma once
 
 #include "driver/graph.h"
 
@@ -30,5 +29,3 @@ CUresult capture_check_unsafe(void); /* for calls that the capture's mode decide
 
 /* The stream is about to be destroyed. */
 void capture_leave(CUstream stream);
-
-#endif

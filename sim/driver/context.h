@@ -1,6 +1,5 @@
 /* Contexts: a process's state on a GPU, and the owner of everything that it has there. */
-#ifndef SIM_DRIVER_CONTEXT_H
-#define SIM_DRIVER_CONTEXT_H
+#pragma once
 
 #include "driver/object.h"
 
@@ -49,5 +48,3 @@ static inline struct ledger_account *context_account(CUcontext context)
 {
     return &driver.devices[context->device].account;
 }
-
-#endif

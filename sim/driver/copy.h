@@ -1,6 +1,5 @@
 /* Checking a copy or a fill, and making work of it for a stream or a graph. */
-#ifndef SIM_DRIVER_COPY_H
-#define SIM_DRIVER_COPY_H
+#pragma once
 
 #include "driver/queue.h"
 
@@ -28,5 +27,3 @@ CUresult copy_operand(CUmemorytype type, const void *host, CUdeviceptr device, s
 CUresult copy_prepare(CUcontext context, struct operand to, struct operand from, size_t size,
                       size_t rows, struct work *work);
 CUresult fill_prepare(CUcontext context, const CUDA_MEMSET_NODE_PARAMS *fill, struct work *work);
-
-#endif

@@ -4,8 +4,7 @@
  * One mutex guards everything. An entry point holds it throughout, except while it waits for work
  * or performs it. All functions declared in this folder expect it to be held.
  */
-#ifndef SIM_DRIVER_DRIVER_H
-#define SIM_DRIVER_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 #include <pthread.h>
@@ -101,5 +100,3 @@ uint64_t device_memory(CUdevice ordinal);
 unsigned device_card(CUdevice ordinal); /* NVML's index; of its parent, for a MIG instance */
 bool device_is_lost(CUdevice ordinal);
 int device_attribute(CUdevice ordinal, CUdevice_attribute attribute);
-
-#endif

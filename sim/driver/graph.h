@@ -1,6 +1,5 @@
 /* Graphs. A node depends only on earlier ones, so they can run in the order of their creation. */
-#ifndef SIM_DRIVER_GRAPH_H
-#define SIM_DRIVER_GRAPH_H
+#pragma once
 
 #include "driver/pool.h"
 
@@ -55,5 +54,3 @@ CUresult graph_pool(CUdevice device, CUmemoryPool *pool);
 CUresult action_allocate(const CUmemPoolProps *properties, struct access access, size_t size,
                          struct action *action);
 CUresult action_free(CUdeviceptr address, struct action *action);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels that let the CPU stand in for a GPU. */
-#ifndef SIM_DRIVER_LOCATE_H
-#define SIM_DRIVER_LOCATE_H
+#pragma once
 
 #include "driver/queue.h"
 
@@ -24,5 +23,3 @@ struct lease_handle {
  * that long. */
 CUresult locate(CUstream stream, struct range *ranges, uint64_t count,
                 struct lease_handle *lease_handle);
-
-#endif

@@ -1,6 +1,5 @@
 /* Kernels. No PTX is executed: what a kernel does follows from its name and parameters. */
-#ifndef SIM_DRIVER_MODULE_H
-#define SIM_DRIVER_MODULE_H
+#pragma once
 
 #include "driver/object.h"
 
@@ -19,5 +18,3 @@ struct CUfunc_st {
     unsigned parameters;
     char name[];
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* This process as a client of MPS. These calls do nothing in a process that is not a client. */
-#ifndef SIM_DRIVER_MPS_H
-#define SIM_DRIVER_MPS_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -22,5 +21,3 @@ CUresult mps_fault(void);
 /* These tell the server what the client would leave behind if it were killed. */
 void mps_note_context(CUdevice ordinal);
 void mps_note_kernels(int change);
-
-#endif

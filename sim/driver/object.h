@@ -2,8 +2,7 @@
  * Everything that the driver hands out is recorded, so that a stale or invented handle or address
  * is an error rather than a crash, and so that a context can take its belongings with it.
  */
-#ifndef SIM_DRIVER_OBJECT_H
-#define SIM_DRIVER_OBJECT_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -54,5 +53,3 @@ void *object_find_region(uintptr_t start, size_t size);
 /* Forgets the object and disposes of it, with its children. */
 void object_destroy(struct object *object);
 void object_destroy_all(CUcontext context);
-
-#endif

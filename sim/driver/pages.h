@@ -4,8 +4,7 @@
  * They are private and anonymous for as long as possible, since such pages need no descriptor, and
  * go into a file once they must be in two places. Pages cost nothing until they are written.
  */
-#ifndef SIM_DRIVER_PAGES_H
-#define SIM_DRIVER_PAGES_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -39,5 +38,3 @@ CUresult pages_supply(char *at, size_t size);
 
 /* Puts the pages, or zeros if `at` is NULL, in a new file. They stay at their address. */
 CUresult pages_share(char *at, size_t size, int *file);
-
-#endif

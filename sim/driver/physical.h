@@ -1,6 +1,5 @@
 /* The memory that cuMemCreate makes. It belongs to no context, and has no address of its own. */
-#ifndef SIM_DRIVER_PHYSICAL_H
-#define SIM_DRIVER_PHYSICAL_H
+#pragma once
 
 #include "driver/object.h"
 
@@ -21,5 +20,3 @@ struct physical *physical_find(CUmemGenericAllocationHandle handle);
 /* Makes its pages appear at `at`, and takes them away again. */
 CUresult physical_map(struct physical *memory, char *at);
 void physical_unmap(struct physical *memory, char *at);
-
-#endif

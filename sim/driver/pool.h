@@ -1,7 +1,6 @@
 /* Pools. A pool only keeps accounts: it is charged in chunks for what its allocations need, and
  * each allocation has its own pages. So a pool never fragments. */
-#ifndef SIM_DRIVER_POOL_H
-#define SIM_DRIVER_POOL_H
+#pragma once
 
 #include "driver/queue.h"
 #include "driver/region.h"
@@ -52,5 +51,3 @@ CUresult pool_free(struct region *region, CUstream stream);
 
 /* Returns the region of a pool or graph that starts there, or NULL. */
 struct region *pool_region(CUdeviceptr address);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads just enough PTX to learn its kernels and variables. The kernels' bodies are skipped. */
-#ifndef SIM_DRIVER_PTX_H
-#define SIM_DRIVER_PTX_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -19,5 +18,3 @@ CUresult ptx_next_kernel(const char **text, struct ptx_kernel *kernel);
 
 /* The bytes of the .global variables that the text declares. */
 uint64_t ptx_global_bytes(const char *text);
-
-#endif

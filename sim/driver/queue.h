@@ -1,6 +1,5 @@
 /* The work that waits in streams, and the order in which it is done. */
-#ifndef SIM_DRIVER_QUEUE_H
-#define SIM_DRIVER_QUEUE_H
+#pragma once
 
 #include "driver/access.h"
 #include "driver/object.h"
@@ -134,5 +133,3 @@ void queue_drain(CUcontext context);
 
 /* perform.c: does the stream's first work. Releases the mutex for as long as that takes time. */
 void perform(CUstream stream);
-
-#endif

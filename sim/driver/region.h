@@ -1,6 +1,5 @@
 /* Regions: the ranges of addresses that the driver knows, on a device or in the host. */
-#ifndef SIM_DRIVER_REGION_H
-#define SIM_DRIVER_REGION_H
+#pragma once
 
 #include "driver/access.h"
 #include "driver/object.h"
@@ -80,5 +79,3 @@ bool region_allows(const struct region *region, CUcontext context, unsigned use)
  */
 char *region_reach(CUcontext context, uintptr_t address, size_t size, unsigned use,
                    uint64_t before);
-
-#endif

@@ -1,6 +1,5 @@
 /* From the stream handle that a program passes to the stream that it means. */
-#ifndef SIM_DRIVER_STREAM_H
-#define SIM_DRIVER_STREAM_H
+#pragma once
 
 #include "driver/queue.h"
 
@@ -15,5 +14,3 @@ CUresult stream_resolve_for_work(CUstream *stream);
 
 /* Queues the work on a real stream, or captures it. */
 CUresult stream_submit(CUstream stream, const struct work *work, enum submit_mode mode);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which GPUs a process sees, and in what order. */
-#ifndef SIM_DRIVER_VISIBILITY_H
-#define SIM_DRIVER_VISIBILITY_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -10,5 +9,3 @@
  */
 CUresult visibility_resolve(const struct machine *machine, const char *order, const char *visible,
                             unsigned gpus[MACHINE_MAX_GPUS], int *count);
-
-#endif

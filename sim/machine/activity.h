@@ -1,6 +1,5 @@
 /* How long each process kept a GPU busy in the last few sample periods. */
-#ifndef SIM_MACHINE_ACTIVITY_H
-#define SIM_MACHINE_ACTIVITY_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -18,5 +17,3 @@ void activity_record(struct gpu *gpu, uint64_t start, uint64_t length);
 
 /* Covers the periods that have ended after `since_us`, as far as they are remembered. */
 void activity_read(struct gpu *gpu, uint64_t since_us, struct activity *activity);
-
-#endif

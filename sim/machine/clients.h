@@ -1,6 +1,5 @@
 /* The table of MPS clients, of all the machine's servers. An entry stays after its client's end. */
-#ifndef SIM_MACHINE_CLIENTS_H
-#define SIM_MACHINE_CLIENTS_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -16,5 +15,3 @@ pid_t clients_server_of(const struct machine *machine, unsigned gpu, pid_t pid);
 #define CLIENTS_FOREACH(entry, machine)                             \
     for (struct client_entry * (entry) = (machine)->state->clients; \
          (entry) < (machine)->state->clients + MACHINE_CLIENTS_MAX; (entry)++)
-
-#endif

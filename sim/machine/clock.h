@@ -1,6 +1,5 @@
 /* The one clock that all processes of a simulated machine share. */
-#ifndef SIM_MACHINE_CLOCK_H
-#define SIM_MACHINE_CLOCK_H
+#pragma once
 
 #include <errno.h>
 #include <stdint.h>
@@ -27,5 +26,3 @@ static inline uint64_t clock_later(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
 }
-
-#endif

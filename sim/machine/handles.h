@@ -1,7 +1,6 @@
 /* Which GPUs a process has open, as it would have /dev/nvidiaN. That keeps them from being reset.
  */
-#ifndef SIM_MACHINE_HANDLES_H
-#define SIM_MACHINE_HANDLES_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -11,5 +10,3 @@ void handle_close(void *handle);
 
 /* Whether any process has it open. */
 bool handle_is_open(const struct machine *machine, unsigned gpu);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a simulated GPU and its driver call themselves, the same through CUDA and NVML. */
-#ifndef SIM_MACHINE_IDENTITY_H
-#define SIM_MACHINE_IDENTITY_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -23,5 +22,3 @@ unsigned identity_pci_bus(unsigned index);
 
 /* Returns the index of the GPU at "[domain:]bus:device[.function]", or -1. */
 int identity_find_pci(const struct machine *machine, const char *address);
-
-#endif

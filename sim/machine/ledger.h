@@ -1,6 +1,5 @@
 /* Which processes have contexts and memory on a GPU. */
-#ifndef SIM_MACHINE_LEDGER_H
-#define SIM_MACHINE_LEDGER_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -53,5 +52,3 @@ void ledger_refund(struct ledger_account *account, uint64_t bytes);
 
 /* Removes dead processes, then describes the GPU as it was at one instant. */
 void ledger_report(const struct machine *machine, unsigned index, struct ledger_report *report);
-
-#endif

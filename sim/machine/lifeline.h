@@ -1,6 +1,5 @@
 /* Tells whether a process that initialised the driver still exists, whoever owns it. */
-#ifndef SIM_MACHINE_LIFELINE_H
-#define SIM_MACHINE_LIFELINE_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -22,5 +21,3 @@ pid_t lifeline_pid(void);
 
 /* `fd` comes from machine_reopen(). LIFELINE_ANY asks about all tickets at once. */
 bool lifeline_is_held(int fd, uint64_t ticket);
-
-#endif

@@ -4,8 +4,7 @@
  * Any process may be killed or stopped between two instructions, so nothing here takes a lock.
  * Every change is one atomic write that leaves the whole consistent.
  */
-#ifndef SIM_MACHINE_MACHINE_H
-#define SIM_MACHINE_MACHINE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -179,5 +178,3 @@ static inline bool machine_gpu_is_lost(const struct machine *machine, unsigned i
 {
     return machine->state->removed || machine_gpu(machine, machine_card(machine, index))->lost;
 }
-
-#endif

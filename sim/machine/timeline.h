@@ -1,6 +1,5 @@
 /* Time on a GPU: processes reserve it in short turns, one after another. */
-#ifndef SIM_MACHINE_TIMELINE_H
-#define SIM_MACHINE_TIMELINE_H
+#pragma once
 
 #include "machine/clock.h"
 #include "machine/machine.h"
@@ -19,5 +18,3 @@ void timeline_fill(struct gpu *gpu, uint64_t start);
 
 /* The percentage of the last 200 ms or so that was reserved. */
 unsigned timeline_utilisation(struct gpu *gpu, uint64_t now);
-
-#endif

@@ -1,6 +1,5 @@
 /* The Xid errors of a GPU, in a ring that every listener reads at its own pace. */
-#ifndef SIM_MACHINE_XID_H
-#define SIM_MACHINE_XID_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -12,5 +11,3 @@ void xid_raise(struct gpu *gpu, uint32_t xid);
 
 /* Takes the Xid after `*cursor`, if there is one. A new listener starts at `gpu->xid_count`. */
 bool xid_next(struct gpu *gpu, uint32_t *cursor, uint32_t *xid);
-
-#endif

@@ -1,6 +1,5 @@
 /* The simulated nvidia-cuda-mps-control: its daemon, and the server that is the daemon's child. */
-#ifndef SIM_MPS_MPS_H
-#define SIM_MPS_MPS_H
+#pragma once
 
 #include "mps/protocol.h"
 
@@ -29,5 +28,3 @@ bool server_is_faulted(const struct instance *instance);
 
 /* Notes the server's end, if it has ended. With `force` it is ended first. */
 void server_reap(struct instance *instance, bool force);
-
-#endif

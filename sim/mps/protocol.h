@@ -1,6 +1,5 @@
 /* How the simulated control daemon is reached: one packet to it, and one back. */
-#ifndef SIM_MPS_PROTOCOL_H
-#define SIM_MPS_PROTOCOL_H
+#pragma once
 
 #include <errno.h>
 #include <stdio.h>
@@ -64,5 +63,3 @@ static inline double mps_thread_percentage(void)
     double percentage = text ? strtod(text, NULL) : 0;
     return percentage > 0 && percentage < 100 ? percentage : 100;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of the simulated NVML share. */
-#ifndef SIM_NVML_LIBRARY_H
-#define SIM_NVML_LIBRARY_H
+#pragma once
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
@@ -43,5 +42,3 @@ unsigned device_index(nvmlDevice_t device);
 nvmlDevice_t device_handle(unsigned index);
 struct gpu *device_gpu(nvmlDevice_t device);
 unsigned device_instance_id(nvmlDevice_t device);
-
-#endif

@@ -5,8 +5,7 @@
  * libcuda.so.1 the loader finds. Driver and runtime number their results alike, so inside this
  * library a result is an int. It is built twice, from the headers of CUDA 12 and of CUDA 13.
  */
-#ifndef SIM_RUNTIME_RUNTIME_H
-#define SIM_RUNTIME_RUNTIME_H
+#pragma once
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -48,5 +47,3 @@ cudaError_t context_bind_for(cudaStream_t stream);
 
 /* Makes the device's primary context exist. */
 cudaError_t context_primary(int device, CUcontext *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the subcommands of aga-sim share. Every failure ends the program with one line. */
-#ifndef SIM_TOOL_TOOL_H
-#define SIM_TOOL_TOOL_H
+#pragma once
 
 #include "machine/machine.h"
 
@@ -19,5 +18,3 @@ void command_set(const char *name, char **words);
 uint64_t tool_number(const char *what, const char *text, uint64_t least, uint64_t most);
 unsigned tool_gpu(const struct machine *machine, const char *text);
 void tool_open(struct machine *machine, const char *name);
-
-#endif

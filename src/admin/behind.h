@@ -1,6 +1,5 @@
 /* What a command says of an answer from the accounts that is marked "behind". */
-#ifndef ADMIN_BEHIND_H
-#define ADMIN_BEHIND_H
+#pragma once
 
 #include "common/text.h"
 
@@ -9,5 +8,3 @@ static inline void behind_say(void)
     text_say("the latest records are missing, because the broker cannot write them; "
              "'gpu_assigner status' says why");
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The jobs that `wait`, `logs` or `kill` acts on: JOB..., --name GLOB or --mine. A pattern covers
  * only one user's jobs, so that root cannot match other users' jobs by accident. */
-#ifndef ADMIN_CHOICE_H
-#define ADMIN_CHOICE_H
+#pragma once
 
 #include <glib.h>
 
@@ -41,5 +40,3 @@ static inline uint64_t choice_id(const struct choice *choice, unsigned position)
 /* Connects, turns a pattern into ids, calls `act`, and clears the choice. Returns an exit code. */
 int choice_act(struct admin *admin, struct choice *choice,
                int (*act)(struct inquiry *inquiry, struct choice *choice));
-
-#endif

@@ -1,6 +1,5 @@
 /* gpu_assigner's subcommands. Each takes the words after its name and returns an exit code. */
-#ifndef ADMIN_COMMANDS_H
-#define ADMIN_COMMANDS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -45,5 +44,3 @@ void command_parse_operands(const char *name, const char *operands, const struct
 
 /* Prints the problem, and returns `code`. */
 int command_fail(int code, const struct problem *problem);
-
-#endif

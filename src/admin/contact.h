@@ -1,6 +1,5 @@
 /* Reaching a running broker from a subcommand. These return an exit code, and print any problem. */
-#ifndef ADMIN_CONTACT_H
-#define ADMIN_CONTACT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -24,5 +23,3 @@ int contact_call(struct link *link, const char *verb, json_t *arguments, int64_t
 
 /* Adds "user" to each object in the array that has a "uid". */
 void contact_name_users(json_t *list);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading the broker's JSON, where a field that is missing or null counts as empty. */
-#ifndef ADMIN_FIELDS_H
-#define ADMIN_FIELDS_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -52,5 +51,3 @@ static inline bool lists_gpu(const json_t *job, const char *key, const json_t *g
     }
     return false;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* Folds a sweep into one row: jobs of one user with the same state, priority, request and GPUs,
  * whose names begin with the same word. A job with a flag, an offer or swapped-out memory keeps its
  * own row. */
-#ifndef ADMIN_FOLDS_H
-#define ADMIN_FOLDS_H
+#pragma once
 
 #include <glib.h>
 #include <jansson.h>
@@ -21,5 +20,3 @@ struct fold {
 /* Takes a status's "jobs" or "ended", and returns an array of struct fold.
  * With `all`, nothing is folded. */
 GArray *folds_make(const json_t *jobs, bool all);
-
-#endif

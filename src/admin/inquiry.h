@@ -1,7 +1,6 @@
 /* Asks the broker about jobs, and reconnects if it restarts. These functions print their own
  * errors. */
-#ifndef ADMIN_INQUIRY_H
-#define ADMIN_INQUIRY_H
+#pragma once
 
 #include "admin/contact.h"
 
@@ -28,5 +27,3 @@ static inline bool inquiry_has_ended(const json_t *job)
 {
     return json_object_get(job, "ending");
 }
-
-#endif

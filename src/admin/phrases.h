@@ -1,6 +1,5 @@
 /* A status's JSON in words. The caller frees them, and makes them plain. */
-#ifndef ADMIN_PHRASES_H
-#define ADMIN_PHRASES_H
+#pragma once
 
 #include "admin/folds.h"
 
@@ -15,5 +14,3 @@ char *phrase_state(const struct fold *fold, const json_t *gpus);
 
 /* How a job ended, as in "exited with status 3". */
 char *phrase_ending(const json_t *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* What drain, resume and reset share. */
-#ifndef ADMIN_SERVICING_H
-#define ADMIN_SERVICING_H
+#pragma once
 
 #include "admin/contact.h"
 
@@ -30,5 +29,3 @@ bool servicing_has_jobs(const struct servicing *servicing);
 
 /* Prints a line for each GPU in the answer: `done`, or if that is NULL, whether it has drained. */
 void servicing_print(const struct servicing *servicing, const char *done);
-
-#endif

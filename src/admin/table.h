@@ -1,6 +1,5 @@
 /* Columns of text for a terminal. Cells are made plain, so they may hold anything. */
-#ifndef ADMIN_TABLE_H
-#define ADMIN_TABLE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -21,5 +20,3 @@ void table_print_line(const char *format, ...) __attribute__((format(printf, 1, 
 
 /* How many columns the terminal has, or INT_MAX if output goes elsewhere. */
 int table_room(void);
-
-#endif

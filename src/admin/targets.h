@@ -3,8 +3,7 @@
  * Anyone can listen on a port that has no broker, so the broker's list is not trusted. A listed
  * process counts only if the job's owner runs it, and it shows that it belongs to this job. Its
  * descendants count too. Each is known by its pid and start time, even after it is orphaned. */
-#ifndef ADMIN_TARGETS_H
-#define ADMIN_TARGETS_H
+#pragma once
 
 #include <glib.h>
 #include <jansson.h>
@@ -34,5 +33,3 @@ bool targets_remain(const struct targets *targets);
 
 /* The pids, with spaces, of those that live and could not be signalled. The caller frees it. */
 char *targets_out_of_reach(const struct targets *targets);
-
-#endif

@@ -1,11 +1,8 @@
 /* A moment, as people name one on the command line. */
-#ifndef ADMIN_WHEN_H
-#define ADMIN_WHEN_H
+#pragma once
 
 #include "common/options.h"
 
 /* int64_t Unix milliseconds, from a duration ago such as "7d", from "now", "today" or "yesterday",
  * or from a date such as "2026-03-01" or "2026-03-01 14:00", in local time unless it has a zone. */
 option_parser option_when;
-
-#endif

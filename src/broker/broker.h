@@ -1,6 +1,5 @@
 /* The broker, as the command that starts it sees it. */
-#ifndef BROKER_BROKER_H
-#define BROKER_BROKER_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -19,5 +18,3 @@ int broker_take_gpus(struct broker *broker, struct problem *problem);
 bool broker_serve(struct broker *broker);
 
 void broker_close(struct broker *broker);
-
-#endif

@@ -1,6 +1,5 @@
 /* Opening a socket to a broker. errno is ECONNREFUSED if none is there. */
-#ifndef CLIENT_DIAL_H
-#define CLIENT_DIAL_H
+#pragma once
 
 #include "client/link.h"
 
@@ -15,5 +14,3 @@ bool dial_may_trust(int fd, unsigned port);
 
 /* Whether a process of this user listens as that port's broker. */
 bool dial_finds_own(unsigned port);
-
-#endif

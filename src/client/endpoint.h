@@ -3,8 +3,7 @@
  * Inside a batch job, a port means that job's own broker if it has started one, and otherwise the
  * node's. A job's broker has a number above all ports, computed from the job, user and port, so
  * that its sockets and files cannot clash with another broker's. */
-#ifndef CLIENT_ENDPOINT_H
-#define CLIENT_ENDPOINT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -33,5 +32,3 @@ static inline bool endpoint_is_of_batch_job(unsigned port)
 
 /* Ties this process's children to this broker, even if their batch job starts or loses others. */
 void endpoint_pin(unsigned port);
-
-#endif

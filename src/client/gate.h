@@ -1,6 +1,5 @@
 /* How libaga and the interposer find each other in one process. */
-#ifndef CLIENT_GATE_H
-#define CLIENT_GATE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -10,5 +9,3 @@ typedef bool gate_holder_test(const char *uuid);
 
 /* The interposer exports this, and libaga calls it if it is there. */
 void aga_gate_register(gate_holder_test *holder_test);
-
-#endif

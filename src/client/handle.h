@@ -1,6 +1,5 @@
 /* The inside of an aga_t: a session that threads can share and a fork cannot harm. */
-#ifndef CLIENT_HANDLE_H
-#define CLIENT_HANDLE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -60,5 +59,3 @@ int handle_wait(aga_t *aga, int64_t deadline);
 int handle_settle(aga_t *aga, int64_t timeout_ms);
 
 int handle_pollable(aga_t *aga);
-
-#endif

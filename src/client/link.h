@@ -1,6 +1,5 @@
 /* A client's connection to a broker: finding it, greeting it, and passing whole messages. */
-#ifndef CLIENT_LINK_H
-#define CLIENT_LINK_H
+#pragma once
 
 #include <sys/socket.h>
 #include <sys/types.h>
@@ -57,5 +56,3 @@ int link_silent(const struct link *link, struct problem *problem);
 
 /* Whether the broker still has its end open. */
 bool link_is_alive(const struct link *link);
-
-#endif

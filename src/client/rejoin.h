@@ -2,8 +2,7 @@
  *
  * Nothing here waits for the broker, which may be slow to start. The messages are sent together,
  * and session_update() receives their answers as usual. */
-#ifndef CLIENT_REJOIN_H
-#define CLIENT_REJOIN_H
+#pragma once
 
 #include "client/session.h"
 
@@ -15,5 +14,3 @@ void rejoin_attempt(struct session *session);
 
 /* Closes a link that has failed, and sets when to try again. */
 void rejoin_later(struct session *session);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * A session outlives its broker: a grant stays valid, and a request keeps waiting. The caller must
  * keep calling session_update(), which reconnects to the next broker; see client/rejoin.h. */
-#ifndef CLIENT_SESSION_H
-#define CLIENT_SESSION_H
+#pragma once
 
 #include "client/link.h"
 #include "common/gpu_set.h"
@@ -140,5 +139,3 @@ static inline bool session_should_move(const struct session *session)
 
 /* CUDA_VISIBLE_DEVICES as session_request takes it. */
 const char *session_visible(void);
-
-#endif

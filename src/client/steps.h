@@ -1,7 +1,6 @@
 /* Turns a program's step times into a mean for each second or so of steps, so that it can report
  * every step and the broker hears little. */
-#ifndef CLIENT_STEPS_H
-#define CLIENT_STEPS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -30,5 +29,3 @@ static inline double steps_add(struct steps *steps, bool on_gpu, double seconds)
     steps->seconds = 0;
     return mean;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What agarun was told of a job, as the job's processes read it from their environment. */
-#ifndef CLIENT_TERMS_H
-#define CLIENT_TERMS_H
+#pragma once
 
 #include "common/demand.h"
 
@@ -18,5 +17,3 @@ struct terms terms_from_agarun(void);
 
 /* How much of a card of this size the job may use. */
 uint64_t terms_cap(const struct terms *terms, uint64_t card);
-
-#endif

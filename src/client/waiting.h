@@ -1,6 +1,5 @@
 /* Waits for a grant, and tells the user why. Also waits for a broker that has stopped. */
-#ifndef CLIENT_WAITING_H
-#define CLIENT_WAITING_H
+#pragma once
 
 #include "client/session.h"
 
@@ -16,5 +15,3 @@ int waiting_in_queue(struct session *session, int64_t max_wait_ms, bool quiet,
 /* The same, but any answer ends the wait. */
 int waiting_for_answer(struct session *session, int64_t max_wait_ms, bool quiet,
                        struct problem *problem);
-
-#endif

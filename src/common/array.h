@@ -1,6 +1,3 @@
-#ifndef COMMON_ARRAY_H
-#define COMMON_ARRAY_H
+#pragma once
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-
-#endif

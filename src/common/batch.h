@@ -1,6 +1,5 @@
 /* What Slurm, PBS or Grid Engine says of the job that this process is in. */
-#ifndef COMMON_BATCH_H
-#define COMMON_BATCH_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -26,5 +25,3 @@ uint64_t batch_shards(void);
 /* The process that lasts as long as the job on this node, such as the shell of its script. The pid
  * is 0 if /proc hides that process. */
 struct process_id batch_leader(void);
-
-#endif

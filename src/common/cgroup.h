@@ -1,7 +1,6 @@
 /* What control groups say of a process. /proc and /sys are looked for below `root`, which is
  * usually "". */
-#ifndef COMMON_CGROUP_H
-#define COMMON_CGROUP_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ uint64_t cgroup_spare_memory(const char *root);
 
 /* Whether the process is in a group that Docker, Podman or nerdctl made for a container. */
 bool cgroup_is_of_container(const char *root, pid_t pid);
-
-#endif

@@ -1,6 +1,5 @@
 /* The monotonic clock, and deadlines on it. */
-#ifndef COMMON_CLOCK_H
-#define COMMON_CLOCK_H
+#pragma once
 
 #include <limits.h>
 #include <poll.h>
@@ -55,5 +54,3 @@ static inline void clock_pause(int64_t ms)
     while (clock_left(deadline))
         poll(NULL, 0, clock_left(deadline));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* How much GPU a job asks for. */
-#ifndef COMMON_DEMAND_H
-#define COMMON_DEMAND_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -51,5 +50,3 @@ int demand_check(struct demand demand, struct problem *problem);
 
 /* "2 GPUs", "0.25 of a GPU" or "10G of a GPU". */
 struct quantity_text demand_describe(struct demand demand);
-
-#endif

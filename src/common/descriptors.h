@@ -1,6 +1,5 @@
 /* Keeping track of which descriptors a process holds. */
-#ifndef COMMON_DESCRIPTORS_H
-#define COMMON_DESCRIPTORS_H
+#pragma once
 
 #include <stddef.h>
 #include <sys/socket.h>
@@ -14,5 +13,3 @@ int descriptors_lift(int fd);
 
 /* Who is at the other end of a Unix socket. For any other, the pid is 0 and the uid is -1. */
 struct ucred descriptors_peer(int fd);
-
-#endif

@@ -1,6 +1,5 @@
 /* A set of one machine's GPUs, as a bit for each index. */
-#ifndef COMMON_GPU_SET_H
-#define COMMON_GPU_SET_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,5 +36,3 @@ static inline int gpu_set_next(gpu_set set, int after)
 
 #define GPU_SET_FOREACH(index, set) \
     for (int(index) = gpu_set_next(set, -1); (index) >= 0; (index) = gpu_set_next(set, index))
-
-#endif

@@ -1,6 +1,5 @@
 /* FNV-1a, for telling commands apart. It is no defence against an adversary. */
-#ifndef COMMON_HASH_H
-#define COMMON_HASH_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -13,5 +12,3 @@ static inline uint64_t hash_add(uint64_t hash, const void *bytes, size_t size)
         hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
     return hash;
 }
-
-#endif

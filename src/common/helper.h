@@ -1,6 +1,5 @@
 /* One of AGA's private programs, run as a child with a packet socket for its standard input. */
-#ifndef COMMON_HELPER_H
-#define COMMON_HELPER_H
+#pragma once
 
 #include <stddef.h>
 #include <sys/types.h>
@@ -22,5 +21,3 @@ void helper_send(const struct helper *helper, const void *packet, size_t size);
 
 /* Returns the packet's size, 0 if the helper has died, or -1 if nothing came in time. */
 ssize_t helper_receive(const struct helper *helper, void *packet, size_t size, int timeout_ms);
-
-#endif

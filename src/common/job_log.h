@@ -2,8 +2,7 @@
  *
  * agarun and `gpu_assigner logs` each work that out, so no path passes through the broker. A broker
  * that has lost its state gives out old numbers again; the tag tells such jobs apart. */
-#ifndef COMMON_JOB_LOG_H
-#define COMMON_JOB_LOG_H
+#pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
@@ -31,5 +30,3 @@ int job_log_link(const struct job_log *log, const char *target, struct problem *
 
 /* With no tag, returns the newest log with that job's number, or an empty path if there is none. */
 struct path job_log_find(const struct job_log *log);
-
-#endif

@@ -1,8 +1,7 @@
 /* Command-line options described by a table, which also gives --help its text.
  *
  * Unlike getopt_long() this takes no abbreviations, so adding an option breaks no script. */
-#ifndef COMMON_OPTIONS_H
-#define COMMON_OPTIONS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -42,5 +41,3 @@ void options_print(const struct option_spec *table);
 
 /* Returns the position of `text` in a NULL-terminated list, in any letter case, or -1. */
 int options_choose(const char *text, const char *const *choices, struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where AGA's own files are: its installation, and its folder in a user's home. */
-#ifndef COMMON_PATHS_H
-#define COMMON_PATHS_H
+#pragma once
 
 #include <limits.h>
 #include <sys/types.h>
@@ -33,5 +32,3 @@ int paths_make_parents(const char *path);
 
 /* Removes what it can of a folder, and follows no link or mount. */
 void paths_remove_tree(const char *path);
-
-#endif

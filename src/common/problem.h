@@ -1,7 +1,6 @@
 /* The project's error convention: return -1 (or NULL) and leave one sentence for the user, which
  * names the cause and, where there is one, the remedy. */
-#ifndef COMMON_PROBLEM_H
-#define COMMON_PROBLEM_H
+#pragma once
 
 struct problem {
     char text[512];
@@ -13,5 +12,3 @@ void problem_format(struct problem *problem, const char *format, ...)
 
 /* A macro, so that compilers and analysers see the -1. */
 #define problem_set(...) (problem_format(__VA_ARGS__), -1)
-
-#endif

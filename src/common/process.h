@@ -1,6 +1,5 @@
 /* What /proc says about a process. */
-#ifndef COMMON_PROCESS_H
-#define COMMON_PROCESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -69,5 +68,3 @@ unsigned process_namespace_depth(pid_t pid);
 
 /* Whether the process has loaded the CUDA driver. Only its owner can tell. */
 bool process_has_loaded_driver(pid_t pid);
-
-#endif

@@ -1,7 +1,6 @@
 /* Which of the processes below a keeper belong to its job. Not all do: a keeper inherits every
  * orphan, including detached jobs that its own job submitted, and their MPS servers. */
-#ifndef COMMON_PROCESS_TREE_H
-#define COMMON_PROCESS_TREE_H
+#pragma once
 
 #include <string.h>
 #include <unistd.h>
@@ -30,5 +29,3 @@ static inline bool process_tree_is_in_job(struct process process, pid_t keeper)
     }
     return false;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Numbers, sizes and durations as people write and read them, in any locale. */
-#ifndef COMMON_QUANTITY_H
-#define COMMON_QUANTITY_H
+#pragma once
 
 #include <stdint.h>
 
@@ -25,5 +24,3 @@ struct quantity_text {
 
 struct quantity_text quantity_size(uint64_t bytes);
 struct quantity_text quantity_duration(int64_t ms);
-
-#endif

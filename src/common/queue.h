@@ -1,6 +1,5 @@
 /* Walking a GQueue whose links are embedded in its elements. For code that links GLib. */
-#ifndef COMMON_QUEUE_H
-#define COMMON_QUEUE_H
+#pragma once
 
 #include <glib.h>
 
@@ -8,5 +7,3 @@
 #define QUEUE_FOREACH(element, queue)          \
     for (GList *link_ = (queue)->head, *next_; \
          link_ && ((element) = link_->data, next_ = link_->next, 1); link_ = next_)
-
-#endif

@@ -1,7 +1,6 @@
 /* Putting a process on a simulated machine. This is all that the product knows of the simulator:
  * which libraries and programs its children will find first. */
-#ifndef COMMON_SIMULATION_H
-#define COMMON_SIMULATION_H
+#pragma once
 
 #include "common/problem.h"
 
@@ -10,5 +9,3 @@
 /* Makes the programs that this process starts see the machine's GPUs. The name may have come from
  * a broker, so it is checked, and the libraries are always this installation's own. */
 int simulation_enter(const char *machine, struct problem *problem);
-
-#endif

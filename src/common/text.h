@@ -1,6 +1,5 @@
 /* Bounded strings, and users' text made safe to show. */
-#ifndef COMMON_TEXT_H
-#define COMMON_TEXT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -41,5 +40,3 @@ extern const char *text_speaker;
 
 /* Writes "program: sentence" to standard error as one plain line, in one write. */
 void text_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-#endif

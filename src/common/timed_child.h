@@ -1,6 +1,5 @@
 /* Runs work in a child, with a timeout. Use it for home directories, whose server may hang. */
-#ifndef COMMON_TIMED_CHILD_H
-#define COMMON_TIMED_CHILD_H
+#pragma once
 
 #include <stddef.h>
 
@@ -12,5 +11,3 @@ int timed_child_run(void (*work)(void *state), void *state, size_t size, int tim
 /* Makes the calling process behave like that child: closes all descriptors but `keep`, and sets an
  * alarm that ends the process. */
 void timed_child_become(int keep);
-
-#endif

@@ -1,6 +1,5 @@
 /* The environment variables that join AGA's parts. agarun(1) describes them for users. */
-#ifndef COMMON_VARIABLES_H
-#define COMMON_VARIABLES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -78,5 +77,3 @@ static inline int variables_bind(const char *uuids)
 
 /* Puts a folder first in a colon-separated search path, once. */
 void variables_prepend(const char *name, const char *folder);
-
-#endif

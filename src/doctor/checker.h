@@ -1,6 +1,5 @@
 /* What doctor's checks work with: one GPU, NVML's view of it, and CUDA test processes. */
-#ifndef DOCTOR_CHECKER_H
-#define DOCTOR_CHECKER_H
+#pragma once
 
 #include "doctor/command.h"
 #include "gpu/probe.h"
@@ -61,5 +60,3 @@ int checker_await_unlisted(struct checker *checker, pid_t pid);
 
 /* Ends the test processes, and waits for the driver to release them. */
 void checker_tidy(struct checker *checker);
-
-#endif

@@ -1,6 +1,5 @@
 /* Every assumption that AGA makes about the driver, as a check. */
-#ifndef DOCTOR_CHECKS_H
-#define DOCTOR_CHECKS_H
+#pragma once
 
 #include "doctor/checker.h"
 
@@ -19,5 +18,3 @@ extern const struct check mps_checks[];
 
 #define check_says(verdict, checker, ...) \
     (problem_format(&(checker)->detail, __VA_ARGS__), (verdict))
-
-#endif

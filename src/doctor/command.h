@@ -1,6 +1,5 @@
 /* What doctor asks of its test process, and what comes back, over a packet socket. */
-#ifndef DOCTOR_COMMAND_H
-#define DOCTOR_COMMAND_H
+#pragma once
 
 #include "gpu/driver.h"
 
@@ -46,5 +45,3 @@ struct command_result {
     size_t free, total;            /* as last read */
     double ms;                     /* as the test process timed it, or negative */
 };
-
-#endif

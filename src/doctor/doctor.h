@@ -1,6 +1,5 @@
 /* Checks, on a GPU of this machine, what AGA assumes of the driver. */
-#ifndef DOCTOR_DOCTOR_H
-#define DOCTOR_DOCTOR_H
+#pragma once
 
 #include <jansson.h>
 
@@ -12,5 +11,3 @@
  * would. If `why_none` is set, it checks only NVML. `progress` gets each check's entry. */
 json_t *doctor_examine(const char *uuid, const char *why_none,
                        void (*progress)(const json_t *check), struct problem *problem);
-
-#endif

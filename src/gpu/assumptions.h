@@ -1,6 +1,5 @@
 /* What the broker assumes about the driver. doctor checks these figures. */
-#ifndef GPU_ASSUMPTIONS_H
-#define GPU_ASSUMPTIONS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -16,5 +15,3 @@ static inline uint64_t assumed_reserve(uint64_t memory)
 {
     return memory / 16;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The CUDA driver. Names carry their versions, so each is the symbol that is looked up; all are
  * there from driver 470 on. */
-#ifndef GPU_DRIVER_H
-#define GPU_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 
@@ -51,5 +50,3 @@ void driver_format_uuid(const CUuuid *uuid, char text[GPU_UUID_SIZE]);
 /* Initialises the driver, which fixes what the process can see. Makes no context. */
 int driver_list(const struct driver *driver, struct driver_devices *devices,
                 struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* The probe's NVML state. inventory.c finds the GPUs, and readings.c samples them. */
-#ifndef GPU_MONITOR_H
-#define GPU_MONITOR_H
+#pragma once
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS /* declares the _v2 process lists */
 #include <nvml.h>
@@ -75,5 +74,3 @@ void inventory_read_compute_mode(struct monitor *monitor, int index);
 enum survey_trouble inventory_trouble(nvmlReturn_t result);
 
 void readings_take(struct monitor *monitor, const struct survey_request *request);
-
-#endif

@@ -3,8 +3,7 @@
  * An instance is a control daemon, and the server that it starts for its first client. The calls
  * here mean the instance that CUDA_MPS_PIPE_DIRECTORY names, as a client's driver does. They wait
  * for children, so SIGCHLD must not be ignored. */
-#ifndef GPU_MPS_H
-#define GPU_MPS_H
+#pragma once
 
 #include "common/problem.h"
 #include "common/process_tree.h"
@@ -57,5 +56,3 @@ int mps_terminate(const struct mps_client *client, struct problem *problem);
 /* Whether the process is an MPS daemon or server. The second also needs a supervisor above it. */
 bool mps_has_nvidias_name(pid_t pid);
 bool mps_is_under_supervisor(struct process process);
-
-#endif

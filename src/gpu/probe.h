@@ -1,6 +1,5 @@
 /* Running aga-probe, and asking it for surveys. */
-#ifndef GPU_PROBE_H
-#define GPU_PROBE_H
+#pragma once
 
 #include "common/helper.h"
 #include "gpu/survey.h"
@@ -21,5 +20,3 @@ int probe_survey(const struct helper *probe, gpu_set with_processes, struct surv
 
 /* Runs a probe to read the memory of one GPU, given by UUID or index. Returns 0 if that fails. */
 uint64_t probe_memory_of(const char *gpu);
-
-#endif

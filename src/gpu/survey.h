@@ -1,6 +1,5 @@
 /* What NVML says of the machine at one moment. The probe sends it as it lies in memory. */
-#ifndef GPU_SURVEY_H
-#define GPU_SURVEY_H
+#pragma once
 
 #include <stddef.h>
 #include <sys/types.h>
@@ -113,5 +112,3 @@ int survey_pci_index(const struct survey *survey, int index);
 int survey_index(const struct survey *survey, const char *uuid);
 
 const struct survey_process *survey_find(const struct survey *survey, int gpu, pid_t pid);
-
-#endif

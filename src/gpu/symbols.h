@@ -1,7 +1,6 @@
 /* Filling a table of functions from a vendor library, which is loaded at run time so that AGA
  * installs and starts on a machine without it. */
-#ifndef GPU_SYMBOLS_H
-#define GPU_SYMBOLS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -18,5 +17,3 @@ struct symbol {
 /* The library stays loaded. */
 int symbols_load(const char *library, const struct symbol *symbols, size_t count, void *table,
                  struct problem *problem);
-
-#endif

@@ -1,7 +1,6 @@
 /* NVML begins a UUID with "GPU-" or, for a MIG instance, "MIG-". CUDA gives only the bytes, which
  * AGA always prefixes with "GPU-". So only the digits of two UUIDs can be compared. */
-#ifndef GPU_UUID_H
-#define GPU_UUID_H
+#pragma once
 
 #include <stdbool.h>
 #include <strings.h>
@@ -27,5 +26,3 @@ static inline bool uuid_equal(const char *a, const char *b)
 {
     return strcasecmp(uuid_digits(a), uuid_digits(b)) == 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Getting a grant for a program that knows nothing of AGA, at the moment that it starts CUDA. */
-#ifndef PRELOAD_BINDING_H
-#define PRELOAD_BINDING_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -18,5 +17,3 @@ int binding_acquire(void);
 /* Waits for that very GPU, and holds it until the process ends. Hides no other. Returns -1 if the
  * broker refuses, as when the job holds another. */
 int binding_keep(const char *uuid);
-
-#endif

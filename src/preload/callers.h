@@ -1,6 +1,5 @@
 /* Who has called the driver: PyTorch, or another library in the same process. */
-#ifndef PRELOAD_CALLERS_H
-#define PRELOAD_CALLERS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -14,5 +13,3 @@ struct caller {
 
 /* Reads the calling thread's stack, which takes some microseconds. */
 struct caller callers_find(void);
-
-#endif

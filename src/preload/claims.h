@@ -9,8 +9,7 @@
  * device that a library names is the claimed one. The count of devices stays, and so does the true
  * ordinal of a context, since the runtime looks a context's device up among those it has counted.
  */
-#ifndef PRELOAD_CLAIMS_H
-#define PRELOAD_CLAIMS_H
+#pragma once
 
 #include "preload/real.h"
 
@@ -62,5 +61,3 @@ typedef void *claim_thread_test(void);
 /* Until this is called, and after a call with NULL for the first two, there are no new claims. */
 __attribute__((visibility("default"))) void
 aga_gate_handle_claims(claim_handler *handler, claim_stay_test *stays, claim_thread_test *test);
-
-#endif

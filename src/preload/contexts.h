@@ -2,8 +2,7 @@
  *
  * Waiting on a context would ruin a stream capture in it, so no fence is placed during a capture.
  * An earlier fence may still be queried. */
-#ifndef PRELOAD_CONTEXTS_H
-#define PRELOAD_CONTEXTS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdint.h>
@@ -38,5 +37,3 @@ CUresult contexts_finish_work(CUcontext handle);
  * capture. */
 bool contexts_place_fence(void);
 bool contexts_are_past_fence(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Which of the interposer's features apply to this process. None does before cuInit, or in a child
  * forked after it, where the driver refuses every call. */
-#ifndef PRELOAD_FEATURES_H
-#define PRELOAD_FEATURES_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -18,5 +17,3 @@ struct features {
 extern struct features features;
 
 void features_begin(void);
-
-#endif

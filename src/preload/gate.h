@@ -3,8 +3,7 @@
  * What a process can see is fixed at cuInit. A process with no libaga handle by then waits there
  * for a grant, and sees no other GPU. A process with a handle may move between GPUs, so it sees
  * them all. The gate stops it from making a context on a GPU that it does not hold. */
-#ifndef PRELOAD_GATE_H
-#define PRELOAD_GATE_H
+#pragma once
 
 #include "gpu/driver.h"
 #include "preload/real.h"
@@ -25,5 +24,3 @@ bool gate_holds_any(void);
 
 /* Returns the error for a GPU that the process may not use. Prints a message the first time. */
 CUresult gate_refuse(const char *uuid);
-
-#endif

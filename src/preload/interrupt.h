@@ -1,8 +1,7 @@
 /* Makes Ctrl-C work during a wait inside the driver. Python's handler, like many, only sets a flag,
  * which is not checked until the call returns. So during a wait the signal ends the process. In an
  * interactive program, such as a notebook's kernel, it ends only the wait. */
-#ifndef PRELOAD_INTERRUPT_H
-#define PRELOAD_INTERRUPT_H
+#pragma once
 
 #include <signal.h>
 #include <stdbool.h>
@@ -26,5 +25,3 @@ bool interrupt_is_interactive(void);
 
 /* Whether an interactive program has been interrupted during this wait. That wakes the agent. */
 bool interrupt_has_come(void);
-
-#endif

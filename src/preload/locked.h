@@ -1,6 +1,5 @@
 /* Wrappers return from many places, so their locks are released at the end of a scope. */
-#ifndef PRELOAD_LOCKED_H
-#define PRELOAD_LOCKED_H
+#pragma once
 
 #include <pthread.h>
 
@@ -19,5 +18,3 @@ static inline void locked_end(pthread_mutex_t *const *mutex)
 #define LOCKED(mutex)                                                                  \
     __attribute__((cleanup(locked_end), unused)) pthread_mutex_t *const held_##mutex = \
         locked_begin(&(mutex))
-
-#endif

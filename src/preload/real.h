@@ -1,6 +1,5 @@
 /* What the interposer hides: glibc's dlsym(), and NVIDIA's own functions. */
-#ifndef PRELOAD_REAL_H
-#define PRELOAD_REAL_H
+#pragma once
 
 #include <cuda.h>
 #include <stdatomic.h>
@@ -38,5 +37,3 @@ static inline void *real_function(void *_Atomic *kept, const char *symbol)
         if (failure != CUDA_SUCCESS) \
             return failure;          \
     } while (0)
-
-#endif

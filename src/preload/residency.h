@@ -1,8 +1,7 @@
 /* The residency lock. Every call that needs the process's memory on the GPU holds it, and any
  * number of calls can hold it at once. The agent closes it while the memory is swapped out, and
  * calls then wait. While it is open, taking it needs no mutex and no system call. */
-#ifndef PRELOAD_RESIDENCY_H
-#define PRELOAD_RESIDENCY_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -56,5 +55,3 @@ bool residency_has_callers(void);
 
 /* When a call last held the lock; now, if one holds it or waits for it. */
 int64_t residency_quiet_since(void);
-
-#endif

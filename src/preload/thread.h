@@ -1,6 +1,5 @@
 /* Threads of the interposer's own, in somebody else's process. */
-#ifndef PRELOAD_THREAD_H
-#define PRELOAD_THREAD_H
+#pragma once
 
 #include <pthread.h>
 #include <signal.h>
@@ -18,5 +17,3 @@ static inline int thread_start(pthread_t *thread, void *(*run)(void *))
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error ? -1 : 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The throttle: how many more kernels the process may launch before it must wait for the pacer. */
-#ifndef PRELOAD_THROTTLE_H
-#define PRELOAD_THROTTLE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -24,5 +23,3 @@ bool throttle_has_callers(void);
 
 /* When a launch last waited here; now, if one is still waiting. */
 int64_t throttle_quiet_since(void);
-
-#endif

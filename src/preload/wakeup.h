@@ -1,6 +1,5 @@
 /* How the program's threads wake the agent. */
-#ifndef PRELOAD_WAKEUP_H
-#define PRELOAD_WAKEUP_H
+#pragma once
 
 /* Returns a descriptor that is readable after wakeup_signal(), or -1. */
 int wakeup_open(void);
@@ -8,5 +7,3 @@ int wakeup_open(void);
 /* Does nothing before wakeup_open(). */
 void wakeup_signal(void);
 void wakeup_clear(void);
-
-#endif

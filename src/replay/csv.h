@@ -1,6 +1,5 @@
 /* Rows of a CSV file as editors and spreadsheets save it. */
-#ifndef REPLAY_CSV_H
-#define REPLAY_CSV_H
+#pragma once
 
 #include <glib.h>
 
@@ -18,5 +17,3 @@ char *csv_decode(const char *bytes, size_t size, struct problem *problem);
 
 /* Reads the next row that is not empty, with its cells trimmed. Returns 1, 0 at the end, or -1. */
 int csv_next(struct csv *csv, GPtrArray *cells, struct problem *problem);
-
-#endif

@@ -1,7 +1,6 @@
 /* Plays a workload through the real scheduler, on a simulated clock. The scheduler hears only what
  * real jobs would tell it, and never their durations. */
-#ifndef REPLAY_PLAY_H
-#define REPLAY_PLAY_H
+#pragma once
 
 #include "replay/workload.h"
 
@@ -32,5 +31,3 @@ struct play_outcome {
 /* Fills in an outcome for each job. Fails if a job could never run. */
 int play(const struct workload *workload, const struct play_machine *machine,
          struct play_outcome *outcomes, struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* The figures of a replay. Times are in milliseconds. */
-#ifndef REPLAY_SUMMARY_H
-#define REPLAY_SUMMARY_H
+#pragma once
 
 #include "replay/play.h"
 
@@ -25,5 +24,3 @@ struct summary_gap {
 
 /* Returns an array of those, for g_array_unref(). */
 GArray *summary_gaps(const struct workload *workload, const struct play_machine *machine);
-
-#endif

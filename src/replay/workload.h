@@ -1,7 +1,6 @@
 /* The jobs to replay, from a CSV file of our own, of `gpu_assigner report` or of Alibaba's openb
  * trace. gpu_assigner(1) has the columns. */
-#ifndef REPLAY_WORKLOAD_H
-#define REPLAY_WORKLOAD_H
+#pragma once
 
 #include <glib.h>
 
@@ -29,5 +28,3 @@ int workload_parse(const char *bytes, size_t size, struct workload *workload,
 
 /* The number that stands for a user of this name, in any letter case. */
 uint64_t workload_hash(const char *name);
-
-#endif

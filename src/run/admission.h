@@ -1,6 +1,5 @@
 /* Waits until a job may start: with its GPUs, with the right to ask for them, or on the CPU. */
-#ifndef RUN_ADMISSION_H
-#define RUN_ADMISSION_H
+#pragma once
 
 #include "client/session.h"
 #include "run/settings.h"
@@ -19,5 +18,3 @@ struct session_request admission_request(const struct session *session,
 
 enum admission admission_seek(struct session *session, const struct run_settings *settings,
                               const struct session_request *request, struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* Fits a job into the allocation that a batch system has given it. */
-#ifndef RUN_ALLOCATION_H
-#define RUN_ALLOCATION_H
+#pragma once
 
 #include "client/session.h"
 #include "run/settings.h"
@@ -9,5 +8,3 @@
  * in what the options leave open, and fails if they ask for more. */
 int allocation_fit(struct run_settings *settings, const struct session *session,
                    struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* The command that agarun is to run. */
-#ifndef RUN_COMMAND_H
-#define RUN_COMMAND_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -30,5 +29,3 @@ _Noreturn void command_execute(char *const *words);
 
 /* The key under which the scheduler keeps this command's history. */
 uint64_t command_hash(char *const *command);
-
-#endif

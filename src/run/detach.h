@@ -1,7 +1,6 @@
 /* agarun --detach. The job continues in a child with its own session. The original process waits
  * until the broker has accepted the job, so that the user still sees errors. */
-#ifndef RUN_DETACH_H
-#define RUN_DETACH_H
+#pragma once
 
 #include "client/session.h"
 
@@ -12,5 +11,3 @@ int detach_begin(const struct session *session, const char *output, struct probl
 /* Redirects the standard streams to the log, and makes the parent print the job's number and exit.
  * Does nothing if the job is not to be detached, or has been already. */
 void detach_finish(void);
-
-#endif

@@ -2,8 +2,7 @@
  * a thread of the keeper, or of agarun if the keeper was killed, so it has the owner's rights.
  *
  * Under MPS that thread runs commands, so its process must reap with __WNOTHREAD. */
-#ifndef RUN_ENDING_H
-#define RUN_ENDING_H
+#pragma once
 
 #include "run/keeper.h"
 
@@ -18,5 +17,3 @@ void ending_finish(void);
 
 /* WIRE_BY_ITSELF until ending_begin() has been called. */
 enum wire_ending ending_cause(void);
-
-#endif

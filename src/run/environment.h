@@ -1,6 +1,5 @@
 /* The environment that a job starts with, which is set in this process for it to inherit. */
-#ifndef RUN_ENVIRONMENT_H
-#define RUN_ENVIRONMENT_H
+#pragma once
 
 #include "run/admission.h"
 
@@ -15,5 +14,3 @@ bool environment_needs_ledger(const struct run_settings *settings, const struct 
 /* Creates the ledger, which the interposer fills in, and names it in the environment. The ledger
  * lasts while the calling process keeps the returned descriptor open. */
 int environment_open_ledger(uint64_t job, struct problem *problem);
-
-#endif

@@ -1,10 +1,7 @@
 /* Telling the broker how a job ended, even if there is none at the time. */
-#ifndef RUN_EXIT_REPORT_H
-#define RUN_EXIT_REPORT_H
+#pragma once
 
 #include "run/keeper.h"
 
 /* If no broker is running, this leaves a process behind that waits up to an hour for the next. */
 void exit_report_deliver(const struct keeper_job *job, int status, enum wire_ending ending);
-
-#endif

@@ -1,6 +1,5 @@
 /* The user's own record of their runs: a line of JSON for each, as agarun(1) describes. */
-#ifndef RUN_HISTORY_H
-#define RUN_HISTORY_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -26,5 +25,3 @@ void history_record(const char *path, const struct history_entry *entry);
  * line. The second completes it and appends it to the default file, with no timeout. */
 char *history_begin_line(const struct history_entry *entry);
 void history_append_line(const char *beginning, int64_t ran_ms, int status);
-
-#endif

@@ -5,8 +5,7 @@
  * It is the program's parent, and the subreaper of all its descendants. So it knows when the last
  * of them has left the GPUs, even if agarun has been killed. It runs as the job's owner, sends the
  * job its signals, and talks to the broker. For a job that may run again, agarun does the last. */
-#ifndef RUN_KEEPER_H
-#define RUN_KEEPER_H
+#pragma once
 
 #include <signal.h>
 
@@ -60,5 +59,3 @@ void keeper_prepare_signal(const struct keeper_job *job, pid_t program, int numb
 
 /* Runs in a child of agarun, with every signal blocked. */
 _Noreturn void keeper_run(const struct keeper_job *job, int channel);
-
-#endif

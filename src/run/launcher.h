@@ -1,6 +1,5 @@
 /* agarun's part while the program runs: to the shell, agarun behaves as the program does. */
-#ifndef RUN_LAUNCHER_H
-#define RUN_LAUNCHER_H
+#pragma once
 
 #include "run/keeper.h"
 #include "run/restart.h"
@@ -20,5 +19,3 @@ void launcher_restore_signals(const struct keeper_job *job);
 
 /* Ends this process as the program ended. */
 _Noreturn void launcher_exit_like(int status);
-
-#endif

@@ -3,8 +3,7 @@
  * A leftover that has loaded the CUDA driver keeps the job's grant until it ends. A leftover that
  * uses the CPU may be about to load the driver, as after `python train.py &`, so it keeps the grant
  * for up to a minute. The rest, such as a tmux server or an ssh agent, keep nothing. */
-#ifndef RUN_LEFTOVERS_H
-#define RUN_LEFTOVERS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -15,5 +14,3 @@ void leftovers_await(void (*meanwhile)(void *context), void *context);
 
 /* Returns once there are none. SIGCHLD must be blocked. */
 void leftovers_outlast(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A job's use of MPS: its connection to the supervisor of its GPUs' instance. */
-#ifndef RUN_MPS_JOB_H
-#define RUN_MPS_JOB_H
+#pragma once
 
 #include "client/session.h"
 #include "run/mps_supervisor.h"
@@ -34,5 +33,3 @@ void mps_job_await_end(const struct mps_job *job);
 
 /* Prints the supervisor's news, without waiting. Returns false if the connection has ended. */
 bool mps_job_handle_news(const struct mps_job *job);
-
-#endif

@@ -6,8 +6,7 @@
  * instance's GPUs, so each such pair has one supervisor. A job is attached while it is connected,
  * and after that while its program runs. The supervisor keeps the name until the server has ended.
  * A job that connects too late finds its connection closed, and starts the next supervisor. */
-#ifndef RUN_MPS_SUPERVISOR_H
-#define RUN_MPS_SUPERVISOR_H
+#pragma once
 
 #include "gpu/mps.h"
 
@@ -25,5 +24,3 @@ struct supervisor_note {
 
 /* Runs in a child of agarun, with the listening packet socket. `port` is the broker's. */
 _Noreturn void mps_supervisor_run(int listener, const char *gpus, unsigned port);
-
-#endif

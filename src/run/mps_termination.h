@@ -3,8 +3,7 @@
  * A client that dies with work on the GPU can hang or corrupt the server's other clients, so the
  * server must end that work first. The client then has no GPU for good. So a client that handles
  * the signal, perhaps to save a checkpoint, is left alone. */
-#ifndef RUN_MPS_TERMINATION_H
-#define RUN_MPS_TERMINATION_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -18,5 +17,3 @@ struct job_signal {
 
 /* Only the caller's descendants are terminated. */
 void mps_termination_prepare(struct job_signal sent);
-
-#endif

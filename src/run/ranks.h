@@ -1,7 +1,6 @@
 /* agarun and MPI. Ranks wait for each other, so those of one machine have to be one job: as jobs of
  * their own, some would hold GPUs while waiting for others that are in the queue. */
-#ifndef RUN_RANKS_H
-#define RUN_RANKS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -12,5 +11,3 @@ bool ranks_is_launcher(const char *command);
 /* For an agarun that has begun a job. Fails, naming the command to use instead, if this is one of
  * several ranks on this machine. `command` points into `arguments`, agarun's whole argv. */
 int ranks_check_alone(char *const *arguments, char *const *command, struct problem *problem);
-
-#endif

@@ -3,8 +3,7 @@
  * The job starts with no GPU visible, and keeps its place in the queue. When its turn comes, a file
  * appears. The program then saves its state and exits with status 75, and is run again
  * with the GPU held. */
-#ifndef RUN_RESTART_H
-#define RUN_RESTART_H
+#pragma once
 
 #include "client/session.h"
 #include "common/paths.h"
@@ -35,5 +34,3 @@ bool restart_is_wanted(struct restart *restart, int status);
 
 /* After a failure, checkpoints are kept, since they may be all that is left of the work. */
 void restart_close(struct restart *restart, int status);
-
-#endif

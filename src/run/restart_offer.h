@@ -2,8 +2,7 @@
  *
  * An offer that another job wants lapses before most programs could save and exit. So the first
  * write to the checkpoint folder counts as the program's answer, and the GPU is taken for it. */
-#ifndef RUN_RESTART_OFFER_H
-#define RUN_RESTART_OFFER_H
+#pragma once
 
 #include "client/session.h"
 
@@ -22,5 +21,3 @@ void restart_offer_update(struct restart_offer *offer);
 int64_t restart_offer_due(const struct restart_offer *offer);
 
 void restart_offer_stop_watching(struct restart_offer *offer);
-
-#endif

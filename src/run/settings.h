@@ -1,6 +1,5 @@
 /* What agarun was asked to do, by its options and by the environment. */
-#ifndef RUN_SETTINGS_H
-#define RUN_SETTINGS_H
+#pragma once
 
 #include "common/demand.h"
 #include "wire/message.h"
@@ -48,5 +47,3 @@ void settings_settle(struct run_settings *settings, bool joined);
 
 /* Whether the user asked for a GPU, so that the job must not fall back to the CPU. */
 bool settings_need_gpu(const struct run_settings *settings);
-
-#endif

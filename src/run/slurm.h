@@ -1,6 +1,5 @@
 /* What Slurm has given this task, besides its list of GPUs. */
-#ifndef RUN_SLURM_H
-#define RUN_SLURM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -19,5 +18,3 @@ bool slurm_is_in_step(void);
 
 /* Whether Slurm hands out this node's GPUs. Asks its controller, and assumes so if that fails. */
 bool slurm_has_gpus(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Ends a job that has run for its --time. This runs in a thread of the program's parent, and needs
  * no broker. */
-#ifndef RUN_TIME_LIMIT_H
-#define RUN_TIME_LIMIT_H
+#pragma once
 
 #include "run/keeper.h"
 
@@ -10,5 +9,3 @@ void time_limit_watch(const struct keeper_job *job);
 
 /* Stops or restarts the count, as the broker last said. */
 void time_limit_pause(bool paused);
-
-#endif

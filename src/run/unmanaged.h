@@ -1,7 +1,6 @@
 /* Finds unmanaged processes, which compute on an MPS instance's GPUs without being its clients. A
  * driver that cannot reach the daemon silently runs without it, so only NVML shows them. */
-#ifndef RUN_UNMANAGED_H
-#define RUN_UNMANAGED_H
+#pragma once
 
 #include "gpu/mps.h"
 #include "gpu/probe.h"
@@ -36,5 +35,3 @@ void unmanaged_close(struct unmanaged *unmanaged);
 /* To be called a few times a second; never waits for NVML. */
 void unmanaged_look(struct unmanaged *unmanaged, void (*found)(pid_t pid, void *context),
                     void *context);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Such a job may end up computing on the CPU, and takes host memory even while it only waits. So it
  * starts only if a GPU is free for it, or if it fits in a budget of cores and memory. */
-#ifndef SCHED_ADMISSION_H
-#define SCHED_ADMISSION_H
+#pragma once
 
 #include <glib.h>
 
@@ -110,5 +109,3 @@ int64_t admission_deadline(const struct admission *admission, int64_t now);
 
 /* Why a job with this verdict is pending. */
 const char *admission_words(enum admission_verdict verdict);
-
-#endif

@@ -1,6 +1,5 @@
 /* Requests to move off, from when they are made until they are met, refused or withdrawn. */
-#ifndef SCHED_CLAIMS_H
-#define SCHED_CLAIMS_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -28,5 +27,3 @@ void claims_expire(struct sched *sched);
 /* Drops the claims whose holders have all left. */
 void claims_tidy(struct sched *sched);
 int64_t claims_deadline(const struct sched *sched);
-
-#endif

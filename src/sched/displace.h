@@ -2,8 +2,7 @@
  *
  * A review looks at a bounded number of queued jobs, new jobs first and the rest in rotation.
  * Reviews are a second apart after any event about a job, and rarer while nothing happens. */
-#ifndef SCHED_DISPLACE_H
-#define SCHED_DISPLACE_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -17,5 +16,3 @@ void displace_exempt(struct sched *sched, struct ticket *ticket);
 int64_t displace_deadline(const struct sched *sched);
 /* Does nothing before displace_deadline(). */
 void displace_review(struct sched *sched);
-
-#endif

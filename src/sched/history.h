@@ -1,6 +1,5 @@
 /* Measurements of earlier and running jobs, kept for each user's command. */
-#ifndef SCHED_HISTORY_H
-#define SCHED_HISTORY_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -29,5 +28,3 @@ void history_close(struct sched *sched, struct history *history);
 void history_free(void *history);
 
 void series_add(struct series *series, const struct sched_estimator *estimator, int64_t sample);
-
-#endif

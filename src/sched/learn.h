@@ -1,6 +1,5 @@
 /* Estimates of a job's speed-up, memory and run time, from its reports and its history. */
-#ifndef SCHED_LEARN_H
-#define SCHED_LEARN_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -32,5 +31,3 @@ int64_t learn_cpu_time(const struct sched *sched, const struct ticket *ticket);
 
 /* False only if a GPU is known to save the job less time than a move takes. */
 bool learn_move_repays(const struct sched *sched, const struct ticket *ticket);
-
-#endif

@@ -1,6 +1,5 @@
 /* A job's need is its request as the settings shape it: which GPUs it may have, and how much. */
-#ifndef SCHED_NEEDS_H
-#define SCHED_NEEDS_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -16,5 +15,3 @@ uint64_t needs_with_margin(const struct sched *sched, uint64_t peak);
 
 /* The open GPUs that could hold the need, or none if they are too few for it. */
 gpu_set needs_usable(const struct sched *sched, const struct sched_request *need);
-
-#endif

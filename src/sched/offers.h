@@ -3,8 +3,7 @@
  * Offering a GPU to one silent job after another would delay the jobs behind them each time. So
  * when an offer is not taken at once, all other jobs on the CPU are pinged together. Jobs that have
  * not answered when the offer lapses are unresponsive, and rank last until they answer. */
-#ifndef SCHED_OFFERS_H
-#define SCHED_OFFERS_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -25,5 +24,3 @@ void offers_expire_pings(struct sched *sched);
 bool offers_review(struct sched *sched, struct ticket *ticket);
 
 int64_t offers_deadline(const struct sched *sched);
-
-#endif

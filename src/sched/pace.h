@@ -7,8 +7,7 @@
  * Turns would waste the GPU on light jobs, which cannot keep it busy and take little from others.
  * So a turn holds back only the heavy jobs. Now and then a turn holds back all jobs, to measure
  * whether its owner is light or heavy. */
-#ifndef SCHED_PACE_H
-#define SCHED_PACE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -54,5 +53,3 @@ struct pace {
 
 /* Call after any change, and at the time that it returns, which may be INT64_MAX. */
 int64_t pace_step(struct pace *pace, struct pace_runner *const *runners, size_t count, int64_t now);
-
-#endif

@@ -4,8 +4,7 @@
  * A job keeps its assigned GPU for as long as it has a context, which stays on the GPU while the
  * job is suspended. So a new job waits until the reserve could hold all the other jobs' contexts.
  */
-#ifndef SCHED_PLACEMENT_H
-#define SCHED_PLACEMENT_H
+#pragma once
 
 #include "sched/sched.h"
 
@@ -45,5 +44,3 @@ void placement_add_context(struct placement_contexts *contexts, uint64_t bytes, 
 /* Whether a new job may join the queue, and so come to create a context. */
 bool placement_has_context_room(const struct sched *sched, const struct sched_request *request,
                                 const struct placement_contexts *contexts);
-
-#endif

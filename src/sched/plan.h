@@ -1,7 +1,6 @@
 /* One pass over the queue, on a copy of the pool: who gets what now, and what is kept for whom.
  * Steps carry a plan out and forecasts only read it, so the two cannot disagree. */
-#ifndef SCHED_PLAN_H
-#define SCHED_PLAN_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -38,5 +37,3 @@ bool plan_is_needed(const struct sched *sched);
 
 /* Plans as if these holders had left. The result lasts until the next call. */
 const struct plan *plan_make(const struct sched *sched, const uint64_t *victims, size_t count);
-
-#endif

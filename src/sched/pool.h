@@ -1,6 +1,5 @@
 /* The pool: what is granted on each GPU, and where a demand fits. */
-#ifndef SCHED_POOL_H
-#define SCHED_POOL_H
+#pragma once
 
 #include "sched/sched.h"
 
@@ -65,5 +64,3 @@ void pool_give_back_all(struct pool *pool, gpu_set gpus, const struct portion *p
 
 /* Changes a holder's portion, unless the new one does not fit. This works on a closed GPU too. */
 bool pool_exchange(struct pool *pool, int index, struct portion from, struct portion to);
-
-#endif

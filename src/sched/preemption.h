@@ -1,7 +1,6 @@
 /* The rules for when a queued job may take a holder's place. No rule ever holds both ways between
  * two jobs, so equal jobs never trade places. */
-#ifndef SCHED_PREEMPTION_H
-#define SCHED_PREEMPTION_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -12,5 +11,3 @@ bool preemption_allowed(const struct sched *sched, const struct ticket *ticket,
 /* The job's speed-up, or LEARN_USUAL_SPEED_UP if that is unknown. */
 double preemption_speed_up(const struct ticket *ticket);
 bool preemption_gains_more(const struct ticket *ticket, const struct ticket *other);
-
-#endif

@@ -3,8 +3,7 @@
  * Jobs with the same need have the same shape: if the first does not fit, none does. A shape has a
  * line of jobs for each user, and time does not change a line's order. Only the heads of lines are
  * compared, so the cost grows with the number of shapes and users, and not of jobs. */
-#ifndef SCHED_QUEUE_H
-#define SCHED_QUEUE_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -72,5 +71,3 @@ size_t queue_place(const struct sched *sched, struct ticket *ticket);
 /* Ageing. The oldest job is overdue once it has been passed over often and for long. */
 void queue_note_served(struct sched *sched, const struct ticket *ticket);
 struct ticket *queue_overdue(const struct sched *sched);
-
-#endif

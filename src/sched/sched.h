@@ -19,8 +19,7 @@
  *
  * The scheduler never takes anything back. It asks, with SCHED_MOVE_OFF and SCHED_SHRINK, and
  * changes a grant only when the caller says that the job has complied. */
-#ifndef SCHED_SCHED_H
-#define SCHED_SCHED_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -273,5 +272,3 @@ void sched_visit_queue(const struct sched *sched,
  * history. The time is SCHED_UNKNOWN where it depends on a job of unknown length. */
 void sched_visit_starts(const struct sched *sched,
                         void (*visit)(uint64_t job, int64_t start, void *context), void *context);
-
-#endif

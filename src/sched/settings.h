@@ -1,7 +1,6 @@
 /* What can be set in the scheduler. Each named policy is one choice of these settings: take it from
  * sched_settings_for(), change what the user gave, and send it with SCHED_CONFIGURE. */
-#ifndef SCHED_SETTINGS_H
-#define SCHED_SETTINGS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -59,5 +58,3 @@ struct sched_settings {
 };
 
 struct sched_settings sched_settings_for(enum sched_policy policy);
-
-#endif

@@ -1,6 +1,5 @@
 /* The scheduler's state, which only this folder sees. */
-#ifndef SCHED_STATE_H
-#define SCHED_STATE_H
+#pragma once
 
 #include <glib.h>
 
@@ -190,5 +189,3 @@ static inline void ticket_tell(struct sched *sched, const struct ticket *ticket,
     action.state = ticket->state;
     g_array_append_val(sched->actions, action);
 }
-
-#endif

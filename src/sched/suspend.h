@@ -5,8 +5,7 @@
  * can be suspended too, so that the busy job gets another turn.
  *
  * A review is suspend_review(), and then suspend_choose() until that finds no preemptor. */
-#ifndef SCHED_SUSPEND_H
-#define SCHED_SUSPEND_H
+#pragma once
 
 #include <glib.h>
 
@@ -95,5 +94,3 @@ void suspend_note_refusal(struct suspend_history *history, int64_t now);
 
 /* A clause about the job, or NULL for SUSPEND_NO_REASON. */
 const char *suspend_reason_words(enum suspend_reason reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* Fair share: what each user holds, has held, and may hold. */
-#ifndef SCHED_USERS_H
-#define SCHED_USERS_H
+#pragma once
 
 #include "sched/state.h"
 
@@ -17,5 +16,3 @@ static inline int64_t users_limit(const struct sched *sched, const struct user *
 
     return limit ? limit : INT64_MAX;
 }
-
-#endif

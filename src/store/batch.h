@@ -1,6 +1,5 @@
 /* What goes into one transaction: the latest entry of each job, and a heartbeat. */
-#ifndef STORE_BATCH_H
-#define STORE_BATCH_H
+#pragma once
 
 #include "store/entry.h"
 
@@ -22,5 +21,3 @@ void store_batch_put_back(struct store_batch *batch, struct store_batch *earlier
 
 /* In order of id. The caller frees the list. */
 GList *store_batch_list(const struct store_batch *batch);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The first failure sticks, and every later call does nothing. So a transaction reads as a list of
  * statements, with one check at its end. */
-#ifndef STORE_DATABASE_H
-#define STORE_DATABASE_H
+#pragma once
 
 #include <glib.h>
 #include <sqlite3.h>
@@ -82,5 +81,3 @@ static inline const char *database_text_in(sqlite3_value *column)
 
     return text ? (const char *)text : "";
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the broker tells the store of a job. Times are Unix milliseconds. */
-#ifndef STORE_ENTRY_H
-#define STORE_ENTRY_H
+#pragma once
 
 #include <glib.h>
 #include <stdbool.h>
@@ -81,5 +80,3 @@ void entry_free(struct entry *entry);
 
 /* Merges an earlier entry of the same job into `entry`, and frees the earlier one. */
 void entry_absorb(struct entry *entry, struct entry *earlier);
-
-#endif

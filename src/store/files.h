@@ -1,6 +1,5 @@
 /* The store's files in the state directory. These return -1 with errno. */
-#ifndef STORE_FILES_H
-#define STORE_FILES_H
+#pragma once
 
 /* Returns a descriptor that keeps other brokers from the database. EWOULDBLOCK: one has it. */
 int files_lock(const char *path);
@@ -10,5 +9,3 @@ int files_create(const char *path);
 
 /* Renames the database to an unused name. Returns that name, for the caller to free, or NULL. */
 char *files_set_aside(const char *path);
-
-#endif

@@ -1,7 +1,6 @@
 /* A question put to the store, answered on the caller's thread from a connection of its own.
  * docs/internals/protocol.md has the arguments and the answers. */
-#ifndef STORE_INQUIRY_H
-#define STORE_INQUIRY_H
+#pragma once
 
 #include <jansson.h>
 #include <stdatomic.h>
@@ -47,5 +46,3 @@ json_t *inquiry_gpus(struct inquiry *inquiry);
 
 /* Adds to the answer, and takes over the reference. */
 void inquiry_append(struct inquiry *inquiry, json_t *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* Changing the records. The caller begins and commits the transaction. */
-#ifndef STORE_RECORDS_H
-#define STORE_RECORDS_H
+#pragma once
 
 #include "common/gpu_set.h"
 #include "store/database.h"
@@ -44,5 +43,3 @@ void records_beat(struct database *database, uint64_t last_job, int64_t alive);
 
 /* Deletes some of the jobs that ended before then. Returns whether there may be more. */
 bool records_prune(struct database *database, int64_t before);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A report may have a million of them, so they travel as lines of tab-separated fields, which are
  * read ten times as fast as JSON. docs/internals/protocol.md has the layout. */
-#ifndef STORE_ROW_H
-#define STORE_ROW_H
+#pragma once
 
 #include <glib.h>
 #include <stdbool.h>
@@ -55,5 +54,3 @@ void row_write(GString *page, const struct row *row);
 
 /* Takes the line at *page apart where it lies, and moves *page past it. */
 bool row_read(char **page, struct row *row);
-
-#endif

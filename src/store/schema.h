@@ -1,6 +1,5 @@
 /* The database's tables and their version. docs/internals/formats.md describes them. */
-#ifndef STORE_SCHEMA_H
-#define STORE_SCHEMA_H
+#pragma once
 
 #include "store/database.h"
 
@@ -14,5 +13,3 @@ void schema_check_pages(struct database *database);
 
 /* Checks the file, makes the tables if it is empty, and sets the connection up for writing. */
 void schema_prepare(struct database *database);
-
-#endif

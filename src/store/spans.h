@@ -3,8 +3,7 @@
  * Each period in a phase gets its own span while the job's allowance lasts. After that, a period is
  * added to the last span of its kind, if that is recent. So a job that takes a GPU for every step
  * has few spans, and its totals are still exact. */
-#ifndef STORE_SPANS_H
-#define STORE_SPANS_H
+#pragma once
 
 #include "common/gpu_set.h"
 #include "store/entry.h"
@@ -37,5 +36,3 @@ void spans_sample(struct spans *spans, int gpu, int utilisation, int64_t now);
 
 /* Returns the spans that have changed since the last call. */
 GArray *spans_collect(struct spans *spans, int64_t now);
-
-#endif

@@ -1,8 +1,7 @@
 /* The store: a thread that writes jobs' entries to SQLite, so that nobody else waits for a disk.
  *
  * Entries that cannot be written are kept, one for each job, and tried again. */
-#ifndef STORE_STORE_H
-#define STORE_STORE_H
+#pragma once
 
 #include "store/records.h"
 
@@ -46,5 +45,3 @@ bool store_is_troubled(struct store *store, struct problem *trouble);
 
 /* Whether a damaged database has been set aside, and where. */
 bool store_was_replaced(struct store *store, struct problem *news);
-
-#endif

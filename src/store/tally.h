@@ -1,6 +1,5 @@
 /* Adding up spans. */
-#ifndef STORE_TALLY_H
-#define STORE_TALLY_H
+#pragma once
 
 #include "store/database.h"
 #include "store/entry.h"
@@ -43,5 +42,3 @@ static inline int64_t tally_round(double ms)
 /* What a job did within the range. Sets `gpus` to the keys of those that it held, with commas. */
 struct tally tally_job(struct database *database, int64_t record, struct range range,
                        GString *gpus);
-
-#endif

@@ -1,6 +1,5 @@
 /* The store's work on the disk. Any call but writer_init() and writer_due_at() may hang. */
-#ifndef STORE_WRITER_H
-#define STORE_WRITER_H
+#pragma once
 
 #include "store/batch.h"
 #include "store/records.h"
@@ -38,5 +37,3 @@ int writer_end(struct writer *writer, struct problem *problem);
 
 /* When writer_maintain() next has work. */
 int64_t writer_due_at(const struct writer *writer, int64_t history_ms);
-
-#endif

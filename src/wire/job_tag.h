@@ -3,8 +3,7 @@
  *
  * A liveness socket would not prove that, since any user can add any name to the list of
  * sockets. */
-#ifndef WIRE_JOB_TAG_H
-#define WIRE_JOB_TAG_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,5 +15,3 @@ void job_tag_remove(void *tag);
 
 /* Only the process's owner can tell. */
 bool job_tag_is_on(pid_t pid, unsigned port, uint64_t job);
-
-#endif

@@ -3,8 +3,7 @@
  * A frame is a length, a type, and fields that each have a tag and a length. A reader skips tags
  * that it does not know, so a field can be added without a new version. A field that is zero or
  * empty is not sent. docs/internals/protocol.md has the layout and the conversations. */
-#ifndef WIRE_MESSAGE_H
-#define WIRE_MESSAGE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -183,5 +182,3 @@ size_t wire_frame_size(const uint8_t header[WIRE_HEADER_SIZE]);
 
 /* Returns -1 unless the bytes are exactly one well-formed frame. */
 int wire_decode(const uint8_t *frame, size_t size, struct wire_message *message);
-
-#endif

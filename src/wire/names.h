@@ -11,8 +11,7 @@
  *
  * Members' sockets outlive their broker. They tell the next broker whom to expect, and which GPUs
  * it must not grant yet. */
-#ifndef WIRE_NAMES_H
-#define WIRE_NAMES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -54,5 +53,3 @@ void names_survey(void (*found)(const struct socket_entry *entry, void *context)
 
 /* The same for each broker, with no UUID, and each holder socket. */
 void names_scan(void (*found)(const char *uuid, unsigned port, void *context), void *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* Priorities, as users write them. */
-#ifndef WIRE_PRIORITY_H
-#define WIRE_PRIORITY_H
+#pragma once
 
 #include "common/options.h"
 #include "wire/message.h"
@@ -8,5 +7,3 @@
 option_parser priority_parse; /* enum wire_priority */
 
 const char *priority_name(enum wire_priority priority);
-
-#endif

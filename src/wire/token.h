@@ -1,6 +1,5 @@
 /* The secret that lets a client in over TCP, where the kernel cannot say who it is. */
-#ifndef WIRE_TOKEN_H
-#define WIRE_TOKEN_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -15,5 +14,3 @@ int token_ensure(const char *path, char token[TOKEN_SIZE], struct problem *probl
 
 /* Takes the same time wherever the two differ. */
 bool token_matches(const char token[TOKEN_SIZE], const char *offered);
-
-#endif

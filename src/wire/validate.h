@@ -1,7 +1,6 @@
 /* Checks what a client receives from a broker. Anyone could be listening under a broker's name, and
  * the names of GPUs and machines end up in users' environments, paths and scripts. */
-#ifndef WIRE_VALIDATE_H
-#define WIRE_VALIDATE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -9,5 +8,3 @@
 
 /* Whether the lists of GPUs are well formed. common/simulation.h checks a machine's name. */
 bool validate_gpu_lists(const struct wire_message *message);
-
-#endif

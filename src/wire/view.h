@@ -2,12 +2,9 @@
  *
  * Containers and device cgroups hide cards and renumber the rest, so an index means the same card
  * to two processes on one machine only if their views are equal. */
-#ifndef WIRE_VIEW_H
-#define WIRE_VIEW_H
+#pragma once
 
 #include <stdint.h>
 
 /* Never 0, which stands for a view that is not known. */
 uint64_t view_of_process(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the fuzz targets share. A property that does not hold fails an assertion. */
-#ifndef FUZZ_H
-#define FUZZ_H
+#pragma once
 
 #include <assert.h>
 #include <glib.h>
@@ -30,5 +29,3 @@ static inline bool fuzz_accepted(int result, struct problem *problem)
     *problem->text = '\0';
     return false;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Kernels that do the same on a real GPU and on the simulator. Launch them with one thread. */
-#ifndef TESTS_PROGRAMS_KERNELS_H
-#define TESTS_PROGRAMS_KERNELS_H
+#pragma once
 
 /* A step of the clock counts for 100 us at most, since a longer one was another process's turn. */
 #define KERNELS_WAIT_PTX                         \
@@ -34,5 +33,3 @@
     "  red.add.u64 [%word], 1;\n"                                                \
     "  ret;\n"                                                                   \
     "}\n"
-
-#endif

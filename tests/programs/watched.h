@@ -1,6 +1,5 @@
 /* Counting the system calls that some code makes. */
-#ifndef TESTS_PROGRAMS_WATCHED_H
-#define TESTS_PROGRAMS_WATCHED_H
+#pragma once
 
 #include <err.h>
 #include <linux/filter.h>
@@ -54,5 +53,3 @@ static inline int watched_system_calls(void (*work)(void))
     pthread_join(thread, NULL);
     return watched_calls - 1;
 }
-
-#endif

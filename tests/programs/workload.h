@@ -1,6 +1,5 @@
 /* What the programs that stand for a user's CUDA job have in common. None knows of AGA. */
-#ifndef TESTS_PROGRAMS_WORKLOAD_H
-#define TESTS_PROGRAMS_WORKLOAD_H
+#pragma once
 
 #include <cuda.h>
 #include <err.h>
@@ -128,5 +127,3 @@ static inline uint64_t workload_count_wrong(const struct workload *work)
         wrong += workload_visit(work, block, 0);
     return wrong;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A machine of two GPUs for the length of one test program, with ordinals in PCI order. */
-#ifndef TESTS_SIM_FIXTURE_H
-#define TESTS_SIM_FIXTURE_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -50,5 +49,3 @@ static inline uint64_t used(unsigned gpu)
     ledger_report(&machine, gpu, &report);
     return report.used;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What the driver's tests share. Each has a fresh context on GPU 0, and must leave nothing behind.
  */
-#ifndef TESTS_SIM_IN_A_CONTEXT_H
-#define TESTS_SIM_IN_A_CONTEXT_H
+#pragma once
 
 #include <cuda.h>
 
@@ -105,5 +104,3 @@ static inline CUstream new_stream(unsigned flags)
 }
 
 #define IN_A_CONTEXT(test) cmocka_unit_test_setup_teardown(test, enter, leave)
-
-#endif

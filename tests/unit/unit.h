@@ -1,6 +1,5 @@
 /* cmocka, with the headers that it wants first, and a short way to write a test. */
-#ifndef UNIT_H
-#define UNIT_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -21,5 +20,3 @@ static inline unsigned random_below(uint64_t *seed, unsigned bound)
     *seed ^= *seed << 17;
     return (unsigned)((*seed >> 11) % bound);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Values written as CSV or JSON. There may be thirty million, so each goes straight into room that
  * the caller has made, and these return its end. They add no NUL. */
-#ifndef ADMIN_REPORT_CELLS_H
-#define ADMIN_REPORT_CELLS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -38,5 +37,3 @@ char *cells_moment(struct cells *cells, char *to, int64_t ms);
 
 /* Whatever the text holds, no terminal and no spreadsheet acts on it. */
 char *cells_text(const struct cells *cells, char *to, const char *text);
-
-#endif

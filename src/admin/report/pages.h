@@ -1,6 +1,5 @@
 /* A report's rows, fetched a page at a time from a broker, or read from a state directory. */
-#ifndef ADMIN_REPORT_PAGES_H
-#define ADMIN_REPORT_PAGES_H
+#pragma once
 
 #include <jansson.h>
 
@@ -24,5 +23,3 @@ struct pages {
 /* Returns 1 with a row, whose texts last until the next call, or 0 after the last. */
 int pages_next(struct pages *pages, struct row *row, struct problem *problem);
 void pages_close(struct pages *pages);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the three formats of a report have in common. */
-#ifndef ADMIN_REPORT_SHEET_H
-#define ADMIN_REPORT_SHEET_H
+#pragma once
 
 #include "admin/report/pages.h"
 
@@ -38,5 +37,3 @@ int sheet_flush(struct problem *problem);
 int sheet_print_table(struct sheet *sheet, struct problem *problem);
 int sheet_print_csv(struct sheet *sheet, struct problem *problem);
 int sheet_print_json(struct sheet *sheet, struct problem *problem);
-
-#endif

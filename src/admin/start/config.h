@@ -1,6 +1,5 @@
 /* The broker's settings, from its options and its config file. The options win. */
-#ifndef ADMIN_START_CONFIG_H
-#define ADMIN_START_CONFIG_H
+#pragma once
 
 #include "admin/start/start_table.h"
 
@@ -18,5 +17,3 @@ void config_locate(const struct start_options *options, struct problem *problem)
 
 /* A policy_reader, whose context is the struct start_options that the broker started with. */
 policy_reader config_read_again;
-
-#endif

@@ -1,8 +1,7 @@
 /* The config file's syntax: lines of "name = value", and comments. aga.conf(5) describes it.
  *
  * GLib's key files would not do: they name no line, and let a repeated key pass. */
-#ifndef ADMIN_START_CONFIG_FILE_H
-#define ADMIN_START_CONFIG_FILE_H
+#pragma once
 
 #include <glib.h>
 #include <sys/types.h>
@@ -24,5 +23,3 @@ GArray *config_file_read(const char *path, uid_t owner, struct problem *problem)
 
 /* The first entry of that name, or NULL. */
 const struct config_entry *config_file_find(const GArray *entries, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Going into the background in two steps, so that `start` reports on the whole of start-up. */
-#ifndef ADMIN_START_DAEMON_H
-#define ADMIN_START_DAEMON_H
+#pragma once
 
 #include "common/problem.h"
 
@@ -8,5 +7,3 @@
  * daemon_detach(). The parent exits when that is called, or as the child does. */
 int daemon_fork(struct problem *problem);
 void daemon_detach(int parent);
-
-#endif

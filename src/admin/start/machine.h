@@ -1,6 +1,5 @@
 /* The simulated machine behind --simulate, made and removed by the simulator's own command. */
-#ifndef ADMIN_START_MACHINE_H
-#define ADMIN_START_MACHINE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -19,5 +18,3 @@ option_parser machine_parse_shape;
  * from the user's other machines. */
 int machine_create(const char *label, struct machine_shape shape, struct problem *problem);
 void machine_destroy(const char *label);
-
-#endif

@@ -1,6 +1,5 @@
 /* Decides whom a new broker serves: everyone, one user, or one batch job. */
-#ifndef ADMIN_START_OWNERSHIP_H
-#define ADMIN_START_OWNERSHIP_H
+#pragma once
 
 #include "admin/start/start_options.h"
 #include "broker/broker.h"
@@ -8,5 +7,3 @@
 /* Fills in the port, and the terms of a private broker. Returns an exit code. */
 int ownership_settle(const struct start_options *options, unsigned named_port,
                      struct broker_settings *settings, struct problem *problem);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * `path` is NULL for the usual file in the home directory. Failing to write that one is no
  * error. */
-#ifndef ADMIN_START_PID_FILE_H
-#define ADMIN_START_PID_FILE_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -35,5 +34,3 @@ int pid_file_create(const char *path, struct problem *problem);
 
 /* Removes the file if it holds this process's pid. */
 void pid_file_remove(const char *path);
-
-#endif

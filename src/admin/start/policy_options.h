@@ -1,6 +1,5 @@
 /* Parsers for the fields of a struct policy. */
-#ifndef ADMIN_START_POLICY_OPTIONS_H
-#define ADMIN_START_POLICY_OPTIONS_H
+#pragma once
 
 #include "common/options.h"
 
@@ -18,5 +17,3 @@ option_parser policy_parse_count;          /* uint64_t */
 option_parser policy_parse_ratio;          /* uint64_t millionths */
 option_parser policy_parse_fraction;       /* the same, up to 1 */
 option_parser policy_parse_strategy;       /* bool: max, and not min */
-
-#endif

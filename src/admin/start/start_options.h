@@ -1,6 +1,5 @@
 /* What gpu_assigner start is told, by its options and its config file. */
-#ifndef ADMIN_START_START_OPTIONS_H
-#define ADMIN_START_START_OPTIONS_H
+#pragma once
 
 #include <glib.h>
 #include <stdbool.h>
@@ -40,5 +39,3 @@ struct start_options {
 
 /* Ends the process after --help or a mistake. `words` and `options` must last as long as it. */
 void start_options_parse(char **words, struct start_options *options);
-
-#endif

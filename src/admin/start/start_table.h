@@ -1,6 +1,5 @@
 /* Every setting of the broker, described once for the command line and the config file. */
-#ifndef ADMIN_START_START_TABLE_H
-#define ADMIN_START_START_TABLE_H
+#pragma once
 
 #include "admin/start/start_options.h"
 
@@ -15,5 +14,3 @@ extern const struct option_spec start_table[];
 
 enum start_scope start_table_scope(const struct option_spec *option);
 void start_table_defaults(enum sched_policy scheduler, struct start_options *options);
-
-#endif

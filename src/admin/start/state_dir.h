@@ -1,6 +1,5 @@
 /* The folder, on local disk, where a broker keeps its files. */
-#ifndef ADMIN_START_STATE_DIR_H
-#define ADMIN_START_STATE_DIR_H
+#pragma once
 
 #include "common/paths.h"
 #include "common/problem.h"
@@ -18,5 +17,3 @@ void state_dir_forget_jobs(void);
 
 /* Leaves a link to the log in the home directory, where users look, if that can be done. */
 void state_dir_link_log(const char *log_path);
-
-#endif

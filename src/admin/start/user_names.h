@@ -1,6 +1,5 @@
 /* Resolves the names of users and groups. A lookup can be as slow as the directory server. */
-#ifndef ADMIN_START_USER_NAMES_H
-#define ADMIN_START_USER_NAMES_H
+#pragma once
 
 #include <glib.h>
 
@@ -8,5 +7,3 @@
 
 /* `name` is a login name, a uid or an @group. Returns an array of uid_t, or NULL. */
 GArray *user_names_resolve(const char *name, struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* Round local times to mark a stretch of time with, from seconds to years. */
-#ifndef ADMIN_TIMELINE_AXIS_H
-#define ADMIN_TIMELINE_AXIS_H
+#pragma once
 
 #include <glib.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ struct time_text {
 
 /* In local time, as g_date_time_format() would. */
 struct time_text axis_time(int64_t at, const char *format);
-
-#endif

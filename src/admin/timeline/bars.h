@@ -1,6 +1,5 @@
 /* One job in the picture: a bar for each of its stretches, and an arrow for each move. */
-#ifndef ADMIN_TIMELINE_BARS_H
-#define ADMIN_TIMELINE_BARS_H
+#pragma once
 
 #include "admin/timeline/model.h"
 
@@ -8,5 +7,3 @@ void bars_draw(GString *page, const struct timeline *timeline, const struct run 
 
 /* These go on top of every job's bars. Returns how many it drew. */
 int bars_draw_moves(GString *page, const struct timeline *timeline, const struct run *run);
-
-#endif

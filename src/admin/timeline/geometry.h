@@ -1,6 +1,5 @@
 /* Where things are in the picture, in its pixels. */
-#ifndef ADMIN_TIMELINE_GEOMETRY_H
-#define ADMIN_TIMELINE_GEOMETRY_H
+#pragma once
 
 #include "admin/timeline/model.h"
 
@@ -14,5 +13,3 @@ static inline double geometry_x(const struct timeline *timeline, int64_t at)
     return PLOT_LEFT + PLOT_WIDTH * (double)(at - timeline->since) /
                            (double)(timeline->until - timeline->since);
 }
-
-#endif

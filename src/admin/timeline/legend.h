@@ -1,6 +1,5 @@
 /* What the picture's colours and marks mean. */
-#ifndef ADMIN_TIMELINE_LEGEND_H
-#define ADMIN_TIMELINE_LEGEND_H
+#pragma once
 
 #include "admin/timeline/model.h"
 
@@ -11,5 +10,3 @@ void legend_colour_runs(GString *page, struct timeline *timeline);
 
 /* Explains the marks that the picture has. */
 void legend_explain_marks(GString *page, const struct timeline *timeline, bool moves);
-
-#endif

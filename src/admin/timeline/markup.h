@@ -1,6 +1,5 @@
 /* Writing HTML. */
-#ifndef ADMIN_TIMELINE_MARKUP_H
-#define ADMIN_TIMELINE_MARKUP_H
+#pragma once
 
 #include <glib.h>
 
@@ -8,5 +7,3 @@
 
 /* Appends anyone's text as plain text, cut to at most `cells` of a terminal's width. */
 void markup_text(GString *page, const char *text, int cells);
-
-#endif

@@ -1,8 +1,7 @@
 /* What a timeline shows: rows, and in them the stretches of time that jobs spent there.
  *
  * Times are Unix times in milliseconds. Texts belong to the broker's answer. */
-#ifndef ADMIN_TIMELINE_MODEL_H
-#define ADMIN_TIMELINE_MODEL_H
+#pragma once
 
 #include <glib.h>
 #include <jansson.h>
@@ -79,5 +78,3 @@ void timeline_read(struct timeline *timeline, const json_t *status, const json_t
 /* Leaves out the empty time at either end. */
 void timeline_trim(struct timeline *timeline, bool start, bool end);
 void timeline_clear(struct timeline *timeline);
-
-#endif

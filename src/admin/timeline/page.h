@@ -1,10 +1,7 @@
 /* The timeline as one HTML file, which has no script and fetches nothing. */
-#ifndef ADMIN_TIMELINE_PAGE_H
-#define ADMIN_TIMELINE_PAGE_H
+#pragma once
 
 #include "admin/timeline/model.h"
 
 /* The stretches must have been stacked. The caller frees the result. */
 GString *page_compose(struct timeline *timeline);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small pictures made of characters. */
-#ifndef ADMIN_TOP_CHART_H
-#define ADMIN_TOP_CHART_H
+#pragma once
 
 #include <jansson.h>
 
@@ -13,5 +12,3 @@ void chart_history(struct box box, int height, const json_t *samples);
 
 /* Fills the box with parts of a whole: what is used, and what is granted beyond that. */
 void chart_memory(struct box box, double used, double granted);
-
-#endif

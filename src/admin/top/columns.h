@@ -1,6 +1,5 @@
 /* Sharing the screen's width among a table's columns. */
-#ifndef ADMIN_TOP_COLUMNS_H
-#define ADMIN_TOP_COLUMNS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -25,5 +24,3 @@ void columns_draw_headings(const struct column *columns, size_t count, struct bo
 
 struct box column_box(const struct column *column, int y);
 void column_put(const struct column *column, int y, enum style style, const char *text);
-
-#endif

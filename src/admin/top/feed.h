@@ -1,7 +1,6 @@
 /* The broker's status, about once a second. A thread fetches it, so that the screen and the keys
  * work while the broker hangs or restarts, or a user's name is slow to look up. */
-#ifndef ADMIN_TOP_FEED_H
-#define ADMIN_TOP_FEED_H
+#pragma once
 
 #include <jansson.h>
 
@@ -18,5 +17,3 @@ struct feed *feed_start(const struct endpoint *endpoint, struct link link, struc
 /* Readable when there is news. */
 int feed_fd(const struct feed *feed);
 struct news feed_take(struct feed *feed);
-
-#endif

@@ -1,6 +1,5 @@
 /* One whole picture of top's screen. */
-#ifndef ADMIN_TOP_FRAME_H
-#define ADMIN_TOP_FRAME_H
+#pragma once
 
 #include "admin/top/job_list.h"
 
@@ -21,5 +20,3 @@ struct frame {
 };
 
 void frame_draw(struct frame *frame, int lines, int width);
-
-#endif

@@ -1,6 +1,5 @@
 /* The upper part of top: each GPU, how busy it has been, and who has it. */
-#ifndef ADMIN_TOP_GPU_PANEL_H
-#define ADMIN_TOP_GPU_PANEL_H
+#pragma once
 
 #include <jansson.h>
 
@@ -8,5 +7,3 @@
 
 /* Draws a heading on `line`, and below it `count` GPUs from `first`, each `height` lines tall. */
 void gpu_panel_draw(const json_t *status, struct box line, int first, int count, int height);
-
-#endif

@@ -1,6 +1,5 @@
 /* The lower part of top: foreign processes, the jobs that run, the queue, and recent failures. */
-#ifndef ADMIN_TOP_JOB_LIST_H
-#define ADMIN_TOP_JOB_LIST_H
+#pragma once
 
 #include <jansson.h>
 
@@ -17,5 +16,3 @@ void job_list_draw(const struct job_list *list, struct box line, int first, int 
 
 /* How a job in this state looks. */
 enum style job_list_style(const char *state);
-
-#endif

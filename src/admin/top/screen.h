@@ -1,6 +1,5 @@
 /* The terminal, whatever its locale and colours. Nothing drawn here can leave its box. */
-#ifndef ADMIN_TOP_SCREEN_H
-#define ADMIN_TOP_SCREEN_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -50,5 +49,3 @@ void screen_print(struct box *box, enum style style, const char *format, ...)
 void screen_put_right(struct box *box, enum style style, const char *text);
 /* Draws a glyph up to `count` times. */
 void screen_repeat(struct box *box, enum style style, const char *glyph, int count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Who may do what. Over TCP the broker cannot tell one user from another. */
-#ifndef BROKER_API_ACCESS_H
-#define BROKER_API_ACCESS_H
+#pragma once
 
 #include "broker/api/api.h"
 
@@ -16,5 +15,3 @@ bool access_speaks_for(const struct connection *connection, uid_t owner);
 /* `action` is as in "kill it". */
 int access_check_owner(const struct connection *connection, const struct job *job,
                        const char *action, struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the handlers of clients' messages work with. Each connection points to it. */
-#ifndef BROKER_API_API_H
-#define BROKER_API_API_H
+#pragma once
 
 #include "broker/base/settings.h"
 #include "broker/jobs/jobs.h"
@@ -27,5 +26,3 @@ struct api {
     struct queries *queries;
     struct reload *reload; /* NULL unless a reload is under way */
 };
-
-#endif

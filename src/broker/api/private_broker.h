@@ -1,6 +1,5 @@
 /* A private broker: whom it serves, and when it ends. */
-#ifndef BROKER_API_PRIVATE_BROKER_H
-#define BROKER_API_PRIVATE_BROKER_H
+#pragma once
 
 #include "broker/base/settings.h"
 #include "broker/jobs/jobs.h"
@@ -10,5 +9,3 @@ struct private_broker *private_broker_open(struct jobs *jobs,
 void private_broker_close(struct private_broker *self);
 int private_broker_check_client(const struct broker_settings *settings,
                                 const struct connection *connection, struct problem *problem);
-
-#endif

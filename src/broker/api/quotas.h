@@ -1,8 +1,7 @@
 /* How much of the broker one user may take: connections, time, and unread answers.
  * docs/admin/security.md states the limits. All clients over TCP count as one user, once they have
  * shown the token. */
-#ifndef BROKER_API_QUOTAS_H
-#define BROKER_API_QUOTAS_H
+#pragma once
 
 #include "broker/api/api.h"
 
@@ -25,5 +24,3 @@ void quotas_charge(const struct connection *connection, int64_t ns);
 
 /* How many milliseconds to leave the client's socket unread, so that other users are served. */
 int64_t quotas_delay(const struct connection *connection);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the broker does with its clients' messages. */
-#ifndef BROKER_API_REQUESTS_H
-#define BROKER_API_REQUESTS_H
+#pragma once
 
 #include "broker/api/api.h"
 
@@ -9,5 +8,3 @@ void requests_accept(int fd, bool local, void *context);
 
 /* Cuts off every client, and leaves the jobs as they are, for the next broker. */
 void requests_close(struct api *api);
-
-#endif

@@ -1,6 +1,5 @@
 /* One client's socket: who is at the other end, and whole messages in both directions. */
-#ifndef BROKER_BASE_CONNECTION_H
-#define BROKER_BASE_CONNECTION_H
+#pragma once
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -62,5 +61,3 @@ void connection_reject(struct connection *connection, const char *format, ...)
 
 /* Blocks to write what is pending, and keeps the socket open until this process ends. */
 void connection_linger(struct connection *connection);
-
-#endif

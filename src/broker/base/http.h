@@ -1,6 +1,5 @@
 /* A web server for one page. Its clients cannot use up the broker's time or descriptors. */
-#ifndef BROKER_BASE_HTTP_H
-#define BROKER_BASE_HTTP_H
+#pragma once
 
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -15,5 +14,3 @@ typedef void http_writer(struct evbuffer *text, void *context);
 struct http *http_open(struct event_base *base, const char *address, http_writer *write,
                        void *context, struct problem *problem);
 void http_close(struct http *http);
-
-#endif

@@ -1,6 +1,5 @@
 /* Values that need care on their way into JSON. */
-#ifndef BROKER_BASE_JSON_H
-#define BROKER_BASE_JSON_H
+#pragma once
 
 #include <jansson.h>
 #include <sys/types.h>
@@ -10,5 +9,3 @@ json_t *to_json_text(const char *text);
 
 /* Null for a client over TCP. */
 json_t *to_json_uid(uid_t uid);
-
-#endif

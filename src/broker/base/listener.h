@@ -1,6 +1,5 @@
 /* The sockets that clients connect to. */
-#ifndef BROKER_BASE_LISTENER_H
-#define BROKER_BASE_LISTENER_H
+#pragma once
 
 #include <event2/event.h>
 #include <stdbool.h>
@@ -22,5 +21,3 @@ int listener_open_tcp(struct listener *listener, struct event_base *base, const 
                       unsigned port, struct problem *problem);
 
 void listener_close(struct listener *listener);
-
-#endif

@@ -1,8 +1,7 @@
 /* The broker's log: one line for each event, with control characters removed from users' text.
  *
  * A thread writes the log, so that no grant waits for a disk that is slow, stuck or full. */
-#ifndef BROKER_BASE_LOG_H
-#define BROKER_BASE_LOG_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -23,5 +22,3 @@ void log_take_over_stderr(void);
 
 /* Waits until what was logged has been written, for a second at most. */
 void log_flush(void);
-
-#endif

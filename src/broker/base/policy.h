@@ -1,6 +1,5 @@
 /* How the broker's operator wants the GPUs shared out. */
-#ifndef BROKER_BASE_POLICY_H
-#define BROKER_BASE_POLICY_H
+#pragma once
 
 #include <stddef.h>
 #include <sys/types.h>
@@ -81,5 +80,3 @@ struct policy_source {
     policy_reader *read;
     const void *context;
 };
-
-#endif

@@ -3,8 +3,7 @@
  * Jobs' sockets (wire/names.h) show that a broker is expected back, but not whose, and that broker
  * may have had no jobs. So each broker keeps touching an empty file in /dev/shm. The newest file
  * for a port tells who had the port last, and when. */
-#ifndef BROKER_BASE_PORT_GUARD_H
-#define BROKER_BASE_PORT_GUARD_H
+#pragma once
 
 #include <event2/event.h>
 #include <stdbool.h>
@@ -20,5 +19,3 @@ int port_guard_check(unsigned port, struct problem *problem);
 
 /* The same check for a batch job's broker, which would take the other's GPUs but not its port. */
 int port_guard_check_gpus(unsigned port, struct problem *problem);
-
-#endif

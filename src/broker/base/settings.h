@@ -1,6 +1,5 @@
 /* What a broker is started with. */
-#ifndef BROKER_BASE_SETTINGS_H
-#define BROKER_BASE_SETTINGS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -30,5 +29,3 @@ struct broker_settings {
     struct private_terms private_terms;
     bool foreground;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* libevent's timers, in the units that the broker counts in. */
-#ifndef BROKER_BASE_TIMER_H
-#define BROKER_BASE_TIMER_H
+#pragma once
 
 #include <event2/event.h>
 #include <glib.h>
@@ -15,5 +14,3 @@ static inline void timer_set_us(struct event *timer, int64_t left)
         left = 0;
     event_add(timer, &(struct timeval){left / 1000000, left % 1000000});
 }
-
-#endif

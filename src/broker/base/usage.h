@@ -1,6 +1,5 @@
 /* What the host has, and what a process tree uses of it. */
-#ifndef BROKER_BASE_USAGE_H
-#define BROKER_BASE_USAGE_H
+#pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
@@ -21,5 +20,3 @@ uint64_t usage_available_memory(void);
 
 /* Changes at each boot, after which pids and the monotonic clock mean nothing. May be empty. */
 const char *usage_boot_id(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs sched/admission.h: measures the host and its jobs, and answers the launchers. A loop that
  * submits hundreds of jobs thus waits as hundreds of small launchers. */
-#ifndef BROKER_CONTROL_ADMISSION_H
-#define BROKER_CONTROL_ADMISSION_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -19,5 +18,3 @@ void admission_leave(struct admission_control *admission, struct member *member)
 /* For a job that the last broker let start. */
 void admission_restore(struct admission_control *admission, struct member *launcher,
                        unsigned threads);
-
-#endif

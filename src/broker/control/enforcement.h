@@ -1,6 +1,5 @@
 /* Finds the jobs that are idle, hold GPUs for too long, or use more than they were granted. */
-#ifndef BROKER_CONTROL_ENFORCEMENT_H
-#define BROKER_CONTROL_ENFORCEMENT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -11,5 +10,3 @@ void enforcement_review(struct jobs *jobs);
 
 /* For the status: an array of sentences. */
 json_t *enforcement_flags(const struct job *job);
-
-#endif

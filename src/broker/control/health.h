@@ -1,6 +1,5 @@
 /* Which GPUs are in service. A GPU is taken out when NVML says that it has failed. */
-#ifndef BROKER_CONTROL_HEALTH_H
-#define BROKER_CONTROL_HEALTH_H
+#pragma once
 
 #include "broker/gpus/service_file.h"
 #include "broker/jobs/jobs.h"
@@ -16,5 +15,3 @@ struct health *health_open(struct jobs *jobs, const char *folder, struct problem
 void health_close(struct health *health);
 
 void health_note_survey(struct health *health, const struct survey *survey, gpu_set gpus);
-
-#endif

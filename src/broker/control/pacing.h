@@ -1,7 +1,6 @@
 /* Runs sched/pace.h, which gives time slices to the jobs that share a GPU, and tells their
  * agents. */
-#ifndef BROKER_CONTROL_PACING_H
-#define BROKER_CONTROL_PACING_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -11,5 +10,3 @@ void pacing_close(struct pacing *pacing);
 void pacing_review_soon(struct pacing *pacing);
 void pacing_note_work(struct pacing *pacing, struct member *member,
                       const struct wire_message *work);
-
-#endif

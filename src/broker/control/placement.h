@@ -2,8 +2,7 @@
  *
  * Such a job's programs are delegated clients: they are told at once that they hold the job's
  * assigned GPU, while the agents in their processes queue for the real grant and hold it. */
-#ifndef BROKER_CONTROL_PLACEMENT_H
-#define BROKER_CONTROL_PLACEMENT_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -17,5 +16,3 @@ bool placement_ask(struct placement_control *placement, struct member *member,
 
 /* Lets waiting jobs join the queue, as their GPUs have room for more contexts. */
 void placement_review_waiters(struct jobs *jobs);
-
-#endif

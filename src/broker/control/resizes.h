@@ -1,8 +1,7 @@
 /* The grants of jobs under --gpus auto, which follow what the jobs use.
  *
  * Room is given to others only once every process of the job has the lower cap in force. */
-#ifndef BROKER_CONTROL_RESIZES_H
-#define BROKER_CONTROL_RESIZES_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -13,5 +12,3 @@ void resizes_grow(struct jobs *jobs, struct member *member, uint64_t need);
 
 /* Whether the member is an agent whose reports say how large a share its job has in force. */
 bool resizes_is_sizer(const struct jobs *jobs, const struct member *member);
-
-#endif

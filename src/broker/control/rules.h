@@ -1,6 +1,5 @@
 /* Applies the operator's policy and each job's own terms: priorities, limits and kept GPUs. */
-#ifndef BROKER_CONTROL_RULES_H
-#define BROKER_CONTROL_RULES_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -25,5 +24,3 @@ int rules_begin_job(struct jobs *jobs, struct member *member, const struct wire_
 /* `asker` must be the job's owner or an administrator. */
 int rules_set_priority(struct jobs *jobs, struct job *job, uint64_t priority, uid_t asker,
                        struct problem *problem);
-
-#endif

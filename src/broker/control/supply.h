@@ -1,6 +1,5 @@
 /* What the scheduler is told of each GPU. */
-#ifndef BROKER_CONTROL_SUPPLY_H
-#define BROKER_CONTROL_SUPPLY_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -8,5 +7,3 @@ void supply_update(struct jobs *jobs, gpu_set gpus);
 
 /* The GPUs that jobs hold or are offered, an earlier broker's jobs included. */
 gpu_set supply_busy(const struct jobs *jobs);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs sched/suspend.h after every change that could matter, and has swap.h carry it out. */
-#ifndef BROKER_CONTROL_SUSPEND_H
-#define BROKER_CONTROL_SUSPEND_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -17,5 +16,3 @@ void suspend_close(struct suspend_control *suspend);
 void suspend_review_soon(struct suspend_control *suspend);
 void suspend_note_usage(struct suspend_control *suspend, struct member *agent,
                         const struct wire_message *usage);
-
-#endif

@@ -1,7 +1,6 @@
 /* Swapping, a mechanism for suspending a job: the agents in the job's processes copy their GPU
  * memory to the host. This file talks to those agents, and decides nothing. */
-#ifndef BROKER_CONTROL_SWAP_H
-#define BROKER_CONTROL_SWAP_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -32,5 +31,3 @@ void swap_note_release(struct member *member);
 
 /* The host memory that swapped jobs have, or that is set aside for them. */
 uint64_t swap_host_memory(const struct jobs *jobs);
-
-#endif

@@ -1,7 +1,6 @@
 /* Who runs kernels, as far as NVML's samples can tell. Idleness counts only where a sample shows
  * it: time in which NVML was silent, or could not say who was at work, is not idle time. */
-#ifndef BROKER_GPUS_ACTIVITY_H
-#define BROKER_GPUS_ACTIVITY_H
+#pragma once
 
 #include "gpu/survey.h"
 
@@ -47,5 +46,3 @@ struct activity_sample activity_take_sample(struct gpu_activity *gpu, const stru
 /* Returns whether the process may have been at work. */
 bool activity_note(struct activity *activity, const struct activity_sample *sample,
                    const struct survey_process *process);
-
-#endif

@@ -1,7 +1,6 @@
 /* Which of the machine's GPUs this broker may grant. wire/names.h describes the locks and holder
  * sockets that keep brokers apart. */
-#ifndef BROKER_GPUS_CARDS_H
-#define BROKER_GPUS_CARDS_H
+#pragma once
 
 #include <glib.h>
 
@@ -58,5 +57,3 @@ void cards_pci_indices(const struct cards *cards, gpu_set gpus, char list[GPU_LI
 
 /* "GPU 1" or "GPUs 0,2". The caller frees it. */
 char *cards_describe(gpu_set gpus);
-
-#endif

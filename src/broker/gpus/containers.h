@@ -1,6 +1,5 @@
 /* Telling that a process is in a container, from what /proc shows to every user. */
-#ifndef BROKER_GPUS_CONTAINERS_H
-#define BROKER_GPUS_CONTAINERS_H
+#pragma once
 
 #include "common/process.h"
 
@@ -11,5 +10,3 @@ struct container {
 
 /* The broker's own container, if it has one, does not count. */
 struct container container_of(struct process process);
-
-#endif

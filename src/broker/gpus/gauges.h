@@ -1,6 +1,5 @@
 /* How busy and how full a GPU is, and how busy it has lately been. */
-#ifndef BROKER_GPUS_GAUGES_H
-#define BROKER_GPUS_GAUGES_H
+#pragma once
 
 #include "gpu/survey.h"
 
@@ -19,5 +18,3 @@ int gauge_utilisation(const struct gauge *gauge, unsigned age);
 
 /* How many samples are remembered. */
 unsigned gauge_depth(const struct gauge *gauge);
-
-#endif

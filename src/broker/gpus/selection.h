@@ -1,6 +1,5 @@
 /* The ways in which users name GPUs. */
-#ifndef BROKER_GPUS_SELECTION_H
-#define BROKER_GPUS_SELECTION_H
+#pragma once
 
 #include "gpu/survey.h"
 
@@ -23,5 +22,3 @@ gpu_set selection_by_mask_among(const struct survey *machine, const char *mask, 
 
 /* The GPUs in a list of whole UUIDs that the machine still has. */
 gpu_set selection_by_uuids(const struct survey *machine, const char *list);
-
-#endif

@@ -1,6 +1,5 @@
 /* service.json, which keeps drains and failures for the next broker. A thread writes it. */
-#ifndef BROKER_GPUS_SERVICE_FILE_H
-#define BROKER_GPUS_SERVICE_FILE_H
+#pragma once
 
 #include "broker/gpus/cards.h"
 
@@ -17,5 +16,3 @@ void service_file_save(struct service_file *file, const struct cards *cards);
 /* Whether every write has ended, and whether the last one failed. */
 bool service_file_is_settled(const struct service_file *file);
 bool service_file_has_failed(const struct service_file *file);
-
-#endif

@@ -1,6 +1,5 @@
 /* Surveys of the GPUs that arrive through the event loop, and survive a hung or crashed NVML. */
-#ifndef BROKER_GPUS_WATCH_H
-#define BROKER_GPUS_WATCH_H
+#pragma once
 
 #include <event2/event.h>
 
@@ -47,5 +46,3 @@ void watch_retake(struct watch *watch);
 
 /* Has these GPUs surveyed soon. Requests made during a survey are merged into the next. */
 void watch_request(struct watch *watch, gpu_set gpus);
-
-#endif

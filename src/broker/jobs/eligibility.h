@@ -1,6 +1,5 @@
 /* Whether a request could ever be met, and on which GPUs. */
-#ifndef BROKER_JOBS_ELIGIBILITY_H
-#define BROKER_JOBS_ELIGIBILITY_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -12,5 +11,3 @@ enum wire_request_status eligibility_of(const struct jobs *jobs, const struct me
 /* Fails if the request could be met only with a GPU that has failed. */
 int eligibility_check_failures(const struct jobs *jobs, const struct job *job,
                                const struct sched_request *request, struct problem *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* What processes without a grant cost a GPU. docs/admin/foreign.md has the rules. */
-#ifndef BROKER_JOBS_FOREIGN_H
-#define BROKER_JOBS_FOREIGN_H
+#pragma once
 
 #include <jansson.h>
 
@@ -13,5 +12,3 @@ bool foreign_blocks(const struct jobs *jobs, int index);
 void foreign_adjust(const struct jobs *jobs, int index, struct sched_gpu *gpu);
 
 json_t *foreign_describe(const struct jobs *jobs, int index);
-
-#endif

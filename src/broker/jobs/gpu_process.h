@@ -1,6 +1,5 @@
 /* A process that NVML lists on a GPU. */
-#ifndef BROKER_JOBS_GPU_PROCESS_H
-#define BROKER_JOBS_GPU_PROCESS_H
+#pragma once
 
 #include "broker/gpus/activity.h"
 #include "broker/gpus/containers.h"
@@ -56,5 +55,3 @@ static inline bool gpu_process_is_small(const struct gpu_process *process, uint6
 {
     return process->memory <= reserve || process->memory <= UINT64_C(1) << 30;
 }
-
-#endif

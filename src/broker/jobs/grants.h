@@ -1,6 +1,5 @@
 /* Stands between the members and the scheduler, which knows only jobs. */
-#ifndef BROKER_JOBS_GRANTS_H
-#define BROKER_JOBS_GRANTS_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -41,5 +40,3 @@ void grants_admit(struct jobs *jobs, struct member *member);
 
 /* Counts the queue, and tells those who have moved up. */
 void grants_recount(struct jobs *jobs);
-
-#endif

@@ -3,8 +3,7 @@
  * A job is a process tree with at most one grant. Each client that acts for the job is a member:
  * its agarun, a nested agarun, a libaga handle. The grant lasts while any member holds it or is
  * still releasing it. The job lasts while it has members. */
-#ifndef BROKER_JOBS_JOB_H
-#define BROKER_JOBS_JOB_H
+#pragma once
 
 #include "broker/base/connection.h"
 #include "broker/jobs/spec.h"
@@ -219,5 +218,3 @@ struct job_footprint {
 };
 
 struct job_footprint job_footprint(const struct job *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of jobs and members, and the state that the rest of jobs/ shares. */
-#ifndef BROKER_JOBS_JOBS_H
-#define BROKER_JOBS_JOBS_H
+#pragma once
 
 #include "broker/base/policy.h"
 #include "broker/gpus/cards.h"
@@ -83,5 +82,3 @@ void jobs_set_keeper(struct jobs *jobs, struct member *launcher, struct process_
 void jobs_move_member(struct member *member, struct job *job);
 void jobs_remove_member(struct jobs *jobs, struct member *member);
 void jobs_remove(struct jobs *jobs, struct job *job);
-
-#endif

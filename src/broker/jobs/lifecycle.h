@@ -3,8 +3,7 @@
  * Each event is a pure transition from states.h, followed by actions that are safe to repeat: bring
  * the job's ticket in line with its members, tell the keepers of a pause, and tell the observer,
  * which saves and accounts for the job. docs/internals/lifecycle.md has the whole picture. */
-#ifndef BROKER_JOBS_LIFECYCLE_H
-#define BROKER_JOBS_LIFECYCLE_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -27,5 +26,3 @@ void lifecycle_keep_on_cpu(struct job *job);
 /* A process whose context keeps a GPU must not queue behind itself with a second handle. So if the
  * member is idle and alone in its job, it moves to any job that its process is still releasing. */
 void lifecycle_rejoin(struct jobs *jobs, struct member *member);
-
-#endif

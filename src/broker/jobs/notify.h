@@ -1,6 +1,5 @@
 /* Tells members, and the readers of `status`, what state a request is in and why. */
-#ifndef BROKER_JOBS_NOTIFY_H
-#define BROKER_JOBS_NOTIFY_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -29,5 +28,3 @@ void notify_beyond_grant(const struct jobs *jobs, struct member *member);
 /* Far back in a queue only large steps are news. Otherwise each job that left would wake all the
  * others. */
 bool notify_is_news(size_t old_place, size_t place);
-
-#endif

@@ -1,6 +1,5 @@
 /* How a job ends, and telling it to end. Its keeper sends the signals, with its owner's rights. */
-#ifndef BROKER_JOBS_OUTCOME_H
-#define BROKER_JOBS_OUTCOME_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -17,5 +16,3 @@ void outcome_note_report(struct job *job, const struct wire_message *report);
 
 /* The job ended while no broker ran, at an unknown time. */
 void outcome_note_unseen_end(struct job *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which job a process on a GPU belongs to. */
-#ifndef BROKER_JOBS_OWNERS_H
-#define BROKER_JOBS_OWNERS_H
+#pragma once
 
 #include "broker/jobs/gpu_process.h"
 #include "broker/jobs/jobs.h"
@@ -26,5 +25,3 @@ void owners_trace_container(const struct owners *owners, struct gpu_process *ent
 /* For a process that is tied to no job, or only by timing. Returns GPU_PROCESS_FOREIGN unless the
  * process may belong to a job over TCP or in another pid namespace. */
 enum gpu_process_kind owners_presume(const struct owners *owners, struct gpu_process *entry);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of the processes that NVML lists on each GPU, with their owners. */
-#ifndef BROKER_JOBS_PROCESSES_H
-#define BROKER_JOBS_PROCESSES_H
+#pragma once
 
 #include "broker/jobs/gpu_process.h"
 #include "broker/jobs/job.h"
@@ -46,5 +45,3 @@ struct residents {
 };
 
 struct residents processes_residents(const struct process_table *table, int gpu, uint64_t job);
-
-#endif

@@ -1,7 +1,6 @@
 /* A member's part in a grant ends only when its processes have let go of the GPUs, which the
  * driver may finish well after they have ended. */
-#ifndef BROKER_JOBS_RELEASE_H
-#define BROKER_JOBS_RELEASE_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -13,5 +12,3 @@ void release_begin(struct jobs *jobs, struct member *member);
 
 /* Clears the members whose processes have let go, by a survey of `gpus` begun at `asked_at`. */
 void release_review(struct jobs *jobs, gpu_set gpus, int64_t asked_at);
-
-#endif

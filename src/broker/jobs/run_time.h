@@ -2,8 +2,7 @@
  *
  * The count is paused while the job is kept from a GPU that it wants, whether it waits or works on
  * the CPU. Keepers enforce limits, also with no broker, so they are told of each pause. */
-#ifndef BROKER_JOBS_RUN_TIME_H
-#define BROKER_JOBS_RUN_TIME_H
+#pragma once
 
 #include "broker/jobs/job.h"
 
@@ -15,5 +14,3 @@ void run_time_update(struct job *job);
 
 /* At least 1 for a job that has a limit, and 0 for any other. */
 int64_t run_time_left(const struct job *job);
-
-#endif

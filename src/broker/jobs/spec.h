@@ -1,6 +1,5 @@
 /* What was asked for a job. It has no pids or monotonic times, so it stays true after a reboot. */
-#ifndef BROKER_JOBS_SPEC_H
-#define BROKER_JOBS_SPEC_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -33,5 +32,3 @@ void spec_begin(struct job_spec *spec, uint64_t member, const struct wire_messag
 
 /* Returns false if an administrator has lowered the job, since only one may raise it again. */
 bool spec_set_priority(struct job_spec *spec, enum wire_priority priority, bool by_administrator);
-
-#endif

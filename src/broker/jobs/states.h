@@ -1,7 +1,6 @@
 /* The states of a job and of its members, and the events that change them. These functions are
  * pure: lifecycle.c applies them. docs/internals/lifecycle.md has the tables. */
-#ifndef BROKER_JOBS_STATES_H
-#define BROKER_JOBS_STATES_H
+#pragma once
 
 #include "store/entry.h"
 
@@ -69,5 +68,3 @@ bool job_state_has_grant(enum job_state state);
 
 /* What `status`, the metrics and the store call the state. */
 enum phase job_state_phase(enum job_state state);
-
-#endif

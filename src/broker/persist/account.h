@@ -1,6 +1,5 @@
 /* One job's account: what it has used, as seen from its phases and the surveys. */
-#ifndef BROKER_PERSIST_ACCOUNT_H
-#define BROKER_PERSIST_ACCOUNT_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 #include "store/records.h"
@@ -52,5 +51,3 @@ struct entry *account_enter(const struct jobs *jobs, struct account *account);
 
 /* The job's last entry. `last_alive` is the previous broker's last heartbeat. */
 struct entry *account_close(const struct jobs *jobs, struct account *account, int64_t last_alive);
-
-#endif

@@ -1,6 +1,5 @@
 /* What each job has used, on its way to the store. */
-#ifndef BROKER_PERSIST_ACCOUNTS_H
-#define BROKER_PERSIST_ACCOUNTS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -24,5 +23,3 @@ void accounts_add_notes(const struct accounts *accounts, json_t *notes);
 void accounts_refresh(struct accounts *accounts, bool running, struct event *done);
 
 struct store *accounts_store(const struct accounts *accounts);
-
-#endif

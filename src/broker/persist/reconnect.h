@@ -1,6 +1,5 @@
 /* Members that reconnect, after a restart of the broker or a broken connection. */
-#ifndef BROKER_PERSIST_RECONNECT_H
-#define BROKER_PERSIST_RECONNECT_H
+#pragma once
 
 #include "broker/control/admission.h"
 #include "broker/control/placement.h"
@@ -31,5 +30,3 @@ struct member *reconnect_presume(struct jobs *jobs, const struct registration_en
 
 /* The member's client has gone. This may free it. */
 void reconnect_lose(struct reconnect *reconnect, struct member *member);
-
-#endif

@@ -3,8 +3,7 @@
  * Jobs come from the saved state. Their members are absent until they reconnect or are seen to have
  * ended. Nothing is granted during registration, while the members that may have a place in a queue
  * reconnect. Nor is a GPU granted while it has a holder socket that no grant explains. */
-#ifndef BROKER_PERSIST_RECOVERY_H
-#define BROKER_PERSIST_RECOVERY_H
+#pragma once
 
 #include "broker/persist/reconnect.h"
 
@@ -27,5 +26,3 @@ void recovery_note_registered(struct recovery *recovery, const struct member *me
 
 /* Keeps a member without a connection until it reconnects or is seen to have ended. */
 void recovery_expect(struct recovery *recovery, struct member *member);
-
-#endif

@@ -1,7 +1,6 @@
 /* The members of the last broker's jobs that were alive when this broker started, as their sockets
  * show; see wire/names.h. */
-#ifndef BROKER_PERSIST_REGISTRATION_H
-#define BROKER_PERSIST_REGISTRATION_H
+#pragma once
 
 #include "broker/gpus/cards.h"
 
@@ -35,5 +34,3 @@ void registration_complete(struct registration *registration, uint64_t member);
 void registration_visit_holders(const struct cards *cards,
                                 void (*found)(uint64_t member, int gpu, void *context),
                                 void *context);
-
-#endif

@@ -3,8 +3,7 @@
  * The state is saved a moment after each change, so it may be behind. The next broker takes the
  * job's terms from it, and a grant if holder sockets or processes confirm it. Clients remember the
  * rest. */
-#ifndef BROKER_PERSIST_SAVED_STATE_H
-#define BROKER_PERSIST_SAVED_STATE_H
+#pragma once
 
 #include "broker/persist/reconnect.h"
 
@@ -13,5 +12,3 @@ char *saved_state_write(const struct jobs *jobs, const struct job *job);
 
 /* Returns the job, with every member absent; or NULL, for example after a reboot. */
 struct job *saved_state_read(struct reconnect *reconnect, const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* The parts of the test process. doctor/command.h says what each does. */
-#ifndef DOCTOR_TEST_PROCESS_CALLS_H
-#define DOCTOR_TEST_PROCESS_CALLS_H
+#pragma once
 
 #include "doctor/command.h"
 
@@ -34,5 +33,3 @@ int work_spin(uint64_t kernel_ms, double *ms, struct problem *problem);
 
 int libraries_try_runtime(size_t cap, struct problem *problem);
 int libraries_try_cublas(size_t cap, struct problem *problem);
-
-#endif

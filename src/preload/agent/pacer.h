@@ -2,8 +2,7 @@
  *
  * A launch cannot be taken back, so while another paced job is on the GPU, launches are let through
  * in batches that are sized by how long the last one took. A turn can then end after one batch. */
-#ifndef PRELOAD_AGENT_PACER_H
-#define PRELOAD_AGENT_PACER_H
+#pragma once
 
 #include "client/session.h"
 
@@ -14,5 +13,3 @@ int64_t pacer_step(struct session *session);
 
 /* Call this when the broker has gone, since the next one knows nothing of the process. */
 void pacer_reset(void);
-
-#endif

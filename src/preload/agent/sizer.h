@@ -1,6 +1,5 @@
 /* The agent's part in --gpus auto: telling the broker the job's peak, and putting caps in force. */
-#ifndef PRELOAD_AGENT_SIZER_H
-#define PRELOAD_AGENT_SIZER_H
+#pragma once
 
 #include "client/session.h"
 
@@ -9,5 +8,3 @@ void sizer_obey(const struct wire_message *cap);
 
 /* Does what is due, and returns when more will be, by clock_ns(). */
 int64_t sizer_step(struct session *session);
-
-#endif

@@ -1,8 +1,7 @@
 /* The agent's part in swapping. The agent holds the GPU for its process, and keeps the residency
  * lock open exactly while it does. It queues for the GPU when a call waits at the closed lock,
  * tells the broker when the process is idle, and swaps the process out when the broker says so. */
-#ifndef PRELOAD_AGENT_SWAPPER_H
-#define PRELOAD_AGENT_SWAPPER_H
+#pragma once
 
 #include "client/session.h"
 #include "preload/real.h"
@@ -17,5 +16,3 @@ int64_t swapper_step(struct session *session);
 
 /* From any thread: the process must never be swapped out again. */
 void swapper_stay(enum wire_obstacle why);
-
-#endif

@@ -1,7 +1,6 @@
 /* Swaps the process's memory out and in, while the residency lock is closed. CUDA_ERROR_NOT_READY
  * from these functions is no failure: it means try again later. */
-#ifndef PRELOAD_AGENT_TRANSFER_H
-#define PRELOAD_AGENT_TRANSFER_H
+#pragma once
 
 #include "preload/real.h"
 #include "wire/message.h"
@@ -19,5 +18,3 @@ CUresult transfer_out(const struct wire_message *command);
 
 /* Waits while other processes fill the GPU. Does nothing if the memory is not swapped out. */
 CUresult transfer_in(void);
-
-#endif

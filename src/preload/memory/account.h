@@ -3,8 +3,7 @@
  * Explicit allocations are charged before they are made, so a job at its cap never takes a byte
  * from its neighbours. The rest of NVML's figure for the process is the context, and whatever else
  * the driver takes by itself. That part is measured from time to time, and before a refusal. */
-#ifndef PRELOAD_MEMORY_ACCOUNT_H
-#define PRELOAD_MEMORY_ACCOUNT_H
+#pragma once
 
 #include <pthread.h>
 #include <stdint.h>
@@ -67,5 +66,3 @@ struct footprint {
 
 /* `measure_now` must be false while the heap is swapped out, when NVML's figure would mislead. */
 struct footprint account_footprint(CUdevice device, bool measure_now);
-
-#endif

@@ -1,6 +1,5 @@
 /* The allocations that the driver makes for a context: linear memory, managed memory and arrays. */
-#ifndef PRELOAD_MEMORY_ALLOCATIONS_H
-#define PRELOAD_MEMORY_ALLOCATIONS_H
+#pragma once
 
 #include "preload/memory/blocks.h"
 
@@ -16,5 +15,3 @@ CUresult allocations_free(uint64_t start, CUresult (*release)(uint64_t start));
 
 /* Needs the lock. */
 void allocations_end_context(CUcontext context);
-
-#endif

@@ -1,6 +1,5 @@
 /* The cap of a job under --gpus auto, which the broker moves. Guarded by the account's lock. */
-#ifndef PRELOAD_MEMORY_AUTO_LIMIT_H
-#define PRELOAD_MEMORY_AUTO_LIMIT_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@ extern struct auto_limit auto_limit;
 
 /* Asks the broker for a cap of at least `need`. The broker answers at once, perhaps with less. */
 void auto_limit_raise(uint64_t need);
-
-#endif

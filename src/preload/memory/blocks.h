@@ -1,6 +1,5 @@
 /* Records of what the program was given, found by address or by handle. */
-#ifndef PRELOAD_MEMORY_BLOCKS_H
-#define PRELOAD_MEMORY_BLOCKS_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -45,5 +44,3 @@ struct block *blocks_at(const struct blocks *blocks, uint64_t start);
 
 /* Calls `release` for each of a context's blocks, which must remove it. */
 void blocks_sweep(struct blocks *blocks, CUcontext context, void (*release)(struct block *));
-
-#endif

@@ -1,7 +1,6 @@
 /* Memory that the driver keeps for reuse: in pools, and for graphs. It grows and shrinks by itself,
  * so its size is queried and not counted. Everything here needs the account's lock. */
-#ifndef PRELOAD_MEMORY_CACHES_H
-#define PRELOAD_MEMORY_CACHES_H
+#pragma once
 
 #include <stdint.h>
 
@@ -28,5 +27,3 @@ uint64_t caches_reserved(CUdevice device);
 
 /* Gives back what is not in use, as the driver does when a card is full. */
 void caches_trim(CUdevice device);
-
-#endif

@@ -1,7 +1,6 @@
 /* Chunks: ranges of device addresses whose memory can be taken away and put back. The heap is made
  * of chunks, and they are what is swapped out. Everything here needs the account's lock. */
-#ifndef PRELOAD_MEMORY_CHUNKS_H
-#define PRELOAD_MEMORY_CHUNKS_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -31,5 +30,3 @@ CUresult chunks_swap_out(void);
 
 /* Moves them back. After a failure, such as for lack of memory, it can be called again. */
 CUresult chunks_restore(void);
-
-#endif

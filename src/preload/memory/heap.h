@@ -1,7 +1,6 @@
 /* The heap, which stands in for cuMemAlloc() in a job that swaps. A large block is a chunk of its
  * own, and small ones are packed into slabs. */
-#ifndef PRELOAD_MEMORY_HEAP_H
-#define PRELOAD_MEMORY_HEAP_H
+#pragma once
 
 #include "preload/memory/blocks.h"
 
@@ -21,5 +20,3 @@ CUresult heap_free(const struct block *block);
 
 /* Needs the account's lock. */
 void heap_end_context(CUcontext context);
-
-#endif

@@ -3,8 +3,7 @@
  * It is a file that the job's keeper holds open. A process writes only its own lines, each with one
  * store, and holds a file lock on each until it ends. So no process can block another, or leave a
  * charge behind. A process that cannot reach the file counts only itself. */
-#ifndef PRELOAD_MEMORY_LEDGER_H
-#define PRELOAD_MEMORY_LEDGER_H
+#pragma once
 
 #include <stdint.h>
 
@@ -12,5 +11,3 @@ void ledger_post(const char *uuid, uint64_t bytes);
 
 /* The sum over the job's living processes. */
 uint64_t ledger_total(const char *uuid);
-
-#endif

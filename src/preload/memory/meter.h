@@ -1,7 +1,6 @@
 /* What NVML says of a GPU's memory. It alone knows the size of a context, and of what the driver
  * allocates by itself. */
-#ifndef PRELOAD_MEMORY_METER_H
-#define PRELOAD_MEMORY_METER_H
+#pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -15,5 +14,3 @@ struct reading {
 
 /* Gives up on an NVML that hangs. One thread at a time may call this. */
 struct reading meter_read(CUdevice device, const char *uuid);
-
-#endif

@@ -3,8 +3,7 @@
  * A program can reach a function in three ways: by linking with its library, through dlsym(), and
  * through cuGetProcAddress(). The first finds the wrapper because it is exported and preloaded, and
  * the other two are themselves wrapped. Each wrapper forwards to the export of its own name. */
-#ifndef PRELOAD_WRAP_HOOKS_H
-#define PRELOAD_WRAP_HOOKS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -25,5 +24,3 @@ const struct hook *hooks_find_twin(const struct hook *hook); /* its per-thread f
 
 /* Whether the program was given a function that is newer than its wrapper, and so bypasses it. */
 bool hooks_were_bypassed(void);
-
-#endif

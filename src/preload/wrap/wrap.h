@@ -1,6 +1,5 @@
 /* What the wrappers are written with. */
-#ifndef PRELOAD_WRAP_WRAP_H
-#define PRELOAD_WRAP_WRAP_H
+#pragma once
 
 #include "driver_signatures.h"
 #include "preload/agent/agent.h"
@@ -41,5 +40,3 @@ static inline bool stream_is_capturing(CUstream stream)
     return REAL(cuStreamIsCapturing)(stream, &status) == CUDA_SUCCESS &&
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
-
-#endif

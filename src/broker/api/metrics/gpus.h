@@ -1,10 +1,7 @@
 /* The GPUs' metrics. They are taken from what `status` says, so the two cannot disagree. */
-#ifndef BROKER_API_METRICS_GPUS_H
-#define BROKER_API_METRICS_GPUS_H
+#pragma once
 
 #include "broker/api/metrics/page.h"
 #include "broker/jobs/jobs.h"
 
 void gpus_write(struct page *page, const struct jobs *jobs);
-
-#endif

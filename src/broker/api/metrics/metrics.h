@@ -1,8 +1,7 @@
 /* The /metrics page for Prometheus, if the broker was started with --metrics.
  *
  * Its size depends on the numbers of GPUs and users alone, and it holds no text of any job. */
-#ifndef BROKER_API_METRICS_METRICS_H
-#define BROKER_API_METRICS_METRICS_H
+#pragma once
 
 #include "broker/jobs/jobs.h"
 
@@ -14,5 +13,3 @@ void metrics_close(struct metrics *metrics);
 /* The job may have changed, or it is ending. */
 void metrics_note(struct metrics *metrics, const struct job *job);
 void metrics_end(struct metrics *metrics, const struct job *job);
-
-#endif

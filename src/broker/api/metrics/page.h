@@ -1,6 +1,5 @@
 /* Prometheus's text format. */
-#ifndef BROKER_API_METRICS_PAGE_H
-#define BROKER_API_METRICS_PAGE_H
+#pragma once
 
 #include <event2/buffer.h>
 
@@ -17,5 +16,3 @@ void page_sample(struct page *page, double value, ...) __attribute__((sentinel))
 
 /* A family of one sample. */
 void page_single(struct page *page, const char *name, const char *help, double value);
-
-#endif

@@ -4,11 +4,8 @@
  *   job    {id}         the job as it is, or how it ended; {} if the broker does not remember it
  *   await  {id}         the same, once it has ended
  *   kill   {id}         tells it to end, and answers as `job` does, with `told` or `refused` */
-#ifndef BROKER_API_RPC_JOBS_H
-#define BROKER_API_RPC_JOBS_H
+#pragma once
 
 #include "broker/api/rpc/rpc.h"
 
 extern const struct rpc jobs_rpcs[];
-
-#endif

@@ -1,6 +1,5 @@
 /* How the latest jobs ended, and who waits for the others to end. The store knows older jobs. */
-#ifndef BROKER_API_RPC_OUTCOMES_H
-#define BROKER_API_RPC_OUTCOMES_H
+#pragma once
 
 #include "broker/api/rpc/rpc.h"
 
@@ -32,5 +31,3 @@ bool outcomes_await(struct connection *connection, uint64_t id);
 
 /* Adds the recent failures. */
 void outcomes_describe(const struct api *api, json_t *status);
-
-#endif

@@ -1,6 +1,5 @@
 /* An RPC from gpu_assigner: a verb with a JSON object, answered by another object. */
-#ifndef BROKER_API_RPC_RPC_H
-#define BROKER_API_RPC_RPC_H
+#pragma once
 
 #include <jansson.h>
 
@@ -21,5 +20,3 @@ void rpc_dispatch(struct connection *connection, const struct wire_message *mess
 
 /* Takes ownership of the reference. */
 void rpc_answer(struct connection *connection, json_t *answer);
-
-#endif

@@ -1,6 +1,5 @@
 /* The GPUs' part of the answer to `status`. */
-#ifndef BROKER_API_STATUS_REPORT_GPUS_H
-#define BROKER_API_STATUS_REPORT_GPUS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -8,5 +7,3 @@
 
 json_t *report_gpus(const struct jobs *jobs);
 json_t *report_gpu_notes(const struct jobs *jobs);
-
-#endif
