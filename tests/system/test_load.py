@@ -10,7 +10,7 @@ import pytest
 
 from harness import wire
 from harness.product import require
-from harness.waiting import wait_until
+from harness.waiting import has_ended, process_state, wait_until
 
 GREEDY, MODEST = 54321, 54322
 WAIT, GRANTED, QUEUED = 2, 3, 1
@@ -67,10 +67,19 @@ def test_each_job_has_all_its_fields(broker, join):
     assert text.lower() == json.dumps(json.loads(text), indent=2).lower()
 
 
-def test_stop_succeeds_with_more_jobs_than_a_socket_holds_of_its_answer(broker, join):
+def test_the_answer_to_stop_is_whole_though_it_outgrows_the_socket(broker, join):
     for _ in range(800):
         request(join(broker, "a job with a long name" * 5), wire.ASK, mode=WAIT)
-    assert "Jobs waiting: 798" in broker.output("gpu_assigner", "stop")
+    with wire.connect(broker.port) as client:
+        client.sendall(wire.encode(wire.HELLO, version=1))
+        assert wire.decode(wire.receive(client))[0] == wire.WELCOME
+        client.sendall(wire.encode(wire.STOP))
+        wait_until(
+            lambda: has_news(client) and process_state(broker.pid) != "R", "the socket is full"
+        )
+        _, fields = wire.decode(wire.receive(client))
+    assert len(json.loads(wire.text(fields, "text"))["jobs"]) == 800
+    wait_until(lambda: has_ended(broker.pid), "the broker has ended")
 
 
 def test_a_step_forward_is_told_only_near_the_front_but_status_is_exact(simulate, join):
