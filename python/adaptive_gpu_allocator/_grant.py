@@ -176,7 +176,10 @@ def _acquire_interruptibly(handle: _libaga.Handle, seconds: float | None) -> Non
             errors.append(error)
         done.set()
 
-    _thread.start_new_thread(acquire, ())  # which the program does not find among its threads
+    try:
+        _thread.start_new_thread(acquire, ())  # which the program does not find among its threads
+    except RuntimeError:  # from Python 3.12, in an exit handler
+        acquire()
     try:
         while not done.wait(_SIGNAL_CHECK_SECONDS):
             pass

@@ -58,6 +58,8 @@ def _library() -> ctypes.CDLL:
         if (path := Path(folder, _LIBRARY)).exists():
             library = ctypes.CDLL(str(path))
             library.aga_last_error.restype = ctypes.c_char_p
+            # Looked up now: a thread calls it while another may hold the dynamic loader's lock.
+            library.aga_acquire.restype = ctypes.c_int
             return library
     raise ImportError(f"{_LIBRARY} is missing from the package; install AGA with pip or CMake")
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sysconfig
+import textwrap
 
 import pytest
 
@@ -100,6 +101,9 @@ CAPTURING = """
                 with torch.cuda.graph(graph):
                     graph.output = model(graph.input)
                     assert where(graph.output) == where(graph.input) == where(x) == "cuda"
+                    with torch.enable_grad():
+                        model(graph.input).sum().backward()
+                    graph.gradient = model.bias.grad.data_ptr()
                     graph.addresses = graph.output.data_ptr(), graph.input.data_ptr()
                 assert where(x) == where(graph.output) == "cpu" and graph.output.is_cuda
             Replayed.graph.input.copy_(x)
@@ -226,6 +230,8 @@ def test_a_cuda_graph_is_captured_inside_a_custom_function_and_replayed_after_th
     captured = job.value()
     job.wait_until_moved()
     assert captured == pytest.approx(job("outcome(lambda x: x)"))
+    assert job("model.bias.grad.data_ptr() == Replayed.graph.gradient")
+    assert job("model.bias.grad.tolist()") == [3] * 4
     assert job("Replayed.apply(torch.arange(4.0).cuda()).tolist()") == [0, 1, 2, 3]
 
 
@@ -239,6 +245,7 @@ def test_a_process_group_and_its_wrapper_are_made_inside_a_custom_function(broke
     job.wait_until_said("aga: waiting")
     blockers.leave_free(blockers.uuids[0])
     job.value()
+    job(f"import ctypes\n{textwrap.dedent(CAPTURING)}\nReplayed.apply(model.bias.detach()).shape")
     job("wrappers[0].register_comm_hook(None, halved); model.zero_grad()")
     job("wrappers[0](torch.ones(1, 4).cuda()).sum().backward()")
     assert job("model.bias.grad.tolist(), model.bias.grad.is_cuda") == [[0.5] * 4, True]

@@ -226,6 +226,7 @@ is_key_excluded: Callable[..., bool] = MIGRATION.value(
     "torch._C._dispatch_tls_is_dispatch_key_excluded"
 )
 PYTHON_SNAPSHOT_KEY = MIGRATION.value("torch._C.DispatchKey.PythonTLSSnapshot")
+VIEW_KEY = MIGRATION.value("torch._C.DispatchKey.ADInplaceOrView")
 AUTOCAST_IPU_KEY = MIGRATION.value("torch._C.DispatchKey.AutocastIPU")
 is_any_autocast_enabled = MIGRATION.value("torch._C._is_any_autocast_enabled")
 is_math_attention_enabled = MIGRATION.value("torch._C._get_math_sdp_enabled")

@@ -98,11 +98,47 @@ def writes_to_views_that_retain_their_gradients(move):
     written, under_written_base = first.t(), second[0]
     for each in (written, under_written_base):
         each.retain_grad()
+    read, seen = weight * 4, []
+    (unwritten := read.view(-1)).retain_grad()
+    read.register_hook(lambda _: seen.append(unwritten.grad + 0))
     move()
+    unwritten.sum().backward()
     written.mul_(3)
     second.mul_(5)
     (written.square().sum() + under_written_base.square().sum()).backward()
-    return written.grad, under_written_base.grad, weight.grad
+    return written.grad, under_written_base.grad, weight.grad, seen
+
+
+class Scaled(torch.Tensor):
+    """It keeps one part on the host, and names its device apart from its parts."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, payload, scale, device):
+        wrapper = cls._make_wrapper_subclass(cls, payload.shape, device=device)
+        wrapper.payload, wrapper.scale = payload, scale
+        return wrapper
+
+    def __tensor_flatten__(self):
+        return ["payload", "scale"], self.device
+
+    @staticmethod
+    def __tensor_unflatten__(parts, device, size, stride):
+        return Scaled(parts["payload"], parts["scale"], device)
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args, kwargs=None):
+        payload = func(args[0].payload, *args[1:], **(kwargs or {}))
+        return Scaled(payload, args[0].scale, payload.device)
+
+
+@program
+def wrappers_with_a_part_on_the_host(move):
+    payload = torch.ones(3, device="cuda")
+    wrapper = Scaled(payload, torch.full([2], 5.0), payload.device)
+    move()
+    payload += 1
+    return str(wrapper.device), wrapper.payload, wrapper.scale.numpy().tolist()
 
 
 @program

@@ -54,7 +54,8 @@ def is_unsafe_here() -> bool:
 def is_in_dispatch() -> bool:
     """Whether this is a subclass's __torch_dispatch__(), which must see its parts' true devices.
     The mode is set aside there in a forward op, but not in an op of backward()."""
-    return internals.is_key_excluded(internals.PYTHON_SNAPSHOT_KEY)
+    is_excluded = internals.is_key_excluded  # no_dispatch() excludes the first key too
+    return is_excluded(internals.PYTHON_SNAPSHOT_KEY) and is_excluded(internals.VIEW_KEY)
 
 
 def _is_unsafe_code(code: CodeType, module: object) -> bool:

@@ -12,7 +12,7 @@ from torch.autograd.function import BackwardCFunction
 from ..._pytorch import internals
 from ..._pytorch.moving import is_plain
 from ..core import device_tags
-from . import accumulators, hooks, proxies, saved, sides, slots
+from . import accumulators, hooks, proxies, retained, saved, sides, slots
 from .formulas import Formula, Placement, in_own_backward
 from .hooks import Gradients
 from .pending import root_of
@@ -230,6 +230,7 @@ def _compute(
     with internals.DisableTorchFunction():
         if formula.saved:
             proxies.outputs_of(proxy)  # which raises the second time
+        retained.pass_on()
         if formula.wants_zeros:
             gradients = proxies.with_zeros(proxy, gradients)
         if not proxy.metadata[sides.IS_HOST]:

@@ -1,7 +1,7 @@
 """Keeps retain_grad() working for a view whose node has been replaced.
 
 PyTorch's hook stays on the old node, and a later write to the view fails unless the new node has
-one. So a blank tensor in the view's slot retains the gradient, and passes it on after backward().
+one. So a blank tensor in the view's slot retains the gradient, which is then passed on.
 """
 
 from torch import Tensor

@@ -16,7 +16,7 @@ from ..core.threads import Halt
 from . import heap_scan
 from .state import State
 
-_HALT_SECONDS = 0.1  # for the other threads to stop
+_HALT_SECONDS = 60.0  # for the other threads to stop
 
 
 @contextlib.contextmanager
@@ -30,6 +30,7 @@ def on_borrowed_gpu(job: State) -> Iterator[None]:
         move = Move(gpu)
         with internals.DisableTorchFunction():
             tensors = list(filter(device_tags.has, heap_scan.scan_all().tensors))
+            tensors = _gradients_of(tensors) + tensors
             storages = list(map(device_tags.storage_of, tensors))  # kept alive for the way back
         try:
             _send(tensors, move)
@@ -43,24 +44,41 @@ def on_borrowed_gpu(job: State) -> Iterator[None]:
                 watch.enable()  # a pass on the GPU may have done without the mode
 
 
+def _gradients_of(tensors: list[Tensor]) -> list[Tensor]:
+    """No scan finds a gradient that Python has not read yet."""
+    return [each.grad for each in tensors if each.is_leaf and each.grad is not None]
+
+
 def _send(tensors: list[Tensor], move: Move) -> None:
-    for tensor in tensors:
-        mirrors.mirror_of(tensor, move.device)
-    mirrors.give_to(move)
-    move.carry(tensors)
+    """Setting a leaf's data would drop its accumulator, with the hooks of C++ code on it."""
+    with internals.DisableTorchFunction():
+        device_tags.add(tensors)
+        copies = [mirrors.mirror_of(each, move.device) for each in tensors]
+        mirrors.give_to(move)
+        for tensor, copy in zip(tensors, copies, strict=True):
+            if tensor.is_leaf and tensor.requires_grad and is_plain(tensor):
+                move.replace(tensor, copy)
+            else:
+                move.carry([tensor])
 
 
 def _bring_back(move: Move) -> None:
     """A new tensor that has a graph stays on the GPU, where its gradient is wanted."""
     with internals.DisableTorchFunction():
         staged = move.moved
-        move.undo()
-        device_tags.add(staged)
+        known = set(map(id, staged))
+        found = heap_scan.scan_all().tensors
+        made = [
+            (each, device_tags.storage_of(each))
+            for each in _gradients_of(found) + found
+            if id(each) not in known and each.device == move.device
+            if not each.grad_fn and is_plain(each)
+        ]
         back = Move("cpu")
         mirrors.give_to(back)
-        for tensor in heap_scan.scan_all().tensors:
-            if tensor.device == move.device and not tensor.grad_fn and is_plain(tensor):
-                mirror = device_tags.storage_of(tensor)
-                back.carry([tensor])
-                device_tags.add(tensor)
-                mirrors.adopt(device_tags.storage_of(tensor), mirror)
+        for tensor, on_gpu in made:
+            back.carry([tensor])
+            device_tags.add(tensor)
+            mirrors.adopt(device_tags.storage_of(tensor), on_gpu)
+        move.undo()
+        device_tags.add(staged)

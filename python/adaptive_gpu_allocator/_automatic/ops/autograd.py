@@ -46,7 +46,8 @@ def _run_backward(job: Job, original: Function, outputs: Any, /, *args: Any, **k
     if job.stands_in and job.looks_at_nodes:
         with internals.DisableTorchFunction():
             node_hooks.tag_their_gradients(outputs)
-    mirrors.sync_all()
+    if job.borrowed:  # and so not during a capture, which allows no copy
+        mirrors.sync_all()
     with threads.watched():
         gradients = original(stale.renewed(outputs), *args, **kwargs)
     with internals.DisableTorchFunction():
