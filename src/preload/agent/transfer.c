@@ -13,8 +13,8 @@
 #define DRAIN_LOOK_NS 200000
 #define RETRY_MS 100
 #define UNTRIED_BYTES_PER_MS 4e6
-#define MOST_SLOWING 4 /* caps the effect of one copy, in which the process may have been stopped \
-                        */
+/* Caps the effect of one copy, during which the process may have been stopped. */
+#define MOST_SLOWING 4
 #define WORTH_TIMING (UINT64_C(16) << 20)
 
 enum direction {
