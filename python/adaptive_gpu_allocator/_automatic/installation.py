@@ -10,7 +10,7 @@ from .job import safe_points
 from .job.job import Job
 from .job.mover import Mover
 from .mode import Mode
-from .ops import addresses, appearances, autocast, autograd, checkpoints, pinning
+from .ops import addresses, appearances, autocast, autograd, checkpoints, optimizers, pinning
 from .waits import claims, compiling, determinism, distributed, exports, loading, tracing
 
 _PARTS = (
@@ -20,6 +20,7 @@ _PARTS = (
     appearances,
     autocast,
     pinning,
+    optimizers,
     checkpoints,
     autograd,
     safe_points,
