@@ -82,7 +82,7 @@ def rare(*values):
         ),
         rare("torch.distributed", DISTRIBUTED),
         rare("address", "assert model.bias.detach().__cuda_array_interface__['data'][0]"),
-        rare("CUDA graph", "torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)"),
+        rare("torch.cuda.CUDAGraph", "torch.cuda.CUDAGraph.__new__(torch.cuda.CUDAGraph)"),
         rare("TorchScript", SCRIPT),
         rare("one pass takes", SLOW),
     ],

@@ -19,6 +19,19 @@ RATES = [number / 100 for number in range(1, 11)]
 GREEDY = RATES[6]
 
 
+class History(tune.Callback):
+    """When Tune retries a trial, it may replace result.json with an older copy."""
+
+    def __init__(self):
+        self.results = []
+
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        self.results.append(result)
+
+    def of(self, metric):
+        return [result[metric] for result in self.results]
+
+
 def fit(trainable, space, tune_config=None, **settings):
     run_config = tune.RunConfig(verbose=0, **settings)
     tuner = tune.Tuner(trainable, param_space=space, tune_config=tune_config, run_config=run_config)
@@ -111,8 +124,9 @@ def function_resumes():
         failure_config=tune.FailureConfig(max_failures=1),
         log_to_file=True,
         sync_config=tune.SyncConfig(sync_artifacts=True),
+        callbacks=[history := History()],
     )
-    assert read_history(result, "number") == [10, 20, 30]
+    assert history.of("number") == [10, 20, 30], history.results
     assert result.metrics["id"] == result.metrics["trial_id"]
     assert "counted 10" in Path(result.path, "stdout").read_text()
     await_end("count")
@@ -152,8 +166,9 @@ def class_resumes():
         stop={"training_iteration": 3},
         failure_config=tune.FailureConfig(max_failures=1),
         checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+        callbacks=[history := History()],
     )
-    assert read_history(result, "number") == [15, 25, 35]
+    assert history.of("number") == [15, 25, 35], history.results
     assert result.metrics["id"] == result.metrics["trial_id"]
     await_end("Count")
 
