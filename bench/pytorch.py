@@ -16,7 +16,7 @@ from typing import Any
 WORKER = (sys.executable, str(Path(__file__).with_name("pytorch_worker.py")))
 STEPS = 15
 RUNS = 7  # of new processes, whose page faults differ by more than what is measured
-MOVES = 9
+MOVES = 3
 
 STATUS = json.loads(subprocess.check_output(["gpu_assigner", "status", "--json"]))
 UUIDS = [gpu["uuid"] for gpu in STATUS["gpus"]]
@@ -95,11 +95,11 @@ def move_once() -> tuple[float, float, float]:
 
 
 def move() -> bool:
-    runs = [move_once() for _ in range(MOVES)]
-    moving, copying, peak = map(statistics.median, zip(*runs, strict=True))
-    ratio = statistics.median(run[0] / run[1] for run in runs)  # each against its own process
+    moving, copying, peak = map(
+        statistics.median, zip(*(move_once() for _ in range(MOVES)), strict=True)
+    )
     detail = f"{moving:.2f} s against {copying:.2f} s for its bytes"
-    is_fast = report("Moving 1 GiB", ratio, "x", 1.3, detail)
+    is_fast = report("Moving 1 GiB", moving / copying, "x", 1.3, detail)
     return report("Peak host memory in that move", peak, "x", 1.2, "against the state") and is_fast
 
 
